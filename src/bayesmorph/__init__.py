@@ -1,0 +1,1 @@
+"""Fast, unsupervised Bayesian segmentation."""

@@ -1,0 +1,1 @@
+"""Where pixels are: masks, spacing, neighbourhoods, samples, scans and tiles."""

@@ -1,0 +1,1 @@
+"""What is believed: emission laws, priors and their estimators."""
