@@ -1,0 +1,173 @@
+"""DICOM files and series, through pydicom."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.io.formats.picture import negative
+from bayesmorph.io.guards import FileError, check_whole, decoding, require
+from bayesmorph.io.origin import Frame, Origin
+from bayesmorph.io.windows import Wrapped
+
+_LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
+# Enhanced files keep these in sequences, for each frame or shared by all.
+_GROUPS = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    "PixelSpacing": "PixelMeasuresSequence",
+    "SliceThickness": "PixelMeasuresSequence",
+    "SpacingBetweenSlices": "PixelMeasuresSequence",
+    "RescaleSlope": "PixelValueTransformationSequence",
+    "RescaleIntercept": "PixelValueTransformationSequence",
+}
+Plane = tuple[Any, int]
+
+
+def is_dicom(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM" or path.suffix.lower() == ".dcm"
+
+
+def read(files: Sequence[Path], variable: str | None) -> Raster:
+    headers = _choose_series(files, variable)
+    first, path = headers[0], Path(headers[0].filename)
+    planes = [
+        (header, frame) for header in headers for frame in range(int(header.get("NumberOfFrames") or 1))
+    ]
+    samples = first.get("SamplesPerPixel", 1)
+    shape = (len(planes), first.Rows, first.Columns, samples)
+    check_whole(path, shape, f"u{max(1, first.BitsAllocated // 8)}")
+    order, origin = _locate(path, planes)
+    values = np.concatenate([_decode(header, shape[1:]) for header in headers])[order]
+    slopes, intercepts = (
+        np.array([float(_value(planes[at], name) or default) for at in order])
+        for name, default in (("RescaleSlope", 1), ("RescaleIntercept", 0))
+    )
+    padding = first.get("PixelPaddingValue")
+    nodata = None if not isinstance(padding, int) else np.array(padding).astype(values.dtype)
+    if first.PhotometricInterpretation == "MONOCHROME1":
+        values = negative(values, first.BitsStored)
+        nodata = None if nodata is None else negative(nodata, first.BitsStored)
+    scale = offset = None
+    if np.ptp(slopes) or np.ptp(intercepts):
+        # One scale cannot describe slices that each have their own, as in PET.
+        scaled = (values.T * slopes.astype(np.float32) + intercepts.astype(np.float32)).T
+        values, nodata = np.where(values == nodata, np.float32("nan"), scaled), None
+    elif (slopes[0], intercepts[0]) != (1, 0):
+        scale, offset = (float(slopes[0]),), (float(intercepts[0]),)
+    return Raster(
+        Wrapped(values),
+        ("z" if "z" in origin.spatial or len(planes) == 1 else "frame", "y", "x", "band"),
+        channel_axis=3,
+        nodata=None if nodata is None else float(nodata),
+        scale=scale,
+        offset=offset,
+        palette=_palette(first, values.dtype),
+        is_colour=samples == 3,
+        origin=replace(origin, paths=tuple(files)),
+    )
+
+
+def _choose_series(files: Sequence[Path], variable: str | None) -> list[Any]:
+    pydicom = require("pydicom", "medical")
+    series: dict[str, list[Any]] = {}
+    for path in files:
+        with decoding(path):
+            header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        if "Rows" in header:
+            series.setdefault(str(header.get("SeriesInstanceUID")), []).append(header)
+        elif "Image Storage" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", ""):
+            raise FileError(f"{path} is truncated: it ends before its image does.")
+    if not series:
+        raise FileError(f"{files[0]} holds no DICOM image; it may be truncated.")
+    labels = {
+        uid: (str(found[0].get("SeriesNumber", "")), str(found[0].get("SeriesDescription", "")), uid)
+        for uid, found in series.items()
+    }
+    matches = [uid for uid in series if variable is None or variable in labels[uid]]
+    if len(matches) != 1:
+        listed = "; ".join(" ".join(filter(None, label)) for label in labels.values())
+        raise FileError(
+            f"{files[0].parent} holds these series: {listed}. Pick one by its number, description or UID "
+            "with variable= / --variable."
+        )
+    return sorted(series[matches[0]], key=lambda header: int(header.get("InstanceNumber") or 0))
+
+
+def _decode(header: Any, plane_shape: tuple[int, ...]) -> NDArray[Any]:
+    path = Path(header.filename)
+    if (header.Rows, header.Columns) != plane_shape[:2]:
+        raise FileError(f"{path} differs in size from the rest of its series. Move it out of the folder.")
+    with decoding(path):
+        return np.reshape(
+            require("pydicom", "medical").dcmread(path, force=True).pixel_array, (-1, *plane_shape)
+        )
+
+
+def _value(plane: Plane, name: str) -> Any:
+    header, frame = plane
+    own = header.get("PerFrameFunctionalGroupsSequence") or []
+    for groups in (*own[frame : frame + 1], *(header.get("SharedFunctionalGroupsSequence") or [])):
+        for item in groups.get(_GROUPS[name]) or []:
+            if name in item:
+                return item.get(name)
+    return header.get(name)
+
+
+def _position(plane: Plane, normal: NDArray[Any]) -> NDArray[Any] | None:
+    position = _value(plane, "ImagePositionPatient")
+    offsets = plane[0].get("GridFrameOffsetVector")
+    if position and offsets and plane[1]:
+        return np.asarray(np.array(position, float) + (offsets[plane[1]] - offsets[0]) * normal)
+    return np.array(position, float) if position else None
+
+
+def _locate(path: Path, planes: Sequence[Plane]) -> tuple[list[int], Origin]:
+    """Return the order of the planes through the body, and their geometry."""
+    first, order = planes[0], list(range(len(planes)))
+    pixel = _value(first, "PixelSpacing") or first[0].get("ImagerPixelSpacing")
+    gap = abs(float(_value(first, "SpacingBetweenSlices") or _value(first, "SliceThickness") or 0))
+    steps = {"y": (float(pixel[0]), "mm"), "x": (float(pixel[1]), "mm")} if pixel else {}
+    cosines = np.array(_value(first, "ImageOrientationPatient") or [0] * 6, float).reshape(2, 3)
+    normal = np.cross(*cosines)
+    found = [position for plane in planes if (position := _position(plane, normal)) is not None]
+    if not (pixel and normal.any() and len(found) == len(planes)):
+        is_volume = len(planes) > 1 and gap > 0 and "FrameTime" not in first[0]
+        steps |= {"z": (gap, "mm")} if is_volume else {}
+        return order, Origin(spatial=("z", "y", "x") if is_volume else ("y", "x"), steps=steps)
+    if any(not np.allclose(_value(p, "ImageOrientationPatient"), cosines.ravel(), atol=1e-3) for p in planes):
+        raise FileError(f"The slices of {path.parent} are not parallel. Move out the localiser images.")
+    positions, move, spatial = np.array(found), normal * (gap or 1.0), ["y", "x"]
+    if np.ptp(positions @ normal) > 1e-4:
+        order = np.argsort(positions @ normal, kind="stable").tolist()
+        positions = positions[order]
+        gaps = np.diff(positions @ normal)
+        if gaps.min() < 1e-4:
+            raise FileError(f"{path.parent} has several images at one position. Keep one echo or time point.")
+        if np.ptp(gaps) > 0.05 * gaps.mean():
+            warnings.warn(
+                f"The slices of {path.parent} are {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may "
+                "be missing. The spacing and the affine use the mean.",
+                stacklevel=2,
+            )
+        move = (positions[-1] - positions[0]) / len(gaps)
+        steps["z"] = (float(gaps.mean()), "mm")
+        spatial.insert(0, "z")
+    moves = {"z": move, "y": cosines[1] * steps["y"][0], "x": cosines[0] * steps["x"][0]}
+    frame = Frame(positions[0] * _LPS_TO_RAS, {name: each * _LPS_TO_RAS for name, each in moves.items()})
+    return order, Origin(spatial=tuple(spatial), steps=steps, scanner=frame)
+
+
+def _palette(header: Any, dtype: np.dtype[Any]) -> dict[int, tuple[int, int, int, int]] | None:
+    if header.PhotometricInterpretation != "PALETTE COLOR":
+        return None
+    codes = np.arange(2**header.BitsStored).astype(dtype)
+    table = require("pydicom.pixels", "medical").apply_color_lut(codes, header)[:, :3]
+    table = table >> (8 if table.max() > 255 else 0)
+    return {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(table.tolist())}

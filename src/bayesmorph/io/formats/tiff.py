@@ -1,0 +1,249 @@
+"""Read TIFF, with ImageJ's and OME's stacks, through tifffile."""
+
+import itertools
+import logging
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.io.axes import split_alpha
+from bayesmorph.io.formats.gdal import has_georeference_beside
+from bayesmorph.io.formats.picture import EXIF_ORIENTATION, full_scale, negative, upright
+from bayesmorph.io.guards import FileError
+from bayesmorph.io.origin import Origin, standard_unit
+from bayesmorph.io.stored import Handles, RawFile, Stored, runs_by_block
+from bayesmorph.io.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
+
+GDAL_NODATA = 42113
+_GDAL_METADATA = 42112
+_GEO_TAGS = (33550, 33922, 34264, 34735, 50844)
+_WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 2, 3, 5, 6
+_JPEG_COMPRESSIONS = (6, 7)
+_ALPHA_SAMPLES = (1, 2)
+_METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
+
+
+@contextmanager
+def _strict() -> Iterator[None]:
+    """Raise the errors that tifffile only logs, or a truncated stack would pass for a shorter one."""
+    thread, errors = threading.get_ident(), []
+
+    def collect(record: logging.LogRecord) -> bool:
+        if record.thread == thread and record.levelno >= logging.ERROR:
+            errors.append(record.getMessage())
+        return record.thread != thread
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(collect)
+    try:
+        yield
+    finally:
+        logger.removeFilter(collect)
+    if errors:
+        raise ValueError(errors[0])
+
+
+def _open(path: Path) -> Any:
+    import tifffile
+
+    return tifffile.TiffFile(path)
+
+
+def is_for_gdal(path: Path) -> bool:
+    """Say whether the file has a georeference, or a mask or metadata in GDAL's own form."""
+    with _strict(), _open(path) as file:
+        if any(code in file.pages.first.tags for code in _GEO_TAGS):
+            return True
+        second = next(itertools.islice(file.pages, 1, 2), None)
+        if second is not None:
+            if second.keyframe.is_mask:
+                return True
+            if not second.keyframe.is_reduced:
+                return False
+        marked = _GDAL_METADATA in file.pages.first.tags or Path(f"{path}.msk").exists()
+        return marked or has_georeference_beside(path)
+
+
+class _Pages(Stored):
+    """A series, with the axes (pages..., sample planes, depth, rows, columns, samples)."""
+
+    def __init__(self, path: Path, series: Any, number: int) -> None:
+        page = series.keyframe
+        lengths = [n for n in series.shape if n != 1]
+        self.stack = tuple(lengths[: len(lengths) - sum(n != 1 for n in page.shaped)])
+        block = (page.tiledepth, page.tilelength, page.tilewidth)
+        if not page.is_tiled:
+            block = (1, page.rowsperstrip, page.imagewidth)
+        chunks = (*(1 for _ in self.stack), 1, *block, page.shaped[-1])
+        super().__init__(path, (*self.stack, *page.shaped), series.dtype, chunks)
+        self.blocks = [math.ceil(n / c) for n, c in zip(self.shape, self.chunks, strict=True)][-5:]
+        self.handles, self.number = Handles(_open, path), number
+        last = series[len(series) - 1]
+        if last is None or len(series) < math.prod(self.stack):
+            raise ValueError("pages are missing")
+        ends = np.add(last.dataoffsets, last.databytecounts)
+        if len(ends) < math.prod(self.blocks) or ends.max() > last.parent.filehandle.size:
+            raise ValueError("it ends before its pixels do")
+
+    def read(self, box: Box) -> NDArray[Any]:
+        out = np.zeros([len(indices(part)) for part in box], self.dtype)
+        runs = [list(runs_by_block(part, chunk)) for part, chunk in zip(box, self.chunks, strict=True)]
+        with self.handles.borrow() as file, _strict():
+            series = file.series[self.number]
+            for planes in itertools.product(*runs[:-5]):
+                number = np.ravel_multi_index([0, *(run[0] for _, run in planes)], (1, *self.stack))
+                self._read_page(
+                    series[int(number)], runs[-5:], out[tuple(place.start for place, _ in planes)]
+                )
+        return out
+
+    def _read_page(self, page: Any, runs: list[list[tuple[slice, range]]], out: NDArray[Any]) -> None:
+        if page is None:
+            raise ValueError("pages are missing")
+        handle, key = page.parent.filehandle, page.keyframe
+        # The other files of an OME set are closed between reads.
+        was_closed = handle.closed
+        handle.open()
+        try:
+            for piece in itertools.product(*runs):
+                sides = list(zip((run for _, run in piece), self.chunks[-5:], strict=True))
+                index = int(np.ravel_multi_index([run[0] // side for run, side in sides], self.blocks))
+                if not page.databytecounts[index]:
+                    continue
+                handle.seek(page.dataoffsets[index])
+                encoded = handle.read(page.databytecounts[index])
+                block = key.decode(encoded, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
+                inside = tuple(slice(run[0] % side, run[-1] % side + 1) for run, side in sides[1:])
+                out[tuple(place for place, _ in piece)] = block[inside]
+        finally:
+            if was_closed:
+                handle.close()
+
+
+class _InksAsRgb(Windowed):
+    def __init__(self, inks: Windowed, axis: int) -> None:
+        self.colours, self.black = Taken(inks, axis, [0, 1, 2]), Taken(inks, axis, [3, 3, 3])
+        super().__init__(self.colours.shape, inks.dtype, self.colours.chunks)
+
+    def window(self, box: Box) -> NDArray[Any]:
+        full = full_scale(self.dtype)
+        light = (full - self.colours[box]) * (1 - self.black[box] / full)
+        return np.asarray(light if self.dtype.kind == "f" else np.rint(light))
+
+
+def read(path: Path, variable: str | None) -> Raster:
+    with _strict(), _open(path) as file:
+        number = _choose_series(path, file, variable)
+        series = file.series[number]
+        page = series.keyframe
+        data: Windowed
+        if series.dataoffset is not None and not series.is_multifile:
+            data = RawFile(path, series.shape, file.byteorder + series.dtype.char, series.dataoffset)
+        else:
+            data = Reshaped(_Pages(path, series, number), series.shape)
+        axes = _name_axes(series.axes)
+        bands = next((axes.index(name) for name in "sc" if name in axes), None)
+        steps, names = _read_metadata(file, number)
+        nodata = page.tags.valueof(GDAL_NODATA)
+        # Without metadata, tifffile calls the last two axes Y and X whatever they hold.
+        spatial = () if "Q" in series.axes and 1 not in series.shape else ("z", "y", "x")
+        raster = Raster(
+            data,
+            axes,
+            bands,
+            nodata=None if nodata is None else float(nodata),
+            band_names=names if bands is not None and len(names) == data.shape[bands] else None,
+            origin=Origin(spatial=tuple(name for name in axes if name in spatial), steps=steps),
+        )
+        return upright(_as_shown(raster, page), int(page.tags.valueof(EXIF_ORIENTATION, 1)))
+
+
+def _choose_series(path: Path, file: Any, variable: str | None) -> int:
+    names = [series.name or str(number) for number, series in enumerate(file.series, 1)]
+    numbers = [str(number) for number in range(1, len(names) + 1)]
+    for choices in (names, numbers):
+        if variable is not None and variable in choices:
+            return choices.index(variable)
+    images = [n for n, series in enumerate(file.series) if not n or not series.keyframe.is_reduced]
+    if variable is None and len(images) == 1:
+        return 0
+    listed = "; ".join(f"{name} {series.shape}" for name, series in zip(names, file.series, strict=True))
+    raise FileError(f"{path} holds these images: {listed}. Pick one with variable= / --variable.")
+
+
+def _name_axes(codes: str) -> tuple[str, ...]:
+    names = ["page" if code in "IQ" else code.lower() for code in codes]
+    return tuple(f"{name}{at}" if names.count(name) > 1 else name for at, name in enumerate(names))
+
+
+def _read_metadata(file: Any, number: int) -> tuple[dict[str, tuple[float, str | None]], tuple[str, ...]]:
+    """Return the step along each axis, and the names of the channels."""
+    if file.series[number].kind == "ome":
+        return _read_ome(file.ome_metadata, number)
+    page = file.series[number].keyframe
+    described = file.imagej_metadata or (file.shaped_metadata or [{}] * (number + 1))[number]
+    unit = standard_unit(described.get("unit"))
+    # Dots per inch say how to print an image, not how large its subject is.
+    if unit is None and page.resolutionunit == 3:
+        unit = "cm"
+    steps = {}
+    if unit or "spacing" in described:
+        steps = {name: (1 / dots, unit) for name, dots in zip("xy", page.resolution, strict=True) if dots}
+        if described.get("spacing") or file.is_imagej:
+            # ImageJ leaves out a spacing of one.
+            steps["z"] = (abs(described.get("spacing") or 1.0), standard_unit(described.get("zunit")) or unit)
+    names = described.get("Labels", ())
+    return _in_one_unit(steps), tuple(names) if isinstance(names, list) and all(names) else ()
+
+
+def _read_ome(xml: str, number: int) -> tuple[dict[str, tuple[float, str | None]], tuple[str, ...]]:
+    from xml.etree import ElementTree
+
+    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[number]
+    steps = {
+        name.lower(): (float(size), standard_unit(pixels.get(f"PhysicalSize{name}Unit", "µm")))
+        for name in "XYZ"
+        if (size := pixels.get(f"PhysicalSize{name}")) and float(size) > 0
+    }
+    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+    return _in_one_unit(steps), names if all(names) else ()
+
+
+def _in_one_unit(steps: dict[str, tuple[float, Any]]) -> dict[str, tuple[float, str | None]]:
+    if "x" not in steps or not all(unit in _METRES for _, unit in steps.values()):
+        return steps
+    common = steps["x"][1]
+    return {name: (size * (_METRES[unit] / _METRES[common]), common) for name, (size, unit) in steps.items()}
+
+
+def _as_shown(raster: Raster, page: Any) -> Raster:
+    """Apply the page's photometric interpretation and alpha."""
+    colours = page.samplesperpixel - len(page.extrasamples)
+    alpha = [colours + at for at, use in enumerate(page.extrasamples) if use in _ALPHA_SAMPLES]
+    if alpha:
+        raster = split_alpha(raster, alpha[0])
+    data, photometric = raster.data, page.photometric
+    samples = data.shape[raster.axes.index("s")] if "s" in raster.axes else 1
+    if photometric == _WHITE_IS_ZERO:
+        invert = partial(negative, bits=page.bitspersample)
+        nodata = raster.nodata
+        if nodata is not None:
+            nodata = float(invert(np.array(nodata).astype(data.dtype)))
+        return replace(raster, data=Mapped(invert, data.dtype, data), nodata=nodata)
+    if photometric == _CMYK and samples == 4:
+        return replace(raster, data=_InksAsRgb(data, raster.axes.index("s")), is_colour=True)
+    if photometric == _PALETTE and page.colormap is not None:
+        # Some writers store 8-bit colours in the 16-bit table.
+        table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+        return replace(raster, palette={i: (r, g, b, 255) for i, (r, g, b) in enumerate(table.tolist())})
+    is_rgb = photometric == _RGB or (photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS)
+    return replace(raster, is_colour=is_rgb and samples == 3)

@@ -1,0 +1,117 @@
+"""Write TIFF without a georeference, in ImageJ's or OME's form where there is a stack or a spacing."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.io.axes import band_axis, spatial_shape
+from bayesmorph.io.formats.npy import append_values
+from bayesmorph.io.formats.picture import alpha_band, colour_table
+from bayesmorph.io.formats.tiff import GDAL_NODATA
+from bayesmorph.io.guards import byte_size
+from bayesmorph.io.job import Job
+from bayesmorph.io.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
+
+_TILE = 512
+# ImageJ reads only strips, which tifffile encodes a plane at a time.
+_LARGEST_UNTILED_PLANE = 64 * 2**20
+_LARGEST_CLASSIC_TIFF = 2**32 - 2**27
+
+
+def write(path: Path, raster: Raster, job: Job) -> None:
+    import tifffile
+
+    job.refuse_packing(raster)
+    job.warn_if_placed(raster)
+    data, axes = _in_page_order(raster)
+    bands = next((axes.index(code) for code in "CS" if code in axes), None)
+    if data.size > job.pixels:
+        # Pages must be written in order, but thin windows would be mostly halo.
+        data = append_values(path.with_name(f"{path.name}.raw"), data, bands, job)
+    else:
+        data = Wrapped(job.whole(data, bands))
+    plane = axes.index("Y")
+    tiled = byte_size(data.shape[plane:], data.dtype) > _LARGEST_UNTILED_PLANE
+    big = byte_size(data.shape, data.dtype) > _LARGEST_CLASSIC_TIFF
+    ome = path.name.lower().endswith((".ome.tif", ".ome.tiff"))
+    fits_imagej = data.dtype.char in "BHhf" and "S" not in axes and not (ome or big or tiled)
+    imagej = fits_imagej and bool(plane or raster.spacing)
+    with tifffile.TiffWriter(path, bigtiff=big, imagej=imagej, ome=ome) as file:
+        file.write(
+            _segments(data, plane, tiled),
+            shape=data.shape,
+            dtype=data.dtype,
+            tile=(_TILE, _TILE) if tiled else None,
+            compression="zlib",
+            compressionargs={"level": 1},
+            buffersize=2**24,
+            **_colour_tags(raster, data, axes),
+            **_geometry_tags(raster, axes, ome=ome),
+        )
+    path.with_name(f"{path.name}.raw").unlink(missing_ok=True)
+
+
+def _in_page_order(raster: Raster) -> tuple[Windowed, str]:
+    data, bands = raster.data, band_axis(raster)
+    if data.dtype == bool:
+        data = Mapped(np.asarray, np.uint8, data)
+    space = [axis for axis in range(data.ndim) if axis != bands]
+    axes, alpha = "ZYX"[-len(space) :], alpha_band(raster, data.dtype)
+    if bands is not None and not raster.is_colour and alpha is None:
+        return Reoriented(data, [*space[:-2], bands, *space[-2:]]), f"{axes[:-2]}CYX"
+    if bands is None and alpha is None:
+        return data, axes
+    data = with_axis(data, data.ndim) if bands is None else Reoriented(data, [*space, bands])
+    if alpha is not None:
+        data = Joined([data, with_axis(alpha, len(space))], len(space))
+    return data, f"{axes}S"
+
+
+def _segments(data: Windowed, plane: int, tiled: bool) -> Iterator[NDArray[Any]]:
+    height, width = data.shape[plane : plane + 2]
+    for index in itertools.product(*map(range, data.shape[:plane])):
+        if not tiled:
+            yield data[index]
+            continue
+        for top in range(0, height, _TILE):
+            rows = data[(*index, slice(top, top + _TILE))]
+            yield from (rows[:, left : left + _TILE] for left in range(0, width, _TILE))
+
+
+def _colour_tags(raster: Raster, data: Windowed, axes: str) -> dict[str, Any]:
+    tags: dict[str, Any] = {"photometric": "rgb" if raster.is_colour else "minisblack"}
+    if "S" in axes:
+        extra = ["unspecified"] * (data.shape[-1] - (3 if raster.is_colour else 1))
+        if alpha_band(raster, data.dtype) is not None:
+            extra[-1] = "unassalpha"
+        tags |= {"planarconfig": "contig", "extrasamples": extra or None}
+    elif raster.palette and data.dtype == np.uint8:
+        tags |= {"photometric": "palette", "colormap": colour_table(raster, 256).T[:3] * np.uint16(257)}
+    elif raster.palette and data.dtype == np.uint16 and axes == "YX" and not raster.spacing:
+        tags |= {"photometric": "palette", "colormap": colour_table(raster, 65536).T[:3] * np.uint16(257)}
+    if raster.nodata is not None:
+        tags["extratags"] = [(GDAL_NODATA, "s", 0, f"{raster.nodata:.17g}", True)]
+    return tags
+
+
+def _geometry_tags(raster: Raster, axes: str, *, ome: bool) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"axes": axes}
+    if raster.band_names and axes.startswith("C") and not ome:
+        metadata["Labels"] = list(raster.band_names)
+    if raster.band_names and "C" in axes and ome:
+        metadata["Channel"] = {"Name": list(raster.band_names)}
+    if not raster.spacing:
+        return {"metadata": metadata}
+    steps = dict(zip("ZYX"[-len(spatial_shape(raster)) :], raster.spacing, strict=True))
+    if ome:
+        for name, size in steps.items():
+            metadata |= {f"PhysicalSize{name}": size, f"PhysicalSize{name}Unit": raster.unit or "pixel"}
+    else:
+        # The description is ASCII.
+        metadata |= {"spacing": steps.get("Z", 1.0), "unit": (raster.unit or "pixel").replace("µ", "u")}
+    return {"metadata": metadata, "resolution": (1 / steps["X"], 1 / steps["Y"]), "resolutionunit": "none"}

@@ -1,0 +1,68 @@
+"""Limits on size, and the errors for missing libraries and damaged files."""
+
+import importlib
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+MAX_WHOLE_BYTES = 4 * 2**30
+MAX_VALUES = 500 * 10**9
+DEFAULT_MEMORY = 512 * 2**20
+
+
+class FileError(ValueError):
+    """A fault whose message is already fit for the user."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional library, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"This format needs {module}: pip install 'bayesmorph[{extra}]'") from error
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into one line that names the file."""
+    try:
+        yield
+    except (FileError, ImportError, PermissionError):
+        raise
+    except MemoryError as error:
+        raise FileError(f"Cannot read {path}: there is not enough memory for it.") from error
+    except Exception as error:
+        reason = " ".join(str(error.__cause__ or error).split()) or type(error).__name__
+        raise FileError(f"Cannot read {path}: it is truncated, damaged or unsupported ({reason}).") from error
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def byte_size(shape: Sequence[int], dtype: DTypeLike) -> int:
+    return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+
+
+def check_plausible(path: Path, shape: Sequence[int]) -> None:
+    if not 0 < math.prod(map(int, shape)) <= MAX_VALUES:
+        raise FileError(
+            f"{path} claims {describe_shape(shape)} values; the limits are 1 and {MAX_VALUES:,}. "
+            "Check that its header is sound."
+        )
+
+
+def check_whole(path: Path, shape: Sequence[int], dtype: DTypeLike) -> None:
+    """Refuse, before allocating it, an array that is too large to hold."""
+    check_plausible(path, shape)
+    size = byte_size(shape, dtype)
+    if size > MAX_WHOLE_BYTES:
+        raise FileError(
+            f"{path} needs {describe_shape(shape)} values ({size / 2**30:,.1f} GiB) at once, past the limit "
+            f"of {MAX_WHOLE_BYTES / 2**30:g} GiB. Use a tiled TIFF, NetCDF, Zarr or .npy, with lazy=True."
+        )

@@ -1,0 +1,100 @@
+"""What every writer is given besides the raster, and how it pulls the values."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.io.guards import check_whole
+from bayesmorph.io.windows import Box, Windowed
+
+Kind = Literal["classes", "cleaned", "probabilities"]
+Progress = Callable[[int, int], object]
+# A window this long on every axis makes the cost of its halo small.
+_AMPLE_SIDE = 1024
+
+
+@dataclass(frozen=True)
+class Job:
+    """`target` is the name for messages, and `pixels` the most that one window may hold."""
+
+    target: Path
+    kind: Kind
+    options: Mapping[str, str]
+    pixels: int
+    progress: Progress | None
+
+    def windows(
+        self, data: Windowed, block: Sequence[int], bands: int | None
+    ) -> Iterator[tuple[Box, NDArray[Any]]]:
+        """Yield the values in large windows made of whole blocks, each with all the bands."""
+        sides = _window_shape(data.shape, block, bands, self.pixels)
+        parts = [
+            [slice(start, min(start + side, length)) for start in range(0, length, side)]
+            for side, length in zip(sides, data.shape, strict=True)
+        ]
+        total = math.prod(map(len, parts))
+        for done, box in enumerate(itertools.product(*parts)):
+            if self.progress and not done:
+                self.progress(0, total)
+            yield box, data[box]
+            if self.progress:
+                self.progress(done + 1, total)
+
+    def whole(self, data: Windowed, bands: int | None) -> NDArray[Any]:
+        """Gather the values, for a format that is written in one piece."""
+        check_whole(self.target, data.shape, data.dtype)
+        out = np.empty(data.shape, data.dtype)
+        for box, values in self.windows(data, (1,) * out.ndim, bands):
+            out[box] = values
+        return out
+
+    def warn_lost(self, what: str, better: str) -> None:
+        warnings.warn(f"{self.target} cannot hold the {what}. Write {better} to keep it.", stacklevel=2)
+
+    def warn_if_placed(self, raster: Raster, *, keeps: Sequence[str] = ()) -> None:
+        """Warn when the format has no room for where the input lies."""
+        origin = raster.origin
+        if origin.geo:
+            if "geo" not in keeps:
+                self.warn_lost("georeference", ".tif, .nc or .zarr")
+        elif origin.scanner:
+            if "scanner" not in keeps:
+                self.warn_lost("affine", ".nii.gz")
+        elif origin.coordinates is not None and "coordinates" not in keeps:
+            self.warn_lost("grid's coordinates", ".nc or .zarr")
+
+    def warn_if_masked(self, raster: Raster) -> None:
+        if raster.mask is not None:
+            self.warn_lost("mask", ".tif")
+
+    def warn_if_tagged(self, raster: Raster) -> None:
+        """Warn when a cleaned map's nodata value would pass for a class."""
+        if self.kind == "cleaned" and raster.nodata is not None and not math.isnan(raster.nodata):
+            self.warn_lost("nodata tag", ".tif")
+
+    def refuse_packing(self, raster: Raster) -> None:
+        if set(raster.scale or ()) - {1} or set(raster.offset or ()) - {0}:
+            raise ValueError(f"{self.target} cannot hold the values' scale and offset. Write .nc or .nii.gz.")
+
+
+def _window_shape(shape: Sequence[int], block: Sequence[int], bands: int | None, pixels: int) -> list[int]:
+    space = [axis for axis in range(len(shape)) if axis != bands]
+    sides = [n if axis == bands else min(block[axis], n) for axis, n in enumerate(shape)]
+    # Whole rows, where they are affordable, let an input stored in strips be decoded once.
+    if shape[space[-1]] * _AMPLE_SIDE ** (len(space) - 1) <= pixels:
+        sides[space[-1]] = shape[space[-1]]
+    while growing := [axis for axis in space if sides[axis] < shape[axis]]:
+        axis = min(growing, key=sides.__getitem__)
+        longer = min(shape[axis], sides[axis] + block[axis] * max(1, sides[axis] // block[axis] // 8))
+        if math.prod(sides[a] for a in space) // sides[axis] * longer > pixels:
+            break
+        sides[axis] = longer
+    return sides

@@ -1,0 +1,135 @@
+"""`read`: choose the format, settle the axes, and load the values or leave them in the file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.io.alignment import is_present, join_as_bands, orientation, without_bands
+from bayesmorph.io.axes import AxisChoice, arrange, band_axis, describe_axes, spatial_shape
+from bayesmorph.io.formats import open_raw
+from bayesmorph.io.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size, check_whole, decoding
+from bayesmorph.io.staging import PathLike
+from bayesmorph.io.windows import Mapped, Reoriented, Windowed, Wrapped
+
+Lazy = bool | Literal["auto"]
+# Labelling needs room beside the image, so "auto" loads only what takes this share of the budget.
+_LOADED_SHARE = 0.25
+
+
+def read(
+    path: PathLike | Sequence[PathLike],
+    *,
+    bands: int | str | Sequence[int | str] | None = None,
+    variable: str | None = None,
+    channel_axis: AxisChoice = ...,
+    select: Mapping[str, int] | None = None,
+    lazy: Lazy = False,
+    memory: int | None = None,
+) -> Raster:
+    """Read an image with its mask, axes, spacing and georeference.
+
+    Parameters
+    ----------
+    path
+        A file, a Zarr store, or a folder of slices. Several paths on one grid are read as bands.
+    bands
+        The bands to keep, by name or by number from 1.
+    variable
+        The NetCDF or Zarr variable, the TIFF or DICOM series, or the GDAL subdataset.
+    channel_axis
+        The name or index of the axis of bands, or None for a volume, where the file does not say.
+    select
+        An index, from 0, for each axis to fix: `{"t": 0}`.
+    lazy
+        Whether to leave the values in the file, to be read in windows. `"auto"` does so when the image is
+        large beside `memory`. PNG, JPEG, NIfTI and DICOM are always decoded whole.
+    memory
+        The budget in bytes for `lazy="auto"`; 512 MiB by default.
+    """
+    if lazy not in (True, False, "auto"):
+        raise ValueError(f"lazy must be True, False or 'auto', not {lazy!r}.")
+    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    if not paths:
+        raise ValueError("There is no file to read: the list of paths is empty.")
+    if isinstance(bands, int | str):
+        bands = [bands]
+    if len(paths) == 1:
+        raster = arrange(open_raw(paths[0], variable), bands, channel_axis, select)
+    else:
+        parts = [arrange(open_raw(each, variable), None, channel_axis, select) for each in paths]
+        raster = arrange(join_as_bands(parts), bands)
+    if _stays_in_file(raster.data, lazy, memory):
+        return raster
+    source = raster.origin.paths[0]
+    data, mask = _load(source, raster.data), None if raster.mask is None else _load(source, raster.mask)
+    alpha = raster.origin.alpha and Wrapped(_load(source, raster.origin.alpha))
+    mask = None if mask is None or mask.all() else mask
+    return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
+
+
+def read_aligned(
+    path: PathLike,
+    like: Raster,
+    *,
+    fill: float | None = 0,
+    variable: str | None = None,
+    lazy: Lazy | None = None,
+) -> Any:
+    """Read a mask, seeds or true labels as an array on the spatial grid of `like`.
+
+    A file whose coordinates run the other way, or in another order, is turned to match. A file on another
+    grid is refused. Pixels that the file marks as missing get `fill`, or keep their stored values if that
+    is None. Unless `lazy` says otherwise, the result is windowed when `like` is.
+    """
+    raster = read(path, variable=variable, lazy=True)
+    if raster.channel_axis is ...:
+        raster = replace(raster, channel_axis=None)
+    if _is_grey_as_colour(raster):
+        raster = read(path, variable=variable, bands=1, lazy=True)
+    if band_axis(raster) is not None:
+        raise FileError(f"{path} must have one band to serve as a mask or labels: {describe_axes(raster)}.")
+    order, flipped = orientation(raster, without_bands(like, spatial_shape(raster)))
+    values = raster.data
+    if fill is not None:
+        function = partial(
+            _fill_missing, nodata=np.nan if raster.nodata is None else raster.nodata, fill=fill
+        )
+
+        values = Mapped(function, values.dtype, values, *([] if raster.mask is None else [raster.mask]))
+    values = Reoriented(values, order, flipped)
+    if _stays_in_file(values, not isinstance(like.data, np.ndarray) if lazy is None else lazy, None):
+        return values
+    return _load(Path(path), values)
+
+
+def _is_grey_as_colour(raster: Raster) -> bool:
+    """Drawing programs save a black and white mask as RGB."""
+    if not raster.is_colour:
+        return False
+    values = _load(raster.origin.paths[0], raster.data)
+    return bool((values.min(band_axis(raster)) == values.max(band_axis(raster))).all())
+
+
+def _fill_missing(values: NDArray[Any], mask: Any = True, *, nodata: float, fill: float) -> NDArray[Any]:
+    return np.where(is_present(values, nodata) & mask, values, values.dtype.type(fill))
+
+
+def _stays_in_file(data: Windowed, lazy: Lazy, memory: int | None) -> bool:
+    if lazy != "auto":
+        return bool(lazy)
+    return byte_size(data.shape, data.dtype) > min(
+        _LOADED_SHARE * (memory or DEFAULT_MEMORY), MAX_WHOLE_BYTES
+    )
+
+
+def _load(path: Path, array: Windowed) -> NDArray[Any]:
+    check_whole(path, array.shape, array.dtype)
+    with decoding(path):
+        return np.ascontiguousarray(array[...])

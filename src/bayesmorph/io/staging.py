@@ -1,0 +1,78 @@
+"""Outputs appear whole or not at all, and replace only what they may."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+# GDAL would apply these to the new file, although they describe the old one.
+_STALE_SIDECARS = (".aux.xml", ".ovr", ".msk")
+
+
+def is_zarr_store(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def check_target(path: Path, overwrite: bool, inputs: Iterable[PathLike]) -> None:
+    """Refuse a path that cannot be written, is an input, or exists without leave to replace it."""
+    target = path.resolve()
+    for source in (Path(each).resolve() for each in inputs):
+        same = target.exists() and source.exists() and target.samefile(source)
+        if same or target in source.parents or (source in target.parents and is_zarr_store(source)):
+            raise ValueError(f"Writing {path} would change the input {source}. Choose another output.")
+    if not target.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+    if not os.access(target.parent, os.W_OK):
+        raise ValueError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+    if target.exists() and not (target.is_file() or is_zarr_store(target)):
+        raise ValueError(f"{path} exists and is neither a file nor a Zarr store. Choose another output.")
+    if target.exists() and not overwrite:
+        raise ValueError(f"{path} exists. Pass overwrite=True / --overwrite to replace it.")
+
+
+@contextmanager
+def atomic(path: PathLike, *, overwrite: bool = True, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a path to write to, and move it and its sidecars into place if the block succeeds.
+
+    The path has the target's name, inside a hidden folder beside the target that ends in `.partial`. Only
+    a killed process leaves that folder behind.
+    """
+    target, inputs = Path(path), list(inputs)
+    check_target(target, overwrite, inputs)
+    folder = Path(tempfile.mkdtemp(prefix=".", suffix=".partial", dir=target.parent))
+    try:
+        yield folder / target.name
+        _publish(folder, target, overwrite, inputs)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]) -> None:
+    # The main file moves last, so that it never appears without its sidecars.
+    names = [*(each.name for each in folder.iterdir() if each.name != target.name), target.name]
+    for name in names:
+        check_target(target.parent / name, overwrite, inputs)
+        if (folder / name).is_file():
+            with (folder / name).open("r+b") as file:
+                os.fsync(file.fileno())
+    old = Path(tempfile.mkdtemp(dir=folder))
+    # One rename replaces a file, but not a folder or a set of files: those step aside first.
+    displaced = [target.name + suffix for suffix in _STALE_SIDECARS if target.is_file()] + names[:-1]
+    if target.is_dir() or (folder / target.name).is_dir():
+        displaced.append(target.name)
+    moves = [(target.parent / n, old / n) for n in dict.fromkeys(displaced) if (target.parent / n).exists()]
+    moves += [(folder / name, target.parent / name) for name in names]
+    done = []
+    try:
+        for source, destination in moves:
+            done.append((source, destination))
+            source.replace(destination)
+    except BaseException:
+        if (folder / target.name).exists() or len(done) < len(moves):
+            for source, destination in reversed(done):
+                if destination.exists() and not source.exists():
+                    destination.replace(source)
+        raise

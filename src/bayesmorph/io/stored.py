@@ -1,0 +1,133 @@
+"""Windowed arrays that live in files: bounded reads, shared handles, and raw binary layouts."""
+
+import itertools
+import os
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bayesmorph.io.guards import FileError, byte_size, check_plausible, check_whole, decoding
+from bayesmorph.io.windows import Box, Windowed, indices
+
+PIECE_BYTES = 16 * 2**20
+
+
+def runs_by_block(part: slice, block: int) -> Iterator[tuple[slice, range]]:
+    """Split a slice at multiples of `block`, giving each run's place in the result and its indices."""
+    run, done = indices(part), 0
+    while done < len(run):
+        edge = (run[done] // block + 1) * block
+        piece = range(run[done], min(edge, run.stop), run.step)
+        yield slice(done, done + len(piece)), piece
+        done += len(piece)
+
+
+class Stored(Windowed):
+    """An array in a file. Any window is read in small pieces that share no block."""
+
+    def __init__(self, path: Path, shape: Sequence[int], dtype: DTypeLike, chunks: Sequence[int]) -> None:
+        check_plausible(path, shape)
+        super().__init__(shape, dtype, chunks)
+        check_whole(path, self.chunks, dtype)
+        self.path = path.absolute()
+
+    @abstractmethod
+    def read(self, box: Box) -> NDArray[Any]:
+        """Return the values in a box without steps."""
+
+    def pieces(self, box: Box) -> Iterator[tuple[Box, Box]]:
+        """Yield each piece's place in the window and the box in the file that spans it."""
+        blocks_left = max(1, PIECE_BYTES // byte_size(self.chunks, self.dtype))
+        runs = []
+        for part, chunk in zip(box[::-1], self.chunks[::-1], strict=True):
+            spanned = (part.stop - 1) // chunk - part.start // chunk + 1
+            # A step longer than a block skips blocks, which a wider piece would decode for nothing.
+            blocks = 1 if (part.step or 1) > chunk else min(spanned, blocks_left)
+            blocks_left //= blocks
+            runs.append(list(runs_by_block(part, part.stop if blocks == spanned else blocks * chunk)))
+        for piece in itertools.product(*runs[::-1]):
+            yield tuple(place for place, _ in piece), tuple(slice(run[0], run[-1] + 1) for _, run in piece)
+
+    def window(self, box: Box) -> NDArray[Any]:
+        steps = tuple(slice(None, None, part.step) for part in box)
+        with decoding(self.path):
+            out = np.empty([len(indices(part)) for part in box], self.dtype)
+            for place, span in self.pieces(box):
+                out[place] = self.read(span)[steps]
+        return out
+
+
+class Handles:
+    """Open copies of one file, each lent to one thread at a time. Pickling keeps only how to open it."""
+
+    def __init__(self, opener: Callable[[Path], Any], path: Path) -> None:
+        self.opener, self.path = opener, path.absolute()
+        # Kept by process, because a forked child would share its parent's file positions.
+        self.idle: dict[int, list[Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handles, (self.opener, self.path)
+
+    @contextmanager
+    def borrow(self) -> Iterator[Any]:
+        idle = self.idle.setdefault(os.getpid(), [])
+        try:
+            handle = idle.pop()
+        except IndexError:
+            handle = self.opener(self.path)
+            weakref.finalize(self, handle.close)
+        try:
+            yield handle
+        finally:
+            idle.append(handle)
+
+
+class Sliceable(Stored):
+    """A library's own lazy array, already picklable and safe across threads."""
+
+    def __init__(self, path: Path, array: Any, chunks: Sequence[int] | None) -> None:
+        super().__init__(path, array.shape, array.dtype, chunks or row_chunks(array.shape))
+        self.array = array
+
+    def read(self, box: Box) -> NDArray[Any]:
+        return np.asarray(self.array[box])
+
+
+def row_chunks(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the block for an uncompressed layout: a row, with a short last axis counted as part of it."""
+    whole = 2 if len(shape) > 2 and shape[-1] < 16 else 1
+    return (1,) * (len(shape) - whole) + tuple(shape[-whole:])
+
+
+class RawFile(Stored):
+    """Values in C order from a byte offset. Each piece is mapped afresh, so pages do not pile up."""
+
+    def __init__(self, path: Path, shape: Sequence[int], dtype: DTypeLike, offset: int = 0) -> None:
+        super().__init__(path, shape, dtype, row_chunks(shape))
+        self.stored_dtype, self.offset = np.dtype(dtype), offset
+        needed, found = offset + byte_size(shape, dtype), path.stat().st_size
+        if found < needed:
+            raise FileError(f"{path} is truncated: it has {found:,} of the {needed:,} bytes that it claims.")
+
+    @classmethod
+    def append_to(cls, path: Path, shape: Sequence[int], dtype: DTypeLike) -> "RawFile":
+        # Real zeros claim the space now: a full disk under a mapping would kill the process.
+        size = byte_size(shape, dtype)
+        with path.open("ab") as file:
+            offset = file.tell()
+            for done in range(0, size, PIECE_BYTES):
+                file.write(bytes(min(PIECE_BYTES, size - done)))
+        return cls(path, shape, dtype, offset)
+
+    def read(self, box: Box) -> NDArray[Any]:
+        return np.memmap(self.path, self.stored_dtype, "r", self.offset, self.shape)[box]
+
+    def __setitem__(self, box: Box, values: NDArray[Any]) -> None:
+        for place, span in self.pieces(box):
+            np.memmap(self.path, self.stored_dtype, "r+", self.offset, self.shape)[span] = values[place]

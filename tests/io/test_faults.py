@@ -1,0 +1,117 @@
+import struct
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+import xarray as xr
+from PIL import Image
+
+from bayesmorph import io
+
+NOISE = np.random.default_rng(0).integers(0, 255, (6, 64, 64)).astype(np.uint8)
+NAMES = ["a.tif", "a.png", "a.nii.gz", "a.nii", "a.nc", "a.zarr", "a.npy", "a.img"]
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_overwriting(name, codes, tmp_path):
+    path = tmp_path / name
+    io.write(path, codes)
+    with pytest.raises(ValueError, match="--overwrite"):
+        io.write(path, codes)
+    with pytest.raises(ValueError, match="the input"):
+        io.write(path, codes, like=io.read(path), overwrite=True)
+    io.write(path, codes + 1, overwrite=True)
+    np.testing.assert_array_equal(io.read(path).data, codes + 1)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_interruption_leaves_the_old_output(name, codes, tmp_path):
+    def interrupt(done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    io.write(tmp_path / name, codes)
+    before = contents(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        io.write(tmp_path / name, codes + 1, overwrite=True, progress=interrupt)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_leaves_nothing(tmp_path):
+    pytest.importorskip("resource")
+    script = f"""import resource, numpy as np, bayesmorph.io as io
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+values = np.random.default_rng(0).integers(0, 255, (300, 300)).astype("u1")
+for name in {[*NAMES, "geo.tif"]}:
+    try:
+        io.write(name, values, creation_options={{"COMPRESS": "LZW"}} if name == "geo.tif" else None)
+    except Exception:
+        continue
+    raise SystemExit(name)"""
+    subprocess.run([sys.executable, "-B", "-c", script], cwd=tmp_path, check=True, capture_output=True)
+    assert not contents(tmp_path)
+
+
+def test_an_inputs_header_is_safe(codes, tmp_path):
+    io.write(tmp_path / "a.img", codes)
+    with pytest.raises(ValueError, match="the input"):
+        io.write(tmp_path / "a.dat", codes, like=io.read(tmp_path / "a.hdr"), overwrite=True)
+
+
+def test_lossy_outputs_are_refused(codes, tmp_path):
+    with pytest.raises(ValueError, match="lossy"):
+        io.check_output(tmp_path / "a.JPG")
+    with pytest.raises(ValueError, match="lossy"):
+        io.write(tmp_path / "a.tif", codes, creation_options={"compress": "jpeg"})
+    with pytest.raises(ValueError, match="65535"):
+        io.write(tmp_path / "a.png", -codes.astype(int))
+    assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", [*NAMES[:5], *NAMES[6:], "stack.tif", "raw.tif", "in.tif", "a.jpg", "old.nc"]
+)
+def test_truncated(name, tmp_path, geotiff):
+    makers = {
+        "stack.tif": lambda path: tifffile.imwrite(path, NOISE, compression="zlib", metadata=None),
+        "raw.tif": lambda path: tifffile.imwrite(path, NOISE, imagej=True),
+        "in.tif": lambda path: geotiff(NOISE),
+        "a.jpg": Image.fromarray(NOISE[0]).save,
+        "old.nc": lambda path: xr.DataArray(NOISE * 1.0).to_netcdf(path, format="NETCDF3_CLASSIC"),
+    }
+    path = tmp_path / name
+    makers.get(name, lambda path: io.write(path, NOISE[0]))(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(ValueError, match="truncated") as error:
+        io.read(path)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_trillion_pixels(codes, tmp_path, lazy):
+    io.write(tmp_path / "a.png", codes)
+    data = bytearray((tmp_path / "a.png").read_bytes())
+    data[16:24] = struct.pack(">II", 10**6, 10**6)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (tmp_path / "a.png").write_bytes(data)
+    io.write(tmp_path / "a.tif", codes)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        for tag in ("ImageWidth", "ImageLength"):
+            file.pages[0].tags[tag].overwrite(10**6)
+    for name in ("a.png", "a.tif"):
+        with pytest.raises(ValueError, match=r"claims|damaged"):
+            io.read(tmp_path / name, lazy=lazy)
+
+
+def test_a_missing_extra_is_named(geotiff, codes, monkeypatch):
+    path = geotiff(codes)
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    with pytest.raises(ImportError, match=r"bayesmorph\[geo\]"):
+        io.read(path)
