@@ -120,3 +120,11 @@ def test_xarray_brings_its_coordinates(codes, tmp_path):
 def test_losing_a_georeference_warns(geotiff, codes, tmp_path):
     with pytest.warns(UserWarning, match="georeference"):
         io.write(tmp_path / "out.png", codes, like=io.read(geotiff(codes)))
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.cog.tif"])
+def test_a_fourth_layer_is_not_alpha(geotiff, codes, tmp_path, name):
+    layers = np.stack([codes] * 4)
+    raster = io.read(geotiff(layers, photometric="minisblack"), channel_axis=None)
+    io.write(tmp_path / name, layers, like=raster, kind="classes")
+    np.testing.assert_array_equal(io.read(tmp_path / name).data, layers)

@@ -97,3 +97,15 @@ def test_dicom_series_to_nifti(tmp_path, photometric):
     np.testing.assert_allclose(out.affine @ [2, 4, 3, 1], [-10.75, -22, 34, 1])
     nibabel.as_closest_canonical(out).to_filename(tmp_path / "turned.nii")
     np.testing.assert_array_equal(io.read_aligned(tmp_path / "turned.nii", raster), VOLUME)
+
+
+def test_a_stack_written_page_by_page(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "in.tif") as file:
+        for plane in VOLUME:
+            file.write(plane)
+    np.testing.assert_array_equal(io.read(tmp_path / "in.tif", channel_axis=None).data, VOLUME)
+
+
+def test_a_volume_one_pixel_wide(tmp_path):
+    io.write(tmp_path / "out.tif", VOLUME[..., :1])
+    np.testing.assert_array_equal(io.read(tmp_path / "out.tif").data.ravel(), VOLUME[..., 0].ravel())

@@ -54,7 +54,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         job.warn_lost("projection, which the input does not give as well-known text", ".nc")
     if is_cog(path):
         plain = path.with_name("plain.tif")
-        _write_dataset(plain, raster, job, {"driver": "GTiff", **_GEOTIFF_DEFAULTS})
+        _write_dataset(plain, raster, job, {"driver": "GTiff", **_GEOTIFF_DEFAULTS, **_photometric(raster)})
         options = {"COMPRESS": "DEFLATE", "BIGTIFF": "IF_SAFER", "RESAMPLING": "NEAREST", **job.options}
         with environment():
             require("rasterio.shutil", "geo").copy(plain, path, driver="COG", **options)
@@ -74,14 +74,20 @@ def _driver_profile(path: Path, raster: Raster, job: Job) -> dict[str, str]:
     if suffix not in OTHER_SUFFIXES:
         striped = job.options.get("TILED", "YES").upper() in ("NO", "FALSE")
         defaults = {k: v for k, v in _GEOTIFF_DEFAULTS.items() if not (striped and k.startswith("BLOCK"))}
-        colour = {"PHOTOMETRIC": "RGB" if raster.is_colour else "MINISBLACK"} if not raster.palette else {}
-        return {"driver": "GTiff", **defaults, **colour, **job.options}
+        return {"driver": "GTiff", **defaults, **_photometric(raster), **job.options}
     if suffix == ".img" and raster.origin.driver == "HFA":
         return {"driver": "HFA", **job.options}
     if raster.data.dtype == np.int8:
         raise ValueError(f"{job.target} cannot hold signed bytes. Write .tif.")
     interleave = suffix[1:].upper() if suffix in (".bil", ".bip") else "BSQ"
     return {"driver": "ENVI", "INTERLEAVE": interleave, **job.options}
+
+
+def _photometric(raster: Raster) -> dict[str, str]:
+    """Left to itself, GDAL takes any three bands of bytes for colours and a fourth for alpha."""
+    if raster.palette and raster.data.ndim == 2:
+        return {}
+    return {"PHOTOMETRIC": "RGB" if raster.is_colour else "MINISBLACK"}
 
 
 def _as_bands(layer: Windowed, axes: tuple[str, ...], raster: Raster) -> Windowed:

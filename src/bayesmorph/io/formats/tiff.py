@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -55,7 +55,18 @@ def _strict() -> Iterator[None]:
 def _open(path: Path) -> Any:
     import tifffile
 
-    return tifffile.TiffFile(path)
+    with ExitStack() as stack:
+        file = stack.enter_context(tifffile.TiffFile(path))
+        if not (file.is_shaped and _is_written_page_by_page(file.series)):
+            stack.pop_all()
+            return file
+    return tifffile.TiffFile(path, is_shaped=False)
+
+
+def _is_written_page_by_page(series: list[Any]) -> bool:
+    """A loop of calls to tifffile leaves a stack as one unnamed series for each slice."""
+    alike = len({(each.shape, each.dtype) for each in series}) == 1
+    return alike and len(series) > 1 and all(len(each) == 1 and not each.name for each in series)
 
 
 def is_for_gdal(path: Path) -> bool:
@@ -97,7 +108,7 @@ class _Pages(Stored):
     def read(self, box: Box) -> NDArray[Any]:
         out = np.zeros([len(indices(part)) for part in box], self.dtype)
         runs = [list(runs_by_block(part, chunk)) for part, chunk in zip(box, self.chunks, strict=True)]
-        with self.handles.borrow() as file, _strict():
+        with _strict(), self.handles.borrow() as file:
             series = file.series[self.number]
             for planes in itertools.product(*runs[:-5]):
                 number = np.ravel_multi_index([0, *(run[0] for _, run in planes)], (1, *self.stack))

@@ -39,8 +39,17 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     tiled = byte_size(data.shape[plane:], data.dtype) > _LARGEST_UNTILED_PLANE
     big = byte_size(data.shape, data.dtype) > _LARGEST_CLASSIC_TIFF
     ome = path.name.lower().endswith((".ome.tif", ".ome.tiff"))
+    if ome and data.dtype.kind in "iu" and data.dtype.itemsize == 8:
+        raise ValueError(f"{job.target} cannot hold 64-bit integers. Write a plain .tif.")
     fits_imagej = data.dtype.char in "BHhf" and "S" not in axes and not (ome or big or tiled)
     imagej = fits_imagej and bool(plane or raster.spacing)
+    tags = _colour_tags(raster, data, axes)
+    if data.shape[-1] == 1:
+        # tifffile would take a width of one for the number of samples.
+        if imagej:
+            data, axes = with_axis(data, data.ndim), f"{axes}S"
+        else:
+            tags["extrasamples"] = ()
     with tifffile.TiffWriter(path, bigtiff=big, imagej=imagej, ome=ome) as file:
         file.write(
             _segments(data, plane, tiled),
@@ -50,7 +59,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             compression="zlib",
             compressionargs={"level": 1},
             buffersize=2**24,
-            **_colour_tags(raster, data, axes),
+            **tags,
             **_geometry_tags(raster, axes, ome=ome),
         )
     path.with_name(f"{path.name}.raw").unlink(missing_ok=True)
