@@ -1,1 +1,52 @@
-"""Fast, unsupervised Bayesian segmentation."""
+"""Fast, unsupervised Bayesian segmentation.
+
+`segment` turns measurements into classes, `clean` removes the noise from a class map, and `refine` turns a
+classifier's probabilities into a map.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayesmorph import io as io
+    from bayesmorph import metrics as metrics
+    from bayesmorph import operators as operators
+    from bayesmorph import scenes as scenes
+    from bayesmorph.api import clean as clean
+    from bayesmorph.api import segment as segment
+    from bayesmorph.grid.raster import Raster as Raster
+    from bayesmorph.methods.mixture import Mixture as Mixture
+    from bayesmorph.methods.morphology import Majority as Majority
+    from bayesmorph.methods.morphology import Morphology as Morphology
+    from bayesmorph.model import Model as Model
+    from bayesmorph.model import load_model as load_model
+    from bayesmorph.result import Result as Result
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `bayesmorph --help` does not wait for Numba.
+_MODULES = ("io", "metrics", "operators", "scenes")
+_HOMES = {
+    "segment": "api",
+    "clean": "api",
+    "Raster": "grid.raster",
+    "Mixture": "methods.mixture",
+    "Majority": "methods.morphology",
+    "Morphology": "methods.morphology",
+    "Model": "model",
+    "load_model": "model",
+    "Result": "result",
+}
+__all__ = [*_MODULES, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

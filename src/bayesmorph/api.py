@@ -1,0 +1,148 @@
+"""The three verbs: check the input, fit, label, wrap the result."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesmorph import methods, preparation
+from bayesmorph.grid.codes import id_type
+from bayesmorph.inputs import Axis, ChannelAxis, as_class_map, as_measurements, interpret
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.base import Fit, check_number
+from bayesmorph.methods.maps import ClassMap
+from bayesmorph.model import Bands, Model, representable
+from bayesmorph.models.features import Transform
+from bayesmorph.result import Result
+
+
+def segment(
+    image: Any,
+    n_classes: int | None = None,
+    *,
+    method: Any = "auto",
+    channel_axis: ChannelAxis = ...,
+    transform: Transform = None,
+    seeds: Any = None,
+    mask: Any = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    rng: int | np.random.Generator | None = 0,
+    threads: int | None = None,
+) -> Result:
+    """Turn measurements into classes.
+
+    Parameters
+    ----------
+    image
+        A NumPy, xarray or Dask array, or a `Raster`, with 2 or 3 spatial axes and perhaps one of bands.
+    n_classes
+        From 1 to 255. None estimates it.
+    method
+        "auto", "mixture", "morphology", "icm", "chain" or "meanfield", or that method's settings.
+    channel_axis
+        The axis of the bands, or None for none. Three axes need it unless metadata or `spacing` settles it.
+    transform
+        "log", "sqrt", an exponent, "standardize-bands" or "standardize-pixels", or several in order.
+    seeds
+        An array of the spatial shape, 0 except where it marks a pixel with its class's code.
+    mask
+        True where a pixel is used. NaN, infinity and `nodata` in any band mask a pixel too.
+    nodata
+        The value that marks a missing pixel.
+    spacing
+        The pixel size along each spatial axis, in array order.
+    wrap
+        The periodic axes.
+    rng
+        The seed of every random draw.
+    threads
+        How many to use; all cores by default. The labels do not depend on it.
+
+    Returns
+    -------
+    Result
+        Its labels are 1 to K in order of their mean in the first band, or the seeds' codes; 0 where masked.
+    """
+    settings = methods.resolve("segment", method)
+    check_number("n_classes", n_classes, 1, preparation.MOST_CLASSES, whole=True)
+    given = as_measurements(interpret(image, channel_axis, mask, nodata, spacing, wrap))
+    drawn = None if seeds is None else given.on_grid("seeds", seeds)
+    seed = int(np.random.default_rng(rng).integers(1 << 31))
+    problem, codes, notes = preparation.prepare(
+        given.image, n_classes and int(n_classes), transform, drawn, seed
+    )
+    fit: Fit = settings.fit_segment(problem)
+    assert fit.labelled is not None
+    notes += preparation.border_note(problem.survey.values[:, [0, -1]], *fit.labelled)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    codes = _ordered_by_mean(fit.classes, *fit.labelled) if codes is None else codes
+    table = np.concatenate([np.zeros(1, codes.dtype), codes])
+    bands = Bands.of(given, problem.image.bands, problem.survey.values)
+    return Model("segment", given.image.ndim, fit.rule, _report(settings, fit, notes), table, bands).run(
+        given, threads
+    )
+
+
+def clean(
+    labels: Any,
+    *,
+    method: Any = "auto",
+    protect: float | Iterable[float] = (),
+    strength: float = 1.0,
+    channel_axis: ChannelAxis = ...,
+    mask: Any = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Remove the noise from a class map.
+
+    Parameters
+    ----------
+    labels
+        A 2-D or 3-D map of up to 4,096 whole-numbered codes.
+    method
+        "auto", "morphology" or "majority", or that method's settings.
+    protect
+        Codes that neither shrink nor grow.
+    strength
+        Scales the smoothing; 0 changes nothing.
+    channel_axis
+        The axis of red, green and blue, for a map saved as colours. Each colour is a class.
+    mask, nodata, spacing, wrap, threads
+        As for `segment`.
+
+    Returns
+    -------
+    Result
+        Its labels have the input's codes and type. Masked pixels keep their values.
+    """
+    settings = methods.resolve("clean", method)
+    check_number("strength", strength, 0)
+    given = as_class_map(interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None))
+    kept = representable(
+        list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
+    )
+    fit: Fit = settings.fit_clean(ClassMap(given.image, kept, float(strength)))
+    report = _report(settings, fit, [], strength=float(strength), protect=kept.tolist())
+    return Model("clean", given.image.ndim, fit.rule, report).run(given, threads)
+
+
+def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:
+    """The label of each id. A class that the sample lacks keeps its place."""
+    step = 1 + len(ids) // 8192 | 1
+    counts = np.bincount(ids[::step], minlength=classes + 1)[1:]
+    sums = np.bincount(ids[::step], values[0, ::step].astype(float), classes + 1)[1:]
+    labels, met = np.arange(1, classes + 1, dtype=id_type(classes)), np.flatnonzero(counts)
+    labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
+    return labels
+
+
+def _report(settings: Any, fit: Fit, notes: list[str], **given: Any) -> dict[str, Any]:
+    found = {"method": settings.name, "converged": bool(fit.converged), "iterations": int(fit.iterations)}
+    return found | {"parameters": fit.parameters | given, **fit.details, "notes": notes}

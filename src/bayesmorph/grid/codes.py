@@ -1,0 +1,52 @@
+"""Between the codes of a class map and ids: 1 to K, with 0 for masked pixels."""
+
+import numpy as np
+
+from bayesmorph.kernels import tables
+from bayesmorph.kernels.compiler import Array
+
+MOST_CODES = 4096
+_NO_MASK = np.empty(0, bool)
+
+
+def id_type(classes: int) -> type[np.unsignedinteger]:
+    return np.uint8 if classes < 256 else np.uint16
+
+
+def as_bits(array: Array) -> Array:
+    """A contiguous array as unsigned integers, so that one kernel serves every type of a size."""
+    return array.view(f"u{array.itemsize}")
+
+
+def encode(values: Array, valid: Array | None, known: Array | None = None) -> tuple[Array, Array]:
+    """The ids of `values`, and the code of each id: the `known` ones, then others in order of appearance.
+
+    No id depends on the size of a code, so renaming the codes changes nothing.
+    """
+    if values.dtype.kind == "f":
+        values = values + values.dtype.type(0)  # -0.0 is 0.0
+    flat = as_bits(np.ascontiguousarray(values)).reshape(-1)
+    flat.flags.writeable = False
+    known = np.empty(0, values.dtype) if known is None else known
+    for most in 255, MOST_CODES:
+        if len(known) > most:
+            continue
+        codes, ids = np.empty(most, values.dtype), np.empty(values.shape, id_type(most))
+        codes[: len(known)] = known
+        mask = _NO_MASK if valid is None else valid.reshape(-1)
+        count = tables.encode(flat, mask, as_bits(codes), len(known), ids.reshape(-1))
+        if values.dtype.kind == "f" and (fractions := codes[: count % (most + 1)] % 1).any():
+            raise ValueError(
+                f"a class map holds whole numbers, but this one has {codes[np.flatnonzero(fractions)[0]]:g}; "
+                "use segment for measurements, or refine for probabilities"
+            )
+        if count >= 0:
+            return ids, codes[:count]
+    raise ValueError(f"a class map may have at most {MOST_CODES} codes; use segment for measurements")
+
+
+def look_up(indices: Array, table: Array, out: Array) -> None:
+    """Fill the contiguous `out` with `table[indices]`."""
+    flat = np.ascontiguousarray(indices).reshape(-1)
+    flat.flags.writeable = False
+    tables.look_up(flat, as_bits(table), as_bits(out).reshape(-1))

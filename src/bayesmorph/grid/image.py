@@ -1,0 +1,226 @@
+"""An input in one form: any array with its mask, read a window at a time.
+
+Inside the package every image has three axes, (z, y, x); a flat one has a single slice.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.kernels.compiler import Array
+
+Triple = tuple[int, int, int]
+Box = tuple[slice, ...]
+Spacing = tuple[float, ...]
+EVERYTHING: Box = (slice(None),) * 3
+
+
+def box_shape(box: Box) -> Triple:
+    z, y, x = (part.stop - part.start for part in box)
+    return z, y, x
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def is_dask(array: Any) -> bool:
+    return hasattr(array, "dask") and hasattr(array, "chunks")
+
+
+def fetch(requests: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[Array]:
+    """`array[index]` for each pair, in memory. Dask arrays share one computation."""
+    parts = [array[index] for array, index in requests]
+    if any(is_dask(array) for array in {id(array): array for array, _ in requests}.values()):
+        import dask
+
+        parts = list(dask.compute(*parts))
+    return parts
+
+
+def unpacked(values: Array, packing: Array | None) -> Array:
+    """Stored (bands, n) values as measurements. `packing` holds each band's scale and offset."""
+    return values if packing is None else values * packing[:, :1] + packing[:, 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Pixels in memory: `values` is (bands, z, y, x), and `valid` is None where all are used.
+
+    A rule labels the `core`; the rest is its halo. `origin` is where the window starts in the whole image.
+    """
+
+    values: Array
+    valid: Array | None
+    core: Box
+    origin: Triple = (0, 0, 0)
+    spacing: Spacing = (1.0, 1.0, 1.0)
+    packing: Array | None = None
+
+    @property
+    def shape(self) -> Triple:
+        _, z, y, x = self.values.shape
+        return z, y, x
+
+    @property
+    def corner(self) -> Triple:
+        z, y, x = (part.start for part in self.core)
+        return z, y, x
+
+    @property
+    def used(self) -> Array:
+        return np.ones(self.shape, bool) if self.valid is None else self.valid
+
+    def pixels(self, wanted: Array | None = None) -> Array:
+        """The measurements at the used pixels, or the `wanted` ones, as (bands, n)."""
+        flat, wanted = self.values.reshape(len(self.values), -1), self.valid if wanted is None else wanted
+        return unpacked(flat if wanted is None else flat.compress(wanted.ravel(), axis=1), self.packing)
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """`data` and `masks` are arrays of any kind, in the user's order of axes.
+
+    `bands` picks the bands in use. `spacing` and `wrap` have three entries. An image may be a part of a
+    larger one, which then has its first pixel at `origin`.
+    """
+
+    data: Any
+    channel_axis: int | None = None
+    masks: tuple[Any, ...] = ()
+    nodata: tuple[float, ...] = ()
+    spacing: Spacing = (1.0, 1.0, 1.0)
+    wrap: tuple[bool, ...] = (False, False, False)
+    bands: tuple[int, ...] | None = None
+    origin: Triple = (0, 0, 0)
+    packing: Array | None = None  # (bands, 2): scale and offset
+    palette: Array | None = field(default=None, repr=False)  # (3, indices): the colours to measure
+
+    @cached_property
+    def spatial_shape(self) -> tuple[int, ...]:
+        return tuple(int(n) for axis, n in enumerate(self.data.shape) if axis != self.channel_axis)
+
+    @cached_property
+    def ndim(self) -> int:
+        return len(self.spatial_shape)
+
+    @cached_property
+    def shape(self) -> Triple:
+        z, y, x = (1, *self.spatial_shape)[-3:]
+        return z, y, x
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def n_bands(self) -> int:
+        """How many there are, used or not."""
+        if self.palette is not None:
+            return len(self.palette)
+        return 1 if self.channel_axis is None else int(self.data.shape[self.channel_axis])
+
+    @property
+    def in_memory(self) -> bool:
+        return all(isinstance(array, np.ndarray) for array in (self.data, *self.masks))
+
+    def _requests(self, box: Box) -> list[tuple[Any, tuple[Any, ...]]]:
+        index = with_bands = box[3 - self.ndim :]
+        if self.channel_axis is not None:
+            with_bands = (*index[: self.channel_axis], slice(None), *index[self.channel_axis :])
+        return [(self.data, with_bands), *[(mask, index) for mask in self.masks]]
+
+    def _data_axis(self, axis: int) -> int:
+        """The axis of `data` for z, y or x."""
+        axis -= 3 - self.ndim
+        return axis + (self.channel_axis is not None and axis >= self.channel_axis)
+
+    def _joined(self, parts: Sequence[Sequence[Array]], axis: int) -> list[Array]:
+        """Parts, each the data and its masks, end to end along z, y or x."""
+        if len(parts) == 1:
+            return list(parts[0])
+        data, *masks = zip(*parts, strict=True)
+        join = np.ma.concatenate if any(map(np.ma.isMaskedArray, data)) else np.concatenate
+        return [join(data, self._data_axis(axis)), *(np.concatenate(mask, axis - 3) for mask in masks)]
+
+    def _fetch(self, boxes: Sequence[Box]) -> list[list[Array]]:
+        arrays, each = (
+            fetch([request for box in boxes for request in self._requests(box)]),
+            1 + len(self.masks),
+        )
+        return [arrays[i : i + each] for i in range(0, len(arrays), each)]
+
+    def _holding(self, arrays: Sequence[Array], origin: Sequence[int] = (0, 0, 0)) -> "Image":
+        z, y, x = origin
+        return replace(self, data=arrays[0], masks=tuple(arrays[1:]), wrap=(False,) * 3, origin=(z, y, x))
+
+    def load(self, box: Box) -> "Image":
+        """A box in memory. It may run past the ends of a periodic axis."""
+        runs = [_runs(part, length) for part, length in zip(box, self.shape, strict=True)]
+        parts = self._fetch(list(itertools.product(*runs)))
+        for axis in 2, 1, 0:
+            count = len(runs[axis])
+            parts = [self._joined(parts[i : i + count], axis) for i in range(0, len(parts), count)]
+        return self._holding(
+            parts[0], [start + part.start for start, part in zip(self.origin, box, strict=True)]
+        )
+
+    def load_strided(self, box: Box) -> "Image":
+        """A box with steps, in memory."""
+        return self._holding(self._fetch([box])[0])
+
+    def gather(self, boxes: Sequence[Box]) -> Window:
+        """Boxes of one height and depth, side by side."""
+        return self._holding(self._joined(self._fetch(boxes), 2)).window()
+
+    def window(self, core: Box | None = None) -> Window:
+        """All of an image that is in memory."""
+        values, valid = self.values_and_validity()
+        for mask in self.masks:
+            valid = _both(valid, np.ma.filled(mask, False).astype(bool, copy=False)[None])
+        if valid is not None:
+            valid = valid.all(axis=0) if len(valid) > 1 else valid[0]
+            valid = None if valid.all() else np.ascontiguousarray(valid).reshape(self.shape)
+        values = values.reshape(len(values), *self.shape)
+        packing = (
+            self.packing if self.packing is None or self.bands is None else self.packing[list(self.bands)]
+        )
+        return Window(values, valid, core or whole(self.shape), self.origin, self.spacing, packing)
+
+    def values_and_validity(self) -> tuple[Array, Array | None]:
+        """The bands in use, first, and where each value is present: None if everywhere."""
+        values = (
+            self.data[None] if self.channel_axis is None else np.moveaxis(self.data, self.channel_axis, 0)
+        )
+        if self.bands is not None and self.palette is None and self.bands != tuple(range(len(values))):
+            values = values[list(self.bands)]
+        valid = None
+        if np.ma.isMaskedArray(values):
+            values, valid = np.ma.getdata(values), ~np.ma.getmaskarray(values)
+        values = np.asarray(values, values.dtype.newbyteorder("="))
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            valid = _both(valid, finite)
+        for missing in self.nodata:
+            # Against an int, integers are compared in their own type, which is quicker.
+            missing = int(missing) if values.dtype.kind in "iu" and missing % 1 == 0 else missing
+            with np.errstate(over="ignore"):
+                valid = _both(valid, values != missing)
+        if self.palette is not None:
+            colours = self.palette if self.bands is None else self.palette[list(self.bands)]
+            values = colours.take(values[0], axis=1, mode="clip")
+        return values, valid
+
+
+def _both(first: Array | None, second: Array) -> Array:
+    return second if first is None else first & second
+
+
+def _runs(part: slice, length: int) -> list[slice]:
+    """The stretches of an axis that a range covers when it wraps round."""
+    turns = range(part.start // length, (part.stop - 1) // length + 1)
+    return [slice(max(part.start - t * length, 0), min(part.stop - t * length, length)) for t in turns]

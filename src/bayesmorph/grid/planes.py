@@ -1,0 +1,97 @@
+"""Labels as bit planes, laid out for the ICM sweep."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmorph.grid.codes import as_bits
+from bayesmorph.grid.image import Triple
+from bayesmorph.grid.neighbourhoods import SIZES, offsets
+from bayesmorph.kernels import bitplanes
+from bayesmorph.kernels.compiler import Array
+
+Offsets = tuple[tuple[int, ...], ...]
+
+
+class _Layout(NamedTuple):
+    shape: Triple  # coding sets, planes, words
+    strides: Triple
+    near: Offsets
+    far: Offsets
+
+
+def voting_order(neighbours: int) -> list[Triple]:
+    """The order that breaks ties, for even columns. Odd columns mirror it, so it favours no side."""
+    return sorted(offsets(neighbours), key=lambda step: step[2] == -1)
+
+
+@lru_cache(maxsize=64)
+def _layout(shape: Triple, depth: int, neighbours: int) -> _Layout:
+    deep = neighbours in SIZES[3]
+    row = (shape[2] + 1) // 2 // 64 + 1
+    sheet = ((shape[1] + 1) // 2 + 1) * row
+    margin = ((sheet if deep else 0) + row) // bitplanes.WORDS * bitplanes.WORDS + 2 * bitplanes.WORDS
+    body = ((shape[0] + 1) // 2 if deep else shape[0]) * sheet
+    length = 2 * margin - body // -bitplanes.WORDS * bitplanes.WORDS
+    near, far = [], []
+    for s in range(8 if deep else 4):
+        lined_up, aside = list[int](), list[int]()
+        for dz, dy, dx in voting_order(neighbours):
+            z, y, x = (s >> 2) + dz, (s >> 1 & 1) + dy, 1 - dx if s & 1 else dx
+            other = (z & 1) * 4 + (y & 1) * 2 + (x & 1)
+            offset = (other - s) * depth * length + (z >> 1) * sheet + (y >> 1) * row - (x < 0)
+            (aside if dx == -1 else lined_up).append(offset)
+        near.append(tuple(lined_up))
+        far.append(tuple(aside))
+    return _Layout((len(near), depth, length), (margin, row, sheet), tuple(near), tuple(far))
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Words that start on a cache line."""
+    size = shape[0] * shape[1] * shape[2] * shape[3]
+    words = np.zeros(size + 8, np.uint64)
+    skip = -words.__array_interface__["data"][0] // 8 % 8
+    return words[skip : skip + size].reshape(shape)
+
+
+class Planes:
+    """An observed map and its current restoration.
+
+    `values` holds ids up to `classes`. Or, with `pair`, it holds those two codes as they are, which saves
+    two passes; `complete` is then false if it holds anything else.
+    """
+
+    def __init__(self, values: Array, classes: int, neighbours: int, pair: Array | None = None) -> None:
+        values = as_bits(np.ascontiguousarray(values))
+        values.flags.writeable = False
+        depth = max(classes, 2).bit_length()
+        if pair is None:
+            masks = self._targets = np.array([1 << bit for bit in range(depth)], values.dtype)
+        else:
+            self._targets = as_bits(pair)
+            masks = self._targets | ~self._targets
+        self._two_classes, self._largest_rank = classes <= 2, neighbours + 1
+        self._layout = layout = _layout(values.shape, depth, neighbours)
+        self._observed, self._current = _aligned_zeros((2, *layout.shape))
+        self._bits = tuple(bit * layout.shape[2] for bit in range(depth))
+        self.complete = bitplanes.pack(values, masks, self._targets, self._observed, layout.strides)
+        self._current[...] = self._observed
+
+    def sweep(self, ranks: tuple[int, int], repeats: int = 1) -> bool:
+        """Apply rule (21), and say whether the last sweep changed anything.
+
+        `ranks` are the leads that overturn ids 1 and 2. With more classes the first holds for all.
+        """
+        layout = self._layout
+        leads = tuple(min(rank, self._largest_rank) for rank in ranks[: 1 + self._two_classes])
+        changed = np.zeros(self._current.size // bitplanes.WORDS + 128, np.uint8)
+        geometry = self._bits, layout.near, layout.far
+        return bitplanes.sweep(
+            self._current, self._observed, *geometry, leads, layout.strides[0], changed, repeats
+        )
+
+    def read(self, out: Array, corner: Triple = (0, 0, 0)) -> Array:
+        """Fill `out` with the restoration from `corner` on."""
+        bitplanes.unpack(self._current, self._layout.strides, self._targets, corner, as_bits(out))
+        return out

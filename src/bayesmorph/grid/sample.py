@@ -1,0 +1,117 @@
+"""The bounded parts of an image that models are fitted on. They depend on no tiling or chunking."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmorph.grid.image import Box, Image, Triple, Window, unpacked, whole
+from bayesmorph.grid.tiles import scan
+from bayesmorph.kernels.compiler import Array
+
+GOLDEN = (math.sqrt(5) - 1) / 2
+GAP = 4  # masked columns between patches: wider than any neighbourhood, and even
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Used pixels from all over an image: their `values` (bands, n) and flat `places`."""
+
+    values: Array
+    places: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Patches of an image, side by side in one window, with masked gaps between them.
+
+    `corners` says where each patch lies in the image. A small image is its own single patch.
+    """
+
+    window: Window
+    corners: Array
+    patch: Triple
+
+    @property
+    def pixels(self) -> int:
+        valid = self.window.valid
+        return math.prod(self.window.shape) if valid is None else int(np.count_nonzero(valid))
+
+
+def spread(count: int, among: int) -> Array:
+    """Up to `count` indices below `among`, in order, that follow no period of an image."""
+    if count >= among:
+        return np.arange(among)
+    steps = np.arange(count)
+    return ((steps + steps * GOLDEN % 1) * (among / count)).astype(np.int64).clip(max=among - 1)
+
+
+def _sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:
+    """The sides of a box of about `pixels` inside `shape`, as near the proportions `weights` as fits."""
+    sides, left = [1, 1, 1], sorted(range(3), key=lambda axis: shape[axis] / weights[axis])
+    while left:
+        unit = (pixels / math.prod(weights[axis] for axis in left)) ** (1 / len(left))
+        axis = left.pop(0)
+        sides[axis] = max(1, min(shape[axis], round(unit * weights[axis])))
+        pixels /= sides[axis]
+    return sides
+
+
+def lattice(shape: Triple, points: int) -> Box:
+    """About `points` evenly spaced pixels. Odd steps keep clear of dithering and mosaics."""
+    counts = _sides(shape, points, shape)
+    steps = [(length // count) | 1 for length, count in zip(shape, counts, strict=True)]
+    return tuple(slice((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True))
+
+
+def survey(image: Image, points: int) -> Survey:
+    """The used pixels on a lattice. Where it meets too few, the whole image is searched."""
+    box = lattice(image.shape, points)
+    window = image.load_strided(box).window()
+    z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
+    places = ((z[:, None, None] * image.shape[1] + y[:, None]) * image.shape[2] + x).ravel()
+    found = Survey(window.pixels(), places if window.valid is None else places[window.valid.ravel()])
+    if len(found.places) < points // 16 and len(places) < image.size:
+        found = search(image, lambda window: window.used, points)
+    if not len(found.places):
+        raise ValueError("every pixel is masked, nodata or NaN, so there is nothing to classify")
+    return found
+
+
+def search(image: Image, wanted: Callable[[Window], Array], points: int) -> Survey:
+    """Read the whole image for the pixels that are `wanted`, and keep up to `points`, evenly."""
+
+    def visit(window: Window) -> tuple[int, Array, Array]:
+        hits = np.flatnonzero(wanted(window))
+        local = np.unravel_index(hits[spread(points, len(hits))], window.shape)
+        values = unpacked(window.values[(slice(None), *local)], window.packing)
+        places = np.ravel_multi_index(tuple(np.add(local, np.array(window.origin)[:, None])), image.shape)
+        return len(hits), values, places
+
+    tiles = scan(image, visit)
+    hits = max(1, sum(count for count, _, _ in tiles))
+    kept = [(v, p, spread(-(count * points // -hits), len(p))) for count, v, p in tiles]
+    return Survey(np.hstack([v[:, keep] for v, _, keep in kept]), np.hstack([p[keep] for _, p, keep in kept]))
+
+
+def draw_patches(image: Image, places: Array, pixels: int, count: int, extra: Sequence[int] = ()) -> Sample:
+    """About `count` patches with `pixels` in all, spread over flat `places`, and one more at each `extra`."""
+    if image.size <= pixels * 1.5:
+        return Sample(image.load(whole(image.shape)).window(), np.zeros((1, 3), int), image.shape)
+    z, y, x = _sides(image.shape, pixels / count, [1 / step for step in image.spacing])
+    x -= x % 2 if x < image.shape[2] else 0
+    patch, room = np.array([z, y, x]), np.subtract(image.shape, [z, y, x])
+    chosen = np.array(np.unravel_index(places[spread(count, len(places))], image.shape)).T // patch * patch
+    centred = np.array(np.unravel_index(np.asarray(extra, int), image.shape)).T - patch // 2
+    corners = list(dict.fromkeys(map(tuple, np.vstack([chosen, centred]).clip(0, room).tolist())))
+    joined = image.gather([(slice(k, k + z), slice(j, j + y), slice(i, i + x)) for k, j, i in corners])
+
+    def spaced(array: Array) -> Array:
+        apart = np.zeros((*array.shape[:-1], len(corners), x + GAP + x % 2), array.dtype)
+        apart[..., :x] = array.reshape(*array.shape[:-1], len(corners), x)
+        return apart.reshape(*array.shape[:-1], -1)
+
+    valid = spaced(joined.used)
+    window = replace(joined, values=spaced(joined.values), valid=valid, core=whole(valid.shape))
+    return Sample(window, np.array(corners), (z, y, x))

@@ -1,0 +1,113 @@
+"""Running a local function over an image, tile by tile, on all cores."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape, whole
+from bayesmorph.kernels.compiler import Array
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+Fill = Callable[[Window, Array], None]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a local function needs of its windows, so that any tiling gives the same result.
+
+    A pixel's result depends on nothing further off than `halo`. Windows start and end on multiples of `align`
+    in the whole image, or at its edge. `pixels` is the size of tile that suits the function's use of the cache.
+    """
+
+    halo: Triple = (0, 0, 0)
+    align: Triple = (1, 1, 1)
+    pixels: int = 1 << 18
+
+    def around(self, core: Box, image: Image) -> Box:
+        """The window that `core` needs."""
+        box = []
+        for part, halo, align, length, origin, wraps in zip(
+            core, self.halo, self.align, image.shape, image.origin, image.wrap, strict=True
+        ):
+            start = (origin + part.start - halo) // align * align - origin
+            stop = -((origin + part.stop + halo) // -align) * align - origin
+            box.append(slice(start, stop) if wraps else slice(max(start, 0), min(stop, length)))
+        return tuple(box)
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is not None:
+        if threads < 1:
+            raise ValueError(f"threads must be at least 1, not {threads}")
+        return threads
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("NUMBA_NUM_THREADS", cores)))
+
+
+def in_parallel(
+    function: Callable[[Item], Output], items: Sequence[Item], threads: int | None
+) -> list[Output]:
+    workers = min(thread_count(threads), len(items))
+    if workers <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def split(box: Box, reach: Reach) -> list[Box]:
+    """Tiles of about `reach.pixels`, cut where that adds the least halo, and across rows last."""
+    shape, cuts = box_shape(box), [1, 1, 1]
+    # Cutting rows costs a copy, which counts here as halo.
+    costs = [halo + extra for halo, extra in zip(reach.halo, (0.01, 0.1, 64), strict=True)]
+    while True:
+        sides = [-(length // -count) for length, count in zip(shape, cuts, strict=True)]
+        free = [a for a in range(3) if sides[a] > max(3 * reach.halo[a], 2 * reach.align[a] - 1)]
+        if math.prod(sides) <= reach.pixels or not free:
+            break
+        axis = max(free, key=lambda a: sides[a] / costs[a])
+        cuts[axis] += 1 + cuts[axis] // 8
+    edges: list[Iterable[slice]] = []
+    for part, side, align in zip(box, sides, reach.align, strict=True):
+        step = -(side // -align) * align
+        edges.append([slice(at, min(at + step, part.stop)) for at in range(part.start, part.stop, step)])
+    return list(itertools.product(*edges))
+
+
+def within(inner: Box, outer: Box) -> Box:
+    """`inner` in the coordinates of `outer`."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+
+
+def fill_box(image: Image, box: Box, reach: Reach, fill: Fill, out: Array, threads: int | None) -> None:
+    """Fill `out`, whose first three axes are `box`, by calling `fill(window, contiguous part of out)`."""
+    if not image.in_memory:
+        needed = reach.around(box, image)
+        image, box = image.load(needed), within(box, needed)
+
+    def run(tile: Box) -> None:
+        needed, part = reach.around(tile, image), out[within(tile, box)]
+        window = image.load(needed).window(within(tile, needed))
+        if part.flags.c_contiguous:
+            fill(window, part)
+        else:
+            fill(window, packed := np.empty(part.shape, part.dtype))
+            part[...] = packed
+
+    in_parallel(run, split(box, reach), threads)
+
+
+def scan(image: Image, visit: Callable[[Window], Output], threads: int | None = 1) -> list[Output]:
+    """Visit every pixel once, in tiles that depend only on the image's shape."""
+    # Chunky tiles suit files and Dask arrays, which are stored in blocks.
+    tiles = split(whole(image.shape), Reach((16, 64, 64), pixels=(1 << 23) // image.n_bands))
+    return in_parallel(lambda tile: visit(image.load(tile).window()), tiles, threads)

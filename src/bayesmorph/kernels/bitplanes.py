@@ -1,0 +1,209 @@
+"""ICM sweeps on labels held one bit to a pixel.
+
+`planes[s, b]` is bit b of the labels of coding set s, the pixels with one parity of (z, y, x). It is a flat
+run of 64-bit words, with masked (0) pixels around each row and slice, so that a neighbour of all the pixels
+of a set is another set at a constant offset. `layout` is (first word, words in a row, words in a slice).
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from bayesmorph.kernels import circuits, simd
+from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.simd import BYTE_LANES
+
+WORDS = 8  # updated at once
+SPAN = 128  # pixels of a row that fill a word of each column parity
+
+
+class _Wire:
+    """An LLVM vector of words, with the operators that `circuits` needs."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def __and__(self, other: "_Wire") -> "_Wire":
+        return _Wire(self.builder, self.builder.and_(self.value, other.value))
+
+    def __or__(self, other: "_Wire") -> "_Wire":
+        return _Wire(self.builder, self.builder.or_(self.value, other.value))
+
+    def __xor__(self, other: "_Wire") -> "_Wire":
+        return _Wire(self.builder, self.builder.xor(self.value, other.value))
+
+    def __invert__(self) -> "_Wire":
+        return _Wire(self.builder, self.builder.not_(self.value))
+
+
+@simd.intrinsic
+def _update(
+    _: Any, current: Any, observed: Any, at: Any, bits: Any, near: Any, far: Any, shift: Any, ranks: Any
+) -> Any:
+    """Apply the rule to the words at `at`, and say whether any changed. See `sweep` for the arguments."""
+    word = ir.IntType(64)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x, y, start, _, _, _, by, _ = values
+        planes, nears, fars, leads = (
+            [builder.extract_value(values[i], j) for j in range(len(signature.args[i]))] for i in (3, 4, 5, 7)
+        )
+
+        def pointers(array: Any, offset: Any) -> list[Any]:
+            indices = (builder.add(builder.add(start, offset), plane) for plane in planes)
+            return [simd.address(context, builder, current, array, index, WORDS) for index in indices]
+
+        def read(array: Any, offset: Any) -> circuits.Number:
+            return [_Wire(builder, builder.load(pointer, align=8)) for pointer in pointers(array, offset)]
+
+        def read_shifted(offset: Any) -> circuits.Number:
+            amount = simd.repeat(builder, by, WORDS)
+            pairs = zip(read(x, builder.add(offset, word(1))), read(x, offset), strict=True)
+            return [
+                _Wire(builder, simd.call_llvm(builder, "fshr", [h.value, w.value, amount])) for h, w in pairs
+            ]
+
+        def constant(number: Any) -> circuits.Number:
+            width = (len(near) + len(far) + 1).bit_length()
+            masks = (builder.ashr(builder.shl(number, word(63 - bit)), word(63)) for bit in range(width))
+            return [_Wire(builder, simd.repeat(builder, mask, WORDS)) for mask in masks]
+
+        neighbours = [read(x, offset) for offset in nears] + [read_shifted(offset) for offset in fars]
+        before, seen = read(x, word(0)), read(y, word(0))
+        if len(leads) == 2:
+            after = circuits.two_class_rule(neighbours, seen, (constant(leads[0]), constant(leads[1])))
+        else:
+            after = circuits.many_class_rule(neighbours, before, seen, constant(leads[0]))
+        for wire, pointer in zip(after, pointers(x, word(0)), strict=True):
+            builder.store(wire.value, pointer, align=8)
+        changes = (~circuits.equal(before, after)).value
+        return builder.icmp_unsigned(
+            "!=", simd.call_llvm(builder, "vector.reduce.or", [changes], word), word(0)
+        )
+
+    return types.boolean(current, observed, types.intp, bits, near, far, types.int64, ranks), lower
+
+
+@kernel
+def sweep(
+    current: Array,
+    observed: Array,
+    bits: tuple[int, ...],
+    near: tuple[tuple[int, ...], ...],
+    far: tuple[tuple[int, ...], ...],
+    ranks: tuple[int, ...],
+    margin: int,
+    changed: Array,
+    repeats: int,
+) -> bool:
+    """Update each coding set in turn, `repeats` times or until nothing changes; say whether it still does.
+
+    The lengths of the tuples pick the circuit. `bits` holds the offset of each plane. For each set, `near`
+    holds the offsets of the neighbours that line up with it, and `far` of those one bit to the side. Two
+    `ranks` mean two classes. `changed` is zeroed scratch: a byte for each `WORDS` words, and 128 to spare.
+    """
+    sets, depth, length = current.shape
+    vectors = (length - 2 * margin) // WORDS
+    due = np.ones(vectors + BYTE_LANES, np.uint8)
+    moving = True
+    for repeat in range(repeats):
+        moving = False
+        for s in range(sets):
+            first = s * depth * length + margin
+            flags = first // WORDS
+            if repeat:
+                for v in range(0, vectors, BYTE_LANES):
+                    stirred = simd.splat(np.uint8(0), BYTE_LANES)
+                    for offset in near[s] + far[s]:
+                        at = flags + v + offset // WORDS
+                        stirred |= simd.load(changed, at, BYTE_LANES)
+                        stirred |= simd.load(changed, at + 1, BYTE_LANES)
+                    simd.store(due, v, stirred)
+            lined_up, aside, shift = near[s], far[s], 1 if s % 2 else 63
+            for v in range(vectors):
+                moved = due[v] != 0 and _update(
+                    current, observed, first + v * WORDS, bits, lined_up, aside, shift, ranks
+                )
+                changed[flags + v] = moved
+                moving |= moved
+        if not moving:
+            break
+    return moving
+
+
+@helper
+def _row_start(sets: int, size: int, layout: tuple[int, int, int], z: int, y: int) -> int:
+    """The first word of a row's even columns. Without neighbours in depth, slices need no parity."""
+    deep = sets // 8
+    return ((z & deep) * 4 + (y & 1) * 2) * size + layout[0] + (z >> deep) * layout[2] + (y >> 1) * layout[1]
+
+
+@kernel
+def pack(values: Array, masks: Array, targets: Array, planes: Array, layout: tuple[int, int, int]) -> bool:
+    """Set bit b where `value & masks[b] == targets[b]`. Say whether every pixel got a bit."""
+    sets, depth, length = planes.shape
+    words = planes.reshape(-1)
+    slices, rows, columns = values.shape
+    tail = np.zeros(SPAN, values.dtype)
+    missing, everything = np.uint64(0), ~np.uint64(0)
+    for z in range(slices):
+        for y in range(rows):
+            word, row = _row_start(sets, depth * length, layout, z, y), (z * rows + y) * columns
+            for x in range(0, columns, SPAN):
+                evens = odds = everything
+                if row + x + SPAN <= values.size:
+                    pixels = simd.load(values, row + x, SPAN)
+                else:
+                    for i in range(min(SPAN, columns - x)):
+                        tail[i] = values[z, y, x + i]
+                    pixels = simd.load(tail, 0, SPAN)
+                if x + SPAN > columns:
+                    evens >>= np.uint64(64 - (columns - x + 1) // 2)
+                    odds = evens >> np.uint64((columns - x) % 2)
+                even, odd = simd.deinterleave(pixels)
+                even_left, odd_left = evens, odds
+                for b in range(np.uint64(depth)):
+                    even_bits = simd.to_bits((even & masks[b]) == targets[b]) & evens
+                    odd_bits = simd.to_bits((odd & masks[b]) == targets[b]) & odds
+                    words[np.uint64(word + np.int64(b) * length)] = even_bits
+                    words[np.uint64(word + (depth + np.int64(b)) * length)] = odd_bits
+                    even_left &= ~even_bits
+                    odd_left &= ~odd_bits
+                missing |= even_left | odd_left
+                word += 1
+    return bool(missing == 0)
+
+
+@kernel
+def unpack(
+    planes: Array, layout: tuple[int, int, int], targets: Array, corner: tuple[int, int, int], out: Array
+) -> None:
+    """Fill `out` with the box that starts at `corner`: the OR of `targets[b]` over each pixel's bits."""
+    sets, depth, length = planes.shape
+    words = planes.reshape(-1)
+    slices, rows, columns = out.shape
+    edge = np.zeros(SPAN, out.dtype)
+    nothing = simd.load(edge, 0, 64)
+    for z in range(slices):
+        for y in range(rows):
+            word = _row_start(sets, depth * length, layout, z + corner[0], y + corner[1]) + corner[2] // SPAN
+            row = (z * rows + y) * columns
+            for x in range(-(corner[2] % SPAN), columns, SPAN):
+                even = odd = nothing
+                for b in range(depth):
+                    target = nothing | targets[np.uint64(b)]
+                    even |= simd.where(simd.from_bits(words[np.uint64(word + b * length)]), target, 0)
+                    odd |= simd.where(
+                        simd.from_bits(words[np.uint64(word + (depth + b) * length)]), target, 0
+                    )
+                pixels = simd.interleave(even, odd)
+                # What spills past the end of a row is overwritten by the next.
+                if x >= 0 and row + x + SPAN <= out.size:
+                    simd.store(out, row + x, pixels)
+                else:
+                    simd.store(edge, 0, pixels)
+                    for i in range(max(0, -x), min(SPAN, columns - x)):
+                        out[z, y, x + i] = edge[i]
+                word += 1

@@ -1,0 +1,39 @@
+"""The compiler policy that every kernel shares."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    compiled = numba.njit(function, **_OPTIONS, **options)
+    # With no writable folder for the cache, compile in every process.
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial loop that releases the GIL. Its arithmetic is the same wherever a tile starts.
+
+    The cache does not notice a change to a callee in another file: delete `__pycache__` after one.
+    """
+    return _compile(function)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel whose sums may be reordered so that they vectorise. For fitting only, never labelling."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def helper(function: Function) -> Function:
+    """Compile a piece of a kernel, to be inlined. It may take and return vectors."""
+    return cast(Function, numba.njit(function, **_OPTIONS, no_cpython_wrapper=True, forceinline=True))

@@ -1,0 +1,225 @@
+"""Gaussian densities, their moments and EM.
+
+Points are float32 of shape (bands, n), where n is a multiple of `FLOAT_LANES`.
+"""
+
+import numpy as np
+
+from bayesmorph.kernels import simd
+from bayesmorph.kernels.compiler import Array, kernel, summing_kernel
+from bayesmorph.kernels.simd import FLOAT_LANES
+
+CHUNK = 512
+FAR = 1e6  # standardised values stop here, so that their squares stay finite
+
+
+@kernel
+def standardise(values: Array, centre: Array, gain: Array, out: Array) -> None:
+    """`out[b, i] = (values[b, i] - centre[b]) * gain[b]`, finite even where the value is not."""
+    for start in range(0, values.shape[1], CHUNK):
+        for b in range(len(values)):
+            band, part = values[b, start : start + CHUNK], out[b, start : start + CHUNK]
+            middle, factor, far = centre[b], gain[b], np.float32(FAR)
+            for i in range(len(band)):
+                value = np.float32((band[i] - middle) * factor)
+                value = value if value > -far else -far
+                part[i] = value if value < far else far
+
+
+@kernel
+def project(points: Array, matrix: Array, out: Array) -> None:
+    """`out = matrix @ points`, rounded in the same way wherever a point lies in the array."""
+    n = points.shape[1]
+    for i in range(0, n, FLOAT_LANES):
+        for row in range(len(matrix)):
+            value = simd.splat(np.float32(0), FLOAT_LANES)
+            for b in range(len(points)):
+                value = simd.fma(simd.load(points, b * n + i, FLOAT_LANES), matrix[row, b], value)
+            simd.store(out, row * n + i, value)
+
+
+@kernel
+def factorise(means: Array, covariances: Array, log_weights: Array) -> tuple[Array, Array]:
+    """Factors and constants such that log(weight * density) = constant - |factor @ (point, 1)|²."""
+    classes, bands = means.shape
+    factors, constants = np.zeros((classes, bands, bands + 1), np.float32), np.empty(classes, np.float32)
+    lower, inverse = np.zeros((bands, bands)), np.zeros((bands, bands))
+    for k in range(classes):
+        constant = log_weights[k] - 0.5 * bands * np.log(2 * np.pi)
+        for r in range(bands):
+            for c in range(r + 1):
+                rest = covariances[k, r, c]
+                for j in range(c):
+                    rest -= lower[r, j] * lower[c, j]
+                least = 1e-9 * covariances[k, r, r]
+                lower[r, c] = np.sqrt(rest if rest > least else least) if r == c else rest / lower[c, c]
+            constant -= np.log(lower[r, r])
+            shift = 0.0
+            for c in range(r + 1):
+                rest = 1.0 if r == c else 0.0
+                for j in range(c, r):
+                    rest -= lower[r, j] * inverse[j, c]
+                inverse[r, c] = rest / lower[r, r]
+                factors[k, r, c] = inverse[r, c] * np.sqrt(0.5)
+                shift -= inverse[r, c] * means[k, c]
+            factors[k, r, bands] = shift * np.sqrt(0.5)
+        constants[k] = constant
+    return factors, constants
+
+
+@kernel
+def log_densities(
+    points: Array, start: int, count: int, factors: Array, constants: Array, out: Array
+) -> None:
+    """Fill `out[k, :count]` for the points from `start` on."""
+    bands, n = points.shape
+    for k in range(len(constants)):
+        for r in range(bands):
+            for i in range(0, count, FLOAT_LANES):
+                white = simd.splat(factors[k, r, bands], FLOAT_LANES)
+                for c in range(r + 1):
+                    white = simd.fma(
+                        simd.load(points, c * n + start + i, FLOAT_LANES), factors[k, r, c], white
+                    )
+                at = k * out.shape[1] + i
+                score = simd.load(out, at, FLOAT_LANES) if r else simd.splat(constants[k], FLOAT_LANES)
+                simd.store(out, at, score - white * white)
+
+
+@kernel
+def classify(points: Array, factors: Array, constants: Array, ids: Array) -> None:
+    """The most probable class of each point, from 1."""
+    scores, best = np.empty((len(constants), CHUNK), np.float32), np.empty(CHUNK, np.float32)
+    for start in range(0, len(ids), CHUNK):
+        part = ids[start : start + CHUNK]
+        log_densities(points, start, len(part), factors, constants, scores)
+        for i in range(len(part)):
+            best[i], part[i] = scores[0, i], 1
+        for k in range(1, len(constants)):
+            score, number = scores[k], ids.dtype.type(k + 1)
+            for i in range(len(part)):
+                better = score[i] > best[i]
+                part[i] = number if better else part[i]
+                best[i] = score[i] if better else best[i]
+
+
+@kernel
+def softmax(scores: Array, weights: Array) -> float:
+    """Turn log scores into probabilities times `weights`. Returns the weighted sum of the log totals."""
+    classes, n = scores.shape
+    evidence = simd.splat(np.float64(0), FLOAT_LANES)
+    for i in range(0, n, FLOAT_LANES):
+        top = simd.load(scores, i, FLOAT_LANES)
+        for k in range(1, classes):
+            top = simd.maximum(top, simd.load(scores, k * n + i, FLOAT_LANES))
+        total = simd.splat(np.float32(0), FLOAT_LANES)
+        for k in range(classes):
+            odds = simd.exp(simd.load(scores, k * n + i, FLOAT_LANES) - top)
+            simd.store(scores, k * n + i, odds)
+            total += odds
+        weight = simd.load(weights, i, FLOAT_LANES)
+        evidence += simd.convert((top + simd.log(total)) * weight, np.float64)
+        weight /= total
+        for k in range(classes):
+            simd.store(scores, k * n + i, simd.load(scores, k * n + i, FLOAT_LANES) * weight)
+    return float(simd.total(evidence))
+
+
+@summing_kernel
+def moments(points: Array, shares: Array) -> Array:
+    """For each class k, the sum of `shares[k, i] * outer((1, point), (1, point))` over the points."""
+    bands, n = points.shape
+    sums, weighted = np.zeros((len(shares), bands + 1, bands + 1)), np.empty(CHUNK)
+    for start in range(0, n, CHUNK):
+        for k in range(len(shares)):
+            share, count = shares[k, start : start + CHUNK], 0.0
+            for i in range(len(share)):
+                count += share[i]
+            sums[k, 0, 0] += count
+            for r in range(bands):
+                band, first = points[r, start : start + CHUNK], 0.0
+                for i in range(len(band)):
+                    weighted[i] = np.float64(share[i]) * band[i]
+                    first += weighted[i]
+                sums[k, 0, r + 1] = sums[k, r + 1, 0] = sums[k, 0, r + 1] + first
+                for c in range(r + 1):
+                    other, second = points[c, start : start + CHUNK], 0.0
+                    for i in range(len(other)):
+                        second += weighted[i] * other[i]
+                    sums[k, r + 1, c + 1] = sums[k, c + 1, r + 1] = sums[k, r + 1, c + 1] + second
+    return sums
+
+
+@kernel
+def maximise(
+    sums: Array, shared: bool, floor: Array, weights: Array, means: Array, covariances: Array
+) -> None:
+    """The M step, in place. An empty class keeps its mean.
+
+    Each covariance gains the variances `floor`, and a few points' worth of the pooled one, so none collapses.
+    """
+    classes, bands = means.shape
+    pooled, everything = np.zeros((bands, bands)), 0.0
+    for k in range(classes):
+        count = sums[k, 0, 0] + 1e-6
+        everything += count
+        for r in range(bands):
+            if count > 1e-3:
+                means[k, r] = sums[k, 0, r + 1] / sums[k, 0, 0]
+            for c in range(r + 1):
+                scatter = sums[k, r + 1, c + 1] - sums[k, 0, r + 1] * means[k, c] if count > 1e-3 else 0.0
+                covariances[k, r, c] = scatter
+                pooled[r, c] += scatter
+    for k in range(classes):
+        count = sums[k, 0, 0] + 1e-6
+        weights[k] = count / everything
+        for r in range(bands):
+            for c in range(r + 1):
+                value = pooled[r, c] / everything
+                if not shared:
+                    value = (covariances[k, r, c] + bands * value) / (count + bands)
+                covariances[k, r, c] = covariances[k, c, r] = value + (floor[r] if r == c else 0.0)
+
+
+@kernel
+def expectation_maximisation(
+    points: Array,
+    counts: Array,
+    anchor: Array,
+    shared: bool,
+    floor: Array,
+    weights: Array,
+    means: Array,
+    covariances: Array,
+    most: int,
+    tolerance: float,
+) -> tuple[float, int, bool]:
+    """Fit a mixture in place. Returns its log-likelihood, the iterations and whether it converged.
+
+    `anchor` holds moments that join every M step. Small gains on a plateau add up, so it stops only when the
+    gain that is still to come, extrapolated from two spans of iterations, is below `tolerance`.
+    """
+    shares = np.empty((len(weights), points.shape[1]), np.float32)
+    log_weights = np.empty(len(weights))
+    likelihood, earlier, earlier_gain = 0.0, -np.inf, np.inf
+    for iteration in range(most):
+        for k in range(len(weights)):
+            log_weights[k] = np.log(weights[k])
+        factors, constants = factorise(means, covariances, log_weights)
+        log_densities(points, 0, points.shape[1], factors, constants, shares)
+        likelihood = softmax(shares, counts)
+        if iteration % 8 == 0:
+            gain = likelihood - earlier
+            if gain < tolerance / 16 or (
+                iteration > 16
+                and gain * gain < tolerance * (earlier_gain - gain) < np.inf
+                and gain < tolerance
+            ):
+                return likelihood, iteration, True
+            earlier, earlier_gain = likelihood, gain
+        sums = moments(points, shares)
+        flat, extra = sums.reshape(-1), anchor.reshape(-1)
+        for i in range(len(extra)):
+            flat[i] += extra[i]
+        maximise(sums, shared, floor, weights, means, covariances)
+    return likelihood, most, False

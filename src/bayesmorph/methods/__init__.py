@@ -1,0 +1,26 @@
+"""One file for each method: its settings, its fit and its labelling."""
+
+from typing import Any
+
+from bayesmorph.methods.mixture import Mixture
+from bayesmorph.methods.morphology import Majority, Morphology
+
+METHODS: dict[str, dict[str, type[Any]]] = {
+    "segment": {
+        "auto": Morphology,
+        "mixture": Mixture,
+        "morphology": Morphology,
+    },
+    "clean": {"auto": Morphology, "morphology": Morphology, "majority": Majority},
+}
+
+
+def resolve(verb: str, method: object) -> Any:
+    """The settings for a method's name, or the settings themselves."""
+    known = METHODS[verb]
+    if isinstance(method, str) and method in known:
+        return known[method]()
+    if type(method) in known.values():
+        return method
+    error = ValueError if isinstance(method, str) else TypeError
+    raise error(f"{verb} has no method {method!r}; use one of {', '.join(known)}, or its settings class")

@@ -1,0 +1,230 @@
+"""Bayesian morphology (Forbes and Raftery, §3 to §5): ICM on labels, with ranks chosen by a criterion."""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from bayesmorph.grid.codes import encode
+from bayesmorph.grid.neighbourhoods import neighbourhood_size
+from bayesmorph.grid.planes import Planes
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number, labelled_pixels
+from bayesmorph.methods.maps import ClassMap, MapRule, unprotected
+from bayesmorph.methods.mixture import Mixture, MixtureRule
+from bayesmorph.methods.ranks import CleanedMixture, RankSequence
+from bayesmorph.models.potts import Splits, log_odds
+
+SAMPLE_PIXELS = 48_000
+PATCHES = 24
+SPARE_SWEEPS = 3  # a whole image settles a little later than its sample
+SUREST = 14.0  # log odds where no noise was found: one pixel in a million
+
+Pair = tuple[float, float]
+
+
+class _Iteration(NamedTuple):
+    ranks: tuple[int, int]
+    calls: int
+    changed: int
+    p: float
+
+
+class _Restoration(NamedTuple):
+    sequence: RankSequence
+    ids: Array
+    iterations: int
+    converged: bool
+    parameters: dict[str, Any]
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Morphology:
+    """Rule (21), repeated until nothing changes, with the rank estimated before each sweep.
+
+    Parameters
+    ----------
+    criterion
+        What the rank is estimated by.
+    neighbours
+        4 or 8 in 2-D, and 6, 18 or 26 in 3-D. None means 8 or 18.
+    p0, start_rank
+        The noise rate, or the rank, for the first sweep. Without either, both come from the noisy map.
+    rank
+        A rank to use throughout.
+    two_rates
+        Estimate a flip rate for each of two classes.
+    w0, w1
+        The integers of rule (10), to use throughout on two classes. The lower code is the paper's 0.
+    max_iterations
+        The cap on the sweeps.
+    mixture
+        For `segment`, the settings of the first labelling.
+    """
+
+    name: ClassVar[str] = "morphology"
+    criterion: Literal["pseudo-likelihood", "qian-titterington"] = "pseudo-likelihood"
+    neighbours: int | None = None
+    p0: float | None = None
+    start_rank: int | None = None
+    rank: int | None = None
+    two_rates: bool = False
+    w0: int | None = None
+    w1: int | None = None
+    max_iterations: int = 50
+    mixture: Mixture = field(default_factory=Mixture)
+
+    def __post_init__(self) -> None:
+        check_choice("criterion", self.criterion, ("pseudo-likelihood", "qian-titterington"))
+        check_number("p0", self.p0, 0, 1)
+        for name, least in ("start_rank", 1), ("rank", 1), ("w0", 0), ("w1", 1), ("max_iterations", 1):
+            check_number(name, getattr(self, name), least, whole=True)
+        if (self.w0 is None) != (self.w1 is None):
+            raise ValueError("give both w0 and w1, or neither")
+        given = [name for name in ("p0", "start_rank", "rank", "w0") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each fix the first rank; give only one")
+
+    @property
+    def _is_asymmetric(self) -> bool:
+        return self.two_rates or self.w0 is not None
+
+    def fit_clean(self, problem: ClassMap) -> Fit:
+        sample, ids, codes = problem.patches(SAMPLE_PIXELS, PATCHES)
+        if self._is_asymmetric:
+            ids, codes = encode(
+                sample.window.values[0], unprotected(sample.window, problem.protect), np.sort(codes)
+            )
+        found = self._restore(ids, len(codes), problem.image.ndim, problem.strength)
+        return Fit(MapRule(found.sequence, codes, problem.protect), len(codes), *found[2:])
+
+    def fit_segment(self, problem: Measurements) -> Fit:
+        first = self.mixture.fit_segment(problem)
+        assert isinstance(first.rule, MixtureRule)
+        window = problem.patches(SAMPLE_PIXELS, PATCHES).window
+        found = self._restore(first.rule.ids(window), first.classes, problem.image.ndim, 1.0)
+        return Fit(
+            CleanedMixture(first.rule, found.sequence),
+            first.classes,
+            found.iterations,
+            found.converged and first.converged,
+            first.parameters | found.parameters,
+            first.details | found.details | {"em_iterations": first.iterations},
+            labelled_pixels(window, found.ids),
+        )
+
+    def _restore(self, observed: Array, classes: int, ndim: int, strength: float) -> _Restoration:
+        """The loop of §5.1, on a sample's ids."""
+        if self._is_asymmetric and classes > 2:
+            raise ValueError(f"two flip rates need a map of two classes, but this one has {classes}")
+        classes, neighbours = max(classes, 2), neighbourhood_size(self.neighbours, ndim)
+        if self.p0 is not None and self.p0 >= 1 - 1 / classes:
+            raise ValueError(f"p0 must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p0}")
+        planes, current, pixels = Planes(observed, classes, neighbours), observed, np.count_nonzero(observed)
+        history: list[_Iteration] = []
+        odds, settled = (math.inf, math.inf), self._fixed_ranks()
+        while pixels and len(history) < self.max_iterations and (not history or history[-1].changed):
+            if settled:
+                ranks, calls = settled, 0
+            elif history:
+                ranks, calls = self._estimate(current, observed, odds, classes, neighbours)
+            else:
+                ranks, calls = self._start(observed, classes, neighbours)
+            planes.sweep(ranks)
+            before, current = current, planes.read(np.empty_like(observed))
+            p = int(np.count_nonzero(current != observed)) / int(pixels)
+            odds = _two_odds(current, observed) if self._is_asymmetric else (log_odds(p, classes),) * 2
+            step = _Iteration(ranks, calls, int(np.count_nonzero(current != before)), p)
+            if step in history:  # two ranks that undo each other would alternate for ever
+                settled = ranks
+            history.append(step)
+        converged = not history or not history[-1].changed
+        sequence = _sequence([step.ranks for step in history], converged, strength, neighbours, odds)
+        rows = [self._describe(step.ranks) | {"p": step.p, "changed": step.changed} for step in history]
+        parameters = {"criterion": None if self._fixed_ranks() else self.criterion, "neighbours": neighbours}
+        parameters |= {key: value for key, value in (rows[-1] if rows else {}).items() if key != "changed"}
+        details = {
+            "criterion_calls": sum(step.calls for step in history),
+            "history": rows,
+            "sample_pixels": int(pixels),
+        }
+        return _Restoration(sequence, current, len(history), converged, parameters, details)
+
+    def _fixed_ranks(self) -> tuple[int, int] | None:
+        if self.w0 is not None and self.w1 is not None:
+            return 2 * self.w1, 2 * self.w0 + 1
+        return None if self.rank is None else (self.rank, self.rank)
+
+    def _describe(self, ranks: tuple[int, int]) -> dict[str, Any]:
+        if self._is_asymmetric:
+            return {"w0": (ranks[1] - 1) // 2, "w1": (ranks[0] + 1) // 2}
+        return {"rank": ranks[0]}
+
+    def _start(self, observed: Array, classes: int, neighbours: int) -> tuple[tuple[int, int], int]:
+        if self.start_rank is not None:
+            return (self.start_rank, self.start_rank), 0
+        if self.p0 is not None:
+            return self._estimate(observed, observed, (log_odds(self.p0, classes),) * 2, classes, neighbours)
+        # The other criteria take noise for fine detail, and would stall. This one allows for it.
+        splits = Splits.of(observed, classes, neighbours)
+        p = splits.noise_rate()
+        rank = _rank(log_odds(p, classes), splits.qian_titterington(p, classes), neighbours)
+        return (rank, rank), 0
+
+    def _estimate(
+        self, current: Array, observed: Array, odds: Pair, classes: int, neighbours: int
+    ) -> tuple[tuple[int, int], int]:
+        """The ranks for the next sweep, and the calls to the criterion that they took."""
+        if self.criterion == "qian-titterington":
+            p = 1 / (1 + math.exp(min(sum(odds) / 2, SUREST)) / (classes - 1))
+            beta = Splits.of(current, classes, neighbours, observed).qian_titterington(p, classes)
+            return (_rank(odds[0], beta, neighbours), _rank(odds[1], beta, neighbours)), 1
+        criterion = Splits.of(current, classes, neighbours).pseudo_likelihood()
+        found = {value: criterion.rank(value, neighbours) for value in set(odds)}
+        return (found[odds[0]][0], found[odds[1]][0]), sum(calls for _, calls in found.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Majority:
+    """Blind restoration: the commonest label among the neighbours, and the observed one on a tie.
+
+    Parameters
+    ----------
+    neighbours, max_iterations
+        As for `Morphology`.
+    """
+
+    name: ClassVar[str] = "majority"
+    neighbours: int | None = None
+    max_iterations: int = 50
+
+    def fit_clean(self, problem: ClassMap) -> Fit:
+        return Morphology(rank=1, neighbours=self.neighbours, max_iterations=self.max_iterations).fit_clean(
+            problem
+        )
+
+
+def _rank(odds: float, beta: float, neighbours: int) -> int:
+    return max(1, math.ceil(min(odds / beta, neighbours + 1)))
+
+
+def _two_odds(current: Array, observed: Array) -> Pair:
+    """The log odds in favour of an observed 1, and of an observed 2, from each class's own flip rate."""
+    rates = [
+        (np.count_nonzero(observed[current == k] != k) + 0.5) / (np.count_nonzero(current == k) + 1)
+        for k in (1, 2)
+    ]
+    return math.log((1 - rates[0]) / rates[1]), math.log((1 - rates[1]) / rates[0])
+
+
+def _sequence(
+    ranks: list[tuple[int, int]], converged: bool, strength: float, neighbours: int, odds: Pair
+) -> RankSequence:
+    """Strength multiplies β, so it divides the ranks."""
+    ranks = (ranks + ranks[-1:] * (SPARE_SWEEPS if converged else 0)) if strength else []
+    scaled = [(_rank(first, strength, 10**6), _rank(second, strength, 10**6)) for first, second in ranks]
+    schedule = tuple((*pair, len(list(run))) for pair, run in itertools.groupby(scaled))
+    return RankSequence(neighbours, schedule, (min(odds[0], SUREST), min(odds[1], SUREST)))

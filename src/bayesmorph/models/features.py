@@ -1,0 +1,165 @@
+"""From an image's measurements to the well-scaled numbers that the models see."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmorph.grid.image import Window, unpacked
+from bayesmorph.kernels import gaussian
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.simd import FLOAT_LANES
+
+Transform = str | float | Sequence[str | float] | None
+MOST_FEATURES = 16
+COMPONENTS = 12
+_NAMES = "'log', 'sqrt', 'power:0.25' (or just the exponent), 'standardize-bands', 'standardize-pixels'"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One transform of (bands, n) measurements, with the constants that it took from the sample."""
+
+    name: str
+    constants: Array
+
+    def __call__(self, values: Array) -> Array:
+        constants = self.constants.astype(values.dtype)
+        result: Array
+        if self.name == "log":
+            result = np.log(np.maximum(values, constants[:, None]))
+        elif self.name == "power":
+            result = np.maximum(values, 0) ** constants[0]
+        elif self.name == "standardize-bands":
+            result = (values - constants[0, :, None]) / constants[1, :, None]
+        else:
+            # Summed band by band, so that rounding does not depend on the tile's layout.
+            values = values - sum(values) / len(values)
+            spread = np.sqrt(sum(values * values) / len(values))
+            result = values / np.where(spread > 0, spread, 1)
+        return result
+
+    def __str__(self) -> str:
+        return f"power:{self.constants[0]:g}" if self.name == "power" else self.name
+
+
+def _fit_step(request: str | float, values: Array) -> Step:
+    text = str(request).strip().lower().replace("standardise", "standardize").replace("_", "-")
+    text = {"sqrt": "0.5", "standardize": "standardize-bands"}.get(text, text)
+    if text == "standardize-bands":
+        return Step(
+            text, np.array([values.mean(axis=1), np.where(np.ptp(values, axis=1), values.std(axis=1), 1)])
+        )
+    if text == "standardize-pixels":
+        if len(values) < 3:
+            raise ValueError(f"the transform {request!r} needs at least 3 bands, not {len(values)}")
+        return Step(text, np.empty(0))
+    if text == "log":
+        # Zeros count as half the smallest positive value.
+        step = Step(text, np.min(values, axis=1, where=values > 0, initial=max(values.max(), 1e-30)) / 2)
+    else:
+        try:
+            exponent = float(text.removeprefix("power").lstrip(":="))
+        except ValueError:
+            raise ValueError(f"unknown transform {request!r}; use {_NAMES}") from None
+        if not 0 < exponent < math.inf:
+            raise ValueError(f"the exponent of a power transform must be positive, not {exponent:g}")
+        step = Step("power", np.array([exponent]))
+    if values.min() < 0:
+        raise ValueError(
+            f"the transform {request!r} needs values that are not negative, but the image has "
+            f"{values.min():g}; mask them, or leave the transform out"
+        )
+    return step
+
+
+def padded_length(n: int) -> int:
+    return -(n // -FLOAT_LANES) * FLOAT_LANES
+
+
+def pad(array: Array) -> Array:
+    """As float32, with zeros added to the last axis to fill whole vectors."""
+    n = array.shape[-1]
+    padded = np.zeros((*array.shape[:-1], padded_length(n)), np.float32)
+    padded[..., :n] = array
+    return padded
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """features = matrix @ ((steps(measurements) - centre) * gain).
+
+    `floor` is the least variance that a class may have in each: that of rounding, or a thousandth of the
+    image's spread, squared.
+    """
+
+    steps: tuple[Step, ...]
+    centre: Array
+    gain: Array
+    floor: Array
+    matrix: Array | None = None
+
+    @classmethod
+    def fit(cls, values: Array, transform: Transform) -> "Features":
+        """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
+        values = values[:, :: 1 + values.shape[1] // 4096 | 1].astype(np.float64)
+        requests = transform.split(",") if isinstance(transform, str) else transform
+        steps = []
+        for request in [requests] if isinstance(requests, int | float) else requests or ():
+            steps.append(_fit_step(request, values))
+            values = steps[-1](values)
+        ranked, n = np.sort(values, axis=1), values.shape[1]
+        centre, width = ranked[:, n // 2], ranked[:, -1 - n // 50] - ranked[:, n // 50]
+        for fallback in ranked[:, -1] - ranked[:, 0], np.abs(centre), 1.0:
+            width = np.where(width > 0, width, fallback)
+        gaps = np.diff(ranked, axis=1)
+        # A few distinct values are the classes themselves, and their gaps are not rounding.
+        rounding = np.minimum(np.min(gaps, axis=1, where=gaps > 0, initial=np.inf) * 4 / width, 0.25)
+        return cls(tuple(steps), centre, 4 / width, np.maximum(rounding**2 / 12, 1e-6))
+
+    def projected(self, matrix: Array) -> "Features":
+        """The features `matrix @ self`."""
+        whole = matrix if self.matrix is None else matrix @ self.matrix
+        return replace(self, matrix=whole, floor=matrix**2 @ self.floor)
+
+    def compact(self, values: Array) -> "Features":
+        """Many bands cut to the leading principal components of a sample."""
+        if len(self.floor) <= MOST_FEATURES:
+            return self
+        variances, axes = np.linalg.eigh(np.cov(self.of_values(values)[:, : values.shape[1]], bias=True))
+        leading = axes[:, ::-1][:, :COMPONENTS].T / math.sqrt(max(variances[-1], 1e-12))
+        return self.projected(leading * np.where(leading.sum(axis=1) < 0, -1, 1)[:, None])
+
+    def of_values(self, values: Array, packing: Array | None = None) -> Array:
+        """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
+        exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+        centre, gain = self.centre, self.gain
+        if self.steps:
+            values = np.ascontiguousarray(unpacked(values, packing), exact if packing is None else np.float64)
+            with np.errstate(all="ignore"):
+                for step in self.steps:
+                    values = step(values)
+        elif packing is not None:
+            centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
+        # Each further type would cost a compilation.
+        if values.dtype not in (np.uint8, np.uint16, np.int16, np.float32):
+            values = values.astype(exact, copy=False)
+        values = values.view()
+        values.flags.writeable = False
+        points = np.empty((len(values), padded_length(values.shape[1])), np.float32)
+        points[:, values.shape[1] :] = 0
+        gaussian.standardise(values, centre.astype(exact), gain.astype(exact), points)
+        if self.matrix is None:
+            return points
+        projected = np.empty((len(self.matrix), points.shape[1]), np.float32)
+        gaussian.project(points, self.matrix.astype(np.float32), projected)
+        return projected
+
+    def __call__(self, window: Window) -> Array:
+        """The features of a window's pixels, flat. Those of masked pixels are finite but mean nothing."""
+        return self.of_values(window.values.reshape(len(window.values), -1), window.packing)
+
+    def describe(self) -> dict[str, object]:
+        found: dict[str, object] = {"transform": [str(step) for step in self.steps]}
+        return found if self.matrix is None else found | {"components": len(self.matrix)}

@@ -1,0 +1,76 @@
+"""Gaussian classes in the space of the features."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.grid.codes import id_type
+from bayesmorph.kernels import gaussian
+from bayesmorph.kernels.compiler import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """`weights` (K,), `means` (K, D) and `covariances` (K, D, D). Points are as `Features` gives them."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+
+    @classmethod
+    def from_moments(
+        cls, sums: Array, shared: bool, floor: Array, before: "Gaussians | None" = None
+    ) -> "Gaussians":
+        """The M step. A class without pixels keeps its mean from `before`."""
+        classes, bands = len(sums), len(floor)
+        means = np.zeros((classes, bands)) if before is None else before.means.copy()
+        fitted = cls(np.empty(classes), means, np.empty((classes, bands, bands)))
+        gaussian.maximise(sums, shared, floor, fitted.weights, fitted.means, fitted.covariances)
+        return fitted
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def factors(self) -> tuple[Array, Array]:
+        """What the kernels need for log(weight * density)."""
+        return gaussian.factorise(self.means, self.covariances, np.log(self.weights))
+
+    def unweighted(self) -> "Gaussians":
+        """The densities alone, for a prior that is not the mixture's."""
+        return replace(self, weights=np.ones(len(self)))
+
+    def take(self, order: Array) -> "Gaussians":
+        return Gaussians(self.weights[order], self.means[order], self.covariances[order])
+
+    def sorted(self) -> "Gaussians":
+        return self.take(np.argsort(self.means[:, 0], kind="stable"))
+
+    def log_densities(self, points: Array) -> Array:
+        """log(weight * density), as float32 (K, n)."""
+        scores = np.empty((len(self), points.shape[1]), np.float32)
+        gaussian.log_densities(points, 0, points.shape[1], *self.factors, scores)
+        return scores
+
+    def posterior(self, points: Array) -> Array:
+        scores = self.log_densities(points)
+        gaussian.softmax(scores, np.ones(points.shape[1], np.float32))
+        return scores
+
+    def classify(self, points: Array) -> Array:
+        """The most probable class of each point, from 1."""
+        ids = np.empty(points.shape[1], id_type(len(self)))
+        gaussian.classify(points, *self.factors, ids)
+        return ids
+
+    def n_parameters(self, shared: bool) -> int:
+        classes, bands = self.means.shape
+        return classes - 1 + classes * bands + (1 if shared else classes) * bands * (bands + 1) // 2
+
+
+def moments_of_ids(points: Array, ids: Array, classes: int, counts: Array | None = None) -> Array:
+    """`gaussian.moments` for points that each belong to one class, or (id 0) to none."""
+    shares = np.zeros((classes, points.shape[1]), np.float32)
+    shares[:, : ids.size] = ids.reshape(-1) == np.arange(1, classes + 1)[:, None]
+    return gaussian.moments(points, shares if counts is None else shares * counts)

@@ -1,0 +1,114 @@
+"""The marginal Gaussian mixture, fitted by EM on a histogram or a sample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.grid.sample import spread
+from bayesmorph.kernels import gaussian, kmeans
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.features import pad
+from bayesmorph.models.gaussians import Gaussians, moments_of_ids
+
+BINS = 64
+SAMPLE = 8192
+TRIAL_ITERATIONS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Feature points, each standing for `counts` pixels. Both are padded to whole vectors."""
+
+    points: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, points: Array, most: int = SAMPLE) -> "Cloud":
+        """The histogram of one feature, or a sample of several. `points` has no padding."""
+        if len(points) > 1:
+            kept = points[:, spread(most, points.shape[1])]
+            return cls(pad(kept), pad(np.ones(kept.shape[1])))
+        # Edges of equal count resolve the bulk, and edges of equal width the tails.
+        ranked = np.sort(points[0])
+        edges = np.concatenate([ranked[:: 1 + len(ranked) // BINS], np.linspace(ranked[0], ranked[-1], BINS)])
+        starts = np.unique(np.searchsorted(ranked, edges.astype(np.float32)))
+        counts = np.diff(starts, append=len(ranked))
+        return cls(pad(np.add.reduceat(ranked, starts, dtype=float)[None] / counts), pad(counts))
+
+    @property
+    def size(self) -> float:
+        return float(self.counts.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureFit:
+    gaussians: Gaussians
+    shared: bool
+    log_likelihood: float
+    iterations: int
+    converged: bool
+    pixels: float
+
+    @property
+    def bic(self) -> float:
+        """Twice the log Bayes factor, approximately. Larger is better."""
+        return 2 * self.log_likelihood - self.gaussians.n_parameters(self.shared) * math.log(self.pixels)
+
+
+def equal_chunks(cloud: Cloud, classes: int) -> Array:
+    """The paper's start for one band: ids that cut the ranked pixels into equal parts."""
+    middles = np.cumsum(cloud.counts) - cloud.counts / 2
+    ids: Array = np.minimum(middles * classes / cloud.size, classes - 1).astype(int) + 1
+    return ids
+
+
+def k_means(cloud: Cloud, classes: int, rng: np.random.Generator, tries: int = 1) -> Array:
+    """The ids of the best of several runs."""
+    runs = []
+    for _ in range(tries):
+        centres = kmeans.spread_centres(cloud.points, cloud.counts, rng.random((classes, 3)))
+        runs.append(kmeans.lloyd(cloud.points, cloud.counts, centres, 30))
+    ids: Array = min(runs, key=lambda run: run[1])[0] + 1
+    return ids
+
+
+def from_ids(cloud: Cloud, ids: Array, classes: int, floor: Array, shared: bool = True) -> Gaussians:
+    return Gaussians.from_moments(moments_of_ids(cloud.points, ids, classes, cloud.counts), shared, floor)
+
+
+def run_em(
+    cloud: Cloud, start: Gaussians, shared: bool, floor: Array, most: int, anchor: Array | None = None
+) -> MixtureFit:
+    """`anchor` holds moments, for each unit of the cloud's size, that join every M step."""
+    fitted = Gaussians(start.weights.copy(), start.means.copy(), start.covariances.copy())
+    extra = np.empty((0, 0, 0)) if anchor is None else anchor * cloud.size
+    parameters = fitted.weights, fitted.means, fitted.covariances
+    # A gain of a few nats is within the sampling error of the parameters.
+    tolerance = 2.0 if len(floor) == 1 else 1e-3 * cloud.size
+    outcome = gaussian.expectation_maximisation(
+        cloud.points, cloud.counts, extra, shared, floor, *parameters, most, tolerance
+    )
+    return MixtureFit(fitted, shared, *outcome, cloud.size)
+
+
+def fit_mixture(
+    cloud: Cloud,
+    starts: Sequence[Gaussians],
+    shared: bool | None,
+    floor: Array,
+    most: int,
+    anchor: Array | None,
+) -> MixtureFit:
+    """EM from the most promising start. With `shared` None, BIC says whether classes share a covariance."""
+    fits = []
+    for choice in (True, False) if shared is None else (shared,):
+        best = starts[0]
+        if len(starts) > 1:
+            trials = [
+                run_em(cloud, start, choice, floor, min(most, TRIAL_ITERATIONS), anchor) for start in starts
+            ]
+            best = max(trials, key=lambda trial: trial.log_likelihood).gaussians
+        fits.append(run_em(cloud, best, choice, floor, most, anchor))
+    return max(fits, key=lambda fit: fit.bic)

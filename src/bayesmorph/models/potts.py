@@ -1,0 +1,106 @@
+"""The Potts prior under channel noise, and the criteria that estimate it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.grid.neighbourhoods import bordered, offsets
+from bayesmorph.kernels import tables
+from bayesmorph.kernels.compiler import Array
+
+_BETAS = np.geomspace(0.02, 12, 128)
+
+
+def log_odds(p: float, classes: int) -> float:
+    """log(f(y | y) / f(y | another class)) when a share p of the labels is wrong."""
+    return math.log((1 - p) * (classes - 1) / p) if p > 0 else math.inf
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """An increasing function of β, and the value that it takes at the estimate."""
+
+    function: Callable[[float], float]
+    target: float
+
+    def rank(self, odds: float, neighbours: int) -> tuple[int, int]:
+        """ceil(odds / β) by search (30), without solving for β, and the calls that it took."""
+        if odds == math.inf:
+            return neighbours + 1, 0
+        for k in range(1, neighbours + 1):
+            if self.function(odds / k) <= self.target:
+                return k, k
+        return neighbours + 1, neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """A histogram of how pixels' neighbours split into labels. See `tables.neighbour_splits`."""
+
+    pixels: Array
+    equal: Array
+    classes_with: Array
+
+    @classmethod
+    def of(cls, labels: Array, classes: int, neighbours: int, centres: Array | None = None) -> "Splits":
+        """`centres` are the labels to compare with the neighbours: `labels` themselves unless given."""
+        flat, steps = bordered(labels, neighbours)
+        own = flat if centres is None else bordered(centres, neighbours)[0]
+        return cls(*tables.neighbour_splits(flat, own, steps, classes))
+
+    @property
+    def votes(self) -> Array:
+        return np.arange(self.classes_with.shape[1])
+
+    def pseudo_likelihood(self) -> Criterion:
+        """Equation (29): the expected number of equal neighbours, against the observed one."""
+        votes = self.votes
+        largest = ((self.classes_with > 0) * votes).max(axis=1, keepdims=True)
+        behind = np.minimum(votes - largest, 0)
+
+        def expected(beta: float) -> float:
+            terms = self.classes_with * np.exp(beta * behind)
+            return float(self.pixels @ (terms @ votes / terms.sum(axis=1)))
+
+        # The margin keeps rounding from deciding where every pixel follows its neighbours.
+        return Criterion(expected, float(self.pixels @ self.equal) * (1 + 1e-12))
+
+    def qian_titterington(self, p: float, classes: int) -> float:
+        """The β that maximises the product of P(centre | neighbours), where the centre is seen through noise."""
+        powers = np.exp(np.outer(self.votes, _BETAS))
+        agreement = powers[self.equal] / (self.classes_with @ powers)
+        wrong = p / (classes - 1)
+        return float(_BETAS[np.argmax(self.pixels @ np.log(wrong + (1 - p - wrong) * agreement))])
+
+    def noise_rate(self) -> float:
+        """The share of dissenters among the fifth of the pixels whose neighbours agree most.
+
+        Those lie inside regions, where a pixel can only differ by noise.
+        """
+        present = self.classes_with * self.votes
+        largest = ((present > 0) * self.votes).max(axis=1)
+        lead = np.where(largest > 0, 2 * largest - present.sum(axis=1), -len(self.votes))
+        order = np.argsort(-lead)
+        enough = np.searchsorted(np.cumsum(self.pixels[order]), self.pixels.sum() / 5)
+        inside = self.pixels * (lead >= lead[order[enough]])
+        return float(inside @ (self.equal < largest) / inside.sum())
+
+
+def votes(labels: Array, classes: int, neighbours: int) -> Array:
+    """u_i(c), the neighbours of each pixel that have label c, as (classes, z, y, x)."""
+    padded = np.pad(labels, 1) == np.arange(1, classes + 1)[:, None, None, None]
+    counts = np.zeros((classes, *labels.shape), np.uint8)
+    for step in offsets(neighbours):
+        counts += padded[
+            (slice(None), *(slice(1 + d, 1 + d + n) for d, n in zip(step, labels.shape, strict=True)))
+        ]
+    return counts
+
+
+def normalised(scores: Array) -> Array:
+    """Log scores, classes first, as float32 probabilities."""
+    odds: Array = np.exp(scores - scores.max(axis=0), dtype=np.float32)
+    odds /= odds.sum(axis=0)
+    return odds

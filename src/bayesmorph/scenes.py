@@ -1,0 +1,47 @@
+"""Made-up scenes with a known truth, for trials, tests and benchmarks."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+Seed = int | np.random.Generator | None
+Labels = NDArray[np.unsignedinteger]
+SMOOTH, DETAILED = 7.0, 2.5
+
+
+def blobs(shape: tuple[int, ...], n_classes: int = 2, size: float = SMOOTH, rng: Seed = 0) -> Labels:
+    """Classes 0 to K - 1: the largest of K white-noise fields, each blurred with a deviation of `size` pixels."""
+    rng = np.random.default_rng(rng)
+    labels, best = np.zeros(shape, np.min_scalar_type(n_classes - 1)), np.full(shape, -np.inf, np.float32)
+    for k in range(n_classes):
+        field = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), size)
+        labels[field > best] = k
+        np.maximum(best, field, out=best)
+    return labels
+
+
+def with_lines(labels: Labels, rng: Seed = 0, *, length: int = 120, pixels_per_line: int = 8192) -> Labels:
+    """A copy crossed by straight lines one pixel wide, each of one class and at any angle."""
+    rng, drawn, classes = np.random.default_rng(rng), labels.copy(), int(labels.max()) + 1
+    for _ in range(math.ceil(labels.size / pixels_per_line)):
+        way = rng.normal(size=labels.ndim)
+        steps = (np.arange(length) - length // 2)[:, None] * way / np.abs(way).max()
+        line = np.floor(rng.uniform(0, labels.shape) + steps).astype(int)
+        drawn[tuple(line[((line >= 0) & (line < labels.shape)).all(axis=1)].T)] = rng.integers(classes)
+    return drawn
+
+
+def flip(labels: Labels, p: float, rng: Seed = 0) -> Labels:
+    """Channel noise: with probability `p`, a pixel takes one of the other classes."""
+    rng, classes = np.random.default_rng(rng), max(2, int(labels.max()) + 1)
+    noisy, hit = labels.copy(), rng.random(labels.shape, np.float32) < p
+    noisy[hit] = (labels[hit] + rng.integers(1, classes, np.count_nonzero(hit))) % classes
+    return noisy
+
+
+def add_noise(labels: Labels, sd: float, rng: Seed = 0) -> NDArray[np.float32]:
+    """A grey image: each pixel's class plus Gaussian noise."""
+    noise = np.random.default_rng(rng).standard_normal(labels.shape, np.float32)
+    return np.add(labels, np.float32(sd) * noise, dtype=np.float32)
