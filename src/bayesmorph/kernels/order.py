@@ -1,0 +1,116 @@
+"""Order statistics of a sliding window.
+
+Images are flat, and a window is a list of flat offsets. Each kernel fills `out[start:stop]`, which must be at
+least `LANES` long, and reads `source` at every offset from there.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from bayesmorph.kernels import simd
+from bayesmorph.kernels.compiler import Array, helper, kernel
+
+LANES = 128
+CHUNK = 2048  # the first pass of a chunk stays in the first-level cache
+REGISTER_BYTES = 64
+
+
+@helper
+def _extreme_pass(
+    source: Array, first: int, count: int, offsets: Array, largest: bool, out: Array, to: int
+) -> None:
+    for step in range(0, count, LANES):
+        i = min(step, count - LANES)
+        best = simd.load(source, first + i + offsets[0], LANES)
+        if largest:
+            for j in range(np.uint64(1), np.uint64(len(offsets))):
+                best = simd.maximum(best, simd.load(source, first + i + offsets[j], LANES))
+        else:
+            for j in range(np.uint64(1), np.uint64(len(offsets))):
+                best = simd.minimum(best, simd.load(source, first + i + offsets[j], LANES))
+        simd.store(out, to + i, best)
+
+
+@kernel
+def extreme(
+    source: Array, out: Array, start: int, stop: int, across: Array, along: Array, largest: bool
+) -> None:
+    """The extreme over every sum of an offset `across` rows and one `along` them, which is symmetric."""
+    half = along[-1]
+    columns = np.empty(CHUNK + 2 * half, source.dtype)
+    for step in range(start, stop, CHUNK):
+        first = min(step, stop - LANES)
+        count = min(CHUNK, stop - first)
+        _extreme_pass(source, first - half, count + 2 * half, across, largest, columns, 0)
+        _extreme_pass(columns, half, count, along, largest, out, first)
+
+
+def sorting_network(size: int) -> Iterator[tuple[int, int]]:
+    """Batcher's merge exchange: the pairs to put in order, one after another, to sort `size` values."""
+    top = run = 1 << (size - 1).bit_length() >> 1
+    while run:
+        span, phase, gap = top, 0, run
+        while gap:
+            yield from ((i, i + gap) for i in range(size - gap) if i & run == phase)
+            span, phase, gap = span // 2, run, span - run
+        run //= 2
+
+
+@simd.intrinsic
+def _select(_: Any, source: Any, out: Any, at: Any, above: Any, others: Any) -> Any:
+    """Sort a register of windows and store one rank. LLVM drops the comparisons that it does not need."""
+    lanes = REGISTER_BYTES * 8 // source.dtype.bitwidth
+    vector = simd.VectorType(source.dtype, lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offsets = [builder.extract_value(values[i], j) for i in (3, 4) for j in range(len(signature.args[i]))]
+        places = (builder.add(values[2], offset) for offset in offsets)
+        wires = [
+            builder.load(simd.address(context, builder, source, values[0], i, lanes), align=1) for i in places
+        ]
+        larger, smaller = (
+            context.get_function(f, vector(vector, vector)) for f in (simd.maximum, simd.minimum)
+        )
+        for i, j in sorting_network(len(wires)):
+            pair = wires[i], wires[j]
+            wires[i], wires[j] = larger(builder, pair), smaller(builder, pair)
+        builder.store(
+            wires[len(above)], simd.address(context, builder, out, values[1], values[2], lanes), align=1
+        )
+        return context.get_dummy_value()
+
+    return types.none(source, out, types.intp, above, others), lower
+
+
+@kernel
+def select(
+    source: Array, out: Array, start: int, stop: int, above: tuple[int, ...], others: tuple[int, ...]
+) -> None:
+    """The value with `len(above)` larger ones in the window `above + others`. Each split compiles anew."""
+    lanes = REGISTER_BYTES // source.itemsize
+    for at in range(start, stop, lanes):
+        _select(source, out, min(at, stop - lanes), above, others)
+
+
+@kernel
+def threshold(
+    source: Array, out: Array, start: int, stop: int, offsets: Array, weights: Array, rank: int, bits: int
+) -> None:
+    """The largest value of `bits` bits such that the pixels at or above it weigh at least `rank`; else 0.
+
+    It is found a bit at a time, so a binary image takes one count. The sums have the type of the weights.
+    """
+    for step in range(start, stop, LANES):
+        at = min(step, stop - LANES)
+        best = simd.splat(source.dtype.type(0), LANES)
+        for bit in range(bits - 1, -1, -1):
+            trial = best | (np.uint64(1) << np.uint64(bit))
+            weight = simd.splat(weights.dtype.type(0), LANES)
+            for j in range(np.uint64(len(offsets))):
+                reaches = simd.load(source, at + offsets[j], LANES) >= trial
+                weight = simd.where(reaches, weight + weights[j], weight)
+            best = simd.where(weight >= rank, trial, best)
+        simd.store(out, at, best)

@@ -1,0 +1,195 @@
+"""How well a class map agrees with the truth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.grid.codes import encode
+from bayesmorph.grid.image import whole
+from bayesmorph.inputs import Input, as_class_map, interpret
+from bayesmorph.kernels.compiler import Array
+
+__all__ = ["baddeley_delta", "best_matching", "confusion_matrix", "iou", "score", "wrong_percent"]
+
+CUTOFF_PIXELS = 5.0
+_CHUNK = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class _Map:
+    """`ids` are 0 where a pixel is not scored, and elsewhere 1 + an index into the sorted `codes`."""
+
+    ids: Array
+    codes: list[int]
+
+    @classmethod
+    def of(cls, values: Array, valid: Array | None) -> "_Map":
+        ids, codes = encode(values, valid)
+        ranks = np.concatenate([[0], np.argsort(np.argsort(codes)) + 1]).astype(ids.dtype)
+        return cls(ranks[ids], [int(code) for code in np.sort(codes)])
+
+
+def _class_map(array: Any, mask: Any, nodata: float | None, spacing: Sequence[float] | None) -> Input:
+    return as_class_map(interpret(array, ..., mask, nodata, spacing, None, unknown_axis=None))
+
+
+def _on_common_pixels(labels: Input, truth: Input) -> tuple[_Map, _Map]:
+    shape, other = labels.image.spatial_shape, truth.image.spatial_shape
+    if shape != other:
+        raise ValueError(f"the labels have shape {shape}, but the truth has {other}; put them on one grid")
+    first, second = (given.image.load(whole(given.image.shape)).window() for given in (labels, truth))
+    valid = first.used & second.used
+    if not valid.any():
+        raise ValueError("no pixel has both a label and a truth, so there is nothing to score")
+    return _Map.of(first.values.reshape(shape), valid), _Map.of(second.values.reshape(shape), valid)
+
+
+def _counts(labels: _Map, truth: _Map) -> Array:
+    rows, columns = len(labels.codes) + 1, len(truth.codes) + 1
+    counts = np.zeros(rows * columns, np.int64)
+    for start in range(0, labels.ids.size, _CHUNK):
+        row, column = (each.ids.reshape(-1)[start : start + _CHUNK] for each in (labels, truth))
+        counts += np.bincount(row.astype(np.intp) * columns + column, minlength=len(counts))
+    return counts.reshape(rows, columns)[1:, 1:]
+
+
+def confusion_matrix(labels: Any, truth: Any, *, mask: Any = None) -> tuple[Array, list[int], list[int]]:
+    """The pixels with each label (rows) and each true class (columns), and the sorted codes of both."""
+    found, true = _on_common_pixels(_class_map(labels, mask, None, None), _class_map(truth, None, None, None))
+    return _counts(found, true), found.codes, true.codes
+
+
+def best_matching(counts: Array) -> dict[int, int]:
+    """The row of a confusion matrix for each column, one to one, so that the most pixels agree."""
+    from scipy.optimize import linear_sum_assignment
+
+    rows, columns = linear_sum_assignment(counts, maximize=True)
+    return dict(zip(columns.tolist(), rows.tolist(), strict=True))
+
+
+def _sets(first: Any, second: Any) -> tuple[Array, Array]:
+    if np.shape(first) != np.shape(second):
+        raise ValueError(f"the two sets must have one shape, not {np.shape(first)} and {np.shape(second)}")
+    return np.asarray(first, bool), np.asarray(second, bool)
+
+
+def iou(first: Any, second: Any) -> float:
+    """Intersection over union of two boolean images; 1 if both are empty."""
+    first, second = _sets(first, second)
+    union = int(np.count_nonzero(first | second))
+    return int(np.count_nonzero(first & second)) / union if union else 1.0
+
+
+def baddeley_delta(
+    first: Any,
+    second: Any,
+    *,
+    p: float = 2.0,
+    cutoff: float | None = None,
+    spacing: Sequence[float] | None = None,
+    mask: Any = None,
+) -> float:
+    """Baddeley's Δ between two boolean images: how far their distance maps differ.
+
+    A stray speck costs more than a boundary that is out by a pixel, unlike in a count of wrong pixels.
+
+    Parameters
+    ----------
+    first, second
+        The two sets.
+    p
+        The order of the mean, at least 1. With infinity, and no cutoff, Δ is the Hausdorff distance.
+    cutoff
+        Distances stop growing here. By default it is five of the smallest pixel steps.
+    spacing
+        The pixel size along each axis, which gives Δ its unit.
+    mask
+        True where a pixel counts. The others belong to neither set.
+    """
+    from scipy.ndimage import distance_transform_edt
+
+    sets = _sets(first, second)
+    used = np.ones(sets[0].shape, bool) if mask is None else _sets(mask, first)[0]
+    limit = CUTOFF_PIXELS * (1.0 if spacing is None else min(spacing)) if cutoff is None else cutoff
+    if not (p >= 1 and limit > 0):
+        raise ValueError(f"p must be at least 1 and cutoff positive, not {p!r} and {limit!r}")
+    if not (sets[0] ^ sets[1])[used].any():
+        return 0.0
+    near, far = (
+        np.minimum(distance_transform_edt(~inside, spacing)[used], limit) if inside.any() else limit
+        for inside in (sets[0] & used, sets[1] & used)
+    )
+    gaps = np.abs(np.subtract(near, far))
+    return float(gaps.max() if p == np.inf else np.mean(gaps**p) ** (1 / p))
+
+
+def score(
+    labels: Any,
+    truth: Any,
+    *,
+    match: bool = False,
+    mask: Any = None,
+    nodata: float | None = None,
+    truth_nodata: float | None = None,
+    baddeley: bool = False,
+    spacing: Sequence[float] | None = None,
+) -> dict[str, Any]:
+    """Compare a class map with the truth, on the pixels that have both.
+
+    Parameters
+    ----------
+    labels, truth
+        Class maps of one shape: arrays or `Raster`s.
+    match
+        Pair each label with a true class, so that the most pixels agree. Otherwise equal codes pair up.
+    mask
+        True where a pixel is scored.
+    nodata, truth_nodata
+        The code that marks a missing pixel in each map.
+    baddeley
+        Add Baddeley's Δ for each class.
+    spacing
+        The pixel size along each axis, for Δ.
+
+    Returns
+    -------
+    dict
+        JSON-ready. `classes` describes each true class, and `mean_iou` averages over those.
+        `confusion["counts"][i][j]` is the number of pixels with `labels[i]` and `truth[j]`.
+        `matching` lists the pairs as `{"label", "truth"}`, or is None without `match`.
+    """
+    given = _class_map(labels, mask, nodata, spacing)
+    found, true = _on_common_pixels(given, _class_map(truth, None, truth_nodata, None))
+    counts = _counts(found, true)
+    row_of_code = {code: row for row, code in enumerate(found.codes)}
+    same_code = {column: row_of_code[code] for column, code in enumerate(true.codes) if code in row_of_code}
+    rows = best_matching(counts) if match else same_code
+    classes: list[dict[str, Any]] = []
+    right, pixels = 0, int(counts.sum())
+    for column, code in enumerate(true.codes):
+        row, size = rows.get(column), int(counts[:, column].sum())
+        shared, labelled = (0, 0) if row is None else (int(counts[row, column]), int(counts[row].sum()))
+        right += shared
+        classes.append({"label": code, "iou": shared / (size + labelled - shared), "pixels": size})
+        if baddeley:
+            own = np.zeros(found.ids.shape, bool) if row is None else found.ids == row + 1
+            classes[-1]["baddeley"] = baddeley_delta(
+                own, true.ids == column + 1, spacing=given.raster.spacing, mask=true.ids > 0
+            )
+    pairs = [{"label": found.codes[row], "truth": true.codes[column]} for column, row in rows.items()]
+    return {
+        "pixels": pixels,
+        "wrong_pixels": pixels - right,
+        "wrong_percent": 100 * (pixels - right) / pixels,
+        "mean_iou": sum(entry["iou"] for entry in classes) / len(classes),
+        "classes": classes,
+        "confusion": {"labels": found.codes, "truth": true.codes, "counts": counts.tolist()},
+        "matching": pairs if match else None,
+    }
+
+
+def wrong_percent(labels: Any, truth: Any, *, match: bool = False, mask: Any = None) -> float:
+    """The share of wrong pixels, in per cent. See `score`."""
+    return float(score(labels, truth, match=match, mask=mask)["wrong_percent"])
