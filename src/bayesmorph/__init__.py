@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from bayesmorph.api import clean as clean
     from bayesmorph.api import segment as segment
     from bayesmorph.grid.raster import Raster as Raster
+    from bayesmorph.methods.chain import Chain as Chain
+    from bayesmorph.methods.icm import ICM as ICM
     from bayesmorph.methods.mixture import Mixture as Mixture
     from bayesmorph.methods.morphology import Majority as Majority
     from bayesmorph.methods.morphology import Morphology as Morphology
@@ -30,6 +32,8 @@ _HOMES = {
     "segment": "api",
     "clean": "api",
     "Raster": "grid.raster",
+    "Chain": "methods.chain",
+    "ICM": "methods.icm",
     "Mixture": "methods.mixture",
     "Majority": "methods.morphology",
     "Morphology": "methods.morphology",

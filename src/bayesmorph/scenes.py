@@ -1,5 +1,6 @@
 """Made-up scenes with a known truth, for trials, tests and benchmarks."""
 
+import itertools
 import math
 
 import numpy as np
@@ -12,7 +13,7 @@ SMOOTH, DETAILED = 7.0, 2.5
 
 
 def blobs(shape: tuple[int, ...], n_classes: int = 2, size: float = SMOOTH, rng: Seed = 0) -> Labels:
-    """Classes 0 to K - 1: the largest of K white-noise fields, each blurred with a deviation of `size` pixels."""
+    """Classes 0 to K - 1: the largest of K white-noise fields, blurred with an sd of `size` pixels."""
     rng = np.random.default_rng(rng)
     labels, best = np.zeros(shape, np.min_scalar_type(n_classes - 1)), np.full(shape, -np.inf, np.float32)
     for k in range(n_classes):
@@ -20,6 +21,35 @@ def blobs(shape: tuple[int, ...], n_classes: int = 2, size: float = SMOOTH, rng:
         labels[field > best] = k
         np.maximum(best, field, out=best)
     return labels
+
+
+def potts(
+    shape: tuple[int, ...],
+    n_classes: int = 2,
+    beta: float = 0.35,
+    rng: Seed = 0,
+    *,
+    neighbours: int | None = None,
+    sweeps: int = 100,
+    wrap: bool = False,
+) -> Labels:
+    """Classes 0 to K - 1 drawn from the Potts prior, by `sweeps` of Swendsen and Wang's algorithm.
+
+    One class takes over above a critical `beta`: log(1 + √K) for 4 neighbours, and less for more.
+    `neighbours` is as for `Morphology`, and `wrap` makes every axis periodic.
+    """
+    # Imported here, so that the other scenes need no compiler.
+    from bayesmorph.grid.neighbourhoods import neighbourhood_size
+    from bayesmorph.models.sampling import potts_draws
+
+    if len(shape) not in (2, 3) or min(*shape, n_classes, sweeps) < 1 or not beta >= 0:
+        raise ValueError(
+            "potts needs 2 or 3 axes, at least one pixel, class and sweep, and a beta of 0 or more"
+        )
+    (z, y, x), size = (1, *shape)[-3:], neighbourhood_size(neighbours, len(shape))
+    draws = potts_draws((z, y, x), n_classes, size, beta, wrap, np.random.default_rng(rng))
+    labels, _ = next(itertools.islice(draws, sweeps - 1, None))
+    return labels.reshape(shape).astype(np.min_scalar_type(n_classes - 1))
 
 
 def with_lines(labels: Labels, rng: Seed = 0, *, length: int = 120, pixels_per_line: int = 8192) -> Labels:
@@ -44,4 +74,5 @@ def flip(labels: Labels, p: float, rng: Seed = 0) -> Labels:
 def add_noise(labels: Labels, sd: float, rng: Seed = 0) -> NDArray[np.float32]:
     """A grey image: each pixel's class plus Gaussian noise."""
     noise = np.random.default_rng(rng).standard_normal(labels.shape, np.float32)
-    return np.add(labels, np.float32(sd) * noise, dtype=np.float32)
+    grey: NDArray[np.float32] = np.add(labels, np.float32(sd) * noise, dtype=np.float32)
+    return grey

@@ -31,6 +31,10 @@ CLASSES = {
     "MixtureRule": "methods.mixture",
     "RankSequence": "methods.ranks",
     "CleanedMixture": "methods.ranks",
+    "ICMRule": "methods.icm",
+    "ChainRule": "methods.chain",
+    "HiddenChain": "models.chain",
+    "Scan": "grid.scans",
 }
 
 

@@ -6,7 +6,7 @@ from bayesmorph.kernels.compiler import Array, summing_kernel
 
 
 @summing_kernel
-def _distances(points: Array, centre: Array, out: Array) -> None:
+def distances(points: Array, centre: Array, out: Array) -> None:
     for b in range(len(points)):
         band, middle = points[b], np.float32(centre[b])
         for i in range(len(band)):
@@ -34,15 +34,15 @@ def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
                     pick += step
             for b in range(bands):
                 trial[b] = points[b, pick]
-            _distances(points, trial, distance)
+            distances(points, trial, distance)
             cost = np.float32(0)
             for i in range(n):
                 cost += counts[i] * (distance[i] if distance[i] < nearest[i] else nearest[i])
             if cost < least:
-                least = cost
+                least = float(cost)
                 for b in range(bands):
                     centres[k, b] = trial[b]
-        _distances(points, centres[k], distance)
+        distances(points, centres[k], distance)
         for i in range(n):
             nearest[i] = distance[i] if distance[i] < nearest[i] else nearest[i]
     return centres
@@ -56,7 +56,7 @@ def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Arra
     owner, error = np.zeros(n, np.int32), np.inf
     for _ in range(most):
         for k in range(len(centres)):
-            _distances(points, centres[k], distance)
+            distances(points, centres[k], distance)
             for i in range(n):
                 closer = (k == 0) | (distance[i] < nearest[i])
                 owner[i] = np.int32(k) if closer else owner[i]

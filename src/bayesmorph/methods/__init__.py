@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from bayesmorph.methods.chain import Chain
+from bayesmorph.methods.icm import ICM
 from bayesmorph.methods.mixture import Mixture
 from bayesmorph.methods.morphology import Majority, Morphology
 
@@ -10,6 +12,8 @@ METHODS: dict[str, dict[str, type[Any]]] = {
         "auto": Morphology,
         "mixture": Mixture,
         "morphology": Morphology,
+        "icm": ICM,
+        "chain": Chain,
     },
     "clean": {"auto": Morphology, "morphology": Morphology, "majority": Majority},
 }

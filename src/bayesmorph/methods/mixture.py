@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
 from bayesmorph.models import mixture
+from bayesmorph.models.agglomeration import agglomerate
 from bayesmorph.models.features import Features
-from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud, MixtureFit
 
 MOST_CLASSES_TRIED = 9
+ForEachClass = tuple[float, ...] | tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +29,8 @@ class MixtureRule:
     def reach(self, image: Image) -> Reach:
         return Reach(pixels=(1 << 20) // image.n_bands)
 
-    def ids(self, window: Window) -> Array:
-        """The most probable class of every pixel of the window."""
+    def ids(self, window: Window, points: Array | None = None) -> Array:
+        """The most probable class of every pixel of the window. `points` are its features, if at hand."""
         values, size = window.values, math.prod(window.shape)
         if len(values) == 1 and values.dtype.kind in "ui" and size > 2 * 256**values.itemsize:
             unsigned = np.dtype(f"u{values.itemsize}")
@@ -37,7 +39,8 @@ class MixtureRule:
             ids = np.empty(window.shape, table.dtype)
             look_up(values.view(unsigned), table, ids)
         else:
-            ids = self.gaussians.classify(self.features(window))[:size].reshape(window.shape)
+            points = self.features(window) if points is None else points
+            ids = self.gaussians.classify(points)[:size].reshape(window.shape)
         if window.valid is not None:
             ids *= window.valid
         return ids
@@ -50,6 +53,20 @@ class MixtureRule:
         return flat.reshape(-1, *window.shape)[(slice(None), *window.core)]
 
 
+def refitted(problem: Measurements, first: Fit, rule: MixtureRule, points: Array, ids: Array) -> MixtureRule:
+    """The classes estimated from the `ids` of some points, with the kind of covariance of the `first` fit.
+
+    They get equal weights, or a class that lost pixels in one round would lose more in the next.
+    """
+    sums = moments_of_ids(points, ids, first.classes)
+    if problem.anchor is not None:
+        sums += problem.anchor * sums[:, 0, 0].sum()
+    shared = first.parameters["covariance"] == "shared"
+    return MixtureRule(
+        rule.features, Gaussians.from_moments(sums, shared, rule.features.floor, rule.gaussians).unweighted()
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Mixture:
     """A Gaussian mixture fitted to the pixel values by EM, with no regard to where they lie.
@@ -58,42 +75,103 @@ class Mixture:
     ----------
     covariance
         Whether the classes share one covariance. None leaves it to BIC.
+    start
+        Where EM starts: equal "chunks" of the first band's ranking, "k-means", or agglomerative
+        clustering of a "sample" or of the groups of a minimum spanning tree ("mst"). None tries k-means
+        against chunks for one band and against "mst" for several.
     max_iterations
         The cap on EM's iterations.
+    means, variances
+        Known classes, in place of EM: a number for each class, or a tuple over the bands for each. One
+        variance may stand for all. They describe the values after any transform.
     """
 
     name: ClassVar[str] = "mixture"
     covariance: Literal["shared", "separate"] | None = None
+    start: Literal["chunks", "k-means", "sample", "mst"] | None = None
     max_iterations: int = 2000
+    means: ForEachClass | None = None
+    variances: float | ForEachClass | None = None
 
     def __post_init__(self) -> None:
         check_choice("covariance", self.covariance, ("shared", "separate", None))
+        check_choice("start", self.start, ("chunks", "k-means", "sample", "mst", None))
         check_number("max_iterations", self.max_iterations, 1, whole=True)
+        if (self.means is None) != (self.variances is None):
+            raise ValueError("give both means and variances, or neither")
+        if self.means is not None:
+            _known_moments(self.means, self.variances)
 
     def fit_segment(self, problem: Measurements) -> Fit:
-        cloud = Cloud.of(problem.points)
-        counts = [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1)
-        fits = [self._fit(problem, cloud, classes) for classes in counts]
-        best = max(fits, key=lambda fit: fit.bic)
-        gaussians = best.gaussians if problem.seeds else best.gaussians.sorted()
-        parameters = {"covariance": "shared" if best.shared else "separate", **problem.features.describe()}
-        scores = [{"n_classes": len(fit.gaussians), "bic": fit.bic} for fit in fits]
+        details: dict[str, Any] = {}
+        if self.means is None:
+            cloud = Cloud.of(problem.points)
+            counts = [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1)
+            fits = [self.fit_cloud(problem, cloud, classes) for classes in counts]
+            best = max(fits, key=lambda fit: fit.bic)
+            if not problem.n_classes:
+                details["n_classes_scores"] = [
+                    {"n_classes": len(fit.gaussians), "bic": fit.bic} for fit in fits
+                ]
+            gaussians, covariance = best.gaussians, "shared" if best.shared else "separate"
+            iterations, converged = best.iterations, best.converged
+        else:
+            gaussians, covariance, iterations, converged = self._known(problem), "known", 0, True
+        gaussians = gaussians if problem.seeds else gaussians.sorted()
         values = problem.survey.values[:, :: 1 + len(problem.survey.places) // 8192 | 1]
         return Fit(
             MixtureRule(problem.features, gaussians),
             len(gaussians),
-            best.iterations,
-            best.converged,
-            parameters,
-            {} if problem.n_classes else {"n_classes_scores": scores},
+            iterations,
+            converged,
+            {"covariance": covariance, **problem.features.describe()},
+            details,
             (values, gaussians.classify(problem.features.of_values(values))[: values.shape[1]]),
         )
 
-    def _fit(self, problem: Measurements, cloud: Cloud, classes: int) -> MixtureFit:
+    def fit_cloud(self, problem: Measurements, cloud: Cloud, classes: int) -> MixtureFit:
+        """EM on a cloud of the problem's points."""
         floor, seeded = problem.features.floor, problem.seeded_start()
-        partitions = [] if seeded else [mixture.k_means(cloud, classes, problem.generator(), 3)]
-        if len(floor) == 1 and not seeded:
-            partitions.append(mixture.equal_chunks(cloud, classes))
-        starts = [seeded] if seeded else [mixture.from_ids(cloud, ids, classes, floor) for ids in partitions]
+        small = cloud if len(floor) == 1 else Cloud.of(problem.points, mixture.TRIAL_SAMPLE)
+        names = [self.start] if self.start else ["k-means", "chunks" if len(floor) == 1 else "mst"]
+        starts = [seeded] if seeded else [_start(name, problem, small, classes) for name in names]
         shared = None if self.covariance is None else self.covariance == "shared"
-        return mixture.fit_mixture(cloud, starts, shared, floor, self.max_iterations, problem.anchor)
+        return mixture.fit_mixture(cloud, starts, shared, floor, self.max_iterations, problem.anchor, small)
+
+    def _known(self, problem: Measurements) -> Gaussians:
+        """With equal weights, which makes the mixture the maximum likelihood classifier."""
+        (means, variances), image = _known_moments(self.means, self.variances), problem.image
+        if means.shape[1] != image.n_bands:
+            raise ValueError(f"means describes {means.shape[1]} band(s), but the image has {image.n_bands}")
+        # An image with few distinct values has had its number of classes lowered to theirs.
+        if problem.n_classes not in (None, len(means)) and (
+            problem.seeds or np.unique(problem.points, axis=1).shape[1] != problem.n_classes
+        ):
+            raise ValueError(f"{problem.n_classes} classes were asked for, but means describes {len(means)}")
+        used = list(image.bands or range(image.n_bands))
+        moments = problem.features.of_moments(means[:, used], variances[:, used])
+        return Gaussians(np.full(len(means), 1 / len(means)), *moments)
+
+
+def _start(name: str, problem: Measurements, cloud: Cloud, classes: int) -> Gaussians:
+    floor = problem.features.floor
+    if name in ("sample", "mst"):
+        return agglomerate(problem.points, classes, floor, on_tree=name == "mst")
+    if name == "chunks":
+        return mixture.from_ids(cloud, mixture.equal_chunks(cloud, classes), classes, floor)
+    return mixture.from_ids(cloud, mixture.k_means(cloud, classes, problem.generator(), 3), classes, floor)
+
+
+def _known_moments(means: Any, variances: Any) -> tuple[Array, Array]:
+    """Both as (classes, bands)."""
+    try:
+        centres, spreads = (np.atleast_1d(np.array(each, float)) for each in (means, variances))
+        centres = centres.reshape(len(centres), -1)
+        spreads = np.broadcast_to(spreads.reshape(len(spreads), -1), centres.shape)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "means and variances need a number, or a tuple over the bands, for each class"
+        ) from None
+    if len(centres) > 255 or not (np.isfinite(centres + spreads).all() and (spreads > 0).all()):
+        raise ValueError("give up to 255 finite means, with positive variances")
+    return centres, spreads

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bayesmorph.grid.codes import encode
-from bayesmorph.grid.neighbourhoods import neighbourhood_size
+from bayesmorph.grid.neighbourhoods import SIZES, neighbourhood_size
 from bayesmorph.grid.planes import Planes
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number, labelled_pixels
 from bayesmorph.methods.maps import ClassMap, MapRule, unprotected
-from bayesmorph.methods.mixture import Mixture, MixtureRule
+from bayesmorph.methods.mixture import Mixture, MixtureRule, refitted
 from bayesmorph.methods.ranks import CleanedMixture, RankSequence
 from bayesmorph.models.potts import Splits, log_odds
 
@@ -50,7 +50,7 @@ class Morphology:
     criterion
         What the rank is estimated by.
     neighbours
-        4 or 8 in 2-D, and 6, 18 or 26 in 3-D. None means 8 or 18.
+        4 or 8 in 2-D, and 6, 18 or 26 in 3-D. None means 8 or 18, and "auto" leaves it to BIC.
     p0, start_rank
         The noise rate, or the rank, for the first sweep. Without either, both come from the noisy map.
     rank
@@ -61,13 +61,15 @@ class Morphology:
         The integers of rule (10), to use throughout on two classes. The lower code is the paper's 0.
     max_iterations
         The cap on the sweeps.
+    alternations
+        For `segment`, how many more times to estimate the classes from the restored map, label and restore.
     mixture
         For `segment`, the settings of the first labelling.
     """
 
     name: ClassVar[str] = "morphology"
-    criterion: Literal["pseudo-likelihood", "qian-titterington"] = "pseudo-likelihood"
-    neighbours: int | None = None
+    criterion: Literal["pseudo-likelihood", "likelihood", "qian-titterington"] = "pseudo-likelihood"
+    neighbours: int | Literal["auto"] | None = None
     p0: float | None = None
     start_rank: int | None = None
     rank: int | None = None
@@ -75,10 +77,16 @@ class Morphology:
     w0: int | None = None
     w1: int | None = None
     max_iterations: int = 50
+    alternations: int = 0
     mixture: Mixture = field(default_factory=Mixture)
 
     def __post_init__(self) -> None:
-        check_choice("criterion", self.criterion, ("pseudo-likelihood", "qian-titterington"))
+        check_choice("criterion", self.criterion, ("pseudo-likelihood", "likelihood", "qian-titterington"))
+        check_number("alternations", self.alternations, 0, whole=True)
+        if self.alternations and self.mixture.means is not None:
+            raise ValueError(
+                "alternations would estimate the means that the mixture was given; give only one"
+            )
         check_number("p0", self.p0, 0, 1)
         for name, least in ("start_rank", 1), ("rank", 1), ("w0", 0), ("w1", 1), ("max_iterations", 1):
             check_number(name, getattr(self, name), least, whole=True)
@@ -104,14 +112,17 @@ class Morphology:
     def fit_segment(self, problem: Measurements) -> Fit:
         first = self.mixture.fit_segment(problem)
         assert isinstance(first.rule, MixtureRule)
-        window = problem.patches(SAMPLE_PIXELS, PATCHES).window
-        found = self._restore(first.rule.ids(window), first.classes, problem.image.ndim, 1.0)
+        rule, window = first.rule, problem.patches(SAMPLE_PIXELS, PATCHES).window
+        found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0)
+        for _ in range(self.alternations):
+            rule = refitted(problem, first, rule, problem.features(window), found.ids)
+            found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0)
         return Fit(
-            CleanedMixture(first.rule, found.sequence),
+            CleanedMixture(rule, found.sequence),
             first.classes,
             found.iterations,
             found.converged and first.converged,
-            first.parameters | found.parameters,
+            first.parameters | found.parameters | {"alternations": self.alternations},
             first.details | found.details | {"em_iterations": first.iterations},
             labelled_pixels(window, found.ids),
         )
@@ -120,7 +131,8 @@ class Morphology:
         """The loop of §5.1, on a sample's ids."""
         if self._is_asymmetric and classes > 2:
             raise ValueError(f"two flip rates need a map of two classes, but this one has {classes}")
-        classes, neighbours = max(classes, 2), neighbourhood_size(self.neighbours, ndim)
+        classes = max(classes, 2)
+        neighbours, scores = self._neighbourhood(observed, classes, ndim)
         if self.p0 is not None and self.p0 >= 1 - 1 / classes:
             raise ValueError(f"p0 must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p0}")
         planes, current, pixels = Planes(observed, classes, neighbours), observed, np.count_nonzero(observed)
@@ -144,14 +156,23 @@ class Morphology:
         converged = not history or not history[-1].changed
         sequence = _sequence([step.ranks for step in history], converged, strength, neighbours, odds)
         rows = [self._describe(step.ranks) | {"p": step.p, "changed": step.changed} for step in history]
-        parameters = {"criterion": None if self._fixed_ranks() else self.criterion, "neighbours": neighbours}
+        criterion = None if self._fixed_ranks() else self.criterion
+        parameters: dict[str, Any] = {"criterion": criterion, "neighbours": neighbours}
         parameters |= {key: value for key, value in (rows[-1] if rows else {}).items() if key != "changed"}
         details = {
             "criterion_calls": sum(step.calls for step in history),
             "history": rows,
             "sample_pixels": int(pixels),
         }
-        return _Restoration(sequence, current, len(history), converged, parameters, details)
+        return _Restoration(sequence, current, len(history), converged, parameters, details | scores)
+
+    def _neighbourhood(self, observed: Array, classes: int, ndim: int) -> tuple[int, dict[str, Any]]:
+        """Its size, and the table that chose it. Each candidate predicts the same noisy labels."""
+        if self.neighbours != "auto":
+            return neighbourhood_size(self.neighbours, ndim), {}
+        bics = {size: Splits.of(observed, classes, size).bic(classes) for size in SIZES[ndim]}
+        table = [{"neighbours": size, "bic": bic} for size, bic in bics.items()]
+        return max(bics, key=bics.__getitem__), {"neighbours_scores": table}
 
     def _fixed_ranks(self) -> tuple[int, int] | None:
         if self.w0 is not None and self.w1 is not None:
@@ -182,7 +203,10 @@ class Morphology:
             p = 1 / (1 + math.exp(min(sum(odds) / 2, SUREST)) / (classes - 1))
             beta = Splits.of(current, classes, neighbours, observed).qian_titterington(p, classes)
             return (_rank(odds[0], beta, neighbours), _rank(odds[1], beta, neighbours)), 1
-        criterion = Splits.of(current, classes, neighbours).pseudo_likelihood()
+        splits = Splits.of(current, classes, neighbours)
+        criterion = (
+            splits.likelihood(classes) if self.criterion == "likelihood" else splits.pseudo_likelihood()
+        )
         found = {value: criterion.rank(value, neighbours) for value in set(odds)}
         return (found[odds[0]][0], found[odds[1]][0]), sum(calls for _, calls in found.values())
 
@@ -198,7 +222,7 @@ class Majority:
     """
 
     name: ClassVar[str] = "majority"
-    neighbours: int | None = None
+    neighbours: int | Literal["auto"] | None = None
     max_iterations: int = 50
 
     def fit_clean(self, problem: ClassMap) -> Fit:

@@ -131,6 +131,11 @@ class Features:
         leading = axes[:, ::-1][:, :COMPONENTS].T / math.sqrt(max(variances[-1], 1e-12))
         return self.projected(leading * np.where(leading.sum(axis=1) < 0, -1, 1)[:, None])
 
+    def of_moments(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        """The means and covariances of the features, from (K, bands) moments of the transformed bands."""
+        linear = np.diag(self.gain) if self.matrix is None else self.matrix * self.gain
+        return (means - self.centre) @ linear.T, (linear * variances[:, None]) @ linear.T
+
     def of_values(self, values: Array, packing: Array | None = None) -> Array:
         """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64

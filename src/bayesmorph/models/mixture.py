@@ -14,6 +14,7 @@ from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 
 BINS = 64
 SAMPLE = 8192
+TRIAL_SAMPLE = 2048
 TRIAL_ITERATIONS = 16
 
 
@@ -58,8 +59,9 @@ class MixtureFit:
 
 
 def equal_chunks(cloud: Cloud, classes: int) -> Array:
-    """The paper's start for one band: ids that cut the ranked pixels into equal parts."""
-    middles = np.cumsum(cloud.counts) - cloud.counts / 2
+    """The paper's start for one band: ids that cut the pixels, ranked by the first, into equal parts."""
+    order, middles = np.argsort(cloud.points[0], kind="stable"), np.empty_like(cloud.counts)
+    middles[order] = np.cumsum(cloud.counts[order]) - cloud.counts[order] / 2
     ids: Array = np.minimum(middles * classes / cloud.size, classes - 1).astype(int) + 1
     return ids
 
@@ -100,15 +102,18 @@ def fit_mixture(
     floor: Array,
     most: int,
     anchor: Array | None,
+    trial_cloud: Cloud | None = None,
 ) -> MixtureFit:
-    """EM from the most promising start. With `shared` None, BIC says whether classes share a covariance."""
+    """EM from the start that does best in a short trial, on `trial_cloud` if given.
+
+    With `shared` None, BIC says whether classes share a covariance.
+    """
     fits = []
     for choice in (True, False) if shared is None else (shared,):
         best = starts[0]
         if len(starts) > 1:
-            trials = [
-                run_em(cloud, start, choice, floor, min(most, TRIAL_ITERATIONS), anchor) for start in starts
-            ]
+            short = min(most, TRIAL_ITERATIONS)
+            trials = [run_em(trial_cloud or cloud, start, choice, floor, short, anchor) for start in starts]
             best = max(trials, key=lambda trial: trial.log_likelihood).gaussians
         fits.append(run_em(cloud, best, choice, floor, most, anchor))
     return max(fits, key=lambda fit: fit.bic)

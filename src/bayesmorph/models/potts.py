@@ -3,14 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from bayesmorph.grid.neighbourhoods import bordered, offsets
 from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.sampling import expected_agreement
 
-_BETAS = np.geomspace(0.02, 12, 128)
+LARGEST_BETA = 12.0
+_BETAS = np.geomspace(0.02, LARGEST_BETA, 128)
+_BISECTIONS = 14
 
 
 def log_odds(p: float, classes: int) -> float:
@@ -33,6 +37,14 @@ class Criterion:
             if self.function(odds / k) <= self.target:
                 return k, k
         return neighbours + 1, neighbours
+
+    def solve(self) -> tuple[float, int]:
+        """β itself, by bisection, and the calls that it took."""
+        low, high = 0.0, LARGEST_BETA
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            low, high = (middle, high) if self.function(middle) < self.target else (low, middle)
+        return (low + high) / 2, _BISECTIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +79,42 @@ class Splits:
         # The margin keeps rounding from deciding where every pixel follows its neighbours.
         return Criterion(expected, float(self.pixels @ self.equal) * (1 + 1e-12))
 
+    def likelihood(self, classes: int) -> Criterion:
+        """Equation (26), for each pair: the expected share of equal pairs, against the observed one."""
+        pairs = max(float(self.pixels @ self.classes_with @ self.votes), 1.0)
+        expected = partial(expected_agreement, classes, len(self.votes) - 1)
+        return Criterion(expected, float(self.pixels @ self.equal) / pairs)
+
+    def derin_elliott(self) -> float | None:
+        """Least squares on log(N(j) / N(k)) = β (u(j) - u(k)); None if no split has two kinds of centre.
+
+        Neighbourhoods with the same split are pooled, and each equation is weighted by its precision.
+        """
+        split = np.unique(self.classes_with, axis=0, return_inverse=True)[1].reshape(-1)
+        one, other = np.nonzero((split[:, None] == split) & (self.equal[:, None] > self.equal))
+        if not len(one):
+            return None
+        logs = np.log(self.pixels / self.classes_with[np.arange(len(split)), self.equal])
+        leads = self.equal[one] - self.equal[other]
+        weighted = leads / (1 / self.pixels[one] + 1 / self.pixels[other])
+        return float(np.clip(weighted @ (logs[one] - logs[other]) / (weighted @ leads), 0, LARGEST_BETA))
+
     def qian_titterington(self, p: float, classes: int) -> float:
-        """The β that maximises the product of P(centre | neighbours), where the centre is seen through noise."""
+        """The β that maximises the product of P(centre | neighbours), with the centre seen through noise."""
+        return float(_BETAS[np.argmax(self._noisy_log_likelihoods(p, classes))])
+
+    def bic(self, classes: int) -> float:
+        """That criterion at its best β and p, penalised for the two. Larger is better."""
+        rates = np.linspace(0, 1 - 1 / classes, 50, endpoint=False)
+        best = max(self._noisy_log_likelihoods(p, classes).max() for p in rates)
+        return float(2 * best - 2 * math.log(max(self.pixels.sum(), 1)))
+
+    def _noisy_log_likelihoods(self, p: float, classes: int) -> Array:
         powers = np.exp(np.outer(self.votes, _BETAS))
         agreement = powers[self.equal] / (self.classes_with @ powers)
         wrong = p / (classes - 1)
-        return float(_BETAS[np.argmax(self.pixels @ np.log(wrong + (1 - p - wrong) * agreement))])
+        for_each_beta: Array = self.pixels @ np.log(wrong + (1 - p - wrong) * agreement)
+        return for_each_beta
 
     def noise_rate(self) -> float:
         """The share of dissenters among the fifth of the pixels whose neighbours agree most.

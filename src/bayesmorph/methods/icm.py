@@ -1,0 +1,150 @@
+"""Besag's unsupervised ICM on the measurements: the method that both papers compare themselves with."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.neighbourhoods import SIZES, bordered, neighbourhood_size
+from bayesmorph.grid.tiles import Reach
+from bayesmorph.kernels import gaussian, icm
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.simd import BYTE_LANES
+from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number, labelled_pixels
+from bayesmorph.methods.mixture import Mixture, MixtureRule, refitted
+from bayesmorph.methods.morphology import PATCHES, SAMPLE_PIXELS
+from bayesmorph.methods.ranks import sweep_reach
+from bayesmorph.models import potts
+from bayesmorph.models.gaussians import Gaussians
+
+SETTLED = 1e-4  # the share of the sample that may still change
+
+
+class _Labels:
+    """Ids laid out for the sweep."""
+
+    def __init__(self, ids: Array, neighbours: int) -> None:
+        slices, rows, self._columns = ids.shape
+        self._deep = deep = int(neighbours in SIZES[3])
+        flat, self._offsets = bordered(
+            np.pad(ids, [(0, 0), (0, 0), (0, -self._columns % BYTE_LANES)]), neighbours
+        )
+        self._padded = flat.reshape(slices + 2 * deep, rows + 2, -1)
+        self.ids = self._padded[deep : deep + slices, 1:-1, 1 : 1 + self._columns]
+
+    def sweep(self, scores: Array, beta: float) -> None:
+        icm.sweep(self._padded, self._offsets, scores, self._columns, self._deep, float(beta))
+
+
+def _log_densities(gaussians: Gaussians, points: Array) -> Array:
+    """With room for the sweep to read past the last pixel."""
+    scores = np.empty((len(gaussians), points.shape[1] + BYTE_LANES), np.float32)
+    scores[:, points.shape[1] :] = 0
+    gaussian.log_densities(points, 0, points.shape[1], *gaussians.unweighted().factors, scores)
+    return scores
+
+
+@dataclass(frozen=True, eq=False)
+class ICMRule:
+    """Label each pixel on its own, then sweep once with each of `betas`."""
+
+    mixture: MixtureRule
+    neighbours: int
+    betas: tuple[float, ...]
+
+    def reach(self, image: Image) -> Reach:
+        floats = max(image.n_bands, len(self.mixture.gaussians))
+        return sweep_reach(len(self.betas), self.neighbours, (1 << 22) // floats)
+
+    def _run(self, window: Window) -> tuple[Array, Array]:
+        points = self.mixture.features(window)
+        labels = _Labels(self.mixture.ids(window, points), self.neighbours)
+        scores = _log_densities(self.mixture.gaussians, points)
+        for beta in self.betas:
+            labels.sweep(scores, beta)
+        return labels.ids, scores
+
+    def label(self, window: Window, out: Array) -> None:
+        out[...] = self._run(window)[0][window.core]
+
+    def probabilities(self, window: Window) -> Array:
+        """P(class | measurement, the neighbours' final labels)."""
+        (ids, scores), core = self._run(window), (slice(None), *window.core)
+        densities = scores[:, : math.prod(window.shape)].reshape(-1, *window.shape)
+        votes = potts.votes(ids, len(scores), self.neighbours)
+        return potts.normalised(densities[core] + votes[core] * np.float32(self.betas[-1]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ICM:
+    """From the marginal mixture's labels: estimate the classes and β from the labels, sweep, and repeat.
+
+    Parameters
+    ----------
+    estimator
+        How β is estimated.
+    beta
+        A β to use throughout.
+    neighbours
+        4 or 8 in 2-D, and 6, 18 or 26 in 3-D. None means 8 or 18.
+    max_iterations
+        The cap on the sweeps.
+    mixture
+        The settings of the first labelling. Known means and variances stay as they are.
+    """
+
+    name: ClassVar[str] = "icm"
+    estimator: Literal["pseudo-likelihood", "derin-elliott"] = "pseudo-likelihood"
+    beta: float | None = None
+    neighbours: int | None = None
+    max_iterations: int = 50
+    mixture: Mixture = field(default_factory=Mixture)
+
+    def __post_init__(self) -> None:
+        check_choice("estimator", self.estimator, ("pseudo-likelihood", "derin-elliott"))
+        check_number("beta", self.beta, 0, 1e6)
+        check_number("max_iterations", self.max_iterations, 1, whole=True)
+
+    def fit_segment(self, problem: Measurements) -> Fit:
+        neighbours, first = (
+            neighbourhood_size(self.neighbours, problem.image.ndim),
+            self.mixture.fit_segment(problem),
+        )
+        assert isinstance(first.rule, MixtureRule)
+        rule, window = first.rule, problem.patches(SAMPLE_PIXELS, PATCHES).window
+        points = problem.features(window)
+        labels = _Labels(rule.ids(window, points), neighbours)
+        history: list[dict[str, Any]] = []
+        pixels, calls, converged = int(np.count_nonzero(labels.ids)), 0, False
+        while not converged and len(history) < self.max_iterations:
+            before = labels.ids.copy()
+            # The first labels cut off each class's tails, so the first sweep keeps the mixture's estimates.
+            if history and self.mixture.means is None:
+                rule = refitted(problem, first, rule, points, before)
+            beta, used = self._beta(before, first.classes, neighbours)
+            labels.sweep(_log_densities(rule.gaussians, points), beta)
+            history.append({"beta": beta, "changed": int(np.count_nonzero(labels.ids != before))})
+            calls, converged = calls + used, history[-1]["changed"] <= SETTLED * pixels
+        estimator = self.estimator if self.beta is None else None
+        details = {"criterion_calls": calls, "history": history, "sample_pixels": pixels}
+        return Fit(
+            ICMRule(rule, neighbours, tuple(step["beta"] for step in history)),
+            first.classes,
+            len(history),
+            converged and first.converged,
+            first.parameters
+            | {"estimator": estimator, "neighbours": neighbours, "beta": history[-1]["beta"]},
+            first.details | details | {"em_iterations": first.iterations},
+            labelled_pixels(window, labels.ids),
+        )
+
+    def _beta(self, ids: Array, classes: int, neighbours: int) -> tuple[float, int]:
+        """The estimate, and the calls to the criterion that it took."""
+        if self.beta is not None:
+            return float(self.beta), 0
+        splits = potts.Splits.of(ids, classes, neighbours)
+        if self.estimator == "derin-elliott" and (beta := splits.derin_elliott()) is not None:
+            return beta, 0
+        return splits.pseudo_likelihood().solve()
