@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from types import EllipsisType
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from bayesmorph.grid.image import Image, is_dask
 from bayesmorph.grid.raster import Raster
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.grid.rgb import ColourCodes
+from bayesmorph.grid.windows import Windowed, with_axis
 from bayesmorph.labelled import aligned, as_data_array, as_raster, band_names, is_data_array
 
 MOST_BANDS = 2048
@@ -192,21 +194,20 @@ def as_class_map(given: Input) -> Input:
             return given
         return replace(given, restore=lambda labels: labels.astype(dtype))
     if image.n_bands == 1:
-        return replace(given, restore=lambda labels: np.expand_dims(labels, axis))
+        return replace(given, restore=partial(_with_band_axis, axis=axis))
     if image.n_bands > 4 or dtype.kind != "u" or dtype.itemsize > 2:
         raise ValueError(
             f"a class map has one band or is RGB, but this has {image.n_bands} of {dtype}; use segment"
         )
-    loaded = image.load(tuple(slice(0, n) for n in image.shape))
-    shifts = np.arange(image.n_bands, dtype=np.uint64)[::-1] * np.uint64(8 * dtype.itemsize)
-    bands = np.moveaxis(np.ma.getdata(loaded.data), axis, 0)
-    codes = sum(band.astype(np.uint64) << shift for band, shift in zip(bands, shifts, strict=True))
+    colours = ColourCodes(axis, image.n_bands, dtype)
     # Here nodata is a colour: a class may well have one band at that value.
-    blanks = tuple(sum(int(value) << int(shift) for shift in shifts) for value in image.nodata)
-    hidden = [~np.ma.getmaskarray(loaded.data).any(axis)] if np.ma.isMaskedArray(loaded.data) else []
+    blanks = tuple(colours.code_of_grey(value) for value in image.nodata)
+    hidden = [~np.ma.getmaskarray(image.data).any(axis)] if np.ma.isMaskedArray(image.data) else []
+    flat = replace(
+        image, data=colours.pack(image.data), channel_axis=None, masks=(*image.masks, *hidden), nodata=blanks
+    )
+    return replace(given, image=flat, restore=colours.unpack)
 
-    def colours(labels: Array) -> Array:
-        return np.stack([(labels >> shift).astype(dtype) for shift in shifts], axis)
 
-    flat = replace(image, data=codes, channel_axis=None, masks=(*loaded.masks, *hidden), nodata=blanks)
-    return replace(given, image=flat, restore=colours)
+def _with_band_axis(labels: Any, axis: int) -> Any:
+    return with_axis(labels, axis) if isinstance(labels, Windowed) else np.expand_dims(labels, axis)

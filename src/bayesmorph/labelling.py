@@ -1,21 +1,27 @@
 """A rule bound to an image: the labels or probabilities of any box of it, on demand."""
 
+import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bayesmorph.grid.codes import id_type, look_up
-from bayesmorph.grid.image import Box, Image, Window, box_shape
-from bayesmorph.grid.tiles import Fill, Reach, fill_box
+from bayesmorph.grid.image import Box, Image, Window, box_shape, is_dask, whole
+from bayesmorph.grid.tiles import Fill, Reach, fill_box, loaded, split
+from bayesmorph.grid.windows import Windowed, indices
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Rule
+from bayesmorph.tally import Ledger, Tally
+
+PIECE_BYTES = 1 << 27  # of input and output, held at once by an array that is computed on demand
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """Something that is computed for each pixel from those within `reach`. `extra` is the shape of one value."""
+    """What is computed for each pixel from those within `reach`. `extra` is the shape of one value."""
 
     fill: Fill
     reach: Reach
@@ -27,6 +33,59 @@ class Output:
         out = np.empty((*box_shape(box), *self.extra), self.dtype)
         fill_box(image, box, self.reach, self.fill, out, threads)
         return out
+
+    def array(self, image: Image, threads: int | None, ledger: Ledger | None = None) -> Any:
+        """The values of every pixel, as lazy as the image is."""
+        if isinstance(image.data, np.ndarray):
+            return self.compute(image, whole(image.shape), threads).reshape(*image.spatial_shape, *self.extra)
+        if not is_dask(image.data):
+            return OnDemand(self, image, threads, ledger)
+        from bayesmorph.grid.blocks import map_pixels
+
+        # Dask brings the threads.
+        return map_pixels(partial(self.compute, threads=1), image, self.reach, self.dtype, self.extra)
+
+
+class OnDemand(Windowed):
+    """An output that is computed when it is sliced. A `ledger` gets the tally of the labels as they pass."""
+
+    def __init__(
+        self, output: Output, image: Image, threads: int | None, ledger: Ledger | None = None
+    ) -> None:
+        shape = (*image.spatial_shape, *output.extra)
+        super().__init__(shape, output.dtype, shape)
+        self.output, self.image, self.threads, self.ledger = output, image, threads, ledger
+
+    def pieces(self, box: Box) -> list[Box]:
+        pixel_bytes = self.image.pixel_bytes + self.dtype.itemsize * math.prod(self.output.extra)
+        return split(box, replace(self.output.reach, pixels=PIECE_BYTES // pixel_bytes))
+
+    def piece(self, box: Box) -> Array:
+        part, inside = loaded(self.image, box, self.output.reach)
+        values = self.output.compute(part, inside, self.threads)
+        if self.ledger and self.ledger.total is None:
+            self.ledger.record(box, Tally.of_box(self.ledger.verb, part, inside, values, self.threads))
+        return values
+
+    def window(self, box: Box) -> Array:
+        ndim = self.image.ndim
+        wanted = [indices(part) for part in (slice(0, 1), *box[:ndim])[-3:]]
+        pieces = self.pieces(tuple(slice(run.start, run.stop) for run in wanted))
+        if len(pieces) == 1:
+            out = self.piece(pieces[0])[tuple(slice(None, None, run.step) for run in wanted)]
+        else:
+            out = np.empty((*map(len, wanted), *self.output.extra), self.dtype)
+            for piece in pieces:
+                place = tuple(
+                    slice(bisect_left(run, part.start), bisect_left(run, part.stop))
+                    for run, part in zip(wanted, piece, strict=True)
+                )
+                runs = [run[part] for run, part in zip(wanted, place, strict=True)]
+                if all(runs):
+                    values = self.piece(tuple(slice(run[0], run[-1] + 1) for run in runs))
+                    out[place] = values[tuple(slice(None, None, run.step) for run in runs)]
+        out = out[(slice(None),) * 3 + box[ndim:]]
+        return out[0] if ndim == 2 else out
 
 
 @dataclass(frozen=True, eq=False)

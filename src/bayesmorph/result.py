@@ -2,19 +2,23 @@
 
 import copy
 import math
-from functools import cached_property
+import os
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Window, whole
-from bayesmorph.grid.tiles import scan
+from bayesmorph import report
+from bayesmorph.colours import label_colours
+from bayesmorph.grid.image import is_dask, whole
 from bayesmorph.inputs import Input
-from bayesmorph.labelling import Labelling, Output
+from bayesmorph.labelling import Labelling, OnDemand, Output
 from bayesmorph.methods.maps import MapRule
-from bayesmorph.tally import Tally
+from bayesmorph.tally import Ledger, Tally
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from bayesmorph.model import Model
 
 
@@ -24,31 +28,44 @@ class Result:
     Attributes
     ----------
     labels
-        An array of the input's kind.
+        An array of the input's kind. For a Dask array, or a file that is read in windows, it is lazy too.
     model
         The fitted `Model`, to apply to other images or to save.
     """
 
     def __init__(self, model: "Model", given: Input, labelling: Labelling) -> None:
         self.model, self._given, self._labelling = model, given, labelling
-        self._labels = self._array(labelling.labels)
+        self._ledger = Ledger(model.verb, labelling.image.size)
+        self._labels = labelling.labels.array(labelling.image, labelling.threads, self._ledger)
         self.labels = given.dress(self._labels, keep_values=model.verb == "clean")
 
-    def _array(self, output: Output) -> Any:
-        image = self._labelling.image
-        computed = output.compute(image, whole(image.shape), self._labelling.threads)
-        return computed.reshape(*image.spatial_shape, *output.extra)
-
     @cached_property
+    def _block_tallies(self) -> Any:
+        from bayesmorph.grid.blocks import summarise
+
+        return summarise(partial(Tally.of_box, self.model.verb), self._labelling.image, self._labels)
+
+    @property
     def _tally(self) -> Tally:
-        image = self._labelling.image
-        labels = self._labels.reshape(image.shape)
+        image, labels, ledger = self._labelling.image, self._labels, self._ledger
+        if ledger.total is None:
+            if isinstance(labels, OnDemand):
+                for box in labels.pieces(whole(image.shape)):
+                    labels.piece(box)
+            elif is_dask(labels):
+                ledger.total = sum(self._block_tallies.compute().flat, Tally())
+            else:
+                threads = self._labelling.threads
+                ledger.total = Tally.of_box(self.model.verb, image, whole(image.shape), labels, threads)
+        assert ledger.total is not None
+        return ledger.total
 
-        def visit(window: Window) -> Tally:
-            box = tuple(slice(start, start + n) for start, n in zip(window.origin, window.shape, strict=True))
-            return Tally.of(self.model.verb, window, labels[box])
+    def persist_with_summary(self, array: Any) -> Any:
+        """Persist a Dask array that is made from the labels, and count the classes in the same pass."""
+        import dask
 
-        return sum(scan(image, visit, self._labelling.threads), Tally())
+        array, self._block_tallies = dask.persist(array, self._block_tallies)
+        return array
 
     @property
     def classes(self) -> list[Any]:
@@ -60,6 +77,10 @@ class Result:
 
     def probabilities(self, label: Any = None) -> Any:
         """The posterior as float32, with the classes last and NaN where masked; or that of one `label`."""
+        array = self._posterior(label).array(self._labelling.image, self._labelling.threads)
+        return self._given.dress(array, classes=self.classes if label is None else None)
+
+    def _posterior(self, label: Any = None) -> Output:
         rule, classes = self.model.rule, self.classes
         if label is not None and label not in classes:
             raise ValueError(f"there is no class {label!r}; the labels are {classes}")
@@ -70,8 +91,7 @@ class Result:
             assert self.model.codes is not None
             order = self.model.codes[1:].tolist()
         rows = np.array([order.index(code) for code in classes] if label is None else order.index(label))
-        array = self._array(self._labelling.probabilities(rule, len(order), rows))
-        return self._given.dress(array, classes=classes if label is None else None)
+        return self._labelling.probabilities(rule, len(order), rows)
 
     def summary(self) -> dict[str, Any]:
         """A JSON-ready account of the fit, the axes and the classes."""
@@ -88,12 +108,14 @@ class Result:
                 "label": int(code) if isinstance(code, float) else code,
                 "pixels": tally.pixels.get(code, 0),
             }
+            if self._is_map_of_colours:
+                entry["name"] = f"#{code:06x}"
             if spacing is not None:
                 entry["area" if image.ndim == 2 else "volume"] = entry["pixels"] * math.prod(spacing)
             if self.model.verb == "segment":
                 entry |= tally.statistics(code, as_lists=image.n_bands > 1)
             summary["classes"].append(entry)
-        summary["masked_pixels"] = image.size - sum(tally.pixels.values())
+        summary["masked_pixels"] = image.size - sum(entry["pixels"] for entry in summary["classes"])
         if self.model.verb == "clean":
             summary["changed_pixels"] = tally.changed
         elif bands is not None and self.model.verb == "segment":
@@ -104,3 +126,51 @@ class Result:
                     f"bands left out as empty, constant or not in the model: {summary['bands_left_out']}"
                 )
         return summary
+
+    @property
+    def _is_map_of_colours(self) -> bool:
+        raster = self._given.raster
+        is_rgb = isinstance(raster.channel_axis, int) and raster.data.shape[raster.channel_axis] == 3
+        return self.model.verb == "clean" and is_rgb and raster.data.dtype == np.uint8
+
+    def colours(self) -> dict[Any, str]:
+        """The "#rrggbb" of each class in plots and tables: a cleaned map's own, where it has them."""
+        labels = [int(code) for code in self.classes]
+        if self._is_map_of_colours:
+            return {label: f"#{label:06x}" for label in labels}
+        is_cleaned = self.model.verb == "clean"
+        return label_colours(
+            labels, self._given.raster.palette if is_cleaned else None, as_in_files=not is_cleaned
+        )
+
+    def plot(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> "Figure":
+        """Draw the input, the labels, the uncertainty or the changes, and the classes' statistics.
+
+        The Matplotlib figure is returned, and saved if a `path` is given. Lazy labels are computed.
+        """
+        from bayesmorph import plot
+
+        posterior = None if self.model.verb == "clean" else self._posterior()
+        sections = plot.sections(self._given, self._labelling, self._labels, posterior)
+        figure = plot.draw(
+            self.summary(), self.colours(), self._given.raster, self._labelling.image, sections, title
+        )
+        if path is not None:
+            plot.save(figure, path)
+        return figure
+
+    def _shown(self) -> tuple[report.Table | None, list[str], list[str]]:
+        """The table, its colours and the words, as far as they are known without computing lazy labels."""
+        if self._ledger.total is None and not isinstance(self._labels, np.ndarray):
+            waiting = f"The labels, of shape {self._labels.shape}, are lazy; summary() counts the classes."
+            return None, [], [report.sentence(self.model.report), *self.model.report["notes"], waiting]
+        summary, colours = self.summary(), self.colours()
+        swatches = [colours[entry["label"]] for entry in report.listed_classes(summary)]
+        return report.class_table(summary), swatches, [report.sentence(summary), *summary["notes"]]
+
+    def __repr__(self) -> str:
+        table, _, words = self._shown()
+        return "\n".join(words if table is None else [report.as_text(table), *words])
+
+    def _repr_html_(self) -> str:
+        return report.as_html(*self._shown())

@@ -1,15 +1,27 @@
 """The size of each class, and the mean and spread of its measurements, gathered a window at a time."""
 
+import itertools
 import math
+import threading
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bayesmorph.grid.codes import encode
-from bayesmorph.grid.image import Window, unpacked
+from bayesmorph.grid.image import Box, Image, Window, box_shape, unpacked
+from bayesmorph.grid.tiles import Reach, in_parallel, split, within
 from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array
+
+_LEDGER_LOCK = threading.Lock()  # not in the ledger itself, which can then be pickled
+
+
+def count_ids(ids: Array, classes: int) -> list[int]:
+    """The pixels of ids 1 to `classes`. A histogram stalls on the long runs of a map of few classes."""
+    if classes <= tables.FEW:
+        return [int(np.count_nonzero(ids == k)) for k in range(1, classes + 1)]
+    return list(tables.histogram(ids.reshape(-1), classes + 1)[1:].tolist())
 
 
 @dataclass
@@ -26,8 +38,7 @@ class Tally:
         # A class that `clean` removed entirely is still listed.
         known = encode(window.values[0], window.valid)[1] if verb == "clean" else None
         ids, codes = encode(labels, window.valid, known)
-        counts = tables.histogram(ids.reshape(-1), len(codes) + 1)[1:]
-        tally = cls(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+        tally = cls(dict(zip(codes.tolist(), count_ids(ids, len(codes)), strict=True)))
         if verb == "clean":
             differs = labels != window.values[0]
             tally.changed = int(np.count_nonzero(differs if window.valid is None else differs & window.valid))
@@ -40,6 +51,17 @@ class Tally:
                 tables.class_moments(measured[0].astype(float), ids.reshape(-1), means[band], squares[band])
             tally.moments = {code: (means[:, k], squares[:, k]) for k, code in enumerate(codes.tolist(), 1)}
         return tally
+
+    @classmethod
+    def of_box(cls, verb: str, image: Image, box: Box, labels: Array, threads: int | None = 1) -> "Tally":
+        """`labels` covers `box`."""
+        labels = labels.reshape(box_shape(box))
+
+        def visit(tile: Box) -> Tally:
+            return cls.of(verb, image.load(tile).window(), labels[within(tile, box)])
+
+        tiles = split(box, Reach(pixels=min(1 << 19, (1 << 23) // image.n_bands)))
+        return sum(in_parallel(visit, tiles, threads), cls())
 
     def __add__(self, other: "Tally") -> "Tally":
         total = Tally(dict(self.pixels), dict(self.moments), self.changed + other.changed)
@@ -71,3 +93,23 @@ class Tally:
             for name, column in columns.items()
         }
         return lists if as_lists else {name: values[0] for name, values in lists.items()}
+
+
+class Ledger:
+    """The tallies of the boxes labelled so far. `total` is set once they cover the image."""
+
+    def __init__(self, verb: str, pixels: int) -> None:
+        self.verb, self._pixels = verb, pixels
+        self.total: Tally | None = None
+        self._tallies: list[Tally] = []
+        self._edges = np.empty((0, 2, 3), np.int64)
+
+    def record(self, box: Box, tally: Tally) -> None:
+        """A box replaces those that it overlaps, so no pixel counts twice."""
+        new = np.array([[part.start for part in box], [part.stop for part in box]])
+        with _LEDGER_LOCK:
+            apart = ((self._edges[:, 0] >= new[1]) | (self._edges[:, 1] <= new[0])).any(axis=1)
+            self._edges = np.concatenate([self._edges[apart], new[None]])
+            self._tallies = [*itertools.compress(self._tallies, apart), tally]
+            if np.diff(self._edges, axis=1).prod(axis=2).sum() == self._pixels:
+                self.total = sum(self._tallies, Tally())

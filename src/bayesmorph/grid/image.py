@@ -126,6 +126,10 @@ class Image:
         return 1 if self.channel_axis is None else int(self.data.shape[self.channel_axis])
 
     @property
+    def pixel_bytes(self) -> int:
+        return int(np.dtype(self.data.dtype).itemsize) * self.n_bands + len(self.masks)
+
+    @property
     def in_memory(self) -> bool:
         return all(isinstance(array, np.ndarray) for array in (self.data, *self.masks))
 
@@ -155,28 +159,29 @@ class Image:
         )
         return [arrays[i : i + each] for i in range(0, len(arrays), each)]
 
-    def _holding(self, arrays: Sequence[Array], origin: Sequence[int] = (0, 0, 0)) -> "Image":
+    def holding(self, arrays: Sequence[Array], origin: Sequence[int] = (0, 0, 0)) -> "Image":
+        """A part of this image: `arrays` are its data and its masks."""
         z, y, x = origin
         return replace(self, data=arrays[0], masks=tuple(arrays[1:]), wrap=(False,) * 3, origin=(z, y, x))
 
     def load(self, box: Box) -> "Image":
         """A box in memory. It may run past the ends of a periodic axis."""
-        runs = [_runs(part, length) for part, length in zip(box, self.shape, strict=True)]
+        runs = [wrapped_runs(part, length) for part, length in zip(box, self.shape, strict=True)]
         parts = self._fetch(list(itertools.product(*runs)))
         for axis in 2, 1, 0:
             count = len(runs[axis])
             parts = [self._joined(parts[i : i + count], axis) for i in range(0, len(parts), count)]
-        return self._holding(
+        return self.holding(
             parts[0], [start + part.start for start, part in zip(self.origin, box, strict=True)]
         )
 
     def load_strided(self, box: Box) -> "Image":
         """A box with steps, in memory."""
-        return self._holding(self._fetch([box])[0])
+        return self.holding(self._fetch([box])[0])
 
     def gather(self, boxes: Sequence[Box]) -> Window:
         """Boxes of one height and depth, side by side."""
-        return self._holding(self._joined(self._fetch(boxes), 2)).window()
+        return self.holding(self._joined(self._fetch(boxes), 2)).window()
 
     def window(self, core: Box | None = None) -> Window:
         """All of an image that is in memory."""
@@ -184,7 +189,7 @@ class Image:
         for mask in self.masks:
             valid = _both(valid, np.ma.filled(mask, False).astype(bool, copy=False)[None])
         if valid is not None:
-            valid = valid.all(axis=0) if len(valid) > 1 else valid[0]
+            valid = np.asarray(valid.all(axis=0)) if len(valid) > 1 else valid[0]
             valid = None if valid.all() else np.ascontiguousarray(valid).reshape(self.shape)
         values = values.reshape(len(values), *self.shape)
         packing = (
@@ -220,7 +225,7 @@ def _both(first: Array | None, second: Array) -> Array:
     return second if first is None else first & second
 
 
-def _runs(part: slice, length: int) -> list[slice]:
+def wrapped_runs(part: slice, length: int) -> list[slice]:
     """The stretches of an axis that a range covers when it wraps round."""
     turns = range(part.start // length, (part.stop - 1) // length + 1)
     return [slice(max(part.start - t * length, 0), min(part.stop - t * length, length)) for t in turns]

@@ -55,25 +55,46 @@ def _aligned_zeros(shape: tuple[int, ...]) -> Array:
     return words[skip : skip + size].reshape(shape)
 
 
+def _read_only_bits(values: Array) -> Array:
+    bits = as_bits(np.ascontiguousarray(values))
+    bits.flags.writeable = False
+    return bits
+
+
 class Planes:
     """An observed map and its current restoration.
 
     `values` holds ids up to `classes`. Or, with `pair`, it holds those two codes as they are, which saves
-    two passes; `complete` is then false if it holds anything else.
+    two passes; `complete` is then false if it holds anything else. A pixel's label in the `previous`
+    frame of a video counts as `persistence` more neighbours.
     """
 
-    def __init__(self, values: Array, classes: int, neighbours: int, pair: Array | None = None) -> None:
-        values = as_bits(np.ascontiguousarray(values))
-        values.flags.writeable = False
+    def __init__(
+        self,
+        values: Array,
+        classes: int,
+        neighbours: int,
+        pair: Array | None = None,
+        previous: Array | None = None,
+        persistence: int = 0,
+    ) -> None:
+        values = _read_only_bits(values)
         depth = max(classes, 2).bit_length()
         if pair is None:
             masks = self._targets = np.array([1 << bit for bit in range(depth)], values.dtype)
         else:
             self._targets = as_bits(pair)
             masks = self._targets | ~self._targets
-        self._two_classes, self._largest_rank = classes <= 2, neighbours + 1
+        self._two_classes, self._largest_rank = classes <= 2, neighbours + persistence + 1
         self._layout = layout = _layout(values.shape, depth, neighbours)
-        self._observed, self._current = _aligned_zeros((2, *layout.shape))
+        self._observed, self._current, *past = _aligned_zeros((3 if persistence else 2, *layout.shape))
+        if persistence:
+            assert previous is not None
+            # It follows the current planes in memory, so it too is a neighbour at a constant offset.
+            bitplanes.pack(_read_only_bits(previous), masks, self._targets, past[0], layout.strides)
+            near = tuple((self._current.size,) * persistence + each for each in layout.near)
+            self._layout = layout._replace(near=near)
+        self._flags = (1 + len(past)) * self._current.size // bitplanes.WORDS + 128
         self._bits = tuple(bit * layout.shape[2] for bit in range(depth))
         self.complete = bitplanes.pack(values, masks, self._targets, self._observed, layout.strides)
         self._current[...] = self._observed
@@ -85,7 +106,7 @@ class Planes:
         """
         layout = self._layout
         leads = tuple(min(rank, self._largest_rank) for rank in ranks[: 1 + self._two_classes])
-        changed = np.zeros(self._current.size // bitplanes.WORDS + 128, np.uint8)
+        changed = np.zeros(self._flags, np.uint8)
         geometry = self._bits, layout.near, layout.far
         return bitplanes.sweep(
             self._current, self._observed, *geometry, leads, layout.strides[0], changed, repeats

@@ -23,7 +23,7 @@ class Reach:
     """What a local function needs of its windows, so that any tiling gives the same result.
 
     A pixel's result depends on nothing further off than `halo`. Windows start and end on multiples of `align`
-    in the whole image, or at its edge. `pixels` is the size of tile that suits the function's use of the cache.
+    in the whole image, or at its edge. `pixels` is the size of tile that suits its use of the cache.
     """
 
     halo: Triple = (0, 0, 0)
@@ -88,11 +88,17 @@ def within(inner: Box, outer: Box) -> Box:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
+def loaded(image: Image, box: Box, reach: Reach) -> tuple[Image, Box]:
+    """In memory, all of the image that `box` needs; and where the box lies in that."""
+    if image.in_memory:
+        return image, box
+    needed = reach.around(box, image)
+    return image.load(needed), within(box, needed)
+
+
 def fill_box(image: Image, box: Box, reach: Reach, fill: Fill, out: Array, threads: int | None) -> None:
     """Fill `out`, whose first three axes are `box`, by calling `fill(window, contiguous part of out)`."""
-    if not image.in_memory:
-        needed = reach.around(box, image)
-        image, box = image.load(needed), within(box, needed)
+    image, box = loaded(image, box, reach)
 
     def run(tile: Box) -> None:
         needed, part = reach.around(tile, image), out[within(tile, box)]

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, all_of, at_index, with_axis
 from bayesmorph.io.axes import band_axis, spatial_axes, spatial_shape, with_geometry
 from bayesmorph.io.guards import FileError, describe_shape, require
 from bayesmorph.io.origin import Origin
-from bayesmorph.io.windows import Joined, Mapped, Reoriented, Windowed, all_of, at_index, with_axis
 
 # Coordinates stored as float32 are rounded, so grids match to within this share of a pixel.
 _TOLERANCE = 0.05

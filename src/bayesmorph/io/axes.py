@@ -11,8 +11,8 @@ from types import EllipsisType
 from typing import Any
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import AllAlong, Taken, Windowed, at_index, nonzero, without
 from bayesmorph.io.guards import FileError
-from bayesmorph.io.windows import AllAlong, Taken, Windowed, at_index, nonzero, without
 
 AxisChoice = int | str | EllipsisType | None
 _CHANNEL_OPTION = "channel_axis= / --channel-axis"

@@ -24,7 +24,7 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"This format needs {module}: pip install 'bayesmorph[{extra}]'") from error
+        raise ImportError(f"This needs {module}: pip install 'bayesmorph[{extra}]'") from error
 
 
 @contextmanager

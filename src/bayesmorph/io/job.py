@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Box, Windowed
 from bayesmorph.io.guards import check_whole
-from bayesmorph.io.windows import Box, Windowed
 
 Kind = Literal["classes", "cleaned", "probabilities"]
 Progress = Callable[[int, int], object]
@@ -23,13 +23,18 @@ _AMPLE_SIDE = 1024
 
 @dataclass(frozen=True)
 class Job:
-    """`target` is the name for messages, and `pixels` the most that one window may hold."""
+    """`target` is the name for messages, and `pixels` the most that one window may hold.
+
+    `deferred` is the values as a Dask array, if they are one, and `compute` runs a Dask array made from it.
+    """
 
     target: Path
     kind: Kind
     options: Mapping[str, str]
     pixels: int
     progress: Progress | None
+    deferred: Any
+    compute: Callable[[Any], object]
 
     def windows(
         self, data: Windowed, block: Sequence[int], bands: int | None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.io.windows import Windowed
+from bayesmorph.grid.windows import Windowed
 
 DEGREE = "degree"
 _UNIT_SPELLINGS = {
@@ -98,6 +98,14 @@ class Origin:
     @property
     def frame(self) -> Frame | None:
         return Frame.from_georeference(self.geo) if self.geo and self.geo.transform else self.scanner
+
+    def heading(self, axis: str) -> tuple[int, bool] | None:
+        """Return the world axis that an array axis follows most closely, and whether it runs the same way."""
+        if self.frame is None or axis not in self.frame.moves:
+            return None
+        move = self.frame.moves[axis]
+        nearest = int(np.abs(move).argmax())
+        return nearest, bool(move[nearest] > 0)
 
     def at_index(self, axis: str, index: int) -> "Origin":
         """Return the origin of one slice across an axis."""

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
-from bayesmorph.io.alignment import is_present, join_as_bands, orientation, without_bands
+from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
+from bayesmorph.io.alignment import is_present, join_as_bands, orientation, origin_of, without_bands
 from bayesmorph.io.axes import AxisChoice, arrange, band_axis, describe_axes, spatial_shape
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size, check_whole, decoding
 from bayesmorph.io.staging import PathLike
-from bayesmorph.io.windows import Mapped, Reoriented, Windowed, Wrapped
 
 Lazy = bool | Literal["auto"]
 # Labelling needs room beside the image, so "auto" loads only what takes this share of the budget.
@@ -107,6 +107,27 @@ def read_aligned(
     if _stays_in_file(values, not isinstance(like.data, np.ndarray) if lazy is None else lazy, None):
         return values
     return _load(Path(path), values)
+
+
+def read_onto(path: PathLike, like: Raster, *, variable: str | None = None) -> Raster:
+    """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused."""
+    raster = read(path, variable=variable, lazy=True)
+    if raster.channel_axis is ...:
+        raster = replace(raster, channel_axis=None)
+    like, bands = without_bands(like, spatial_shape(raster)), band_axis(raster)
+    order, flipped = orientation(raster, like)
+    space = [axis for axis in range(len(raster.axes)) if axis != bands]
+    full_order = [space[axis] for axis in order] + ([] if bands is None else [bands])
+    return replace(
+        raster,
+        data=_load(Path(path), Reoriented(raster.data, full_order, flipped)),
+        mask=raster.mask and _load(Path(path), Reoriented(raster.mask, order, flipped)),
+        axes=tuple(raster.axes[axis] for axis in full_order),
+        channel_axis=None if bands is None else len(space),
+        spacing=like.spacing,
+        wrap=(),
+        origin=origin_of(like),
+    )
 
 
 def _is_grey_as_colour(raster: Raster) -> bool:

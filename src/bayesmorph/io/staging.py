@@ -4,12 +4,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 # GDAL would apply these to the new file, although they describe the old one.
 _STALE_SIDECARS = (".aux.xml", ".ovr", ".msk")
+_waiting: ContextVar[ExitStack | None] = ContextVar("waiting", default=None)
 
 
 def is_zarr_store(path: Path) -> bool:
@@ -40,7 +42,20 @@ def atomic(path: PathLike, *, overwrite: bool = True, inputs: Iterable[PathLike]
     The path has the target's name, inside a hidden folder beside the target that ends in `.partial`. Only
     a killed process leaves that folder behind.
     """
-    target, inputs = Path(path), list(inputs)
+    with ExitStack() as own:
+        yield (_waiting.get() or own).enter_context(_staged(Path(path), overwrite, list(inputs)))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Hold back the files written in the block until it ends, and keep none of them if it fails."""
+    with ExitStack() as stack:
+        stack.callback(_waiting.reset, _waiting.set(stack))
+        yield
+
+
+@contextmanager
+def _staged(target: Path, overwrite: bool, inputs: list[PathLike]) -> Iterator[Path]:
     check_target(target, overwrite, inputs)
     folder = Path(tempfile.mkdtemp(prefix=".", suffix=".partial", dir=target.parent))
     try:

@@ -1,7 +1,7 @@
 """`write`: decide what an output keeps of its input, and hand it to the format."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -9,7 +9,9 @@ from typing import Any, get_args
 import numpy as np
 
 from bayesmorph.colours import class_colours
+from bayesmorph.grid.image import is_dask
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Mapped, Windowed, windowed
 from bayesmorph.io.alignment import origin_of, without_bands
 from bayesmorph.io.axes import band_axis, spatial_axes, spatial_shape
 from bayesmorph.io.formats import choose_writer, gdal_writer, refuse_lossy_format
@@ -17,7 +19,6 @@ from bayesmorph.io.guards import DEFAULT_MEMORY, byte_size, describe_shape
 from bayesmorph.io.job import Job, Kind, Progress
 from bayesmorph.io.origin import Origin
 from bayesmorph.io.staging import PathLike, atomic, check_target
-from bayesmorph.io.windows import Mapped, Windowed, windowed
 
 # A window computed on demand costs several times its input and output: a halo, and working copies.
 _WORKING_COPIES = 4
@@ -57,6 +58,7 @@ def write(
     band_names: Sequence[str] | None = None,
     memory: int | None = None,
     progress: Progress | None = None,
+    compute: Callable[[Any], object] = lambda stores: stores.compute(),
 ) -> None:
     """Write labels or probabilities on the grid of `like`, in the format that the suffix names.
 
@@ -82,6 +84,9 @@ def write(
         The budget in bytes for computing and holding one window; 512 MiB by default.
     progress
         Called with the number of windows done and their total.
+    compute
+        Dask's workers write a Dask array to Zarr themselves. This is called with the Dask array whose blocks
+        do the writing, and must return only when all are computed.
     """
     if kind is not None and kind not in get_args(Kind):
         raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}, not {kind!r}.")
@@ -104,7 +109,9 @@ def write(
     target, options = Path(path), gdal_writer.checked_options(creation_options)
     pixel_bytes = sum(byte_size(each.shape, each.dtype) for each in (data, like.data))
     pixel_bytes = math.ceil(pixel_bytes / math.prod(spatial_shape(raster)))
-    job = Job(target, kind, options, (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes), progress)
+    pixels = (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes)
+    values = array.data if hasattr(array, "dims") else array
+    job = Job(target, kind, options, pixels, progress, values if is_dask(values) else None, compute)
     with atomic(target, overwrite=overwrite, inputs=raster.origin.paths) as staged:
         choose_writer(target, raster.origin, options)(staged, raster, job)
 

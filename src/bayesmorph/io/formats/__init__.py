@@ -1,5 +1,7 @@
 """Which module reads or writes a path. Each imports its library only when it is called."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -104,3 +106,25 @@ def choose_writer(path: Path, origin: Origin, options: Mapping[str, str]) -> Wri
     if options and writer is not gdal_writer.write:
         raise ValueError(f"creation_options= / --co are for GDAL's formats, such as .tif, not for {path}.")
     return writer
+
+
+def split_suffix(path: Path) -> tuple[str, str]:
+    """Return a name and its suffix, which may be double. A folder's name is whole, unless it is a store."""
+    name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
+    found = re.search(r"(\.(ome|cog))?\.[a-z][a-z0-9]*(\.gz)?$", name, re.IGNORECASE)
+    if found is None or (path.is_dir() and not is_zarr_store(path)):
+        return name, ""
+    return name[: found.start()], found[0]
+
+
+def output_suffix(path: Path) -> str:
+    """Return the input's own suffix if it can be written, or else the nearest that keeps its grid."""
+    suffix = split_suffix(path)[1]
+    if path.is_file() and nifti.is_pair(path):
+        return ".nii.gz"
+    if suffix.lower().endswith((".png", *_JPEG)):
+        return ".tif" if gdal.has_georeference_beside(path) else ".png"
+    if any(suffix.lower().endswith(suffixes) for suffixes in _WRITERS):
+        return suffix
+    files = slices.list_files(path) if path.is_dir() else [path]
+    return ".nii.gz" if any(each.is_file() and dicom.is_dicom(each) for each in files) else ".tif"

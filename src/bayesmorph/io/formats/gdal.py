@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import AllAlong, Box, Windowed, all_of
 from bayesmorph.io.axes import split_alpha
 from bayesmorph.io.guards import FileError, byte_size, require
 from bayesmorph.io.origin import DEGREE, Georeference, Origin, spans_globe, standard_unit
 from bayesmorph.io.stored import Handles, Stored
-from bayesmorph.io.windows import AllAlong, Box, Windowed, all_of
 
 # By default GDAL caches blocks up to a twentieth of the machine's memory.
 _CACHE_BYTES = 64 * 2**20

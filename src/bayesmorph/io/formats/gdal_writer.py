@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, with_axis
 from bayesmorph.io.axes import band_axis, spatial_axes
 from bayesmorph.io.formats.gdal import environment, open_dataset
 from bayesmorph.io.formats.picture import alpha_band
 from bayesmorph.io.guards import require
 from bayesmorph.io.job import Job
-from bayesmorph.io.windows import Mapped, Reoriented, Windowed, with_axis
 
 OTHER_SUFFIXES = (".img", ".dat", ".envi", ".bsq", ".bil", ".bip")
 _GEOTIFF_DEFAULTS = {

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Reoriented, Windowed
 from bayesmorph.io.axes import band_axis
 from bayesmorph.io.job import Job
 from bayesmorph.io.origin import Origin
 from bayesmorph.io.stored import RawFile
-from bayesmorph.io.windows import Reoriented, Windowed
 
 
 def unnamed_axes(count: int) -> tuple[str, ...]:

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
 from bayesmorph.io.axes import band_axis, spatial_shape
 from bayesmorph.io.formats.npy import append_values
 from bayesmorph.io.formats.picture import alpha_band, colour_table
 from bayesmorph.io.formats.tiff import GDAL_NODATA
 from bayesmorph.io.guards import byte_size
 from bayesmorph.io.job import Job
-from bayesmorph.io.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
 
 _TILE = 512
 # ImageJ reads only strips, which tifffile encodes a plane at a time.
 _LARGEST_UNTILED_PLANE = 64 * 2**20
-_LARGEST_CLASSIC_TIFF = 2**32 - 2**27
+LARGEST_CLASSIC_TIFF = 2**32 - 2**27
 
 
 def write(path: Path, raster: Raster, job: Job) -> None:
@@ -37,7 +37,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         data = Wrapped(job.whole(data, bands))
     plane = axes.index("Y")
     tiled = byte_size(data.shape[plane:], data.dtype) > _LARGEST_UNTILED_PLANE
-    big = byte_size(data.shape, data.dtype) > _LARGEST_CLASSIC_TIFF
+    big = byte_size(data.shape, data.dtype) > LARGEST_CLASSIC_TIFF
     ome = path.name.lower().endswith((".ome.tif", ".ome.tiff"))
     if ome and data.dtype.kind in "iu" and data.dtype.itemsize == 8:
         raise ValueError(f"{job.target} cannot hold 64-bit integers. Write a plain .tif.")

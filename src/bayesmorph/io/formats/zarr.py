@@ -81,5 +81,20 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         dimension_names=raster.axes,
         attributes={key: np.asarray(value).tolist() for key, value in attributes.items()},
     )
-    for box, values in job.windows(data, chunks, band_axis(raster)):
-        stored[box] = values
+    if job.deferred is None:
+        for box, values in job.windows(data, chunks, band_axis(raster)):
+            stored[box] = values
+        return
+    # No two blocks may share a stored chunk.
+    sides = [
+        math.ceil(side / chunk) * chunk for side, chunk in zip(job.deferred.chunksize, chunks, strict=True)
+    ]
+    blocks, done = job.deferred.rechunk(tuple(sides), method="tasks"), np.empty((0,) * data.ndim, bool)
+    job.compute(blocks.map_blocks(_store, str(path.absolute() / name), chunks=(1,) * data.ndim, meta=done))
+
+
+def _store(values: Any, path: str, block_info: Any = None) -> Any:
+    # Opening by name fails on a worker that cannot see the store; a pickled array would start another.
+    stored = require("zarr", "scale").open_array(path, mode="r+")
+    stored[tuple(slice(*ends) for ends in block_info[0]["array-location"])] = values
+    return np.ones((1,) * values.ndim, bool)

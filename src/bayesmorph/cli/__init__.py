@@ -1,0 +1,59 @@
+"""The command line. Its modules import NumPy and Numba only inside a command, so that --help is instant."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from bayesmorph import __version__
+from bayesmorph.cli.apply import apply
+from bayesmorph.cli.clean import clean
+from bayesmorph.cli.demo import demo
+from bayesmorph.cli.failures import describe, report_failure
+from bayesmorph.cli.refine import refine
+from bayesmorph.cli.score import score
+from bayesmorph.cli.segment import segment
+
+INTERRUPTED = 130
+
+
+@click.group(
+    commands=[segment, clean, refine, apply, score, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="""\b
+Examples:
+  bayesmorph demo
+  bayesmorph segment scene.tif classes.tif -k 4 --plot classes.png
+  bayesmorph clean landcover.tif cleaned.tif
+  bayesmorph segment --help""",
+)
+@click.version_option(__version__, prog_name="bayesmorph")
+def commands() -> None:
+    """Fast, unsupervised Bayesian segmentation of images, volumes, class maps and video."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        return int(commands.main(arguments, "bayesmorph", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "bayesmorph"
+        report_failure(f"{error.format_message()} See '{command} --help'.")
+        return error.exit_code
+    except click.Abort:
+        report_failure("interrupted; no unfinished output was kept")
+        return INTERRUPTED
+    except Exception as error:
+        report_failure(describe(error))
+        return 1
+
+
+def main() -> NoReturn:
+    # As an exception, a polite kill removes the unfinished outputs on its way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run())

@@ -1,0 +1,186 @@
+"""The options that commands share."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path, readable=False)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The values of `labelling_options`."""
+
+    files: tuple[Path, ...]
+    add_band: tuple[Path, ...]
+    bands: list[str] | None
+    variable: str | None
+    channel_axis: int | str | EllipsisType | None
+    select: dict[str, int]
+    mask: Path | None
+    nodata: float | None
+    spacing: list[float] | None
+    wrap: list[int | str] | None
+    probabilities: Path | None
+    plot: Path | None
+    co: dict[str, str]
+    overwrite: bool
+    out_dir: Path | None
+    out_suffix: str | None
+    threads: int | None
+    memory: int | None
+    scheduler: str | None
+    as_json: bool
+    quiet: bool
+    save_model: Path | None = None
+    shared_model: bool = False
+
+
+def number(text: str) -> float:
+    """Whole numbers stay exact, however large. "#rrggbb" is a colour's code."""
+    for parse in int, float, lambda text: int(text.replace("#", "0x"), 0):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    raise ValueError(f"{text!r} is not a number.")
+
+
+def axis(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?\d+", text) else text
+
+
+def channel_axis(text: str | None) -> int | str | EllipsisType | None:
+    return ... if text is None else None if text.lower() == "none" else axis(text)
+
+
+def byte_count(text: str) -> int:
+    found = re.fullmatch(r"(\d+\.?\d*) ?([kmgt])i?b?", text.lower())
+    if found is None or float(found[1]) == 0:
+        raise ValueError(f"{text!r} is not a size such as 512M or 4G.")
+    return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1))
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"{text!r} is not of the form NAME=VALUE.")
+    return name.strip(), value.strip()
+
+
+def parsed(name: str, metavar: str, parse: Callable[[Any], Any], help: str, **more: Any) -> Decorator:
+    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        try:
+            return parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return click.option(*name.split(), metavar=metavar, callback=callback, help=help, **more)
+
+
+def single(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> Decorator:
+    return parsed(name, metavar, lambda text: None if text is None else parse(text), help)
+
+
+def listed(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> Decorator:
+    """Values between commas, or the option repeated. None if it is not given."""
+
+    def items(texts: tuple[str, ...]) -> list[Any] | None:
+        return [parse(item.strip()) for text in texts for item in text.split(",") if item] if texts else None
+
+    return parsed(name, metavar, items, help, multiple=True)
+
+
+def pairs(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> Decorator:
+    return parsed(
+        name, metavar, lambda texts: {k: parse(v) for k, v in map(_pair, texts)}, help, multiple=True
+    )
+
+
+def file(name: str, help: str, **more: Any) -> Decorator:
+    return click.option(name, type=PATH, metavar="FILE", help=help, **more)
+
+
+def flag(name: str, help: str) -> Decorator:
+    return click.option(*name.split(), is_flag=True, help=help)
+
+
+def combined(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def method(names: str) -> Decorator:
+    return combined(
+        click.option("--method", default="auto", metavar="NAME", help=f"One of auto (the default), {names}."),
+        pairs(
+            "--set settings",
+            "NAME=VALUE",
+            str,
+            "A setting of the method. Repeatable; a wrong name lists them.",
+        ),
+    )
+
+
+strength = click.option(
+    "--strength", type=float, default=1.0, help="Scales the smoothing: 1 by default, 0 for none."
+)
+spacing = listed(
+    "--spacing", "Z,Y,X", float, "The pixel size along each spatial axis, in place of the file's."
+)
+mask = file("--mask", "Use only the pixels where this file is not 0.")
+overwrite = flag("--overwrite", "Replace outputs that exist. An input is never replaced.")
+threads = click.option("--threads", type=click.IntRange(1), metavar="N", help="All cores by default.")
+as_json = flag("--json as_json", "Print the summary as JSON.")
+quiet = flag("--quiet -q", "Print only errors, warnings and --json.")
+fitting_options = combined(
+    file("--save-model", "Save the model as JSON, for `bayesmorph apply`."),
+    flag("--shared-model", "In a batch, fit on the first input only, so that the classes agree."),
+)
+labelling_options = combined(
+    click.argument("files", nargs=-1, required=True, type=PATH, metavar="IN OUT"),
+    file("--add-band", "More bands, on the same grid. Repeatable.", multiple=True),
+    listed("--bands", "LIST", str, "The bands to use, by name or by number from 1."),
+    click.option("--variable", metavar="NAME", help="The NetCDF or Zarr variable, or the series, to read."),
+    parsed(
+        "--channel-axis",
+        "AXIS",
+        channel_axis,
+        "The axis of the bands, by name or index; 'none' for a volume.",
+    ),
+    pairs("--select", "AXIS=INDEX", int, "Take one index, from 0, of an axis. Repeatable."),
+    mask,
+    single("--nodata", "VALUE", number, "The value that marks a missing pixel."),
+    spacing,
+    listed("--wrap", "AXES", axis, "The periodic axes, in place of the file's."),
+    file("--probabilities", "Also write each class's probability, on the same grid."),
+    file("--plot", "Draw the result as .png, .pdf or .svg."),
+    pairs("--co", "NAME=VALUE", str, "A GDAL creation option. Repeatable."),
+    overwrite,
+    click.option(
+        "--out-dir",
+        type=PATH,
+        metavar="DIR",
+        help="Run a batch: every argument is an input. In any FILE, {name} stands for the input's name.",
+    ),
+    click.option(
+        "--out-suffix", metavar=".EXT", help="The format of a batch's outputs; by default the input's."
+    ),
+    threads,
+    single(
+        "--memory", "SIZE", byte_count, "The budget for pixels, 512M by default. Larger files are streamed."
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster. OUT must be .zarr."),
+    as_json,
+    quiet,
+)

@@ -1,0 +1,36 @@
+from functools import partial
+from typing import Any
+
+import click
+
+import bayesmorph
+from bayesmorph.cli import options
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  bayesmorph refine probabilities.tif classes.tif
+  bayesmorph refine scores.npy classes.png --channel-axis 2 --logits
+  bayesmorph refine percent.tif landcover.tif --classes 11,42,95 --nodata 255
+  bayesmorph refine water.tif mask.tif --full-scale 255"""
+)
+@options.listed("--classes", "CODES", options.number, "The code of each band; 1 to K by default.")
+@options.flag("--logits", "The bands are logits, not probabilities.")
+@click.option("--full-scale", type=float, metavar="VALUE", help="The stored value that means certainty.")
+@options.strength
+@options.fitting_options
+@options.labelling_options
+def refine(
+    classes: list[float] | None, logits: bool, full_scale: float | None, strength: float, **shared: Any
+) -> None:
+    """Turn a classifier's probabilities into a class map.
+
+    IN has a band for each class, or one band with the probability of the second of two.
+    """
+    from bayesmorph.cli.running import Runner
+
+    verb = partial(
+        bayesmorph.refine, classes=classes, logits=logits, full_scale=full_scale, strength=strength
+    )
+    Runner(verb, options.Options(**shared)).run()

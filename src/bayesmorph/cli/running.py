@@ -1,0 +1,164 @@
+"""What segment, clean, refine and apply share: from each input file to its outputs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from bayesmorph import io, report
+from bayesmorph.cli import cluster
+from bayesmorph.cli.failures import describe, report_failure
+from bayesmorph.cli.options import Options
+from bayesmorph.cli.tasks import Task, check_side_outputs, plan
+from bayesmorph.cli.terminal import Terminal
+from bayesmorph.grid.windows import windowed
+from bayesmorph.io.formats.video import is_video
+from bayesmorph.model import Model, representable
+from bayesmorph.result import Result
+
+Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
+
+
+@dataclass
+class Runner:
+    """`verb(raster, **keywords)` gives a result. `on_video` stands in for all of that where IN is a video."""
+
+    verb: Callable[..., Result]
+    options: Options
+    seeds: Path | None = None
+    preview: Path | None = None
+    model_file: Path | None = None
+    on_video: Callable[[Task, Options, Terminal], Outcome] | None = None
+    _shared: Model | None = None
+
+    def run(self) -> None:
+        options, terminal = self.options, Terminal(self.options.quiet, self.options.as_json)
+        tasks, is_batch, failures = plan(options, self.seeds, self.preview), options.out_dir is not None, 0
+        if options.scheduler:
+            cluster.check_outputs(tasks)
+        with cluster.connect(options.scheduler) if options.scheduler else nullcontext():
+            for task in tasks:
+                prefix = f"{task.source}: " if is_batch else ""
+                paths = {"input": str(task.source), "output": str(task.labels)} if is_batch else {}
+                try:
+                    with terminal.listening(prefix):
+                        summary, colours = self._process(task, terminal)
+                except Exception as error:
+                    if not is_batch:
+                        raise
+                    failures += 1
+                    report_failure(f"{prefix}{describe(error)}")
+                    terminal.json({"input": str(task.source), "error": describe(error)}, one_line=True)
+                    continue
+                if is_batch:
+                    terminal.say(f"{task.source} → {task.labels}", "bold")
+                terminal.summary(summary, colours, prefix)
+                terminal.json(paths | summary, one_line=is_batch)
+        if failures:
+            report_failure(f"{failures} of {report.counted(len(tasks), 'input')} failed")
+            raise click.exceptions.Exit(1)
+
+    def _process(self, task: Task, terminal: Terminal) -> Outcome:
+        options = self.options
+        if is_video(task.source):
+            if self.on_video is None:
+                raise ValueError(f"{task.source} is a video, which only `bayesmorph segment` takes")
+            return self.on_video(task, options, terminal)
+        if task.preview:
+            raise ValueError(f"--preview is for a video, but {task.source} is an image; use --plot")
+        task = replace(task, model=None) if self._shared else task
+        inputs = [*task.inputs, *filter(None, [self.model_file])]
+        images = list(filter(None, (task.labels, task.probabilities)))
+        for path in images:
+            io.check_output(path, options.overwrite, inputs)
+        check_side_outputs(task, options.overwrite, inputs)
+        with terminal.progress(f"Fitting {task.source.name}"):
+            raster = self._read(task)
+            for path in images:
+                io.check_output(path, options.overwrite, like=raster, creation_options=options.co)
+            check_side_outputs(task, options.overwrite, raster.origin.paths)
+            result = self._fit(task, raster)
+        with io.together():
+            self._write(task, raster, result, terminal)
+            outcome = result.summary(), result.colours()
+        if options.shared_model:
+            self._shared = self._shared or result.model
+        return outcome
+
+    def _read(self, task: Task) -> io.Raster:
+        options = self.options
+        return io.read(
+            [task.source, *task.added],
+            bands=options.bands,
+            variable=options.variable,
+            channel_axis=options.channel_axis,
+            select=options.select,
+            lazy=True if options.scheduler else "auto",
+            memory=options.memory,
+        )
+
+    def _fit(self, task: Task, raster: io.Raster) -> Result:
+        options = self.options
+        keywords = {name: getattr(options, name) for name in ("nodata", "spacing", "wrap", "threads")}
+        if task.mask:
+            keywords["mask"] = io.read_aligned(task.mask, raster)
+        if task.seeds and not self._shared:
+            keywords["seeds"] = io.read_aligned(task.seeds, raster)
+        # Even of an image in memory, the labels and probabilities are then made a window at a time.
+        data = cluster.spread(raster) if options.scheduler else windowed(raster.data)
+        verb = self._shared.apply if self._shared else self.verb
+        return verb(replace(raster, data=data), **keywords)
+
+    def _write(self, task: Task, raster: io.Raster, result: Result, terminal: Terminal) -> None:
+        options, codes = self.options, result.model.codes
+
+        def write(path: Path, array: Any, persist: Callable[[Any], Any], **description: Any) -> None:
+            with terminal.progress(f"Writing {path.name}") as advance:
+                io.write(
+                    path,
+                    array,
+                    like=_with_spacing(raster, options.spacing),
+                    overwrite=options.overwrite,
+                    creation_options=options.co,
+                    memory=options.memory,
+                    progress=advance,
+                    compute=partial(cluster.finish, persist=persist, advance=advance),
+                    **description,
+                )
+
+        if codes is None:
+            nodata = (
+                raster.nodata if raster.nodata is not None else _storable(options.nodata, raster.data.dtype)
+            )
+            write(task.labels, result.labels, result.persist_with_summary, kind="cleaned", nodata=nodata)
+        else:
+            write(
+                task.labels,
+                result.labels,
+                result.persist_with_summary,
+                kind="classes",
+                nodata=codes[0].item(),
+            )
+        if task.probabilities:
+            names = [f"class {report.class_name(entry)}" for entry in result.summary()["classes"]]
+            description = {"kind": "probabilities", "band_names": names}
+            write(task.probabilities, result.probabilities(), lambda array: array.persist(), **description)
+        if task.plot:
+            with terminal.progress(f"Drawing {task.plot.name}"):
+                result.plot(task.plot, title=task.source.name)
+        if task.model:
+            result.model.save(task.model, overwrite=options.overwrite)
+
+
+def _storable(nodata: float | None, dtype: np.dtype[Any]) -> float | None:
+    return nodata if nodata is not None and len(representable([nodata], dtype)) else None
+
+
+def _with_spacing(raster: io.Raster, spacing: Sequence[float] | None) -> io.Raster:
+    """An output without a georeference of its own records the spacing that the user gave."""
+    return raster if spacing is None else replace(raster, spacing=tuple(spacing))

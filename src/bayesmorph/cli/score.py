@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import bayesmorph
+from bayesmorph import report
+from bayesmorph.cli import options
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  bayesmorph score cleaned.tif truth.tif
+  bayesmorph score classes.tif truth.png --match --truth-nodata 0 --json"""
+)
+@click.argument("labels", type=options.PATH)
+@click.argument("truth", type=options.PATH)
+@options.flag("--match", "Pair the labels with the true classes so that the most pixels agree.")
+@options.mask
+@options.single("--nodata", "VALUE", options.number, "The code of a missing label.")
+@options.single("--truth-nodata", "VALUE", options.number, "The code of a pixel without a truth.")
+@options.flag("--baddeley", "Add Baddeley's Δ, a distance between shapes, for each class.")
+@options.spacing
+@click.option("--variable", metavar="NAME", help="The NetCDF or Zarr variable of TRUTH.")
+@options.as_json
+@options.quiet
+def score(
+    labels: Path,
+    truth: Path,
+    mask: Path | None,
+    variable: str | None,
+    as_json: bool,
+    quiet: bool,
+    **keywords: Any,
+) -> None:
+    """Compare a class map with the truth.
+
+    Prints the wrong pixels, each class's intersection over union (IoU), and the confusion matrix. Only pixels
+    that both files have are scored.
+    """
+    from bayesmorph import io
+    from bayesmorph.cli.terminal import Terminal
+
+    terminal = Terminal(quiet, as_json)
+    with terminal.listening(), terminal.progress("Scoring"):
+        found = io.read(labels)
+        used = mask and io.read_aligned(mask, found)
+        scores = bayesmorph.metrics.score(
+            found, io.read_onto(truth, found, variable=variable), mask=used, **keywords
+        )
+    terminal.table(_class_table(scores))
+    if max(map(len, (scores["confusion"]["labels"], scores["classes"]))) <= report.MOST_ROWS:
+        terminal.table(_confusion_table(scores["confusion"]))
+    wrong, pixels = scores["wrong_pixels"], scores["pixels"]
+    terminal.say(
+        f"{wrong:,} of {pixels:,} pixels are wrong ({scores['wrong_percent']:.2f} %), "
+        f"and the mean IoU is {scores['mean_iou']:.3f}."
+    )
+    if not keywords["match"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
+        terminal.note("the two maps have different codes; --match pairs them")
+    terminal.json(scores)
+
+
+def _class_table(scores: dict[str, Any]) -> report.Table:
+    classes = report.listed_classes(scores)
+    columns = {"true class": [str(entry["label"]) for entry in classes]}
+    if scores["matching"] is not None:
+        label_of = {pair["truth"]: pair["label"] for pair in scores["matching"]}
+        columns["label"] = [str(label_of.get(entry["label"], "–")) for entry in classes]
+    for key, name in ("pixels", "pixels"), ("iou", "IoU"), ("baddeley", "Δ"):
+        if key in classes[0]:
+            columns[name] = [report.number(entry[key]) for entry in classes]
+    return report.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _confusion_table(confusion: dict[str, Any]) -> report.Table:
+    rows = zip(confusion["labels"], confusion["counts"], strict=True)
+    header = ["label \\ truth", *map(str, confusion["truth"])]
+    return report.Table(header, [[str(label), *map(report.number, counts)] for label, counts in rows])

@@ -1,0 +1,76 @@
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import bayesmorph
+from bayesmorph.cli import options
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  bayesmorph segment scene.tif classes.tif -k 4 --plot classes.png
+  bayesmorph segment B2.tif classes.tif --add-band B3.tif --add-band B4.tif
+  bayesmorph segment t1.nii.gz tissue.nii.gz -k 3 --mask brain.nii.gz --probabilities p.nii.gz
+  bayesmorph segment slices/ phases.tif -k 3
+  bayesmorph segment rain.nc zones.nc -k 6 --channel-axis time --transform sqrt
+  bayesmorph segment scans/*.png --out-dir labels -k 2 --shared-model
+  bayesmorph segment scan.png ink.png -k 2 --method morphology --set neighbours=4
+  bayesmorph segment road.mp4 labels.tif -k 4 --preview coloured.mp4"""
+)
+@click.option("-k", "--n-classes", type=int, metavar="N", help="From 1 to 255. Estimated if not given.")
+@options.method("mixture, morphology, icm, chain, meanfield")
+@options.listed(
+    "--transform", "LIST", str, "log, sqrt, an exponent, standardize-bands or standardize-pixels."
+)
+@options.file("--seeds", "A few pixels marked with their classes' codes, and 0 elsewhere.")
+@click.option("--rng", type=click.IntRange(0), default=0, metavar="N", help="The seed of every random draw.")
+@options.fitting_options
+@options.labelling_options
+@options.file("--preview", "For a video: also write the labels in colour, as .mp4.")
+@click.option("--persistence", type=int, metavar="N", help="For a video: the previous frame's votes, 0 to 8.")
+@click.option(
+    "--adaptation", type=float, metavar="SHARE", help="For a video: a new frame's weight in the model."
+)
+def segment(
+    n_classes: int | None,
+    method: str,
+    settings: dict[str, str],
+    transform: list[str] | None,
+    seeds: Path | None,
+    rng: int,
+    preview: Path | None,
+    persistence: int | None,
+    adaptation: float | None,
+    **shared: Any,
+) -> None:
+    """Turn measurements into classes.
+
+    IN is an image, a volume, a folder of slices or a video. OUT gets the classes 1 to K, from dark to bright
+    in the first band, and 0 where nothing was classified. Its suffix picks the format: .tif, .png, .nii.gz,
+    .nc, .zarr, .img or .npy.
+    """
+    from bayesmorph.cli.running import Runner
+    from bayesmorph.cli.settings import choose
+    from bayesmorph.io.formats.video import is_video
+
+    given = options.Options(**shared)
+    fitting: dict[str, Any] = {"n_classes": n_classes, "transform": transform, "rng": rng}
+    in_time: dict[str, Any] = {"persistence": persistence, "adaptation": adaptation}
+    in_time = {name: value for name, value in in_time.items() if value is not None}
+    if in_time and not is_video(given.files[0]):
+        raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
+
+    def on_video(*arguments: Any) -> Any:
+        from bayesmorph.cli.frames import segment_video
+
+        chosen = choose("segment", "morphology" if method == "auto" else method, settings)
+        return segment_video(*arguments, method=chosen, **fitting, **in_time)
+
+    # Under "auto", a video's settings are those of morphology.
+    chosen = method if is_video(given.files[0]) else choose("segment", method, settings)
+    Runner(
+        partial(bayesmorph.segment, method=chosen, **fitting), given, seeds, preview, on_video=on_video
+    ).run()

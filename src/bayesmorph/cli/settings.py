@@ -1,0 +1,129 @@
+"""From `--method` and `--set` to a method's settings, by the types of its dataclass."""
+
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+_TRUTHS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+def choose(verb: str, name: str, changes: Mapping[str, str]) -> Any:
+    from bayesmorph import methods
+
+    settings = methods.resolve(verb, name)
+    changes = {key.replace("-", "_"): text for key, text in changes.items()}
+    known = list(_names(type(settings)))
+    if unknown := [key for key in changes if key not in known]:
+        offer = f"its settings are {', '.join(known)}" if known else "it has none"
+        raise ValueError(f"the method {name} has no setting {unknown[0]!r}; {offer}")
+    return _changed(settings, changes)
+
+
+def _choices(hint: Any) -> tuple[Any, ...]:
+    return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+
+
+def _fields(kind: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind) if field.init}
+
+
+def _nested(hint: Any) -> Any:
+    return next(filter(dataclasses.is_dataclass, _choices(hint)), None)
+
+
+def _names(kind: type) -> Iterator[str]:
+    for name, hint in _fields(kind).items():
+        inner = _nested(hint)
+        if any(not dataclasses.is_dataclass(choice) for choice in _choices(hint)):
+            yield name
+        yield from (f"{name}.{rest}" for rest in (_names(inner) if inner else ()))
+
+
+def _changed(settings: Any, changes: Mapping[str, str]) -> Any:
+    """All at once, since settings may be valid only together."""
+    values = {}
+    for name, hint in _fields(type(settings)).items():
+        inner = {key.partition(".")[2]: text for key, text in changes.items() if key.startswith(f"{name}.")}
+        if inner:
+            current = getattr(settings, name)
+            values[name] = _changed(current if dataclasses.is_dataclass(current) else _nested(hint)(), inner)
+        elif name in changes:
+            try:
+                values[name] = _parse(changes[name], hint)
+            except ValueError:
+                raise ValueError(
+                    f"the setting {name} takes {_described(hint)}, not {changes[name]!r}"
+                ) from None
+    return dataclasses.replace(settings, **values)
+
+
+def _parse(text: str, hint: Any) -> Any:
+    # Any text is a string, so that comes last.
+    for choice in sorted(_choices(hint), key=lambda choice: choice is str):
+        try:
+            return _parse_as(text.strip(), choice)
+        except (ValueError, KeyError):
+            continue
+    raise ValueError(text)
+
+
+def _parse_as(text: str, kind: Any) -> Any:
+    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin is Literal:
+        return {str(value).lower(): value for value in arguments}[text.lower()]
+    if kind is types.NoneType:
+        return {"none": None}[text.lower()]
+    if kind is bool:
+        return _TRUTHS[text.lower()]
+    if kind in (int, float, str):
+        return kind(text)
+    if origin in (tuple, list, Sequence):
+        items = _items(text)
+        hints = arguments if origin is tuple and arguments and ... not in arguments else None
+        return tuple(
+            _parse(item, hint)
+            for item, hint in zip(items, hints or [(*arguments, Any)[0]] * len(items), strict=True)
+        )
+    if dataclasses.is_dataclass(kind):
+        raise ValueError(text)
+    return json.loads(text)
+
+
+def _items(text: str) -> list[str]:
+    """Split "1,2", "(1,2)" or "(1,2),(3,4)" at the outermost commas."""
+    items, depth, closed = [""], 0, 0
+    for letter in text:
+        depth += (letter in "([") - (letter in ")]")
+        closed += letter in ")]" and not depth
+        if letter == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += letter
+    if len(items) == closed == 1 and text[0] in "([":
+        return _items(text[1:-1])
+    return [item for item in items if item.strip()]
+
+
+def _described(hint: Any) -> str:
+    words = {int: "a whole number", float: "a number", bool: "true or false", types.NoneType: "none"}
+    return " or ".join(
+        " or ".join(map(str, typing.get_args(choice)))
+        if typing.get_origin(choice) is Literal
+        else words.get(
+            choice, f"{choice} (values between commas)" if typing.get_args(choice) else str(choice)
+        )
+        for choice in _choices(hint)
+    )

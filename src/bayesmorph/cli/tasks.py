@@ -1,0 +1,96 @@
+"""Which files a command reads and writes, settled before any work is done."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from bayesmorph import io
+from bayesmorph.cli.options import Options
+from bayesmorph.io.formats import output_suffix, split_suffix
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Path
+    added: tuple[Path, ...]
+    mask: Path | None
+    seeds: Path | None
+    labels: Path
+    probabilities: Path | None
+    plot: Path | None
+    model: Path | None
+    preview: Path | None
+
+    @property
+    def inputs(self) -> list[Path]:
+        return list(filter(None, (self.source, *self.added, self.mask, self.seeds)))
+
+    @property
+    def outputs(self) -> list[Path]:
+        return list(filter(None, (self.labels, self.probabilities, self.plot, self.model, self.preview)))
+
+
+def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Task]:
+    files, folder = options.files, options.out_dir
+    if folder is None and len(files) != 2:
+        raise click.UsageError(
+            f"Give one input and one output, not {len(files)} path{'s' * (len(files) > 1)}. "
+            "More bands come by --add-band, and a batch by --out-dir."
+        )
+    if folder is None and (options.shared_model or options.out_suffix):
+        raise click.UsageError("--shared-model and --out-suffix are for a batch, which needs --out-dir.")
+
+    def task(source: Path) -> Task:
+        name = split_suffix(source)[0]
+
+        def named(path: Path) -> Path:
+            return Path(str(path).replace("{name}", name))
+
+        if folder is None:
+            labels = files[1]
+        else:
+            suffix = options.out_suffix or output_suffix(source)
+            labels = folder / f"{name}{suffix if '.' in suffix else '.' + suffix}"
+        others = options.probabilities, options.plot, options.save_model, preview
+        return Task(
+            source,
+            tuple(map(named, options.add_band)),
+            options.mask and named(options.mask),
+            seeds and named(seeds),
+            labels,
+            *(path and named(path) for path in others),
+        )
+
+    tasks = list(map(task, files[:1] if folder is None else files))
+    _refuse_clashes(tasks, options.shared_model)
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+    return tasks
+
+
+def _refuse_clashes(tasks: Sequence[Task], shared_model: bool) -> None:
+    inputs = {path.resolve() for task in tasks for path in task.inputs}
+    outputs = Counter(
+        path.resolve()
+        for at, task in enumerate(tasks)
+        for path in task.outputs
+        if not (at and shared_model and path is task.model)
+    )
+    for path, count in outputs.items():
+        if path in inputs:
+            raise ValueError(f"Writing {path} would change an input. Choose another output.")
+        if count > 1:
+            advice = "The inputs need distinct names, and each FILE to write needs {name} in its own."
+            raise ValueError(f"{count} outputs would go to {path}. {advice if len(tasks) > 1 else ''}")
+
+
+def check_side_outputs(task: Task, overwrite: bool, inputs: Sequence[Path]) -> None:
+    for path in filter(None, (task.plot, task.model, task.preview)):
+        io.check_output(path, overwrite, inputs, image=False)
+    if task.plot:
+        from bayesmorph import plot
+
+        plot.check_format(task.plot)

@@ -1,0 +1,104 @@
+"""What the user sees: results on standard output, progress and messages on standard error."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from numba.core import event
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bayesmorph import report
+from bayesmorph.cli.failures import printable
+
+Advance = Callable[[int, int | None], object]
+COMPILING = "compiling for this machine; this happens only the first time, and later runs start at once"
+# Tables keep their natural width, since cutting a column would lose digits.
+_UNLIMITED = 10_000
+
+
+class _OnCompile(event.Listener):  # type: ignore[misc]
+    def __init__(self, call: Callable[[], object]) -> None:
+        self.call = call
+
+    def on_start(self, _: object) -> None:
+        self.call()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+class Terminal:
+    def __init__(self, quiet: bool, as_json: bool) -> None:
+        self.quiet, self.as_json = quiet, as_json
+        self._results = Console(width=_UNLIMITED, soft_wrap=False)
+        self._messages = Console(stderr=True, soft_wrap=True)
+        self._said: set[str] = set()
+
+    def note(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._messages.print(Text(f"note: {printable(message)}", "yellow"))
+
+    @contextmanager
+    def listening(self, prefix: str = "") -> Iterator[None]:
+        """Show warnings as notes, and say so if Numba has to compile."""
+        listener = _OnCompile(lambda: None if self.quiet else self.note(COMPILING))
+        with warnings.catch_warnings(), event.install_listener("numba:compile", listener):
+            warnings.showwarning = lambda message, *_, **__: self.note(f"{prefix}{message}")
+            yield
+
+    @contextmanager
+    def progress(self, activity: str) -> Iterator[Advance]:
+        """A bar that goes away when the work ends. It is told how much is done, and of how much."""
+        if self.quiet or not self._messages.is_terminal:
+            yield lambda done, total: None
+            return
+        from rich import progress
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        with progress.Progress(
+            *columns, console=self._messages, transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(printable(activity), total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=None if total == 1 else total)
+
+    def json(self, content: Mapping[str, Any], *, one_line: bool = False) -> None:
+        if self.as_json:
+            click.echo(json.dumps(content, indent=None if one_line else 2))
+
+    def say(self, text: str, style: str = "") -> None:
+        if not (self.quiet or self.as_json):
+            self._results.print(Text(printable(text), style))
+
+    def table(self, table: report.Table, colours: Sequence[str] = ()) -> None:
+        if self.quiet or self.as_json:
+            return
+        drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for name in table.header:
+            drawn.add_column(Text(printable(name)), justify="right")
+        for at, row in enumerate(table.rows):
+            cells = [Text(printable(cell)) for cell in row]
+            if at < len(colours) and self._results.color_system:
+                cells[0].append(" ■", colours[at])
+            drawn.add_row(*cells)
+        self._results.print(drawn)
+        self._results.line()
+
+    def summary(self, summary: report.Summary, colours: Mapping[Any, str], prefix: str = "") -> None:
+        for note in summary["notes"]:
+            self.note(f"{prefix}{note}")
+        if iterations := report.iteration_table(summary):
+            self.table(iterations)
+        self.table(report.class_table(summary), [colours[c["label"]] for c in report.listed_classes(summary)])
+        self.say(report.sentence(summary))

@@ -1,0 +1,166 @@
+"""Video files, a frame at a time, through PyAV."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.colours import class_colours
+from bayesmorph.io.formats.tiff import GDAL_NODATA
+from bayesmorph.io.formats.tiff_writer import LARGEST_CLASSIC_TIFF
+from bayesmorph.io.guards import FileError, decoding, require
+from bayesmorph.io.staging import atomic
+
+SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv", ".y4m")
+_NODATA = (GDAL_NODATA, "s", 0, "0", True)
+Sink = Callable[[NDArray[Any]], None]
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`frames` are (bands, y, x): grey, or red, green and blue. Not every file gives their `count`."""
+
+    frames: Iterator[NDArray[Any]]
+    count: int | None
+    rate: Fraction
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+@contextmanager
+def read(path: Path) -> Iterator[Clip]:
+    av = require("av", "video")
+    if not path.is_file():
+        raise FileError(f"There is no file {path}. Check the path.")
+    with decoding(path):
+        container = av.open(str(path.absolute()))
+    with container:
+        if not container.streams.video:
+            raise FileError(f"{path} holds no video.")
+        stream = container.streams.video[0]
+        rate = stream.guessed_rate or Fraction(25)
+        count = stream.frames or round((container.duration or 0) / av.time_base * rate) or None
+        yield Clip(_frames(path, container, stream), count, rate)
+
+
+def _frames(path: Path, container: Any, stream: Any) -> Iterator[NDArray[Any]]:
+    # One converter serves every frame: setting it up costs more than using it.
+    converter, layout, packets = require("av.video.reformatter", "video").VideoReformatter(), None, 0
+    with decoding(path):
+        for packet in container.demux(stream):
+            packets += packet.size > 0
+            if packet.is_corrupt:
+                raise ValueError(f"frame {packets} is incomplete")
+            for frame in packet.decode():
+                layout = layout or _layout(frame)
+                yield np.rot90(_planes(converter.reformat(frame, **layout)), frame.rotation // 90, (1, 2))
+        if layout is None:
+            raise ValueError("it has no frames")
+
+
+def _layout(frame: Any) -> dict[str, Any]:
+    """The first frame's size and depth, with a plane for each band."""
+    is_grey = frame.format.name.startswith(("gray", "ya", "mono"))
+    depth = "16le" if frame.format.components[0].bits > 8 else ""
+    return {"format": ("gray" if is_grey else "gbrp") + depth, "width": frame.width, "height": frame.height}
+
+
+def _planes(frame: Any) -> NDArray[Any]:
+    dtype = "<u2" if frame.format.name.endswith("16le") else "u1"
+    planes = [
+        np.frombuffer(plane, dtype).reshape(frame.height, -1)[:, : frame.width] for plane in frame.planes
+    ]
+    return np.stack([planes[-1], *planes[:-1]])
+
+
+@cache
+def _palette() -> NDArray[np.uint8]:
+    return np.concatenate([np.zeros((1, 3), np.uint8), class_colours(255)])
+
+
+@contextmanager
+def write_labels(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
+    """A lossless stack: the pages of a TIFF, or FFV1 video."""
+    suffix = path.suffix.lower()
+    if suffix not in (".tif", ".tiff", ".mkv"):
+        raise ValueError(f"A video's labels need a lossless stack, so end {path} with .tif or .mkv.")
+    with atomic(path, overwrite=overwrite) as staged:
+        writer = _encoder(staged, clip, "ffv1", _grey_frame) if suffix == ".mkv" else _pages(staged, clip)
+        with writer as sink:
+            yield sink
+
+
+@contextmanager
+def write_preview(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
+    """The labels in colour, lossy, for any player."""
+    if path.suffix.lower() not in (".mp4", ".mkv", ".mov"):
+        raise ValueError(f"End the preview {path} with .mp4, .mkv or .mov.")
+    with atomic(path, overwrite=overwrite) as staged, _encoder(staged, clip, "h264", _coloured_frame) as sink:
+        yield sink
+
+
+@contextmanager
+def _pages(path: Path, clip: Clip) -> Iterator[Sink]:
+    import tifffile
+
+    colours = {"photometric": "palette", "colormap": _palette().T * np.uint16(257)}
+    with ExitStack() as stack:
+        opened: list[Any] = []
+
+        def append(labels: NDArray[Any]) -> None:
+            if not opened:
+                # ImageJ reads only classic TIFF. A count of frames may be an estimate, so it gets a margin.
+                big = clip.count is None or 2 * clip.count * labels.nbytes > LARGEST_CLASSIC_TIFF
+                opened.append(stack.enter_context(tifffile.TiffWriter(path, bigtiff=big)))
+            tags = colours if labels.dtype == np.uint8 else {}
+            opened[0].write(
+                labels,
+                compression="packbits",
+                rowsperstrip=len(labels),
+                metadata=None,
+                extratags=[_NODATA],
+                **tags,
+            )
+
+        yield append
+
+
+def _grey_frame(av: Any, labels: NDArray[Any]) -> Any:
+    if labels.itemsize > 2:
+        raise ValueError("A video holds codes up to 65535. Write .tif.")
+    return av.VideoFrame.from_ndarray(labels, "gray" if labels.itemsize == 1 else "gray16le")
+
+
+def _coloured_frame(av: Any, labels: NDArray[Any]) -> Any:
+    # Players need even sides.
+    even = np.pad(labels, [(0, side % 2) for side in labels.shape], "edge")
+    indices = even if even.itemsize == 1 else np.where(even, (even - 1) % 255 + 1, 0)
+    return av.VideoFrame.from_ndarray(_palette().take(indices, axis=0), "rgb24").reformat(format="yuv420p")
+
+
+@contextmanager
+def _encoder(
+    path: Path, clip: Clip, codec: str, as_frame: Callable[[Any, NDArray[Any]], Any]
+) -> Iterator[Sink]:
+    av, numbers = require("av", "video"), itertools.count()
+    with av.open(str(path.absolute()), "w") as container:
+        stream = container.add_stream(codec, clip.rate)
+
+        def append(labels: NDArray[Any]) -> None:
+            frame = as_frame(av, labels)
+            frame.pts = next(numbers)
+            if not frame.pts:
+                stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
+            container.mux(stream.encode(frame))
+
+        yield append
+        container.mux(stream.encode())
