@@ -35,10 +35,9 @@ class ChainRule:
     scans: int
 
     def reach(self, image: Image) -> Reach:
-        block, floats = self.scan.block, max(image.n_bands, len(self.model.pairs))
-        if self.scans == 1:
-            return Reach(align=block, pixels=min(1 << 18, (1 << 23) // floats))
-        return Reach((block[0] - 1, block[1] - 1, block[2] - 1), block, min(1 << 20, (1 << 23) // floats))
+        z, y, x = (side - 1 if self.scans > 1 else 0 for side in self.scan.block)
+        floats = max(image.n_bands, len(self.model.pairs))
+        return Reach((z, y, x), self.scan.block, min(1 << 18, (1 << 23) // floats))
 
     def _posteriors(self, window: Window) -> Iterator[tuple[Array, Array]]:
         """For each group of chains, the marginals and where in the window they belong."""
@@ -111,20 +110,21 @@ class Chain:
         chains = Chains.along(scan.folded(window), problem.features(window), window.valid)
         shared, floor = self.covariance == "shared", problem.features.floor
         estimator = StochasticICE(chains, shared, floor, problem.anchor, self.draws, problem.generator())
-        cloud, fits = Cloud.of(problem.points, mixture.TRIAL_SAMPLE), list[ChainFit]()
+        cloud, bics = Cloud.of(problem.points, mixture.TRIAL_SAMPLE), dict[ChainFit, float]()
         for classes in [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1):
-            fits.append(self._fit(estimator, self._starts(problem, cloud, classes)))
-            best = max(fits, key=estimator.bic)
-            if best not in fits[-2:]:
+            fit = self._fit(estimator, self._starts(problem, cloud, classes))
+            bics[fit] = estimator.bic(fit)
+            best = max(bics, key=bics.__getitem__)
+            if classes >= len(best.model.pairs) + 2:
                 break
         model = best.model if problem.seeds else best.model.sorted()
         rule = ChainRule(problem.features, model, scan, self.scans)
         replace(rule, scans=1).label(window, ids := np.empty(window.shape, np.uint8))
         parameters: dict[str, Any] = {"scan": self.scan, "scans": self.scans, "covariance": self.covariance}
-        parameters |= {"transitions": model.transitions.tolist(), **problem.features.describe()}
+        parameters |= {"same_class_next": float(np.trace(model.pairs)), **problem.features.describe()}
         details: dict[str, Any] = {"sample_pixels": int(chains.used.sum())}
         if not problem.n_classes:
-            scores = [{"n_classes": len(fit.model.pairs), "bic": estimator.bic(fit)} for fit in fits]
+            scores = [{"n_classes": len(fit.model.pairs), "bic": bic} for fit, bic in bics.items()]
             details["n_classes_scores"] = scores
         labelled = labelled_pixels(window, ids)
         return Fit(rule, len(model.pairs), best.iterations, best.converged, parameters, details, labelled)

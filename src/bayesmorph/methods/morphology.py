@@ -20,6 +20,7 @@ from bayesmorph.models.potts import Splits, log_odds
 SAMPLE_PIXELS = 48_000
 PATCHES = 24
 SPARE_SWEEPS = 3  # a whole image settles a little later than its sample
+PLAINLY_NOISY = 0.02
 SUREST = 14.0  # log odds where no noise was found: one pixel in a million
 
 Pair = tuple[float, float]
@@ -193,6 +194,9 @@ class Morphology:
         splits = Splits.of(observed, classes, neighbours)
         p = splits.noise_rate()
         rank = _rank(log_odds(p, classes), splits.qian_titterington(p, classes), neighbours)
+        if self.two_rates or p > PLAINLY_NOISY:
+            # That rate is the quietest class's. Too low a first rank gets undone, but too high a one stalls.
+            rank = min(rank, math.ceil(neighbours / 3))
         return (rank, rank), 0
 
     def _estimate(

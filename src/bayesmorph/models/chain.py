@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from bayesmorph.models.gaussians import Gaussians
 
 LEAST_PROBABILITY = 1e-6
 STEADY_ITERATIONS = 4
+# Nats a pixel. An image is no Markov chain, and a needless class gained up to 0.0025 from that on blobs.
+PRICE_OF_A_CLASS = 0.004
 _NO_MASK = np.empty(0, bool)
 
 
@@ -50,11 +53,11 @@ class HiddenChain:
         changes = (1 - np.trace(self.pairs)) / max(1 - shares @ shares, LEAST_PROBABILITY)
         return self.starting_from(replace(self.densities, weights=shares), float(np.clip(1 - changes, 0, 1)))
 
-    @property
+    @cached_property
     def initial(self) -> Array:
         return _probabilities(self.pairs.sum(axis=1))
 
-    @property
+    @cached_property
     def transitions(self) -> Array:
         return _probabilities(self.pairs)
 
@@ -136,9 +139,11 @@ class StochasticICE:
         return HiddenChain(fitted.unweighted(), counts / counts.sum())
 
     def bic(self, fit: ChainFit) -> float:
-        """Of the simplified chain. Larger is better.
+        """Of the simplified chain, less the price of its classes. Larger is better.
 
         Free transitions would reward a twin of each class, for the short runs along an edge.
         """
         parameters = fit.model.densities.n_parameters(self._shared) + 1
-        return 2 * fit.model.simplified().backward(self._chains)[1] - parameters * math.log(self._pixels)
+        price = PRICE_OF_A_CLASS * self._pixels * len(fit.model.pairs)
+        likelihood = fit.model.simplified().backward(self._chains)[1]
+        return 2 * (likelihood - price) - parameters * math.log(self._pixels)

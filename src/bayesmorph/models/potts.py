@@ -19,6 +19,8 @@ _BISECTIONS = 14
 
 def log_odds(p: float, classes: int) -> float:
     """log(f(y | y) / f(y | another class)) when a share p of the labels is wrong."""
+    if p >= 1 - 1 / classes:  # no better than chance
+        return 0.0
     return math.log((1 - p) * (classes - 1) / p) if p > 0 else math.inf
 
 

@@ -1,0 +1,65 @@
+import numba
+import numpy as np
+import pytest
+
+from bayesmorph.kernels import simd
+
+
+def run(function, *arrays, rows, dtype):
+    out = np.zeros((rows, 64), dtype)
+    numba.njit(function)(*arrays, out)
+    return out
+
+
+def integer_operations(first, second, out):
+    a, b = simd.load(first, 0, 64), simd.load(second, 0, 64)
+    results = (
+        *(a + b, 3 - a, a * b, a & b, a | 5, a ^ b, a << 1, a >> 2, simd.minimum(a, b), simd.maximum(a, b)),
+        *(simd.add_saturated(a, b), simd.subtract_saturated(a, b), simd.where(a < b, a, 7)),
+        *(simd.where((a >= b) | (a == 4), 1, b), simd.splat(simd.total(a), 64)),
+    )
+    for row in range(len(results)):
+        simd.store(out, 64 * row, results[row])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_integer_lanes_equal_numpy(dtype):
+    limits = np.iinfo(dtype)
+    a, b = np.random.default_rng(0).integers(limits.min, limits.max, (2, 64), dtype)
+    expected = [a + b, 3 - a, a * b, a & b, a | 5, a ^ b, a << 1, a >> 2, np.minimum(a, b), np.maximum(a, b)]
+    expected += [(a.astype(int) + sign * b.astype(int)).clip(limits.min, limits.max) for sign in (1, -1)]
+    expected += [np.where(a < b, a, 7), np.where((a >= b) | (a == 4), 1, b), np.full(64, a.sum(dtype=dtype))]
+    np.testing.assert_array_equal(run(integer_operations, a, b, rows=len(expected), dtype=dtype), expected)
+
+
+def float_operations(first, second, out):
+    a, b = simd.load(first, 0, 64), simd.load(second, 0, 64)
+    whole = simd.convert(simd.convert(a, np.int16), np.float32)
+    results = a / b, simd.fma(a, 2.0, b), simd.exp(a), simd.log(b), whole
+    for row in range(len(results)):
+        simd.store(out, 64 * row, results[row])
+
+
+def test_float_lanes_equal_numpy():
+    a, b = np.linspace(-70, 79, 64, dtype="f4"), np.geomspace(1e-30, 1e30, 64, dtype="f4")
+    expected = [a / b, 2 * a + b, np.exp(a.clip(min=-60)), np.log(b), np.trunc(a)]
+    np.testing.assert_allclose(run(float_operations, a, b, rows=5, dtype="f4"), expected, rtol=1e-5)
+
+
+def rearrangements(source, out):
+    a = simd.load(source, 1, 64)
+    even, odd = simd.deinterleave(a)
+    simd.store(out, 0, simd.interleave(odd, even))
+    simd.store(out, 64, simd.where(simd.from_bits(simd.to_bits(a > 99) >> np.uint64(1)), a, 0))
+    simd.store(out, 128, simd.reinterpret(simd.reinterpret(a, np.uint16) >> 4, np.uint8))
+
+
+def test_lanes_keep_their_order():
+    source = np.random.default_rng(0).integers(0, 256, 65, "u1")
+    a = source[1:].copy()
+    expected = [
+        a.reshape(-1, 2)[:, ::-1].ravel(),
+        a * np.append(a[1:] > 99, 0),
+        (a.view("u2") >> 4).view("u1"),
+    ]
+    np.testing.assert_array_equal(run(rearrangements, source, rows=3, dtype="u1"), expected)

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from bayesmorph import load_model, scenes, segment
+from bayesmorph.models.features import Features
+
+VALUES = np.random.default_rng(0).gamma(2, size=(4, 320)) * [[1], [2], [30], [4]]
+
+
+def standardised(values, axis):
+    return (values - values.mean(axis, keepdims=True)) / values.std(axis, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        (None, VALUES),
+        ("log", np.log(VALUES)),
+        ("sqrt", VALUES**0.5),
+        (0.25, VALUES**0.25),
+        ("standardize-pixels", standardised(VALUES, 0)),
+        ("power:0.25,standardize-pixels", standardised(VALUES**0.25, 0)),
+        (["standardize-bands", "standardize-pixels"], standardised(standardised(VALUES, 1), 0)),
+    ],
+)
+def test_features_are_the_transformed_bands_rescaled(transform, expected):
+    features = Features.fit(VALUES, transform)
+    found = features.of_values(VALUES) / features.gain[:, None] + features.centre[:, None]
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_known_moments_follow_the_features():
+    features = Features.fit(VALUES, None).projected(np.array([[1.0, 2, 0, 1], [0, 1, -1, 0]]))
+    means, covariances = features.of_moments(VALUES.mean(axis=1)[None], VALUES.var(axis=1)[None])
+    np.testing.assert_allclose(means[0], features.of_values(VALUES).mean(axis=1), atol=1e-5)
+    np.testing.assert_allclose(covariances[0], np.cov(features.of_values(VALUES)), atol=0.6)
+
+
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        ("cube", "unknown transform"),
+        (-1, "positive"),
+        ("log", "not negative"),
+        ("standardize-pixels", "3 bands"),
+    ],
+)
+def test_a_bad_transform_is_named(transform, message):
+    with pytest.raises(ValueError, match=message):
+        Features.fit(VALUES[:2] - 1, transform)
+
+
+def test_the_model_keeps_the_transform_and_statistics_keep_the_units(tmp_path):
+    truth = scenes.blobs((80, 80))
+    image = np.exp(4 * scenes.add_noise(truth, 0.3))
+    result = segment(image, 2, method="morphology", transform="log")
+    assert (result.labels != truth + 1).mean() < 0.01
+    for entry in result.summary()["classes"]:
+        own = image[result.labels == entry["label"]].astype(float)
+        expected = [own.size, own.mean(), own.std(), own.std() / own.mean()]
+        assert [entry[key] for key in ("pixels", "mean", "std", "cv")] == pytest.approx(expected)
+    result.model.save(tmp_path / "model.json")
+    np.testing.assert_array_equal(load_model(tmp_path / "model.json").apply(image).labels, result.labels)
