@@ -55,7 +55,7 @@ class RankSequence:
         return planes.complete
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
-        """P(class | observed label, restored neighbours), with β from the middle of the last rank's region."""
+        """P(class | observed label, restored neighbours), with β amid the last rank's region."""
         everywhere = Window(window.values, window.valid, tuple(slice(0, n) for n in ids.shape))
         self.restore(ids, classes, everywhere, restored := np.empty_like(ids))
         core, seen = (slice(None), *window.core), ids[window.core]

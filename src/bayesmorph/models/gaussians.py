@@ -65,7 +65,7 @@ class Gaussians:
         return ids
 
     def n_parameters(self, shared: bool) -> int:
-        classes, bands = self.means.shape
+        classes, bands = len(self), int(self.means.shape[1])
         return classes - 1 + classes * bands + (1 if shared else classes) * bands * (bands + 1) // 2
 
 
