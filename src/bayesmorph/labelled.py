@@ -113,6 +113,7 @@ def as_data_array(
         axes, coordinates = [*axes, "class"], coordinates | {"class": list(classes)}
     attributes = {key: like.attrs[key] for key in GEOREFERENCE if key in like.attrs}
     result = type(like)(data, dims=axes, coords=coordinates, attrs=attributes)
+    result.name = None  # xarray would borrow the key of a Dask array
     if "grid_mapping" in like.encoding:
         result.encoding["grid_mapping"] = like.encoding["grid_mapping"]
     return result

@@ -14,15 +14,13 @@ from bayesmorph.grid.image import Image, whole
 from bayesmorph.grid.planes import Planes
 from bayesmorph.grid.sample import lattice
 from bayesmorph.inputs import ChannelAxis, Input, as_measurements, interpret
-from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.labelling import Labelling
-from bayesmorph.methods.base import check_number
+from bayesmorph.methods.base import check_number, labelled_pixels
 from bayesmorph.methods.mixture import MixtureRule
 from bayesmorph.methods.morphology import Morphology
 from bayesmorph.methods.ranks import CleanedMixture, RankSequence
-from bayesmorph.models.features import Transform, pad
-from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.models.features import Transform
 from bayesmorph.result import Result
 from bayesmorph.tally import count_ids
 
@@ -30,30 +28,35 @@ __all__ = ["Segmenter", "segment"]
 
 SAMPLE_POINTS = 4096
 HIGHEST_RANK = 4  # compressed video has smooth noise, which one frame takes for none at all
-LEAST_WEIGHT = 1e-3  # a class that has left the scene can come back
+FEWEST_POINTS = 16
 
 
 class _Tracker:
-    """A mixture that follows the light: one step of online EM on a sample of each frame."""
+    """A mixture whose means follow the light.
 
-    def __init__(self, rule: MixtureRule, shared: bool, adaptation: float) -> None:
-        self.rule, self._shared, self._adaptation = rule, shared, adaptation
-        self._sums: Array | None = None
+    They go by the restored labels, since EM on the values alone wanders where classes overlap.
+    """
 
-    def follow(self, image: Image) -> None:
-        values = image.load_strided(lattice(image.shape, SAMPLE_POINTS)).window().pixels()
-        if not (self._adaptation and values.size):
+    def __init__(self, rule: MixtureRule, adaptation: float) -> None:
+        self.rule, self._adaptation = rule, adaptation
+        self._bias = np.full(rule.gaussians.means.shape, np.nan)
+
+    def follow(self, image: Image, ids: Array) -> None:
+        box, means = lattice(image.shape, SAMPLE_POINTS), self.rule.gaussians.means
+        values, sampled = labelled_pixels(image.load_strided(box).window(), ids[box])
+        counts = np.bincount(sampled, minlength=len(means) + 1)[1:]
+        if not (present := counts >= FEWEST_POINTS).any():
             return
-        before, points, count = self.rule.gaussians, self.rule.features.of_values(values), values.shape[1]
-        sums = gaussian.moments(points, before.posterior(points) * pad(np.ones(count)))
-        self._sums = sums if self._sums is None else self._sums + self._adaptation * (sums - self._sums)
-        after = Gaussians.from_moments(self._sums, self._shared, self.rule.features.floor, before)
-        # An absent class would otherwise chase the tail of its neighbour.
-        absent = sums[:, 0, 0] < LEAST_WEIGHT * count
-        after.means[absent], after.covariances[absent] = before.means[absent], before.covariances[absent]
-        self.rule = replace(
-            self.rule, gaussians=replace(after, weights=np.maximum(after.weights, LEAST_WEIGHT))
-        )
+        points = self.rule.features.of_values(values)[:, : len(sampled)]
+        sums = np.array([np.bincount(sampled, feature, len(means) + 1)[1:] for feature in points]).T
+        gaps = sums / np.maximum(counts, 1)[:, None] - means
+        # Labels cut off a class's tails. That gap, as first seen, is no change of light.
+        self._bias = np.where(np.isnan(self._bias) & present[:, None], gaps, self._bias)
+        moves = gaps - self._bias
+        # A class that has left the scene goes with the others, and so can come back.
+        moves[~present] = np.average(moves[present], axis=0, weights=counts[present])
+        moved = replace(self.rule.gaussians, means=means + self._adaptation * moves)
+        self.rule = replace(self.rule, gaussians=moved)
 
 
 class Segmenter:
@@ -68,9 +71,10 @@ class Segmenter:
     method
         "morphology", or a `Morphology`.
     persistence
-        How many neighbours a pixel's label in the previous frame counts as, from 0 to 8.
+        How many neighbours a pixel's label in the previous frame counts as, from 0 to 3. Very noisy video
+        gets at most 1.
     adaptation
-        The weight of a new frame in the classes' statistics, from 0 (a fixed model) to 1.
+        The weight of a new frame in the classes' means, from 0 (a fixed model) to 1.
 
     Attributes
     ----------
@@ -83,8 +87,8 @@ class Segmenter:
         n_classes: int | None = None,
         *,
         method: Any = "morphology",
-        persistence: int = 4,
-        adaptation: float = 0.2,
+        persistence: int = 2,
+        adaptation: float = 0.5,
         channel_axis: ChannelAxis = ...,
         transform: Transform = None,
         seeds: Any = None,
@@ -96,7 +100,7 @@ class Segmenter:
         method = methods.resolve("segment", method)
         if not isinstance(method, Morphology):
             raise ValueError(f"video is labelled by the method morphology, not {method.name}")
-        check_number("persistence", persistence, 0, 8, whole=True)
+        check_number("persistence", persistence, 0, HIGHEST_RANK - 1, whole=True)
         check_number("adaptation", adaptation, 0, 1)
         self._persistence, self._adaptation, self._threads = persistence, adaptation, threads
         self._reading: dict[str, Any] = {"channel_axis": channel_axis, "mask": mask, "nodata": nodata}
@@ -143,44 +147,50 @@ class Segmenter:
         self.first = api.segment(
             copy.deepcopy(frame), self._n_classes, threads=self._threads, **self._reading, **self._fitting
         )
-        rule, shared = self.first.model.rule, self.first.model.report["parameters"]["covariance"] == "shared"
+        rule = self.first.model.rule
         assert isinstance(rule, CleanedMixture) and isinstance(rule.restorer, RankSequence)
-        self._tracker, self._ranks = _Tracker(rule.mixture, shared, self._adaptation), rule.restorer
+        self._tracker = _Tracker(rule.mixture, self._adaptation)
+        self._ranks, self._votes = _in_time(rule.restorer, self._persistence)
         self._layout = given.image.spatial_shape, given.image.n_bands
 
     def _ids(self, image: Image) -> Array:
-        self._tracker.follow(image)
         classes = len(self._tracker.rule.gaussians)
         marginal = Labelling(image, self._tracker.rule, np.arange(classes + 1, dtype=np.uint8), self._threads)
         ids = marginal.labels.compute(image, whole(image.shape), self._threads)
         # For the first frame, an empty one stands in: it casts no votes, and needs no second kernel.
         previous = np.zeros_like(ids) if self._previous is None else self._previous
-        planes = Planes(
-            ids, classes, self._ranks.neighbours, previous=previous, persistence=self._persistence
-        )
+        planes = Planes(ids, classes, self._ranks.neighbours, previous=previous, persistence=self._votes)
         for first, second, sweeps in self._ranks.schedule:
-            planes.sweep((self._in_time(first), self._in_time(second)), sweeps)
-        return planes.read(ids)
-
-    def _in_time(self, rank: int) -> int:
-        """A rank that was estimated on one frame, within the bounds that suit a stream."""
-        method = self._fitting["method"]
-        if not self._persistence or method.rank is not None or method.w0 is not None:
-            return rank
-        # A straight edge that has moved leads by two votes, and must not be pulled back.
-        return max(min(rank, HIGHEST_RANK), self._persistence - 1)
+            planes.sweep((first, second), sweeps)
+        self._tracker.follow(image, planes.read(ids))
+        return ids
 
     def summary(self) -> dict[str, Any]:
         """The fit, each class's pixels over all frames, and the share that changed from frame to frame."""
         if self.first is None:
             raise ValueError("no frame so far has pixels that differ, so there is nothing to classify")
         fitted, changed = self.first.summary(), self._changes / max(self._compared, 1)
-        fitted["parameters"] |= {"persistence": self._persistence, "adaptation": self._adaptation}
+        fitted["parameters"] |= {"persistence": self._votes, "adaptation": self._adaptation}
         return {key: value for key, value in fitted.items() if key != "masked_pixels"} | {
             "classes": [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes],
             "frames": self._frames,
             "changed_between_frames": changed,
         }
+
+
+def _in_time(ranks: RankSequence, persistence: int) -> tuple[RankSequence, int]:
+    """The ranks for a stream, and the previous frame's votes.
+
+    Those stay below the rank. Otherwise they would win wherever the neighbours tie, and hold back every edge
+    that moves.
+    """
+    if not (persistence and ranks.schedule):
+        return ranks, 0
+    schedule = tuple(
+        (max(2, min(first, HIGHEST_RANK)), max(2, min(second, HIGHEST_RANK)), sweeps)
+        for first, second, sweeps in ranks.schedule
+    )
+    return replace(ranks, schedule=schedule), min(persistence, min(schedule[-1][:2]) - 1)
 
 
 def _is_blank(image: Image) -> bool:

@@ -30,9 +30,17 @@ Examples:
 @options.fitting_options
 @options.labelling_options
 @options.file("--preview", "For a video: also write the labels in colour, as .mp4.")
-@click.option("--persistence", type=int, metavar="N", help="For a video: the previous frame's votes, 0 to 8.")
 @click.option(
-    "--adaptation", type=float, metavar="SHARE", help="For a video: a new frame's weight in the model."
+    "--persistence",
+    type=int,
+    metavar="N",
+    help="For a video: the previous frame's votes, 0 to 3; 2 by default.",
+)
+@click.option(
+    "--adaptation",
+    type=float,
+    metavar="SHARE",
+    help="For a video: a new frame's weight in the means; 0.5 by default.",
 )
 def segment(
     n_classes: int | None,

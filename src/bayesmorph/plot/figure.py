@@ -21,7 +21,7 @@ from bayesmorph.grid.raster import Raster
 from bayesmorph.io.staging import atomic
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.plot import charts
-from bayesmorph.plot.sections import Section
+from bayesmorph.plot.planes import Section
 
 WIDTH = 13.0  # inches
 MOST_IN_LEGEND = 20

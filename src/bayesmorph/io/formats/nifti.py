@@ -1,5 +1,6 @@
 """NIfTI-1 and NIfTI-2, through nibabel."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from bayesmorph.io.origin import Frame, Origin, standard_unit
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron"}
 _LONGEST_NIFTI1_AXIS = 32767
 _BEST_GZIP_RATIO = 1032
+# NIfTI has no field for nodata, so labels state it as the name of their intent.
+_NODATA = "nodata="
 
 
 def is_pair(path: Path) -> bool:
@@ -62,6 +65,7 @@ def read(path: Path) -> Raster:
         Wrapped(values),
         axes,
         bands,
+        nodata=_stated_nodata(header) if is_nifti else None,
         scale=(float(stored.slope),) if packed else None,
         offset=(float(stored.inter),) if packed else None,
         is_colour=colour,
@@ -69,11 +73,15 @@ def read(path: Path) -> Raster:
     )
 
 
+def _stated_nodata(header: Any) -> float | None:
+    found = re.fullmatch(rf"{_NODATA}(-?\d+)", header.get_intent()[2])
+    return int(found[1]) if found else None
+
+
 def write(path: Path, raster: Raster, job: Job) -> None:
     nibabel = require("nibabel", "medical")
     job.warn_if_placed(raster, keeps=["scanner"])
     job.warn_if_masked(raster)
-    job.warn_if_tagged(raster)
     values, affine, source = _stored_values(raster, job), _affine(raster), raster.origin.header
     wide = isinstance(source, nibabel.Nifti2Header) or max(values.shape) > _LONGEST_NIFTI1_AXIS
     image = (nibabel.Nifti2Image if wide else nibabel.Nifti1Image)(values, affine, dtype=values.dtype)
@@ -94,8 +102,10 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             for name in ("intent_code", "intent_name", "descrip", "aux_file"):
                 header[name] = source[name]
             header.extensions.extend(source.extensions)
+        if _stated_nodata(header) != raster.nodata:
+            job.warn_if_tagged(raster)
     elif job.kind == "classes":
-        header.set_intent("label")
+        header.set_intent("label", name=tag if len(tag := f"{_NODATA}{raster.nodata:.0f}") <= 16 else "")
     else:
         header.set_intent("none", name="probabilities")
     # A stated slope stops nibabel from choosing its own.
