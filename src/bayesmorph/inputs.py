@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Image, is_dask
+from bayesmorph.grid.image import Image
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.rgb import ColourCodes
-from bayesmorph.grid.windows import Windowed, with_axis
+from bayesmorph.grid.windows import Windowed, is_dask, with_axis
 from bayesmorph.labelled import aligned, as_data_array, as_raster, band_names, is_data_array
 
 MOST_BANDS = 2048

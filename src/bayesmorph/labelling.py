@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.codes import id_type, look_up
-from bayesmorph.grid.image import Box, Image, Window, box_shape, is_dask, whole
+from bayesmorph.grid.image import Box, Image, Window, box_shape, whole
 from bayesmorph.grid.tiles import Fill, Reach, fill_box, loaded, split
-from bayesmorph.grid.windows import Windowed, indices
+from bayesmorph.grid.windows import Windowed, indices, is_dask
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Rule
 from bayesmorph.tally import Ledger, Tally

@@ -27,7 +27,9 @@ def number(value: Any) -> str:
     if value is None:
         return "–"
     if isinstance(value, list | tuple):
-        return ", ".join(map(number, value[:MOST_BANDS])) + (", …" if len(value) > MOST_BANDS else "")
+        # Here commas part the values, so they cannot group digits too.
+        shown = [number(each).replace(",", "") for each in value[:MOST_BANDS]]
+        return ", ".join(shown + ["…"] * (len(value) > MOST_BANDS))
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):

@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesmorph import report
 from bayesmorph.colours import label_colours
-from bayesmorph.grid.image import is_dask, whole
+from bayesmorph.grid.image import whole
+from bayesmorph.grid.windows import is_dask
 from bayesmorph.inputs import Input
 from bayesmorph.labelling import Labelling, OnDemand, Output
 from bayesmorph.methods.maps import MapRule
@@ -43,7 +44,8 @@ class Result:
     def _block_tallies(self) -> Any:
         from bayesmorph.grid.blocks import summarise
 
-        return summarise(partial(Tally.of_box, self.model.verb), self._labelling.image, self._labels)
+        image, reach = self._labelling.image, self._labelling.labels.reach
+        return summarise(partial(Tally.of_box, self.model.verb), image, reach, self._labels)
 
     @property
     def _tally(self) -> Tally:

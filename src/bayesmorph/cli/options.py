@@ -140,7 +140,9 @@ spacing = listed(
 )
 mask = file("--mask", "Use only the pixels where this file is not 0.")
 overwrite = flag("--overwrite", "Replace outputs that exist. An input is never replaced.")
-threads = click.option("--threads", type=click.IntRange(1), metavar="N", help="All cores by default.")
+threads = click.option(
+    "--threads", type=click.IntRange(1), metavar="N", help="How many to use; all cores by default."
+)
 as_json = flag("--json as_json", "Print the summary as JSON.")
 quiet = flag("--quiet -q", "Print only errors, warnings and --json.")
 fitting_options = combined(

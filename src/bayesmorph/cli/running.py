@@ -52,8 +52,9 @@ class Runner:
                     if not is_batch:
                         raise
                     failures += 1
-                    report_failure(f"{prefix}{describe(error)}")
-                    terminal.json({"input": str(task.source), "error": describe(error)}, one_line=True)
+                    reason = describe(error)
+                    report_failure(reason if str(task.source) in reason else prefix + reason)
+                    terminal.json({"input": str(task.source), "error": reason}, one_line=True)
                     continue
                 if is_batch:
                     terminal.say(f"{task.source} → {task.labels}", "bold")

@@ -10,9 +10,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, is_dask, whole, wrapped_runs
+from bayesmorph.grid.image import Box, Image, whole, wrapped_runs
 from bayesmorph.grid.tiles import Reach, within
-from bayesmorph.grid.windows import replaced
+from bayesmorph.grid.windows import is_dask, replaced
 from bayesmorph.kernels.compiler import Array
 
 HALOS_IN_A_BLOCK = 4
@@ -134,12 +134,21 @@ def _boxed(function: Callable[..., object], *arguments: Any) -> Array:
     return np.full((1, 1, 1), function(*arguments), object)
 
 
-def summarise(function: Callable[[Image, Box, Array], object], image: Image, values: Any) -> Any:
-    """A Dask array of one object for each block of `values`: `function(part of the image, box, block)`."""
+def summarise(
+    function: Callable[[Image, Box, Array], object], image: Image, reach: Reach, values: Any
+) -> Any:
+    """A Dask array of one object for each block of `values`: `function(part of the image, box, block)`.
+
+    With the `reach` that made `values`, it shares their windows, and keeps no chunk in memory any longer.
+    """
     edges = (itertools.accumulate(each, initial=0) for each in [(1,), *values.chunks][-3:])
     cores = [list(itertools.starmap(slice, itertools.pairwise(each))) for each in edges]
-    layout = {
-        "adjust_chunks": dict.fromkeys(range(image.ndim), 1),
-        "meta": np.empty((0,) * image.ndim, object),
-    }
-    return _blockwise(partial(_boxed, function), image, cores, cores, values, **layout)
+    return _blockwise(
+        partial(_boxed, function),
+        image,
+        cores,
+        _windows(cores, image, reach),
+        values,
+        adjust_chunks=dict.fromkeys(range(image.ndim), 1),
+        meta=np.empty((0,) * image.ndim, object),
+    )

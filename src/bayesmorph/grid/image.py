@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesmorph.grid.windows import is_dask
 from bayesmorph.kernels.compiler import Array
 
 Triple = tuple[int, int, int]
@@ -27,10 +28,6 @@ def box_shape(box: Box) -> Triple:
 
 def whole(shape: Sequence[int]) -> Box:
     return tuple(slice(0, length) for length in shape)
-
-
-def is_dask(array: Any) -> bool:
-    return hasattr(array, "dask") and hasattr(array, "chunks")
 
 
 def fetch(requests: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[Array]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, is_dask
-from bayesmorph.grid.windows import Windowed, windowed, without
+from bayesmorph.grid.image import Box
+from bayesmorph.grid.windows import Windowed, is_dask, windowed, without
 from bayesmorph.kernels.compiler import Array
 
 

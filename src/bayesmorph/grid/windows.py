@@ -13,6 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 Box = tuple[slice, ...]
 
 
+def is_dask(array: Any) -> bool:
+    return hasattr(array, "dask") and hasattr(array, "chunks")
+
+
 def indices(part: slice) -> range:
     return range(part.start, part.stop, part.step or 1)
 

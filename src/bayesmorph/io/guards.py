@@ -41,6 +41,15 @@ def decoding(path: Path) -> Iterator[None]:
         raise FileError(f"Cannot read {path}: it is truncated, damaged or unsupported ({reason}).") from error
 
 
+@contextmanager
+def encoding(path: Path, vague: type[Exception]) -> Iterator[None]:
+    """Name the file and the likely cause, for a library whose `vague` error gives neither."""
+    try:
+        yield
+    except vague as error:
+        raise OSError(f"Cannot write {path}: is the disk full? ({error.__cause__ or error})") from error
+
+
 def describe_shape(shape: Sequence[int]) -> str:
     return " × ".join(map(str, shape))
 

@@ -61,6 +61,10 @@ def _staged(target: Path, overwrite: bool, inputs: list[PathLike]) -> Iterator[P
     try:
         yield folder / target.name
         _publish(folder, target, overwrite, inputs)
+    except OSError as error:
+        if error.errno and (error.filename is None or folder.name in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -9,9 +9,8 @@ from typing import Any, get_args
 import numpy as np
 
 from bayesmorph.colours import class_colours
-from bayesmorph.grid.image import is_dask
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Mapped, Windowed, windowed
+from bayesmorph.grid.windows import Mapped, Windowed, is_dask, windowed
 from bayesmorph.io.alignment import origin_of, without_bands
 from bayesmorph.io.axes import band_axis, spatial_axes, spatial_shape
 from bayesmorph.io.formats import choose_writer, gdal_writer, refuse_lossy_format

@@ -1,5 +1,6 @@
 """The layout of the figure, and its pictures."""
 
+import math
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -163,4 +164,5 @@ def _legend(figure: Figure, summary: report.Summary, colours: Mapping[Any, str])
         handles.append(Patch(visible=False, label=f"and {len(colours) - len(classes)} smaller"))
     if summary["masked_pixels"]:
         handles.append(Patch(facecolor=MASKED, edgecolor="#777777", label="masked"))
-    figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 8), frameon=False)
+    columns = math.ceil(len(handles) / math.ceil(len(handles) / 8))
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns, frameon=False)

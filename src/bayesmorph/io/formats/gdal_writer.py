@@ -12,10 +12,11 @@ from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, with_axis
 from bayesmorph.io.axes import band_axis, spatial_axes
 from bayesmorph.io.formats.gdal import environment, open_dataset
 from bayesmorph.io.formats.picture import alpha_band
-from bayesmorph.io.guards import require
+from bayesmorph.io.guards import encoding, require
 from bayesmorph.io.job import Job
 
 OTHER_SUFFIXES = (".img", ".dat", ".envi", ".bsq", ".bil", ".bip")
+# No NUM_THREADS: with it, GDAL carries on after a write has failed.
 _GEOTIFF_DEFAULTS = {
     "TILED": "YES",
     "BLOCKXSIZE": "512",
@@ -139,7 +140,12 @@ def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]
         mask = _as_bands(raster.mask, spatial_axes(raster), raster)
     layout = _placement(raster, height) | {"dtype": data.dtype, "nodata": raster.nodata}
     layout |= {"count": count + (alpha is not None), "height": height, "width": width}
-    with environment(), open_dataset(path, "w", **layout, **profile) as dataset:
+    failure = require("rasterio.errors", "geo").RasterioIOError
+    with (
+        encoding(job.target, failure),
+        environment(),
+        open_dataset(path, "w", **layout, **profile) as dataset,
+    ):
         _describe_bands(dataset, raster, count)
         for box, values in job.windows(data, (count, *dataset.block_shapes[0]), 0):
             plane = (slice(None), *box[1:])

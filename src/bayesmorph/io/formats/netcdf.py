@@ -8,7 +8,7 @@ import numpy as np
 from bayesmorph.grid.raster import Raster
 from bayesmorph.io.axes import band_axis
 from bayesmorph.io.formats import cf
-from bayesmorph.io.guards import byte_size, require
+from bayesmorph.io.guards import byte_size, encoding, require
 from bayesmorph.io.job import Job
 
 
@@ -46,7 +46,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     grid, chunks = cf.output_coordinates(raster, job, "netcdf"), cf.output_chunks(raster)
     attributes, grid.attrs = attributes | grid.attrs, {"Conventions": "CF-1.9"}
     grid.to_netcdf(path, engine="netcdf4")
-    with netcdf4.Dataset(path, "a") as dataset:
+    with encoding(job.target, RuntimeError), netcdf4.Dataset(path, "a") as dataset:
         for axis, length in zip(raster.axes, data.shape, strict=True):
             if axis not in dataset.dimensions:
                 dataset.createDimension(axis, length)
