@@ -25,13 +25,11 @@ def class_colours(n: int) -> NDArray[np.uint8]:
 
 
 def label_colours(
-    labels: Sequence[int], palette: Mapping[int, Sequence[int]] | None = None, *, as_in_files: bool = True
+    labels: Sequence[int], palette: Mapping[int, Sequence[int]] | None = None
 ) -> dict[int, str]:
-    """Each label's "#rrggbb": from the `palette`, or as a label file shows it, or else by its place."""
+    """Each label's "#rrggbb": from the `palette` if that has them all, or else by its place."""
     if palette is not None and all(label in palette for label in labels):
         chosen = [palette[label][:3] for label in labels]
-    elif as_in_files and all(0 < label < 2**16 for label in labels):
-        chosen = class_colours(max(labels, default=0))[np.array(labels, int) - 1].tolist()
     else:
         chosen = class_colours(len(labels)).tolist()
     return {label: f"#{bytes(colour).hex()}" for label, colour in zip(labels, chosen, strict=True)}

@@ -140,10 +140,7 @@ class Result:
         labels = [int(code) for code in self.classes]
         if self._is_map_of_colours:
             return {label: f"#{label:06x}" for label in labels}
-        is_cleaned = self.model.verb == "clean"
-        return label_colours(
-            labels, self._given.raster.palette if is_cleaned else None, as_in_files=not is_cleaned
-        )
+        return label_colours(labels, self._given.raster.palette if self.model.verb == "clean" else None)
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> "Figure":
         """Draw the input, the labels, the uncertainty or the changes, and the classes' statistics.

@@ -171,6 +171,8 @@ class Segmenter:
             raise ValueError("no frame so far has pixels that differ, so there is nothing to classify")
         fitted, changed = self.first.summary(), self._changes / max(self._compared, 1)
         fitted["parameters"] |= {"persistence": self._votes, "adaptation": self._adaptation}
+        if self._votes and "rank" in fitted["parameters"]:
+            fitted["parameters"]["rank"] = self._ranks.schedule[-1][0]
         return {key: value for key, value in fitted.items() if key != "masked_pixels"} | {
             "classes": [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes],
             "frames": self._frames,

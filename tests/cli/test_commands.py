@@ -13,6 +13,7 @@ from PIL import Image
 import bayesmorph
 from bayesmorph import cli, io, methods
 from bayesmorph.cli.settings import choose
+from bayesmorph.colours import class_colours
 from bayesmorph.methods.morphology import Morphology
 
 
@@ -59,6 +60,7 @@ def test_seeds_mask_and_added_band(run, truth):
     ).json
     assert [entry["label"] for entry in summary["classes"]] == [10, 20, 30]
     assert summary["bands_used"] == [1, 2]
+    assert io.read("out.png").palette[20] == (*class_colours(2)[1], 255)
     np.testing.assert_array_equal(io.read("out.png").data > 0, io.read("mask.png").data)
 
 

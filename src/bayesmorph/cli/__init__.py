@@ -1,5 +1,6 @@
 """The command line. Its modules import NumPy and Numba only inside a command, so that --help is instant."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -56,4 +57,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     # As an exception, a polite kill removes the unfinished outputs on its way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Not every encoding has the signs in the tables.
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(run())

@@ -132,19 +132,12 @@ class Runner:
                     **description,
                 )
 
-        if codes is None:
-            nodata = (
-                raster.nodata if raster.nodata is not None else _storable(options.nodata, raster.data.dtype)
-            )
-            write(task.labels, result.labels, result.persist_with_summary, kind="cleaned", nodata=nodata)
-        else:
-            write(
-                task.labels,
-                result.labels,
-                result.persist_with_summary,
-                kind="classes",
-                nodata=codes[0].item(),
-            )
+        description: dict[str, Any] = {"kind": "cleaned"}
+        if codes is not None:
+            description = {"kind": "classes", "nodata": codes[0].item(), "colours": result.colours()}
+        elif raster.nodata is None:
+            description["nodata"] = _storable(options.nodata, raster.data.dtype)
+        write(task.labels, result.labels, result.persist_with_summary, **description)
         if task.probabilities:
             names = [f"class {report.class_name(entry)}" for entry in result.summary()["classes"]]
             description = {"kind": "probabilities", "band_names": names}

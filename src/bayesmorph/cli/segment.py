@@ -71,11 +71,11 @@ def segment(
     if in_time and not is_video(given.files[0]):
         raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
 
-    def on_video(*arguments: Any) -> Any:
+    def on_video(task: Any, given: Any, terminal: Any) -> Any:
         from bayesmorph.cli.frames import segment_video
 
         chosen = choose("segment", "morphology" if method == "auto" else method, settings)
-        return segment_video(*arguments, method=chosen, **fitting, **in_time)
+        return segment_video(task, given, terminal, method=chosen, **fitting, **in_time)
 
     # Under "auto", a video's settings are those of morphology.
     chosen = method if is_video(given.files[0]) else choose("segment", method, settings)

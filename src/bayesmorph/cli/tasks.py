@@ -52,7 +52,7 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
         if folder is None:
             labels = files[1]
         else:
-            suffix = options.out_suffix or output_suffix(source)
+            suffix = options.out_suffix or _suffix_for(source)
             labels = folder / f"{name}{suffix if '.' in suffix else '.' + suffix}"
         others = options.probabilities, options.plot, options.save_model, preview
         return Task(
@@ -69,6 +69,13 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
     return tasks
+
+
+def _suffix_for(source: Path) -> str:
+    try:
+        return output_suffix(source)
+    except OSError:  # reported when its turn comes, so that the rest go on
+        return ".tif"
 
 
 def _refuse_clashes(tasks: Sequence[Task], shared_model: bool) -> None:

@@ -55,6 +55,7 @@ def write(
     overwrite: bool = False,
     creation_options: Mapping[str, object] | None = None,
     band_names: Sequence[str] | None = None,
+    colours: Mapping[int, str] | None = None,
     memory: int | None = None,
     progress: Progress | None = None,
     compute: Callable[[Any], object] = lambda stores: stores.compute(),
@@ -79,6 +80,8 @@ def write(
         GDAL's creation options. Lossy ones are refused.
     band_names
         A name for each band, such as the classes of the probabilities.
+    colours
+        A "#rrggbb" for some codes, in place of the colour table's, such as `result.colours()`.
     memory
         The budget in bytes for computing and holding one window; 512 MiB by default.
     progress
@@ -104,6 +107,9 @@ def write(
     raster = _describe_output(data, replace(like, origin=origin_of(like)), kind, nodata)
     if band_names is not None:
         raster = _name_bands(raster, band_names)
+    if colours and raster.palette:
+        chosen: dict[int, Any] = {code: (*bytes.fromhex(text[1:]), 255) for code, text in colours.items()}
+        raster = replace(raster, palette={**raster.palette, **chosen})
 
     target, options = Path(path), gdal_writer.checked_options(creation_options)
     pixel_bytes = sum(byte_size(each.shape, each.dtype) for each in (data, like.data))
