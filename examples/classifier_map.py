@@ -24,7 +24,7 @@ forest = RandomForestClassifier(50, min_samples_leaf=3, random_state=0).fit(pixe
 chances = np.full((*valid.shape, len(forest.classes_)), np.nan, np.float32)
 chances[valid] = forest.predict_proba(pixels[valid])
 # The probabilities say more than the map does. With only a map, use bayesmorph.clean(map, nodata=0).
-result = bayesmorph.refine(chances, channel_axis=-1, classes=forest.classes_, nodata=0)
+result = bayesmorph.refine(chances, channel_axis=-1, classes=forest.classes_)
 
 bayesmorph.io.write(output_path, result.labels, like=image, kind="classes")
 print(result)

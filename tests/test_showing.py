@@ -33,6 +33,12 @@ def test_a_figure_is_saved(image, expected, tmp_path):
     assert (tmp_path / "a.png").stat().st_size
 
 
+def test_refine_shows_the_classifiers_own_map():
+    result = bayesmorph.refine(np.eye(3)[TRUTH - 1], channel_axis=2, classes=[30, 10, 20])
+    before, after = (axes.images[0].get_array() for axes in result.plot().axes[:2])
+    assert (before == after).mean() > 0.99
+
+
 def test_a_volume_shows_three_slices():
     figure = bayesmorph.clean(scenes.blobs((8, 20, 30), 2, 2), method="majority").plot()
     assert sum(len(axes.images) for axes in figure.axes) == 9

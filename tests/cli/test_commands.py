@@ -49,6 +49,13 @@ def test_refine(run, truth):
     assert (out.data != (truth - 1) * 10).mean() < 0.05
 
 
+@pytest.mark.parametrize("name", ["out.tif", "out.png", "out.nii", "out.nc", "out.zarr", "out.img"])
+def test_a_class_of_zero_is_not_tagged_as_missing(run, truth, name):
+    np.save("p.npy", np.eye(3)[truth - 1])
+    assert run("refine p.npy --channel-axis 2 --classes 0,1,2", name).status == 0
+    assert run("score --match --json", name, "truth.tif").json["pixels"] == truth.size
+
+
 def test_seeds_mask_and_added_band(run, truth):
     seeds = np.zeros_like(truth)
     seeds[::7, ::7] = 10 * truth[::7, ::7]

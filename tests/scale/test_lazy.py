@@ -34,7 +34,7 @@ def test_every_method(verb, method):
         classes = [3] if verb == "segment" else []
         return getattr(bayesmorph, verb)(image, *classes, method=method, mask=mask, wrap=1)
 
-    image = GREY if verb == "segment" else NOISY
+    image = GREY if verb == "segment" else NOISY % 2 if method == "patterns" else NOISY
     lazy, eager = fit(da.from_array(image, (100, 130)), da.from_array(MASK, 77)), fit(image, MASK)
     assert isinstance(lazy.labels, da.Array)
     assert_same(lazy, eager)

@@ -134,7 +134,9 @@ class Runner:
 
         description: dict[str, Any] = {"kind": "cleaned"}
         if codes is not None:
-            description = {"kind": "classes", "nodata": codes[0].item(), "colours": result.colours()}
+            # Where nothing is masked, refine lets a class have the code of masked pixels.
+            nodata = np.nan if codes[0] in codes[1:] else codes[0].item()
+            description = {"kind": "classes", "nodata": nodata, "colours": result.colours()}
         elif raster.nodata is None:
             description["nodata"] = _storable(options.nodata, raster.data.dtype)
         write(task.labels, result.labels, result.persist_with_summary, **description)

@@ -73,7 +73,8 @@ def write(
         units and packing. `"probabilities"` are float32 with the classes last. By default, an extra last
         axis of floats means probabilities, and an array that mostly equals the input is cleaned.
     nodata
-        The value to tag as missing, in place of the one that `kind` implies.
+        The value to tag as missing, in place of the one that `kind` implies. For classes, NaN tags none,
+        which labels with a class 0 need.
     overwrite
         Whether an existing output may be replaced. The input never is.
     creation_options
@@ -182,6 +183,8 @@ def _describe_output(data: Windowed, like: Raster, kind: Kind, nodata: float | N
     if kind == "probabilities":
         data = Mapped(np.asarray, np.float32, data)
         return replace(grid, data=data, axes=(*grid.axes, "class"), channel_axis=len(shape), nodata=np.nan)
+    if nodata is not None and math.isnan(nodata) and data.dtype.kind != "f":
+        return replace(grid, palette=_class_palette(data.dtype, None))
     nodata = 0 if nodata is None else nodata
     limits = np.iinfo(data.dtype.name) if data.dtype.kind in "iu" else None
     if limits and not limits.min <= nodata <= limits.max:
@@ -189,13 +192,13 @@ def _describe_output(data: Windowed, like: Raster, kind: Kind, nodata: float | N
     return replace(grid, nodata=nodata, palette=_class_palette(data.dtype, nodata))
 
 
-def _class_palette(dtype: np.dtype[Any], nodata: float) -> dict[int, tuple[int, int, int, int]] | None:
+def _class_palette(dtype: np.dtype[Any], nodata: float | None) -> dict[int, tuple[int, int, int, int]] | None:
     if dtype not in (np.uint8, np.uint16):
         return None
     # Code 1 takes the first colour, as in plots, which leaves the last for code 0.
     colours = np.roll(class_colours(np.iinfo(dtype).max + 1), 1, axis=0).tolist()
     palette = {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours)}
-    return palette | {int(nodata): (0, 0, 0, 0)}
+    return palette if nodata is None else palette | {int(nodata): (0, 0, 0, 0)}
 
 
 def _name_bands(raster: Raster, names: Sequence[str]) -> Raster:

@@ -76,6 +76,9 @@ def draw(
     for at, (section, aspect) in enumerate(zip(sections, aspects, strict=True)):
         if is_cleaned:
             name, picture = "Input", _coloured(section.values[0], section.valid, colours)
+        elif summary["verb"] == "refine" and len(section.values) > 1:
+            likeliest = np.array(list(colours))[section.values.argmax(axis=0)]
+            name, picture = "Input: the most probable class", _coloured(likeliest, section.valid, colours)
         else:
             name, picture = _measured(section, sample, raster, image)
         _show(axes[f"input {at}"], picture, aspect, name, at)
@@ -115,7 +118,8 @@ def _measured(section: Section, sample: Array, raster: Raster, image: Image) -> 
     elif count < 3:
         bands, title = [0] * 3, "Input" if count == 1 else f"Input: band {names[0]}"
     else:
-        bands = [(2 * part + 1) * count // 6 for part in (2, 1, 0)]
+        # A spectrum usually starts at the blue end.
+        bands = [0, 1, 2] if count == 3 else [(2 * part + 1) * count // 6 for part in (2, 1, 0)]
         title = f"Input: bands {', '.join(names[band] for band in bands)} as RGB"
     values = sample[bands].astype(float) if sample.size else np.zeros((3, 1))
     axis = None if title == "Input" else 1

@@ -105,7 +105,8 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         if _stated_nodata(header) != raster.nodata:
             job.warn_if_tagged(raster)
     elif job.kind == "classes":
-        header.set_intent("label", name=tag if len(tag := f"{_NODATA}{raster.nodata:.0f}") <= 16 else "")
+        tag = "" if raster.nodata is None else f"{_NODATA}{raster.nodata:.0f}"
+        header.set_intent("label", name=tag if len(tag) <= header["intent_name"].itemsize else "")
     else:
         header.set_intent("none", name="probabilities")
     # A stated slope stops nibabel from choosing its own.
