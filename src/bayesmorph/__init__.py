@@ -13,10 +13,15 @@ if TYPE_CHECKING:
     from bayesmorph import operators as operators
     from bayesmorph import scenes as scenes
     from bayesmorph.api import clean as clean
+    from bayesmorph.api import refine as refine
     from bayesmorph.api import segment as segment
     from bayesmorph.grid.raster import Raster as Raster
+    from bayesmorph.methods.auto import Auto as Auto
     from bayesmorph.methods.chain import Chain as Chain
     from bayesmorph.methods.icm import ICM as ICM
+    from bayesmorph.methods.learned import Learned as Learned
+    from bayesmorph.methods.learned import Patterns as Patterns
+    from bayesmorph.methods.meanfield import MeanField as MeanField
     from bayesmorph.methods.mixture import Mixture as Mixture
     from bayesmorph.methods.morphology import Majority as Majority
     from bayesmorph.methods.morphology import Morphology as Morphology
@@ -31,7 +36,12 @@ _MODULES = ("io", "metrics", "operators", "scenes")
 _HOMES = {
     "segment": "api",
     "clean": "api",
+    "refine": "api",
     "Raster": "grid.raster",
+    "Auto": "methods.auto",
+    "MeanField": "methods.meanfield",
+    "Learned": "methods.learned",
+    "Patterns": "methods.learned",
     "Chain": "methods.chain",
     "ICM": "methods.icm",
     "Mixture": "methods.mixture",

@@ -8,10 +8,13 @@ import numpy as np
 
 from bayesmorph import methods, preparation
 from bayesmorph.grid.codes import id_type
+from bayesmorph.grid.image import Image
+from bayesmorph.grid.tiles import scan
 from bayesmorph.inputs import Axis, ChannelAxis, as_class_map, as_measurements, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, check_number
 from bayesmorph.methods.maps import ClassMap
+from bayesmorph.methods.refine import fit_scores
 from bayesmorph.model import Bands, Model, representable
 from bayesmorph.models.features import Transform
 from bayesmorph.result import Result
@@ -82,7 +85,7 @@ def segment(
     codes = _ordered_by_mean(fit.classes, *fit.labelled) if codes is None else codes
     table = np.concatenate([np.zeros(1, codes.dtype), codes])
     bands = Bands.of(given, problem.image.bands, problem.survey.values)
-    return Model("segment", given.image.ndim, fit.rule, _report(settings, fit, notes), table, bands).run(
+    return Model("segment", given.image.ndim, fit.rule, _report(settings.name, fit, notes), table, bands).run(
         given, threads
     )
 
@@ -107,7 +110,7 @@ def clean(
     labels
         A 2-D or 3-D map of up to 4,096 whole-numbered codes.
     method
-        "auto", "morphology" or "majority", or that method's settings.
+        "auto", "morphology", "majority" or "patterns", or that method's settings.
     protect
         Codes that neither shrink nor grow.
     strength
@@ -129,8 +132,83 @@ def clean(
         list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
     )
     fit: Fit = settings.fit_clean(ClassMap(given.image, kept, float(strength)))
-    report = _report(settings, fit, [], strength=float(strength), protect=kept.tolist())
+    report = _report(settings.name, fit, [], strength=float(strength), protect=kept.tolist())
     return Model("clean", given.image.ndim, fit.rule, report).run(given, threads)
+
+
+def refine(
+    probabilities: Any,
+    *,
+    channel_axis: ChannelAxis = ...,
+    classes: Sequence[float] | None = None,
+    logits: bool = False,
+    full_scale: float | None = None,
+    strength: float = 1.0,
+    mask: Any = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Turn a classifier's scores into a class map, trusting them as far as the map bears out.
+
+    Parameters
+    ----------
+    probabilities
+        One band for each class, on any scale.
+    channel_axis
+        The axis of the classes. None means one band, which holds the second of two classes.
+    classes
+        The code of each band, such as a classifier's `classes_`. By default 1 to K.
+    logits
+        Whether the scores are logits or log probabilities.
+    full_scale
+        The value that means certainty in a single band. Integers need it.
+    strength
+        Scales the smoothing; 0 gives each pixel its most probable class.
+    nodata
+        The score that marks a missing pixel. With `classes`, also the label of masked pixels, which is
+        otherwise 0.
+    mask, spacing, wrap, threads
+        As for `segment`.
+    """
+    check_number("strength", strength, 0)
+    check_number("full_scale", full_scale, 1e-30)
+    given = as_measurements(interpret(probabilities, channel_axis, mask, nodata, spacing, wrap))
+    count = max(2, given.image.n_bands)
+    if count > preparation.MOST_CLASSES:
+        raise ValueError(
+            f"the limit is {preparation.MOST_CLASSES} classes, not {count}; is channel_axis right?"
+        )
+    codes = _class_codes(classes, count, nodata, given.image)
+    fit = fit_scores(given.image, logits, full_scale, float(strength))
+    bands = Bands.of(given, None, np.zeros((given.image.n_bands, 1)))
+    return Model(
+        "refine", given.image.ndim, fit.rule, _report("auto", fit, [], strength=float(strength)), codes, bands
+    ).run(given, threads)
+
+
+def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None, image: Image) -> Array:
+    """The label of masked pixels, then that of each class."""
+    if classes is None:
+        return np.arange(count + 1, dtype=np.uint8)
+    codes = np.asarray(classes)
+    if codes.dtype.kind not in "biuf":
+        raise TypeError(
+            f"classes must be numbers, not {codes.dtype}; leave it out to get 1 to K in band order"
+        )
+    if codes.shape != (count,) or len(np.unique(codes)) < count or (codes % 1).any():
+        raise ValueError(
+            f"classes needs {count} different whole numbers, one for each band, not {codes.tolist()}"
+        )
+    blank = 0 if nodata is None or nodata % 1 != 0 else int(nodata)
+    if blank in codes and (blank == nodata or any(scan(image, lambda window: window.valid is not None))):
+        raise ValueError(
+            f"masked pixels would get the label {blank}, which is a class too; give another nodata"
+        )
+    table = [blank, *map(int, codes)]
+    low, high = min(table), max(table)
+    return np.array(table, np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))
 
 
 def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:
@@ -143,6 +221,6 @@ def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:
     return labels
 
 
-def _report(settings: Any, fit: Fit, notes: list[str], **given: Any) -> dict[str, Any]:
-    found = {"method": settings.name, "converged": bool(fit.converged), "iterations": int(fit.iterations)}
+def _report(method: str, fit: Fit, notes: list[str], **given: Any) -> dict[str, Any]:
+    found = {"method": method, "converged": bool(fit.converged), "iterations": int(fit.iterations)}
     return found | {"parameters": fit.parameters | given, **fit.details, "notes": notes}

@@ -13,7 +13,9 @@ from bayesmorph.inputs import Axis, ChannelAxis, Input, as_class_map, as_measure
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.labelling import Labelling
 from bayesmorph.methods.base import Rule
+from bayesmorph.methods.fields import FieldRule
 from bayesmorph.methods.maps import MapRule
+from bayesmorph.methods.refine import ScoreRule
 from bayesmorph.result import Result
 
 
@@ -114,9 +116,13 @@ class Model:
         assert self.bands is not None
         given = as_measurements(given)
         bands = self.bands.matching(given)
-        if self.verb == "segment":
-            bands.check_range(survey(replace(given.image, bands=bands.used), 1024).values)
-        return replace(self, bands=bands).run(given, threads)
+        rule, image = self.rule, replace(given.image, bands=bands.used)
+        if isinstance(rule, ScoreRule):
+            rule.scores.check(survey(image, 4096).values)
+        else:
+            bands.check_range(survey(image, 1024).values)
+        rule = rule.adapted(image) if isinstance(rule, FieldRule) else rule
+        return replace(self, rule=rule, bands=bands).run(given, threads)
 
     def _implied_axis(self) -> ChannelAxis:
         """A model of one band settles that there is no axis of bands."""

@@ -38,6 +38,17 @@ class Sample:
         valid = self.window.valid
         return math.prod(self.window.shape) if valid is None else int(np.count_nonzero(valid))
 
+    def inner(self, margin: int, shape: Sequence[int]) -> Array:
+        """Where the window is at least `margin` from the faces at which patches were cut from an image."""
+        one = np.zeros((*self.patch[:2], self.window.shape[2] // len(self.corners)), bool)
+        sides = zip(self.patch, shape, strict=True)
+        one[
+            tuple(
+                slice(side) if side == full else slice(margin, max(side - margin, 0)) for side, full in sides
+            )
+        ] = True
+        return np.tile(one, len(self.corners))
+
 
 def spread(count: int, among: int) -> Array:
     """Up to `count` indices below `among`, in order, that follow no period of an image."""

@@ -12,30 +12,12 @@ from llvmlite import ir
 from numba import types
 
 from bayesmorph.kernels import circuits, simd
+from bayesmorph.kernels.circuits import Traced
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.simd import BYTE_LANES
 
 WORDS = 8  # updated at once
 SPAN = 128  # pixels of a row that fill a word of each column parity
-
-
-class _Wire:
-    """An LLVM vector of words, with the operators that `circuits` needs."""
-
-    def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
-
-    def __and__(self, other: "_Wire") -> "_Wire":
-        return _Wire(self.builder, self.builder.and_(self.value, other.value))
-
-    def __or__(self, other: "_Wire") -> "_Wire":
-        return _Wire(self.builder, self.builder.or_(self.value, other.value))
-
-    def __xor__(self, other: "_Wire") -> "_Wire":
-        return _Wire(self.builder, self.builder.xor(self.value, other.value))
-
-    def __invert__(self) -> "_Wire":
-        return _Wire(self.builder, self.builder.not_(self.value))
 
 
 @simd.intrinsic
@@ -56,19 +38,19 @@ def _update(
             return [simd.address(context, builder, current, array, index, WORDS) for index in indices]
 
         def read(array: Any, offset: Any) -> circuits.Number:
-            return [_Wire(builder, builder.load(pointer, align=8)) for pointer in pointers(array, offset)]
+            return [Traced(builder, builder.load(pointer, align=8)) for pointer in pointers(array, offset)]
 
         def read_shifted(offset: Any) -> circuits.Number:
             amount = simd.repeat(builder, by, WORDS)
             pairs = zip(read(x, builder.add(offset, word(1))), read(x, offset), strict=True)
             return [
-                _Wire(builder, simd.call_llvm(builder, "fshr", [h.value, w.value, amount])) for h, w in pairs
+                Traced(builder, simd.call_llvm(builder, "fshr", [h.value, w.value, amount])) for h, w in pairs
             ]
 
         def constant(number: Any) -> circuits.Number:
             width = (len(near) + len(far) + 1).bit_length()
             masks = (builder.ashr(builder.shl(number, word(63 - bit)), word(63)) for bit in range(width))
-            return [_Wire(builder, simd.repeat(builder, mask, WORDS)) for mask in masks]
+            return [Traced(builder, simd.repeat(builder, mask, WORDS)) for mask in masks]
 
         neighbours = [read(x, offset) for offset in nears] + [read_shifted(offset) for offset in fars]
         before, seen = read(x, word(0)), read(y, word(0))

@@ -1,4 +1,4 @@
-"""Rule (21) of Forbes and Raftery as a boolean circuit.
+"""Arithmetic, and rule (21) of Forbes and Raftery, as boolean circuits.
 
 A *wire* holds one bit of many pixels, and is anything with `&`, `|`, `^` and `~`. A *number* is a list of
 wires, lowest bit first. The functions run once, while a kernel compiles, and leave straight-line code.
@@ -10,6 +10,25 @@ from typing import Any
 
 Wire = Any
 Number = list[Wire]
+
+
+class Traced:
+    """A wire that is an LLVM vector: each operator adds an instruction to the kernel being compiled."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def __and__(self, other: "Traced") -> "Traced":
+        return Traced(self.builder, self.builder.and_(self.value, other.value))
+
+    def __or__(self, other: "Traced") -> "Traced":
+        return Traced(self.builder, self.builder.or_(self.value, other.value))
+
+    def __xor__(self, other: "Traced") -> "Traced":
+        return Traced(self.builder, self.builder.xor(self.value, other.value))
+
+    def __invert__(self) -> "Traced":
+        return Traced(self.builder, self.builder.not_(self.value))
 
 
 def add(*numbers: Number) -> Number:
@@ -52,6 +71,20 @@ def equal(a: Number, b: Number) -> Wire:
 
 def choose(condition: Wire, yes: Number, no: Number) -> Number:
     return [(condition & x) | (~condition & y) for x, y in _widen(yes, no)]
+
+
+def tabulated(wires: list[Wire], table: tuple[bool, ...], known: dict[tuple[bool, ...], Wire]) -> Wire:
+    """`table[number]`, where the last wire is the number's highest bit. `known` holds the parts built so far."""
+    if table not in known:
+        low, high = table[: len(table) // 2], table[len(table) // 2 :]
+        if len(set(table)) == 1:
+            known[table] = wires[0] | ~wires[0] if table[0] else wires[0] ^ wires[0]
+        elif low == high:
+            known[table] = tabulated(wires, low, known)
+        else:
+            switch = wires[len(low).bit_length() - 1]
+            known[table] = choose(switch, [tabulated(wires, high, known)], [tabulated(wires, low, known)])[0]
+    return known[table]
 
 
 def many_class_rule(neighbours: list[Number], current: Number, observed: Number, rank: Number) -> Number:

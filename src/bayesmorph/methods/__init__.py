@@ -2,20 +2,24 @@
 
 from typing import Any
 
+from bayesmorph.methods.auto import Auto
 from bayesmorph.methods.chain import Chain
 from bayesmorph.methods.icm import ICM
+from bayesmorph.methods.learned import Learned, Patterns
+from bayesmorph.methods.meanfield import MeanField
 from bayesmorph.methods.mixture import Mixture
 from bayesmorph.methods.morphology import Majority, Morphology
 
 METHODS: dict[str, dict[str, type[Any]]] = {
     "segment": {
-        "auto": Morphology,
+        "auto": Auto,
         "mixture": Mixture,
         "morphology": Morphology,
         "icm": ICM,
         "chain": Chain,
+        "meanfield": MeanField,
     },
-    "clean": {"auto": Morphology, "morphology": Morphology, "majority": Majority},
+    "clean": {"auto": Learned, "morphology": Morphology, "majority": Majority, "patterns": Patterns},
 }
 
 

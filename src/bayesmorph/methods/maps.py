@@ -63,6 +63,9 @@ class MapRule:
         if valid is None and len(self.codes) == 2 and self.restorer.restore_pair(window, self.codes, out):
             return
         ids, codes = encode(values, valid, self.codes)
+        if len(codes) > len(self.codes) + 1:
+            # Codes that the sample missed must rank alike in every tile, in case they tie.
+            ids, codes = encode(values, valid, self.knowing(np.sort(codes)).codes)
         restored = np.empty(out.shape, ids.dtype)
         self.restorer.restore(ids, len(codes), window, restored)
         look_up(restored, np.concatenate([np.zeros(1, codes.dtype), codes]), out)

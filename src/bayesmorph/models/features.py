@@ -111,6 +111,9 @@ class Features:
             values = steps[-1](values)
         ranked, n = np.sort(values, axis=1), values.shape[1]
         centre, width = ranked[:, n // 2], ranked[:, -1 - n // 50] - ranked[:, n // 50]
+        # Even several per cent of wild values must not squeeze the rest to a point.
+        core = ranked[:, -1 - n // 5] - ranked[:, n // 5]
+        width = np.where(core > 0, np.minimum(width, 40 * core), width)
         for fallback in ranked[:, -1] - ranked[:, 0], np.abs(centre), 1.0:
             width = np.where(width > 0, width, fallback)
         gaps = np.diff(ranked, axis=1)
@@ -123,12 +126,12 @@ class Features:
         whole = matrix if self.matrix is None else matrix @ self.matrix
         return replace(self, matrix=whole, floor=matrix**2 @ self.floor)
 
-    def compact(self, values: Array) -> "Features":
+    def compact(self, values: Array, components: int | None = None) -> "Features":
         """Many bands cut to the leading principal components of a sample."""
-        if len(self.floor) <= MOST_FEATURES:
+        if len(self.floor) <= (components or MOST_FEATURES):
             return self
         variances, axes = np.linalg.eigh(np.cov(self.of_values(values)[:, : values.shape[1]], bias=True))
-        leading = axes[:, ::-1][:, :COMPONENTS].T / math.sqrt(max(variances[-1], 1e-12))
+        leading = axes[:, ::-1][:, : components or COMPONENTS].T / math.sqrt(max(variances[-1], 1e-12))
         return self.projected(leading * np.where(leading.sum(axis=1) < 0, -1, 1)[:, None])
 
     def of_moments(self, means: Array, variances: Array) -> tuple[Array, Array]:

@@ -1,0 +1,104 @@
+"""Small filters on (z, y, x) arrays, for what a Potts model of white noise does not cover."""
+
+import numpy as np
+
+from bayesmorph.kernels.compiler import Array, helper, kernel
+
+
+@helper
+def _accumulate(total: Array, row: Array, weight: float) -> None:
+    for i in range(len(total)):
+        total[i] += weight * row[i]
+
+
+@helper
+def _clear(row: Array) -> None:
+    for i in range(len(row)):
+        row[i] = 0
+
+
+@kernel
+def convolve(image: Array, along_z: Array, along_y: Array, along_x: Array, out: Array) -> None:
+    """A separable filter of float32, with zeros outside. Each axis has an odd number of taps."""
+    depth, rows, columns = image.shape
+    rz, ry, rx = len(along_z) // 2, len(along_y) // 2, len(along_x) // 2
+    blended, padded = (
+        np.empty((rows if rz else 0, columns), np.float32),
+        np.zeros(columns + 2 * rx, np.float32),
+    )
+    middle = padded[rx : rx + columns]
+    for z in range(depth):
+        for y in range(len(blended)):
+            _clear(blended[y])
+            for other in range(max(0, z - rz), min(depth, z + rz + 1)):
+                _accumulate(blended[y], image[other, y], along_z[other - z + rz])
+        sheet = blended if rz else image[z]
+        for y in range(rows):
+            _clear(middle)
+            for other in range(max(0, y - ry), min(rows, y + ry + 1)):
+                _accumulate(middle, sheet[other], along_y[other - y + ry])
+            _clear(out[z, y])
+            for tap in range(len(along_x)):
+                _accumulate(out[z, y], padded[tap:], along_x[tap])
+
+
+@kernel
+def despike(image: Array, valid: Array, height: float, out: Array) -> int:
+    """Level each pixel that stands `height` clear of all its neighbours but one. Returns how many there were.
+
+    A pixel of a line has two neighbours like it, and stays. `out` starts as a copy of `image`.
+    """
+    depth, rows, columns = image.shape
+    spikes = 0
+    for z in range(depth):
+        for y in range(rows):
+            row, used = image[z, y], valid[z, y]
+            for x in range(columns):
+                value = row[x]
+                if not used[x] or (
+                    0 < x < columns - 1
+                    and (max(abs(value - row[x - 1]), abs(value - row[x + 1])) <= height)
+                    & used[x - 1]
+                    & used[x + 1]
+                ):
+                    continue
+                highest = high = -np.inf
+                lowest = low = np.inf
+                count = 0
+                for k in range(max(0, z - 1), min(depth, z + 2)):
+                    for j in range(max(0, y - 1), min(rows, y + 2)):
+                        for i in range(max(0, x - 1), min(columns, x + 2)):
+                            if valid[k, j, i] and (k != z or j != y or i != x):
+                                other = image[k, j, i]
+                                high, highest = max(high, min(highest, other)), max(highest, other)
+                                low, lowest = min(low, max(lowest, other)), min(lowest, other)
+                                count += 1
+                if count >= 3 and not low - height <= value <= high + height:
+                    out[z, y, x] = high if value > high else low
+                    spikes += 1
+    return spikes
+
+
+@kernel
+def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width: int, out: Array) -> None:
+    """Give a pixel of class m, with classes a and b `width` away on either side, to the nearer of those two.
+
+    Only where `between[a, m, b]`, indexed by id. `out` starts as a copy of `ids`.
+    """
+    depth, rows, columns = ids.shape
+    flat, result = ids.reshape(-1), out.reshape(-1)
+    for step, length in (rows * columns, depth), (columns, rows), (1, columns):
+        reach = step * width
+        if length <= 2 * width:
+            continue
+        before, here, after = flat, flat[reach:], flat[2 * reach :]
+        for i in range(len(after)):
+            a, m, b = before[i], here[i], after[i]
+            if (a != m) & (b != m) & (a != b) and between[a, m, b]:
+                at = i + reach
+                if width <= at // step % length < length - width:
+                    lead = 0.0
+                    for band in range(len(points)):
+                        lead += (points[band, at] - means[b - 1, band]) ** 2
+                        lead -= (points[band, at] - means[a - 1, band]) ** 2
+                    result[at] = a if lead >= 0 else b

@@ -1,0 +1,252 @@
+"""Mean-field EM for the hidden Potts model."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from bayesmorph.grid.image import whole
+from bayesmorph.grid.sample import spread
+from bayesmorph.kernels import gaussian, kmeans
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
+from bayesmorph.methods.fields import FieldRule
+from bayesmorph.models import potts
+from bayesmorph.models.features import pad
+from bayesmorph.models.field import NEIGHBOURS, Field, estimate_beta
+from bayesmorph.models.gaussians import Gaussians, moments_of_ids
+from bayesmorph.models.mixture import Cloud
+from bayesmorph.models.partitions import Partition
+from bayesmorph.models.residuals import Residuals, correlation, skewness
+from bayesmorph.models.view import Probes, View
+
+SAMPLE_PIXELS = {2: 76_800, 3: 98_304}
+PATCHES = {2: 48, 3: 24}
+MOST_CLASSES_TRIED = 12
+FITTING_SWEEPS = 6
+SWEEPS = (2, 3, 4, 6, 9, 13)
+# Past this the estimate only says that regions are large, and thin things would pay for it.
+MOST_BETA = {2: 0.9, 3: 0.7}
+
+
+def draw_view(problem: Measurements) -> View:
+    """Patches from all over the image, and more where the survey met values that they lack."""
+    ndim = problem.image.ndim
+    view = View.of(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim]), ndim, problem.features)
+    if view.sample.patch == problem.image.shape:
+        return view
+    probed = np.ascontiguousarray(view.probed[:, ::4])
+    landmarks = kmeans.spread_centres(
+        probed, np.ones(probed.shape[1], np.float32), problem.generator().random((16, 1))
+    )
+    guide = Gaussians(
+        np.ones(len(landmarks)),
+        landmarks,
+        np.broadcast_to(np.eye(len(probed)), (16, len(probed), len(probed))).copy(),
+    )
+
+    def remoteness(points: Array) -> Array:
+        return np.asarray(
+            guide.factors[1][0] - guide.log_densities(pad(points)).max(axis=0)[: points.shape[1]]
+        )
+
+    novel = np.flatnonzero(remoteness(problem.points) > 3 * remoteness(view.probed).max() + 1e-3)
+    if len(novel) < 3:
+        return view
+    extra = problem.survey.places[novel[spread(4, len(novel))]].tolist()
+    return View.of(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim], extra), ndim, problem.features)
+
+
+def starting_blur(view: View) -> float:
+    """Enough smoothing for k-means to see the classes through the noise."""
+    return 2.4 * math.sqrt(view.noise_share) * (1.0 if view.ndim == 2 else 0.6)
+
+
+def choose_class_count(view: View, rng: np.random.Generator) -> tuple[int, dict[str, Any]]:
+    """Count the clusters that the insides of regions form. Edges, sharp or blurred, add none."""
+    blurred, probes = view.smoothed(max(1.0, starting_blur(view))), view.probes
+    # A pattern that is no Gaussian field has a second class, however rare or ill-defined.
+    has_pattern = correlation(view.flat[:, probes.firsts], view.flat[:, probes.seconds]) > 0.04
+    inside, counts = Cloud.of(blurred.flattest(0.4)), np.arange(1, MOST_CLASSES_TRIED + 1)
+    scores = np.array(
+        [Partition.by_k_means(inside, k, view.features.floor, rng, 3).clustering for k in counts]
+    )
+    least = 2 if has_pattern and (skewness(blurred.probed) > 0.4 or scores[1:].max() > -0.12) else 1
+    # Texture fills a continuum that ever more classes fit ever better: only what beats that trend counts.
+    is_textured = view.noise_at(Probes.of(view.window, 2)) > 1.3 * view.noise
+    trend = max(0.0, np.mean(np.diff(scores)[-6:] / np.diff(np.log(counts))[-6:])) if is_textured else 0.0
+    penalties = 0.8 * trend * np.log(counts) + (0.05 if is_textured else 0.01) * counts
+    classes = least + int(np.argmax((scores - penalties)[least - 1 : 8 if is_textured else None]))
+    table = [
+        {"n_classes": int(k), "clustering": float(score)} for k, score in zip(counts, scores, strict=True)
+    ]
+    return classes, {"n_classes_scores": table}
+
+
+@dataclass(frozen=True, eq=False)
+class FieldFit:
+    """A hidden Potts model of a view, and the ids that it gives."""
+
+    view: View
+    gaussians: Gaussians
+    shared: bool
+    field: Field
+    ids: Array
+    iterations: int = 0
+    converged: bool = True
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        return Residuals.of(self.view, self.ids, self.gaussians)
+
+    @cached_property
+    def plic(self) -> float:
+        """The mean of log P(pixel | its neighbours' labels): Stanford and Raftery's criterion, unpenalised."""
+        pixels, neighbours = self.view.probes.pixels, NEIGHBOURS[self.view.ndim]
+        votes = potts.votes(self.ids, len(self.gaussians), neighbours).reshape(len(self.gaussians), -1)
+        prior, weights = pad(votes[:, pixels] * (self.field.beta * 8 / neighbours)), pad(np.ones(len(pixels)))
+        joint = prior + self.gaussians.unweighted().log_densities(pad(self.view.probed))
+        return (gaussian.softmax(joint, weights) - gaussian.softmax(prior, weights)) / len(pixels)
+
+    def spreads_differ(self) -> bool:
+        """Whether separate covariances gain more than chance and a trifle."""
+        pixels, classes, floor = self.view.probes.pixels, len(self.gaussians), self.view.features.floor
+        sums = moments_of_ids(pad(self.view.probed), self.ids.reshape(-1)[pixels], classes)
+        one, each = (Gaussians.from_moments(sums, shared, floor) for shared in (True, False))
+        gain = (
+            np.linalg.slogdet(one.covariances[0])[1] - each.weights @ np.linalg.slogdet(each.covariances)[1]
+        ) / 2
+        extra = each.n_parameters(False) - one.n_parameters(True)
+        return bool(gain > 0.01 + extra * math.log(len(pixels)) / (2 * len(pixels)))
+
+    def labelled(self, field: Field) -> Array:
+        window = self.view.window
+        ids = np.empty(window.shape, np.uint8)
+        field.solve(self.view.points, self.gaussians.unweighted(), window, whole(window.shape), ids)
+        return ids
+
+    def with_enough_sweeps(self, sweeps: int | None) -> "FieldFit":
+        """Stop where further sweeps would move hardly a pixel of any class."""
+        classes, ids = len(self.gaussians), self.labelled(replace(self.field, sweeps=sweeps or SWEEPS[-1]))
+        sizes = np.bincount(ids.reshape(-1), minlength=classes + 1)[1:] + 1
+        for trial in () if sweeps else SWEEPS[:-1]:
+            early = self.labelled(replace(self.field, sweeps=trial))
+            differs = early != ids
+            moved = np.bincount(np.concatenate([early[differs], ids[differs]]), minlength=classes + 1)[1:]
+            if np.mean(moved / sizes) < 0.02:
+                return replace(self, field=replace(self.field, sweeps=trial), ids=early)
+        return replace(self, field=replace(self.field, sweeps=sweeps or SWEEPS[-1]), ids=ids)
+
+    def as_fit(self, rule: FieldRule, parameters: dict[str, Any], details: dict[str, Any]) -> Fit:
+        window, pixels = self.view.window, self.view.probes.pixels
+        probed = np.zeros(window.shape, bool)
+        probed.reshape(-1)[pixels] = True
+        found = {
+            "covariance": "shared" if self.shared else "separate",
+            "beta": self.field.beta,
+            "sweeps": self.field.sweeps,
+            **self.view.features.describe(),
+        }
+        labelled = window.pixels(probed), self.ids[probed]
+        return Fit(
+            rule, len(self.gaussians), self.iterations, self.converged, found | parameters, details, labelled
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanField:
+    """Gaussian classes under a Potts prior, by mean-field EM, with β by pseudo-likelihood.
+
+    Parameters
+    ----------
+    covariance
+        Whether the classes share one covariance. None leaves it to a likelihood ratio.
+    beta
+        The weight of one of 8 neighbours; a volume's 6 share the same total. None estimates it.
+    sweeps
+        How many updates a pixel gets. None takes as many as change the labels.
+    max_iterations
+        The cap on EM's iterations.
+    """
+
+    name: ClassVar[str] = "meanfield"
+    covariance: Literal["shared", "separate"] | None = None
+    beta: float | None = None
+    sweeps: int | None = None
+    max_iterations: int = 30
+
+    def __post_init__(self) -> None:
+        check_choice("covariance", self.covariance, ("shared", "separate", None))
+        check_number("beta", self.beta, 0, 10)
+        check_number("sweeps", self.sweeps, 1, 100, whole=True)
+        check_number("max_iterations", self.max_iterations, 1, whole=True)
+
+    def fit_segment(self, problem: Measurements) -> Fit:
+        view, rng = draw_view(problem), problem.generator()
+        classes, details = (problem.n_classes, {}) if problem.n_classes else choose_class_count(view, rng)
+        blurred = view.smoothed(starting_blur(view))
+        start = (
+            problem.seeded_start()
+            or Partition.by_k_means(blurred.cloud, classes, view.features.floor, rng, 4).gaussians().sorted()
+        )
+        found = self.run_em(view, first_ids(blurred, start), classes, problem.anchor).with_enough_sweeps(
+            self.sweeps
+        )
+        return found.as_fit(FieldRule(view.features, found.gaussians, found.field), {}, details)
+
+    def run_em(
+        self, view: View, ids: Array, classes: int, anchor: Array | None, most: int | None = None
+    ) -> FieldFit:
+        """Start from a labelling. Each E step solves the field afresh, just as the final labelling will."""
+        window, floor, shared = view.window, view.features.floor, self.covariance != "separate"
+        # With many features the M step is the costly part, and the probes are enough for it.
+        pixels = None if len(floor) == 1 else view.probes.pixels
+        points = view.points if pixels is None else pad(view.probed)
+        weights = pad(window.used.reshape(-1) if pixels is None else np.ones(len(pixels)))
+        sums = moments_of_ids(points, ids if pixels is None else ids.reshape(-1)[pixels], classes)
+        found: FieldFit | None = None
+        beta = self.beta or 0.0
+        for iteration in range(1, min(most or self.max_iterations, self.max_iterations) + 1):
+            before = found and found.gaussians
+            gaussians = Gaussians.from_moments(
+                sums if anchor is None else sums + anchor * weights.sum(), shared, floor, before
+            )
+            # Noise left in the labels lowers the estimate, which would leave more noise: so it may only rise.
+            if self.beta is None and beta < MOST_BETA[view.ndim]:
+                beta = max(beta, estimate_beta(ids, classes, view.ndim, MOST_BETA[view.ndim]))
+            field = Field(view.ndim, beta, FITTING_SWEEPS if view.noise_share < 0.6 else SWEEPS[-1])
+            ids, scores = field.posterior(view.points, gaussians.unweighted(), window, whole(window.shape))
+            found = FieldFit(view, gaussians, shared, field, ids, iteration, _is_steady(before, gaussians))
+            if (
+                shared
+                and self.covariance is None
+                and (found.converged or iteration == 2)
+                and self._needs_spreads(found)
+            ):
+                shared = False
+            elif found.converged:
+                break
+            flat = scores.reshape(classes, -1)
+            gaussian.softmax(shares := pad(flat if pixels is None else flat.take(pixels, axis=1)), weights)
+            sums = gaussian.moments(points, shares)
+        assert found is not None
+        return found
+
+    def _needs_spreads(self, found: FieldFit) -> bool:
+        return found.spreads_differ()
+
+
+def first_ids(view: View, start: Gaussians) -> Array:
+    """Each pixel's nearest class, whatever its neighbours."""
+    ids: Array = start.unweighted().classify(view.points)[: view.flat.shape[1]].reshape(view.window.shape)
+    return ids * view.window.used
+
+
+def _is_steady(before: Gaussians | None, after: Gaussians) -> bool:
+    """Whether no mean or deviation moved by a hundredth of a deviation."""
+    if before is None:
+        return False
+    old, new = (np.sqrt(each.covariances.diagonal(0, 1, 2)) for each in (before, after))
+    return bool((np.maximum(np.abs(after.means - before.means), np.abs(new - old)) < 0.01 * new).all())

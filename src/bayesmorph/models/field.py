@@ -1,0 +1,108 @@
+"""The hidden Potts field, solved by mean-field sweeps."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from bayesmorph.grid.image import Box, Spacing, Triple, Window, box_shape
+from bayesmorph.grid.neighbourhoods import offsets
+from bayesmorph.kernels import meanfield
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.models.potts import Splits, normalised
+
+NEIGHBOURS = {2: 8, 3: 6}
+RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
+LEAST_BETA = 0.02
+_NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
+
+
+@lru_cache(maxsize=16)
+def _stencil(spacing: Spacing, ndim: int) -> tuple[Array, Array, float]:
+    """The steps to the near and the far neighbours as (sheet, row, column), and the weight of the far ones."""
+    closeness = [min(spacing) / step for step in spacing]
+    is_even = min(closeness[3 - ndim :]) > 0.75
+    steps = np.array(offsets(NEIGHBOURS[ndim] if is_even else 2 * ndim))
+    weights = np.ones(len(steps)) if is_even else np.abs(steps) @ closeness
+    steps, far = np.ascontiguousarray(steps[:, [1, 0, 2]] if ndim == 2 else steps), weights <= 0.75
+    return steps[~far], steps[far], float(weights[far].mean()) if far.any() else 0.0
+
+
+@dataclass(frozen=True)
+class Field:
+    """`beta` is the Potts weight, as for 8 neighbours: fewer share the same total. The evidence counts `trust` times."""
+
+    ndim: int
+    beta: float
+    sweeps: int
+    trust: float = 1.0
+
+    @property
+    def halo(self) -> Triple:
+        return self.sweeps * (self.ndim - 2), self.sweeps, self.sweeps
+
+    @property
+    def _nats(self) -> float:
+        """What one unit of a score is worth."""
+        return 8 * max(self.beta, LEAST_BETA) / meanfield.PULL
+
+    def solve(
+        self,
+        source: Array,
+        gaussians: Gaussians | None,
+        window: Window,
+        box: Box,
+        ids: Array,
+        scores: Array | None = None,
+    ) -> None:
+        """Fill `ids`, and perhaps `scores`, for a box of the window.
+
+        `source` holds the points of the `gaussians`, or without them each class's log likelihood.
+        """
+        near, far, weight = _stencil(window.spacing, self.ndim)
+        half = int(meanfield.PULL / (len(near) + weight * len(far)) / 2 + 1e-9)
+        knobs = half, min(255, round(256 * RAMP * 2 * half * self._nats)), int(256 * weight)
+        factors = (_NO_FACTORS, np.empty(len(source), np.float32)) if gaussians is None else gaussians.factors
+        order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
+        (z, y, x), (k, j, i) = [window.shape[axis] for axis in order], [box[axis].start for axis in order]
+        shape = tuple(ids.shape[axis] for axis in order)
+        kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(-1, *shape)
+        valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
+        units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
+        meanfield.relax(
+            source,
+            *factors,
+            valid,
+            (z, y, x),
+            units,
+            near,
+            far,
+            knobs,
+            sweeps,
+            (k, j, i),
+            ids.reshape(shape),
+            kept,
+        )
+
+    def posterior(
+        self, source: Array, gaussians: Gaussians | None, window: Window, box: Box
+    ) -> tuple[Array, Array]:
+        """The ids of a box, and its log posterior (classes first) up to a constant."""
+        ids = np.empty(box_shape(box), np.uint8)
+        scores = np.empty((len(source if gaussians is None else gaussians), *ids.shape), np.uint8)
+        self.solve(source, gaussians, window, box, ids, scores)
+        return ids, scores * np.float32(self._nats)
+
+    def probabilities(self, log_posterior: Array) -> Array:
+        """Each sweep brings more of a pixel's own evidence back through its neighbours; this undoes that."""
+        return normalised(log_posterior * np.float32(0.55 + 0.9 / max(self.sweeps, 2)))
+
+
+def estimate_beta(ids: Array, classes: int, ndim: int, most: float) -> float:
+    """The pseudo-likelihood estimate from a labelling, on `Field.beta`'s scale."""
+    share = NEIGHBOURS[ndim] / 8
+    criterion = Splits.of(ids, classes, NEIGHBOURS[ndim]).pseudo_likelihood()
+    if criterion.function(most / share) <= criterion.target:
+        return most
+    return max(criterion.solve()[0] * share, LEAST_BETA)

@@ -1,0 +1,77 @@
+"""Splitting feature points into classes before any spatial model, and judging how clustered a split is."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.gaussians import Gaussians, moments_of_ids
+from bayesmorph.models.mixture import Cloud, k_means, run_em
+
+SPARE_GROUPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The moments of each class (see `gaussian.moments`), and the least variance of each feature."""
+
+    sums: Array
+    floor: Array
+
+    @classmethod
+    def by_k_means(
+        cls, cloud: Cloud, classes: int, floor: Array, rng: np.random.Generator, tries: int
+    ) -> "Partition":
+        return cls(
+            moments_of_ids(cloud.points, k_means(cloud, classes, rng, tries), classes, cloud.counts), floor
+        )
+
+    @classmethod
+    def by_merging(cls, cloud: Cloud, classes: int, floor: Array, rng: np.random.Generator) -> "Partition":
+        """Too many groups, merged in the way that keeps them most clustered. A rare class survives this."""
+        found = cls.by_k_means(cloud, classes + SPARE_GROUPS, floor, rng, 1)
+        while len(found.sums) > classes:
+            means = found.gaussians().means
+            pairs = sorted(
+                itertools.combinations(range(len(means)), 2),
+                key=lambda p: np.sum((means[p[0]] - means[p[1]]) ** 2),
+            )
+            found = max((found._merged(a, b) for a, b in pairs[:12]), key=lambda each: each.clustering)
+        return found
+
+    def refined(self, cloud: Cloud) -> "Partition":
+        """After EM with a shared covariance."""
+        ids = run_em(cloud, self.gaussians(), True, self.floor, 30).gaussians.classify(cloud.points)
+        return Partition(moments_of_ids(cloud.points, ids, len(self.sums), cloud.counts), self.floor)
+
+    def _merged(self, a: int, b: int) -> "Partition":
+        sums = np.delete(self.sums, b, axis=0)
+        sums[a] += self.sums[b]
+        return Partition(sums, self.floor)
+
+    def gaussians(self, shared: bool = True) -> Gaussians:
+        return Gaussians.from_moments(self.sums, shared, self.floor)
+
+    @property
+    def clustering(self) -> float:
+        """What the classes gain over one Gaussian, in nats for each pixel, less the cost of naming them.
+
+        No change of scale affects it. Cutting one Gaussian in two makes it negative.
+        """
+        within, whole = (
+            self.gaussians(),
+            Partition(self.sums.sum(axis=0, keepdims=True), self.floor).gaussians(),
+        )
+        gain = np.linalg.slogdet(whole.covariances[0])[1] - np.linalg.slogdet(within.covariances[0])[1]
+        return float(gain / 2 + within.weights @ np.log(within.weights))
+
+    @property
+    def separation(self) -> float:
+        """The smallest distance between two means, in units of the two classes' deviations added up."""
+        classes, least = self.gaussians(shared=False), np.inf
+        for a, b in itertools.combinations(range(len(classes)), 2):
+            gap = classes.means[a] - classes.means[b]
+            spreads = np.sqrt(gap @ classes.covariances[[a, b]] @ gap).sum()
+            least = min(least, gap @ gap / spreads if spreads else 0.0)
+        return float(least)

@@ -1,0 +1,88 @@
+"""What a labelling leaves unexplained, which tells whether the textbook model holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.models.view import View
+
+
+def interior(ids: Array, reach: int = 1) -> Array:
+    """Where no other class lies within `reach` along an axis."""
+    inside: Array = ids != 0
+    for axis in range(3):
+        labels, flags = np.moveaxis(ids, axis, 0), np.moveaxis(inside, axis, 0)
+        for step in range(1, min(reach + 1, len(labels))):
+            here, there = labels[:-step], labels[step:]
+            calm = (here == there) | (here == 0) | (there == 0)
+            flags[:-step] &= calm
+            flags[step:] &= calm
+    return inside
+
+
+def correlation(first: Array, second: Array) -> float:
+    """Between paired (features, n) values. Too few pairs show none."""
+    if first.shape[1] < 64:
+        return 0.0
+    middle = (first.mean(axis=1, keepdims=True) + second.mean(axis=1, keepdims=True)) / 2
+    first, second = first - middle, second - middle
+    return float(2 * np.vdot(first, second) / max(np.vdot(first, first) + np.vdot(second, second), 1e-12))
+
+
+def skewness(values: Array) -> float:
+    """The largest of any row of (features, n) values, without its sign."""
+    centred = values - values.mean(axis=1, keepdims=True, dtype=float)
+    squares = centred * centred
+    return float(
+        np.max(np.abs((squares * centred).mean(axis=1)) / np.maximum(squares.mean(axis=1), 1e-12) ** 1.5)
+    )
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Of each pixel from its class's mean, in units of that class's spread.
+
+    `correlation` is between neighbours inside regions, and `size_correlation` the same for their sizes. Both
+    are 0 for white noise. `interior` is the share of the pixels that touch no other class, and `edge_blur`
+    is how far pixels beside an edge lie towards the class across it: 0 if edges are sharp.
+    """
+
+    correlation: float
+    size_correlation: float
+    interior: float
+    edge_blur: float
+    skewness: float
+
+    @classmethod
+    def of(cls, view: View, ids: Array, gaussians: Gaussians) -> "Residuals":
+        inside, labels, factors = interior(ids).reshape(-1), ids.reshape(-1), gaussians.factors[0]
+
+        def whitened(pixels: Array) -> Array:
+            values, own = view.flat.take(pixels, axis=1), labels[pixels] - 1
+            if len(values) == 1:
+                return np.asarray(values * factors[:, 0, 0][own] + factors[:, 0, 1][own])
+            for k, factor in enumerate(factors):
+                values[:, own == k] = factor[:, :-1] @ values[:, own == k] + factor[:, -1:]
+            return values
+
+        probes = view.probes
+        both = inside[probes.firsts] & inside[probes.seconds]
+        first, second = whitened(probes.firsts[both]), whitened(probes.seconds[both])
+        everywhere, within = whitened(probes.pixels), inside[probes.pixels]
+        across = gaussians.means[labels[probes.seconds] - 1] - gaussians.means[labels[probes.firsts] - 1]
+        expected = np.vdot(across, across)
+        blur = (1 - np.vdot(view.differences().T, across) / expected) / 2 if expected else 0.0
+        sizes = (np.sqrt(np.square(each).sum(axis=0, keepdims=True)) for each in (first, second))
+        return cls(
+            correlation(first, second),
+            correlation(*sizes),
+            float(within.mean()),
+            float(blur),
+            skewness(everywhere),
+        )
+
+    @property
+    def structure(self) -> float:
+        return max(self.correlation, self.size_correlation)

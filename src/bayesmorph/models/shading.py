@@ -1,0 +1,112 @@
+"""A smooth field that is added to every class: uneven light, a stain, the bias of an MRI coil."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.grid.image import Image, Triple
+from bayesmorph.kernels import kmeans
+from bayesmorph.kernels.compiler import Array
+
+# How far each kind of local field smooths, in cells. "broad" is one quadratic over the whole image.
+KINDS = {"broad": None, "medium": 2.0, "fine": 1.0}
+POINTS = 1 << 15
+POINTS_ACROSS_A_CELL = 2.5
+ROUNDS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Shading:
+    """`grid` is (features, z, y, x): the field at the centres of equal cells that cover an image of `shape`."""
+
+    kind: str
+    grid: Array
+    shape: Triple
+
+    def over(self, origin: Sequence[int], shape: Sequence[int]) -> Array:
+        """The field on a box, by linear interpolation."""
+        field = self.grid
+        for axis in 2, 0, 1:
+            cells, length = field.shape[axis + 1], self.shape[axis]
+            place = ((np.arange(shape[axis]) + origin[axis]) % length + 0.5) * (cells / length) - 0.5
+            below = np.floor(place).astype(int).clip(0, max(cells - 2, 0))
+            share = (place - below).astype(np.float32).reshape([-1] + [1] * (2 - axis))
+            lower, rise = field.take(below, axis + 1), field.take(np.minimum(below + 1, cells - 1), axis + 1)
+            rise -= lower
+            rise *= share
+            field = np.add(lower, rise, out=lower)
+        return field
+
+
+class Cells:
+    """Scattered feature `points` (features, n), at flat `places` of an image, sorted into a coarse grid."""
+
+    def __init__(self, image: Image, points: Array, places: Array) -> None:
+        self._image, self._points = image, points
+        extent = np.multiply(image.shape, image.spacing)
+        long = np.array(image.shape) > 1
+        side = (extent[long].prod() / min(POINTS, image.size)) ** (
+            1 / max(1, long.sum())
+        ) * POINTS_ACROSS_A_CELL
+        self._counts = tuple(
+            np.clip(np.rint(extent / side), 1, np.minimum(np.ceil(np.divide(image.shape, 2)), 512)).astype(
+                int
+            )
+        )
+        where = zip(np.unravel_index(places, image.shape), self._counts, image.shape, strict=True)
+        self._cell = np.ravel_multi_index([at * cells // length for at, cells, length in where], self._counts)
+        self._sizes = self._sums(np.ones((1, len(places))))
+
+    def _sums(self, values: Array) -> Array:
+        return np.array([np.bincount(self._cell, row, math.prod(self._counts)) for row in values])
+
+    def _quadratic(self) -> Callable[[Array], Array]:
+        axes = np.meshgrid(*(np.linspace(-1, 1, n) for n in self._counts), indexing="ij")
+        factors = [
+            np.ones(axes[0].size),
+            *(axis.ravel() for axis, n in zip(axes, self._counts, strict=True) if n > 1),
+        ]
+        basis = np.array([a * b for a, b in itertools.combinations_with_replacement(factors, 2)])
+        inverse = np.linalg.pinv((basis * self._sizes) @ basis.T, 1e-8, hermitian=True)
+        return lambda sums: sums @ basis.T @ inverse @ basis
+
+    def _local(self, sigma: float) -> Callable[[Array], Array]:
+        kernels = []
+        for n, wraps in zip(self._counts, self._image.wrap, strict=True):
+            apart = np.abs(np.subtract.outer(np.arange(n), np.arange(n)))
+            apart = np.minimum(apart, n - apart) if wraps else apart
+            kernels.append(np.exp(-0.5 * np.minimum(apart / sigma, 9) ** 2))
+
+        def blurred(sums: Array) -> Array:
+            across = kernels[1] @ sums.reshape(-1, *self._counts) @ kernels[2]
+            result: Array = kernels[0] @ across.reshape(len(sums), self._counts[0], -1)
+            return result.reshape(len(sums), -1)
+
+        weights = blurred(self._sizes)
+        return lambda sums: blurred(sums) / weights
+
+    def fit(
+        self, kind: str, means: Array, level: Array, regroup: Callable[[Array], Array] | None = None
+    ) -> Shading:
+        """Classify the points and smooth what is left over, in turns.
+
+        A local field starts as the local mean less `level`, the mean over the whole image. The class `means`
+        stay fixed, unless `regroup` finds new ones from the corrected points.
+        """
+        sigma, points, means = KINDS[kind], self._points, means.copy()
+        smooth = self._quadratic() if sigma is None else self._local(sigma)
+        field = smooth(self._sums(points - level[:, None]))
+        if sigma is None:
+            # The classes' own layout would tilt a broad field, so it starts flat.
+            field = np.broadcast_to((points.mean(axis=1) - level)[:, None], field.shape)
+        counts = np.ones(points.shape[1], np.float32)
+        for turn in range(ROUNDS):
+            corrected = np.ascontiguousarray(points - field[:, self._cell], np.float32)
+            if regroup and not turn:
+                means = regroup(corrected)
+            owners, _ = kmeans.lloyd(corrected, counts, means if regroup else means.copy(), 1)
+            field = smooth(self._sums(points - means.T[:, owners]))
+        return Shading(kind, field.reshape(-1, *self._counts).astype(np.float32), self._image.shape)

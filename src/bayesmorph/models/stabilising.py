@@ -1,0 +1,68 @@
+"""A root or log that evens out noise which grows with the level, as speckle and photon noise do."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.features import Features, Step
+from bayesmorph.models.residuals import skewness
+from bayesmorph.models.view import View
+
+PEDESTAL = {"root": 0.05, "log": 0.01}  # of a band's range: keeps the darkest values from being stretched far
+
+
+@dataclass(frozen=True, eq=False)
+class Stabiliser(Step):
+    """`constants` holds each band's darkest value and its pedestal. So a shift or scale of the data changes nothing."""
+
+    def __call__(self, values: Array) -> Array:
+        darkest, pedestal = self.constants.astype(values.dtype)[:, :, None]
+        lifted = np.maximum(values - darkest, 0) / pedestal + 1
+        result: Array = np.log(lifted) if self.name == "shifted-log" else np.sqrt(lifted)
+        return result
+
+
+def stabilised(values: Array, kind: str) -> Features:
+    """The features of a (bands, n) sample after a "root" or a "log"."""
+    values = values[:, :: 1 + values.shape[1] // 8192 | 1].astype(float)
+    low, high = np.quantile(values, [0.001, 0.99], axis=1)
+    step = Stabiliser(
+        f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
+    )
+    return replace(Features.fit(step(values), None), steps=(step,)).compact(values)
+
+
+def stabiliser_for(view: View) -> str:
+    """A log for speckle, a root for spectra whose noise grows with their level, else none.
+
+    One band otherwise stays as it is, since a blurred edge lies midway in the values as they were measured.
+    """
+    growth = _noise_growth(view)
+    if len(view.bands) > 1:
+        return "root" if growth > 0.25 else "none"
+    is_speckle = growth > 0.75 and skewness(view.probed - view.smoothed(1.5).probed) > 0.7
+    return "log" if is_speckle else "none"
+
+
+def _noise_growth(view: View) -> float:
+    """The power of the level that the noise grows with: 0 if it is even, 1/2 for counts, 1 for speckle."""
+    probes = view.probes
+    if len(probes.firsts) < 256:
+        return 0.0
+    # Cut to principal components, the bands' brightness is the first of them.
+    brightness = view.flat.mean(axis=0) if view.features.matrix is None else view.flat[0]
+    first, second = brightness[probes.firsts], brightness[probes.seconds]
+    order = np.argsort(first + second)
+    levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]
+    darkest, quarter = (
+        min(np.partition(first, len(first) // 1000)[len(first) // 1000], levels[0]),
+        len(order) // 4,
+    )
+    dark, bright = (
+        (levels[part].mean() - darkest, np.median(steps[part]))
+        for part in (slice(quarter), slice(-quarter, None))
+    )
+    if min(*dark, *bright) <= 0 or bright[0] < 1.2 * dark[0]:
+        return 0.0
+    return float(np.log(bright[1] / dark[1]) / np.log(bright[0] / dark[0]))

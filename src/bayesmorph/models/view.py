@@ -1,0 +1,143 @@
+"""A sample of patches in feature space, and what can be measured on it without a model."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.grid.image import Window
+from bayesmorph.grid.sample import GAP, Sample, spread
+from bayesmorph.grid.smoothing import smooth
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.features import Features, pad
+from bayesmorph.models.mixture import Cloud
+from bayesmorph.models.shading import Shading
+
+PROBES = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """Some used pixels of a sample, by flat index, and pairs of them that are next to each other."""
+
+    pixels: Array
+    firsts: Array
+    seconds: Array
+
+    @classmethod
+    def of(cls, window: Window, lag: int = 1) -> "Probes":
+        used = window.used.reshape(-1)
+        everywhere = np.flatnonzero(used)
+        pixels = everywhere[spread(PROBES, len(everywhere))]
+        firsts, seconds = [pixels[:0]], [pixels[:0]]
+        # Along a coarse axis, neighbours differ by more than the noise.
+        axes = [a for a in range(3) if window.shape[a] > lag and window.spacing[a] < 2 * min(window.spacing)]
+        for turn, axis in enumerate(axes):
+            step, some = math.prod(window.shape[axis + 1 :]), pixels[turn :: len(axes)]
+            some = some[some // step % window.shape[axis] + lag < window.shape[axis]]
+            firsts.append(some[used[some + lag * step]])
+            seconds.append(firsts[-1] + lag * step)
+        return cls(pixels, np.concatenate(firsts), np.concatenate(seconds))
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """`bands` holds the `features` of the sample's window, as float32 (features, z, y, x)."""
+
+    sample: Sample
+    ndim: int
+    features: Features
+    bands: Array
+    probes: Probes
+
+    @classmethod
+    def of(cls, sample: Sample, ndim: int, features: Features, probes: Probes | None = None) -> "View":
+        window = sample.window
+        bands = np.ascontiguousarray(features(window)[:, : math.prod(window.shape)]).reshape(
+            -1, *window.shape
+        )
+        return cls(sample, ndim, features, bands * window.used, probes or Probes.of(window))
+
+    @property
+    def window(self) -> Window:
+        return self.sample.window
+
+    @property
+    def flat(self) -> Array:
+        return self.bands.reshape(len(self.bands), -1)
+
+    @cached_property
+    def points(self) -> Array:
+        """Every pixel, padded for the kernels."""
+        return pad(self.flat)
+
+    @cached_property
+    def probed(self) -> Array:
+        return self.flat.take(self.probes.pixels, axis=1)
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        # A histogram costs the same for any number of pixels, and a rare class needs them all.
+        return Cloud.of(self.flat[:, self.window.used.reshape(-1)] if len(self.bands) == 1 else self.probed)
+
+    def differences(self, probes: Probes | None = None) -> Array:
+        probes = probes or self.probes
+        result: Array = self.flat.take(probes.seconds, axis=1) - self.flat.take(probes.firsts, axis=1)
+        return result
+
+    @cached_property
+    def noise(self) -> float:
+        return self.noise_at(self.probes)
+
+    def noise_at(self, probes: Probes) -> float:
+        """The noise variance, summed over the features, from those pairs that no edge parts."""
+        squares = np.square(self.differences(probes)).sum(axis=0)
+        if not len(squares):
+            return 0.0
+        # The 70 % point of a chi-square is near its mean for any degrees of freedom.
+        return float(np.partition(squares, int(0.7 * len(squares)))[int(0.7 * len(squares))]) / 2.15
+
+    @property
+    def noise_share(self) -> float:
+        return min(1.0, self.noise / max(float(self.probed.var(axis=1).sum()), 1e-12))
+
+    def smoothed(self, sigma: float) -> "View":
+        window = self.window
+        return replace(self, bands=smooth(self.bands, window.valid, sigma, window.spacing, self.ndim))
+
+    def projected(self, matrix: Array) -> "View":
+        bands = (matrix.astype(np.float32) @ self.flat).reshape(-1, *self.window.shape)
+        return replace(self, features=self.features.projected(matrix), bands=bands)
+
+    def without(self, shading: Shading) -> "View":
+        bands, (_, _, width) = self.bands.copy(), self.sample.patch
+        for index, corner in enumerate(self.sample.corners):
+            left = index * (width + GAP + width % 2)
+            bands[..., left : left + width] -= shading.over(corner, self.sample.patch)
+        return replace(self, bands=bands)
+
+    def whitening(self) -> Array:
+        """The matrix that makes the noise equal and independent in all features, and their spread about 1."""
+        steps = self.differences(Probes.of(self.window, 2)).astype(float)
+        if steps.shape[1] < 8 * len(steps):
+            return np.eye(len(steps))
+        sizes = np.square(steps).sum(axis=0)
+        calm = steps[:, sizes <= np.quantile(sizes, 0.8)]
+        noise = calm @ calm.T / calm.shape[1] + np.diag(2 * self.features.floor)
+        variances, axes = np.linalg.eigh(noise)
+        matrix = (axes / np.sqrt(variances + 1e-4 * variances[-1])) @ axes.T
+        result: Array = matrix / math.sqrt(max((matrix @ self.probed).var(axis=1).max(), 1e-12))
+        return result
+
+    def flattest(self, share: float) -> Array:
+        """The features of those probed pixels where the slope is least: the insides of regions."""
+        pixels, used, shape = self.probes.pixels, self.window.used.reshape(-1), self.window.shape
+        slopes = np.zeros(len(pixels), np.float32)
+        for axis in np.flatnonzero(np.array(shape) > 2):
+            step = math.prod(shape[axis + 1 :])
+            inside = (pixels // step % shape[axis] - 1) % shape[axis] < shape[axis] - 2
+            before, after = pixels - step * inside, pixels + step * inside
+            rise = np.square(self.flat[:, after] - self.flat[:, before]).sum(axis=0)
+            slopes += np.where(inside & used[before] & used[after], rise, np.inf)
+        return self.probed[:, slopes <= np.sort(slopes)[int(share * len(slopes))]]
