@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bayesmorph import metrics as metrics
     from bayesmorph import operators as operators
     from bayesmorph import scenes as scenes
+    from bayesmorph import video as video
     from bayesmorph.api import clean as clean
     from bayesmorph.api import refine as refine
     from bayesmorph.api import segment as segment
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Imported on first use, so that `bayesmorph --help` does not wait for Numba.
-_MODULES = ("io", "metrics", "operators", "scenes")
+_MODULES = ("io", "metrics", "operators", "scenes", "video")
 _HOMES = {
     "segment": "api",
     "clean": "api",

@@ -8,14 +8,12 @@ import numpy as np
 
 from bayesmorph import methods, preparation
 from bayesmorph.grid.codes import id_type
-from bayesmorph.grid.image import Image
-from bayesmorph.grid.tiles import scan
-from bayesmorph.inputs import Axis, ChannelAxis, as_class_map, as_measurements, interpret
+from bayesmorph.inputs import Axis, ChannelAxis, as_class_map, as_measurements, as_scores, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, check_number
 from bayesmorph.methods.maps import ClassMap
 from bayesmorph.methods.refine import fit_scores
-from bayesmorph.model import Bands, Model, representable
+from bayesmorph.model import CLASH, Bands, Model, representable
 from bayesmorph.models.features import Transform
 from bayesmorph.result import Result
 
@@ -167,20 +165,20 @@ def refine(
     strength
         Scales the smoothing; 0 gives each pixel its most probable class.
     nodata
-        The score that marks a missing pixel. With `classes`, also the label of masked pixels, which is
-        otherwise 0.
+        The score that marks a missing pixel; one that is also a possible score must fill every band. With
+        `classes` it is also the label of masked pixels, which is otherwise 0.
     mask, spacing, wrap, threads
         As for `segment`.
     """
     check_number("strength", strength, 0)
     check_number("full_scale", full_scale, 1e-30)
-    given = as_measurements(interpret(probabilities, channel_axis, mask, nodata, spacing, wrap))
+    given = as_scores(interpret(probabilities, channel_axis, mask, nodata, spacing, wrap))
     count = max(2, given.image.n_bands)
     if count > preparation.MOST_CLASSES:
         raise ValueError(
             f"the limit is {preparation.MOST_CLASSES} classes, not {count}; is channel_axis right?"
         )
-    codes = _class_codes(classes, count, nodata, given.image)
+    codes = _class_codes(classes, count, nodata)
     fit = fit_scores(given.image, logits, full_scale, float(strength))
     bands = Bands.of(given, None, np.zeros((given.image.n_bands, 1)))
     return Model(
@@ -188,7 +186,7 @@ def refine(
     ).run(given, threads)
 
 
-def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None, image: Image) -> Array:
+def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:
     """The label of masked pixels, then that of each class."""
     if classes is None:
         return np.arange(count + 1, dtype=np.uint8)
@@ -202,10 +200,8 @@ def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | No
             f"classes needs {count} different whole numbers, one for each band, not {codes.tolist()}"
         )
     blank = 0 if nodata is None or nodata % 1 != 0 else int(nodata)
-    if blank in codes and (blank == nodata or any(scan(image, lambda window: window.valid is not None))):
-        raise ValueError(
-            f"masked pixels would get the label {blank}, which is a class too; give another nodata"
-        )
+    if nodata in codes.tolist():
+        raise ValueError(CLASH.format(nodata))
     table = [blank, *map(int, codes)]
     low, high = min(table), max(table)
     return np.array(table, np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))

@@ -183,6 +183,15 @@ def as_measurements(given: Input) -> Input:
     return replace(given, image=image)
 
 
+def as_scores(given: Input) -> Input:
+    """A nodata value that is also a possible score, such as 0, must fill every band to mask a pixel."""
+    image = as_measurements(given).image
+    most = np.inf if np.dtype(image.data.dtype).kind in "iu" else 100
+    blank = tuple(value for value in image.nodata if 0 <= value <= most)
+    nodata = tuple(value for value in image.nodata if value not in blank)
+    return replace(given, image=replace(image, nodata=nodata, blank=blank))
+
+
 def as_class_map(given: Input) -> Input:
     """One code for each pixel. Each colour of an RGB map becomes a code such as 0xRRGGBB."""
     image, axis = given.image, given.image.channel_axis

@@ -9,7 +9,8 @@ import numpy as np
 
 from bayesmorph import storage
 from bayesmorph.grid.sample import survey
-from bayesmorph.inputs import Axis, ChannelAxis, Input, as_class_map, as_measurements, interpret
+from bayesmorph.grid.tiles import scan
+from bayesmorph.inputs import Axis, ChannelAxis, Input, as_class_map, as_measurements, as_scores, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.labelling import Labelling
 from bayesmorph.methods.base import Rule
@@ -17,6 +18,8 @@ from bayesmorph.methods.fields import FieldRule
 from bayesmorph.methods.maps import MapRule
 from bayesmorph.methods.refine import ScoreRule
 from bayesmorph.result import Result
+
+CLASH = "masked pixels would get the label {}, which is a class too; give refine another nodata (--nodata)"
 
 
 def representable(codes: Sequence[Any], dtype: Any) -> Array:
@@ -34,7 +37,7 @@ def representable(codes: Sequence[Any], dtype: Any) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """The bands that a model was fitted on: how many, their names, those `used`, and the range of each of those."""
+    """The bands that a model was fitted on: how many, their names, those `used`, and their ranges."""
 
     count: int
     names: tuple[str, ...] | None
@@ -77,7 +80,7 @@ class Bands:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What a verb estimated. `report` is the fit's part of the summary; `codes[id]` is a rule's id as a label."""
+    """What a verb estimated. `report` is the fit's part of the summary, and `codes[id]` an id's label."""
 
     verb: str
     ndim: int
@@ -114,7 +117,7 @@ class Model:
                 )
             return replace(self, rule=replace(self.rule, codes=codes, protect=protect)).run(given, threads)
         assert self.bands is not None
-        given = as_measurements(given)
+        given = as_scores(given) if self.verb == "refine" else as_measurements(given)
         bands = self.bands.matching(given)
         rule, image = self.rule, replace(given.image, bands=bands.used)
         if isinstance(rule, ScoreRule):
@@ -131,6 +134,9 @@ class Model:
     def run(self, given: Input, threads: int | None) -> Result:
         """Label an input that is known to suit the model."""
         image = given.image if self.bands is None else replace(given.image, bands=self.bands.used)
+        is_ambiguous = self.codes is not None and self.codes[0] in self.codes[1:]
+        if is_ambiguous and any(scan(image, lambda window: window.valid is not None)):
+            raise ValueError(CLASH.format(0))
         return Result(self, given, Labelling(image, self.rule, self.codes, threads))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:

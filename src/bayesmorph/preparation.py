@@ -117,7 +117,7 @@ def prepare(
 def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
     """Say so if a class is just the constant value that two of the image's `corners` have."""
     for corner in corners.T:
-        if (corners.T == corner).all(axis=1).sum() < 2:
+        if (corner == corners.T).all(axis=1).sum() < 2:
             continue
         border = (values == corner[:, None]).all(axis=0)
         owner = ids == np.bincount(ids[border], minlength=1).argmax()

@@ -91,6 +91,7 @@ class Image:
     channel_axis: int | None = None
     masks: tuple[Any, ...] = ()
     nodata: tuple[float, ...] = ()
+    blank: tuple[float, ...] = ()  # like nodata, but only where every band has the value
     spacing: Spacing = (1.0, 1.0, 1.0)
     wrap: tuple[bool, ...] = (False, False, False)
     bands: tuple[int, ...] | None = None
@@ -212,6 +213,8 @@ class Image:
             missing = int(missing) if values.dtype.kind in "iu" and missing % 1 == 0 else missing
             with np.errstate(over="ignore"):
                 valid = _both(valid, values != missing)
+        for missing in self.blank:
+            valid = _both(valid, (values != missing).any(axis=0, keepdims=True))
         if self.palette is not None:
             colours = self.palette if self.bands is None else self.palette[list(self.bands)]
             values = colours.take(values[0], axis=1, mode="clip")

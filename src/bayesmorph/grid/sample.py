@@ -11,6 +11,7 @@ from bayesmorph.grid.tiles import scan
 from bayesmorph.kernels.compiler import Array
 
 GOLDEN = (math.sqrt(5) - 1) / 2
+_IRRATIONAL = np.sqrt([2, 3, 7])
 GAP = 4  # masked columns between patches: wider than any neighbourhood, and even
 
 
@@ -41,12 +42,9 @@ class Sample:
     def inner(self, margin: int, shape: Sequence[int]) -> Array:
         """Where the window is at least `margin` from the faces at which patches were cut from an image."""
         one = np.zeros((*self.patch[:2], self.window.shape[2] // len(self.corners)), bool)
-        sides = zip(self.patch, shape, strict=True)
-        one[
-            tuple(
-                slice(side) if side == full else slice(margin, max(side - margin, 0)) for side, full in sides
-            )
-        ] = True
+        cuts = [margin * (side < full) for side, full in zip(self.patch, shape, strict=True)]
+        z, y, x = (slice(cut, max(side - cut, 0)) for cut, side in zip(cuts, self.patch, strict=True))
+        one[z, y, x] = True
         return np.tile(one, len(self.corners))
 
 
@@ -96,7 +94,7 @@ def search(image: Image, wanted: Callable[[Window], Array], points: int) -> Surv
     def visit(window: Window) -> tuple[int, Array, Array]:
         hits = np.flatnonzero(wanted(window))
         local = np.unravel_index(hits[spread(points, len(hits))], window.shape)
-        values = unpacked(window.values[(slice(None), *local)], window.packing)
+        values = unpacked(window.values[:, local[0], local[1], local[2]], window.packing)
         places = np.ravel_multi_index(tuple(np.add(local, np.array(window.origin)[:, None])), image.shape)
         return len(hits), values, places
 
@@ -113,7 +111,9 @@ def draw_patches(image: Image, places: Array, pixels: int, count: int, extra: Se
     z, y, x = _sides(image.shape, pixels / count, [1 / step for step in image.spacing])
     x -= x % 2 if x < image.shape[2] else 0
     patch, room = np.array([z, y, x]), np.subtract(image.shape, [z, y, x])
-    chosen = np.array(np.unravel_index(places[spread(count, len(places))], image.shape)).T // patch * patch
+    # Each is shifted around its place, so that the cuts fall in step with no grid of the scene.
+    chosen = np.array(np.unravel_index(places[spread(count, len(places))], image.shape)).T
+    chosen -= (np.arange(len(chosen))[:, None] * _IRRATIONAL % 1 * patch).astype(int)
     centred = np.array(np.unravel_index(np.asarray(extra, int), image.shape)).T - patch // 2
     corners = list(dict.fromkeys(map(tuple, np.vstack([chosen, centred]).clip(0, room).tolist())))
     joined = image.gather([(slice(k, k + z), slice(j, j + y), slice(i, i + x)) for k, j, i in corners])

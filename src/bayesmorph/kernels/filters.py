@@ -102,3 +102,39 @@ def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width
                         lead += (points[band, at] - means[b - 1, band]) ** 2
                         lead -= (points[band, at] - means[a - 1, band]) ** 2
                     result[at] = a if lead >= 0 else b
+
+
+@helper
+def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.float32]:
+    """The two cells to blend for a pixel of an axis, and the share of the second."""
+    place = (at % length + 0.5) * cells / length - 0.5
+    below = max(0, min(int(place), cells - 2))
+    return below, min(below + 1, cells - 1), np.float32(place - below)
+
+
+@kernel
+def subtract_field(
+    image: Array, grid: Array, shape: tuple[int, int, int], corners: Array, width: int
+) -> None:
+    """Take a coarse `grid`, stretched over `shape` by linear interpolation, off patches that lie side by side.
+
+    Each is `width` wide, gap included, and starts at one of `corners`.
+    """
+    low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
+    row = np.empty(grid.shape[2], np.float32)
+    for patch in range(len(corners)):
+        first, last = grid.shape[2], 0
+        for x in range(width):
+            i, next_i, share[x] = _between_centres(corners[patch, 2] + x, shape[2], grid.shape[2])
+            low[x], high[x], first, last = i, next_i, min(first, i), max(last, next_i)
+        for z in range(image.shape[0]):
+            k, next_k, up = _between_centres(corners[patch, 0] + z, shape[0], grid.shape[0])
+            for y in range(image.shape[1]):
+                j, next_j, down = _between_centres(corners[patch, 1] + y, shape[1], grid.shape[1])
+                for i in range(first, last + 1):
+                    near = grid[k, j, i] + down * (grid[k, next_j, i] - grid[k, j, i])
+                    far = grid[next_k, j, i] + down * (grid[next_k, next_j, i] - grid[next_k, j, i])
+                    row[i] = near + up * (far - near)
+                pixels = image[z, y, patch * width :]
+                for x in range(width):
+                    pixels[x] -= row[low[x]] + share[x] * (row[high[x]] - row[low[x]])

@@ -18,12 +18,12 @@ def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
     """Greedy k-means++: `draws[k]` holds a uniform number for each candidate for centre k."""
     bands, n = points.shape
     centres, trial = np.empty((len(draws), bands)), np.empty(bands)
-    nearest, distance = np.full(n, np.float32(1e25)), np.empty(n, np.float32)
+    closest, distance = np.full(n, np.float32(1e25)), np.empty(n, np.float32)
     mass = np.empty(n)
     for k in range(len(draws)):
         running = 0.0
         for i in range(n):
-            running += counts[i] * nearest[i]
+            running += counts[i] * closest[i]
             mass[i] = running
         least = np.inf
         for draw in draws[k]:
@@ -37,33 +37,41 @@ def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
             distances(points, trial, distance)
             cost = np.float32(0)
             for i in range(n):
-                cost += counts[i] * (distance[i] if distance[i] < nearest[i] else nearest[i])
+                cost += counts[i] * (distance[i] if distance[i] < closest[i] else closest[i])
             if cost < least:
                 least = float(cost)
                 for b in range(bands):
                     centres[k, b] = trial[b]
         distances(points, centres[k], distance)
         for i in range(n):
-            nearest[i] = distance[i] if distance[i] < nearest[i] else nearest[i]
+            closest[i] = distance[i] if distance[i] < closest[i] else closest[i]
     return centres
+
+
+@summing_kernel
+def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
+    """Each point's nearest centre, and its squared distance from it."""
+    n = points.shape[1]
+    owner, least, distance = np.zeros(n, np.int32), np.empty(n, np.float32), np.empty(n, np.float32)
+    for k in range(len(centres)):
+        distances(points, centres[k], distance)
+        for i in range(n):
+            closer = (k == 0) | (distance[i] < least[i])
+            owner[i] = np.int32(k) if closer else owner[i]
+            least[i] = distance[i] if closer else least[i]
+    return owner, least
 
 
 @summing_kernel
 def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Array, float]:
     """Move the centres in place. Returns each point's centre and the weighted squared error."""
     bands, n = points.shape
-    nearest, distance = np.empty(n, np.float32), np.empty(n, np.float32)
     owner, error = np.zeros(n, np.int32), np.inf
     for _ in range(most):
-        for k in range(len(centres)):
-            distances(points, centres[k], distance)
-            for i in range(n):
-                closer = (k == 0) | (distance[i] < nearest[i])
-                owner[i] = np.int32(k) if closer else owner[i]
-                nearest[i] = distance[i] if closer else nearest[i]
+        owner, distance = nearest(points, centres)
         before, error = error, 0.0
         for i in range(n):
-            error += counts[i] * nearest[i]
+            error += counts[i] * distance[i]
         if error >= before * (1 - 1e-4):
             break
         for k in range(len(centres)):

@@ -83,14 +83,15 @@ def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, count
 
 @kernel
 def contest(
-    plane: Array, stencil: Stencil, start: int, stop: int, weights: Array, presence: int, offsets: Array,
-    first: int, observed: Array, loyalty: int, best: Array, winners: Array, scores: Array,
+    plane: Array, stencil: Stencil, start: int, stop: int, weights: Array, presence: int, guard: int, offsets: Array,
+    first: int, observed: Array, loyalties: Array, best: Array, winners: Array, scores: Array,
 ) -> None:  # fmt: skip
     """Let the plane's classes, which have the ids from `first` on, challenge the `winners` so far.
 
-    A score is a class's offset, plus the `weights` (bits, lanes) of its bits, plus `loyalty` where it is the
-    `observed` class. The sums wrap round, so weights may be negative. A class that is not the observed one
-    needs the bit `presence`, unless that is negative. `scores`, unless empty, gets every score.
+    A score is a class's offset, plus the `weights` (bits, lanes) of its bits, plus its loyalty where it is the
+    `observed` class. The sums wrap round, so weights may be negative. Any other class
+    needs the bit `presence`, and the observed one wins if it has the bit `guard`, unless those are negative.
+    `scores`, unless empty, gets every score.
     """
     bits, classes = np.empty(weights.size, np.uint8), len(offsets)
     nothing = simd.splat(np.uint8(0), BYTE_LANES)
@@ -100,6 +101,7 @@ def contest(
         if first > 1:
             top, winner = simd.load(best, i, BYTE_LANES), simd.load(winners, i, BYTE_LANES)
         present = simd.load(bits, presence * BYTE_LANES, BYTE_LANES) if presence >= 0 else nothing + 255
+        safe = simd.load(bits, guard * BYTE_LANES, BYTE_LANES) if guard >= 0 else nothing
         # Two classes at a time share the loads.
         for pair in range(0, classes, 2):
             one, other = nothing + offsets[pair], nothing + offsets[min(pair + 1, classes - 1)]
@@ -110,9 +112,10 @@ def contest(
                 other = simd.where((bit & other_mask) != 0, other + weight, other)
             for c in range(pair, min(pair + 2, classes)):
                 score, is_seen = one if c == pair else other, seen == first + c
+                loyal = simd.where((safe & (1 << c)) != 0, 255, score + loyalties[c])
                 if len(scores):
-                    simd.store(scores, c * scores.shape[1] + i, simd.where(is_seen, score + loyalty, score))
-                score = simd.where(is_seen, score + loyalty, simd.where((present & (1 << c)) != 0, score, 0))
+                    simd.store(scores, c * scores.shape[1] + i, simd.where(is_seen, loyal, score))
+                score = simd.where(is_seen, loyal, simd.where((present & (1 << c)) != 0, score, 0))
                 winner = simd.where((score > top) | (is_seen & (score == top)), first + c, winner)
                 top = simd.maximum(top, score)
         simd.store(best, i, top)

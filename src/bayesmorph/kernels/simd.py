@@ -173,7 +173,9 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(address(context, builder, array, *values[:2], lanes.literal_value), align=1)
+        return builder.load(
+            address(context, builder, array, values[0], values[1], lanes.literal_value), align=1
+        )
 
     return VectorType(array.dtype, lanes.literal_value)(array, types.intp, lanes), lower
 
@@ -184,7 +186,9 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], address(context, builder, array, *values[:2], vector.lanes), align=1)
+        builder.store(
+            values[2], address(context, builder, array, values[0], values[1], vector.lanes), align=1
+        )
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), lower

@@ -58,7 +58,7 @@ def _unary_sum(left: list[Wire], right: list[Wire]) -> list[Wire]:
 
 
 def _paths(tap: Tap, axes: tuple[int, ...], nearby: Number) -> Terms:
-    """The most hits on a nearly straight path through the pixel. Among few others, many hits are a line."""
+    """The most hits on a nearly straight path through the pixel. With few other hits, that is a line."""
     both_ways = [
         _unary_sum(_best_path(tap, steps), _best_path(tap, [tuple(-s for s in step) for step in steps]))
         for steps in _headings(axes)
@@ -176,6 +176,6 @@ STENCILS: dict[str, type[Stencil]] = {"flat": Flat, "solid": Solid, "cliques": C
 
 
 @cache
-def term_widths(stencil: type[Stencil]) -> dict[str, int]:
+def term_widths(name: str) -> dict[str, int]:
     """The bits of each term, in the order in which kernels store them."""
-    return {name: len(number) for name, number in stencil.terms(lambda z, y, x: 0).items()}
+    return {term: len(number) for term, number in STENCILS[name].terms(lambda z, y, x: 0).items()}

@@ -11,38 +11,31 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesmorph.grid.smoothing import LEAST
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
-from bayesmorph.methods.fields import FieldRule, intermediates
+from bayesmorph.methods.fields import FieldRule
 from bayesmorph.methods.meanfield import (
     FITTING_SWEEPS,
     MOST_BETA,
     FieldFit,
     MeanField,
-    choose_class_count,
-    draw_view,
     first_ids,
     starting_blur,
+    starting_ids,
 )
+from bayesmorph.methods.workbench import Workbench
+from bayesmorph.models import rims
 from bayesmorph.models.field import Field, estimate_beta
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
-from bayesmorph.models.outliers import Outliers, without_outliers
-from bayesmorph.models.partitions import Partition
+from bayesmorph.models.partitions import APART, Partition
 from bayesmorph.models.residuals import interior
-from bayesmorph.models.shading import KINDS, Cells, Shading
-from bayesmorph.models.stabilising import stabilised, stabiliser_for
-from bayesmorph.models.view import View
+from bayesmorph.models.shading import KINDS, Cells
 
 SURELY_WHITE, NEARLY_WHITE = 0.04, 0.15  # correlations of neighbouring residuals
-WORTHWHILE = 0.03  # nats for each pixel that a further part must gain
-TEXTURE_TRUST = 0.5
-APART = 2.5  # classes this well separated hardly overlap
 SYMMETRIC = 0.5  # the skewness of noise that passes for Gaussian
-GREY = 0.95  # bands with this much of their variance in common are one brightness
-COLOUR_MATTERS = 0.7  # nats for each pixel by which the rest of them must then help
-MOST_RIM_CLASSES = 16
+FAINT = 0.95  # deviations between means, below which a middle class loses nearly every single pixel
+TEXTURE_TRUST = 0.5  # neighbouring pixels of a texture repeat each other's evidence
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,297 +81,147 @@ class Auto(MeanField):
         check_number("smoothing", self.smoothing, 0, 4)
         check_number("components", self.components, 1, 64, whole=True)
 
+    def fit_segment(self, problem: Measurements) -> Fit:
+        bench = Workbench(problem, self.outliers, self.stabilise, self.components)
+        found = self._corrected_textbook_fit(bench, counting=problem.n_classes is None)
+        is_white, smoothing = self._is_white(found), self.smoothing or 0.0
+        if found is None or not is_white or (self.smoothing is None and _is_faint(found)):
+            smoothing = bench.bearable_blur() if self.smoothing is None else self.smoothing
+            found = self._smoothed_fit(bench, smoothing)
+        dissolves = self.rims
+        if dissolves is None:
+            dissolves = rims.has_rims(found.ids, found.gaussians.means, found.residuals)
+        elif dissolves and bench.classes > rims.MOST_CLASSES:
+            raise ValueError(f"rims can be dissolved among at most {rims.MOST_CLASSES} classes")
+        found = (_with_interior_means(found) if dissolves else found).with_enough_sweeps(self.sweeps)
+        shading = None
+        if bench.shading != "none":
+            cells = Cells(problem.image, bench.problem.points, problem.survey.places, found.gaussians)
+            shading = cells.fit(bench.shading)
+        features, classes = found.view.features, found.gaussians
+        rule = FieldRule(features, classes, found.field, bench.outliers, shading, smoothing, dissolves)
+        chosen = {
+            "noise": "white" if is_white else "textured",
+            "stabilise": bench.stabilise,
+            "outliers": bench.outliers is not None,
+            "shading": bench.shading,
+            "smoothing": smoothing,
+            "rims": dissolves,
+        }
+        details = bench.details | {"explanation": _explain(chosen, found)}
+        return found.as_fit(rule.reduced() if found.shared else rule, chosen, details)
+
+    def _corrected_textbook_fit(self, bench: Workbench, counting: bool) -> FieldFit | None:
+        """Fit the textbook model. If that leaves structure, see whether the image's shading explains it."""
+        found = None if self.noise == "textured" else self._textbook_fit(bench)
+        if found and counting and bench.classes == 1 and found.residuals.size_correlation > SURELY_WHITE:
+            bench.classes = 2  # they differ in spread alone, which the count does not see
+            found = self._textbook_fit(bench)
+        if found and found.residuals.structure <= SURELY_WHITE and self.shading in (None, "none"):
+            return found
+        before = bench.view
+        if not self._is_white(found) and self.components is None:
+            bench.keep_brightness_of_grey()
+        bench.shade(self.shading, self.smoothing)
+        return self._textbook_fit(bench) if found and bench.view is not before else found
+
+    def _is_white(self, found: FieldFit | None) -> bool:
+        if self.noise or found is None:
+            return self.noise == "white"
+        residuals = found.residuals
+        return residuals.correlation < (NEARLY_WHITE if residuals.skewness < SYMMETRIC else SURELY_WHITE)
+
     def _needs_spreads(self, found: FieldFit) -> bool:
-        # Otherwise a broad class would swallow the other classes' tails and edges.
+        # In any other noise a broad class would swallow the other classes' tails and edges.
         return (
             found.spreads_differ()
+            and (not _is_faint(found) or found.residuals.size_correlation > SURELY_WHITE)
             and found.residuals.skewness < SYMMETRIC
             and found.residuals.correlation < NEARLY_WHITE
         )
 
-    def fit_segment(self, problem: Measurements) -> Fit:
-        if self.components:
-            features = replace(problem.features, matrix=None, floor=np.full(len(problem.features.gain), 1e-6))
-            problem = replace(problem, features=features.compact(problem.survey.values, self.components))
-        return _Search(self, problem).run()
+    def _starts(self, bench: Workbench, fits: list[FieldFit]) -> Iterator[tuple[Array, MeanField]]:
+        """Labellings for EM to start from, the usual one first, each with its settings.
 
-
-class _Search:
-    """One run of the choices. `view` is the sample with the corrections that are settled so far."""
-
-    def __init__(self, settings: Auto, problem: Measurements) -> None:
-        self.settings, self.problem, self.rng = settings, problem, problem.generator()
-        self.outliers: Outliers | None = None
-        self.shading: Shading | None = None
-        self.smoothing = settings.smoothing or 0.0
-        self.raw = self.view = draw_view(problem)
-        self.details: dict[str, Any] = {}
-        self.classes = problem.n_classes or 0
-
-    def run(self) -> Fit:
-        settings = self.settings
-        self._adopt(self.raw)
-        self._stabilise()
-        self._count_classes()
-        found = None if settings.noise == "textured" else self._textbook()
-        if (
-            found
-            and self.classes == 1 != self.problem.n_classes
-            and found.residuals.size_correlation > SURELY_WHITE
-        ):
-            self.classes = 2  # they differ in spread alone, which the count does not see
-            found = self._textbook()
-        if settings.shading not in (None, "none") or not found or found.residuals.structure > SURELY_WHITE:
-            if not self._is_white(found):
-                self._keep_brightness_of_grey()
-            if self._shade():
-                self._count_classes()
-            if found and found.view.bands is not self.view.bands:
-                found = self._textbook()
-        is_white = self._is_white(found)
-        if not found or not is_white or (self._is_faint(found) and settings.smoothing is None):
-            found = self._smoothed_fit()
-        rims = (
-            self._has_rims(found)
-            if settings.rims is None
-            else settings.rims and self.classes <= MOST_RIM_CLASSES
-        )
-        if rims:
-            found = self._from_interiors(found)
-        found = found.with_enough_sweeps(settings.sweeps)
-        rule = FieldRule(
-            found.view.features, found.gaussians, found.field, self.outliers, None, self.smoothing, rims
-        )
-        if self.shading:
-            rule = rule.shaded(self._cells(rule), self.shading.kind)
-        steps = [step.name for step in rule.features.steps]
-        parameters = {
-            "noise": "white" if is_white else "textured",
-            "stabilise": next(
-                (name.removeprefix("shifted-") for name in steps if name.startswith("shifted-")), "none"
-            ),
-            "outliers": self.outliers is not None,
-            "shading": self.shading.kind if self.shading else "none",
-            "smoothing": self.smoothing,
-            "rims": rims,
-        }
-        return found.as_fit(
-            _reduced(rule, found.shared),
-            parameters,
-            self.details | {"explanation": _explain(parameters, found)},
-        )
-
-    def _is_white(self, found: FieldFit | None) -> bool:
-        if self.settings.noise:
-            return self.settings.noise == "white"
-        if found is None:
-            return False
-        residuals = found.residuals
-        return residuals.correlation < (NEARLY_WHITE if residuals.skewness < SYMMETRIC else SURELY_WHITE)
-
-    def _partition(self, view: View, tries: int = 4) -> Partition:
-        return Partition.by_k_means(view.cloud, self.classes, view.features.floor, self.rng, tries)
-
-    def _merged(self, view: View) -> Partition:
-        return Partition.by_merging(view.cloud, self.classes, view.features.floor, self.rng)
-
-    def _adopt(self, raw: View) -> None:
-        """Work on these features, with equal noise in each and no outliers."""
-        self.raw = raw
-        if len(raw.bands) > 1:
-            raw = raw.projected(raw.whitening())
-        self.view, self.outliers = without_outliers(raw, self.settings.outliers)
-
-    def _stabilise(self) -> None:
-        """Take a root or log where the noise grows with the level."""
-        kind, raw = self.settings.stabilise, self.raw
-        if kind is None and not raw.features.steps:
-            kind = stabiliser_for(without_outliers(raw, None)[0] if self.outliers else raw)
-        if kind not in (None, "none"):
-            if raw.features.steps:
-                raise ValueError("stabilise and transform both change the values; give only one")
-            self._adopt(
-                View.of(raw.sample, raw.ndim, stabilised(self.problem.survey.values, kind), raw.probes)
-            )
-
-    def _count_classes(self) -> None:
-        if not self.problem.n_classes:
-            self.classes, scores = choose_class_count(self.view, self.rng)
-            self.details |= scores
-
-    def _seeds(self) -> Measurements:
-        return replace(self.problem, features=self.view.features)
-
-    def _starts(self, blurred: View) -> Iterator[tuple[Array, MeanField]]:
-        """Labellings for EM to start from, the usual one first."""
-        view, settings, floor = self.view, self.settings, self.view.features.floor
-        if seeded := self._seeds().seeded_start():
-            yield first_ids(blurred, seeded), settings
+        `fits` holds what the starts so far have led to.
+        """
+        view = bench.view
+        blurred = view.smoothed(starting_blur(view))
+        seeded = bench.problem.seeded_start()
+        yield starting_ids(view, blurred, bench.classes, seeded, bench.rng), self
+        if seeded:
             return
-        yield first_ids(blurred, self._partition(blurred).gaussians().sorted()), settings
-        yield first_ids(blurred, self._merged(blurred).gaussians().sorted()), settings
-        if settings.covariance != "shared":
+        # Without the edges, which would pass for a class, a rare one shows.
+        yield first_ids(blurred, bench.merged(Cloud.of(blurred.flattest(0.7))).gaussians().sorted()), self
+        if self.covariance != "shared" and fits[0].residuals.size_correlation > SURELY_WHITE:
             # Classes that differ in spread show in the local size of the noise.
-            sizes = replace(
-                view, bands=np.sqrt(np.square(view.bands - blurred.bands).sum(axis=0, keepdims=True))
-            )
+            sizes = replace(view, bands=np.linalg.norm(view.bands - blurred.bands, axis=0, keepdims=True))
             both = replace(view, bands=np.concatenate([blurred.bands, 2 * sizes.smoothed(2.0).bands]))
-            start = Partition.by_k_means(both.cloud, self.classes, np.append(floor, 1e-6), self.rng, 2)
-            yield first_ids(both, start.gaussians().sorted()), replace(settings, covariance="separate")
+            floor = np.append(view.features.floor, 1e-6)
+            start = Partition.by_k_means(both.cloud, bench.classes, floor, bench.rng, 2)
+            yield first_ids(both, start.gaussians().sorted()), replace(self, covariance="separate")
 
-    def _textbook(self) -> FieldFit:
+    def _textbook_fit(self, bench: Workbench) -> FieldFit:
         """Mean-field EM, from further starts while the residuals show that something was missed."""
-        view, fits = self.view.smoothed(self.smoothing), []
-        blurred = self.view.smoothed(starting_blur(self.view))
-        for ids, settings in self._starts(blurred):
-            found = settings.run_em(view, ids, self.classes, self._seeds().anchor, 3)
+        view, anchor = bench.view.smoothed(self.smoothing or 0), bench.problem.anchor
+        fits: list[FieldFit] = []
+        for ids, settings in self._starts(bench, fits):
+            found = settings.run_em(view, ids, bench.classes, anchor, 3)
             # With skewed noise, further steps would move a class into the tail.
-            is_promising = (
-                found.residuals.correlation < 2 * NEARLY_WHITE and found.residuals.skewness < SYMMETRIC
-            )
-            if not found.converged and is_promising:
-                found = settings.run_em(view, found.ids, self.classes, self._seeds().anchor)
-            if found.residuals.structure < SURELY_WHITE and not fits:
+            residuals = found.residuals
+            if (
+                not found.converged
+                and residuals.correlation < 2 * NEARLY_WHITE
+                and residuals.skewness < SYMMETRIC
+            ):
+                found = settings.run_em(view, found.ids, bench.classes, anchor)
+            if not fits and found.residuals.structure <= SURELY_WHITE and not _is_faint(found):
                 return found
             if not fits or found.residuals.skewness < SYMMETRIC:
                 fits.append(found)
-        white = [found for found in fits if self._is_white(found)] or fits[:1]
+        white = [found for found in fits if self._is_white(found)]
+        if len(white) < 2:
+            return (white or fits)[0]
         return max(white, key=lambda found: found.plic + 0.01 * ((found is fits[0]) + found.shared))
 
-    def _keep_brightness_of_grey(self) -> None:
-        raw = self.raw
-        if len(raw.bands) > 1 and self.settings.components is None and self.problem.seeds is None:
-            variances, axes = np.linalg.eigh(np.cov(raw.probed, bias=True))
-            if variances[-1] <= GREY * variances.sum():
-                return
-            grey = raw.projected(axes[:, -1:].T * np.copysign(variances[-1] ** -0.5, axes[0, -1]))
-            blurred = (view.smoothed(starting_blur(view)) for view in (grey, self.view))
-            plain, coloured = (
-                max(self._partition(view).clustering, self._merged(view).clustering) for view in blurred
-            )
-            if coloured < plain + COLOUR_MATTERS:
-                self._adopt(grey)
-                self._count_classes()
-
-    def _cells(self, rule: FieldRule) -> Cells:
-        points = self._seeds().points
-        return Cells(self.problem.image, rule.within_bounds(points), self.problem.survey.places)
-
-    def _shade(self) -> bool:
-        """Take off the field that leaves the sample most clustered, if any does. Says whether one did."""
-        chosen, view = self.settings.shading, self.view
-        if chosen == "none" or (chosen is None and (self.problem.seeds or self.classes == 1)):
-            return False
-        blurred, floor = view.smoothed(self._texture_blur()), view.features.floor
-        plain = self._partition(blurred)
-        classes = plain.gaussians(shared=False)
-        cells = self._cells(FieldRule(view.features, classes, Field(view.ndim, 0, 0)))
-
-        def regroup(points: Array) -> Array:
-            return Partition.by_k_means(Cloud.of(points), self.classes, floor, self.rng, 3).gaussians().means
-
-        scores, best = {"none": plain.clustering}, -np.inf if chosen else plain.clustering
-        for kind in [chosen] if chosen else KINDS if len(floor) == 1 else ["broad"]:
-            shading = cells.fit(kind, classes.means, classes.weights @ classes.means, regroup)
-            scores[kind] = self._partition(blurred.without(shading)).clustering
-            if scores[kind] > best + WORTHWHILE:
-                best, self.shading = scores[kind], shading
-        self.details["shading_scores"] = [
-            {"shading": kind, "clustering": score} for kind, score in scores.items()
-        ]
-        if self.shading:
-            self.view = view.without(self.shading)
-        return self.shading is not None
-
-    def _texture_blur(self) -> float:
-        """As much as the noise calls for, but no more than thin structure bears."""
-        if self.settings.smoothing is not None:
-            return self.settings.smoothing
-        most = starting_blur(self.view)
-        if most < LEAST:
-            return 0.0
-        sigmas = [0.0, most / 2, most * 0.75, most]
-        scores = [self._partition(self.view.smoothed(sigma), 2).clustering for sigma in sigmas]
-        sigma = max(
-            sigma for sigma, score in zip(sigmas, scores, strict=True) if score >= max(scores) - WORTHWHILE
-        )
-        return sigma if sigma >= LEAST else 0.0
-
-    def _is_faint(self, found: FieldFit) -> bool:
-        """Whether noise hides a class between two others, so that it would lose nearly every pixel."""
-        classes = found.gaussians
-        if not found.shared or self.classes < 3:
-            return False
-        white = classes.means @ np.linalg.inv(np.linalg.cholesky(classes.covariances[0])).T
-        gaps = np.linalg.norm(white[:, None] - white, axis=-1)[np.triu_indices(self.classes, 1)]
-        return bool(gaps.min() < 0.95)
-
-    def _smoothed_fit(self) -> FieldFit:
-        settings, self.smoothing = self.settings, self._texture_blur()
-        view, shared, seeds = (
-            self.view.smoothed(self.smoothing),
-            settings.covariance != "separate",
-            self._seeds(),
-        )
-        if seeded := seeds.seeded_start():
-            found = replace(settings, covariance="shared" if shared else "separate").run_em(
-                view, first_ids(view, seeded), self.classes, seeds.anchor, 2
-            )
-            gaussians = found.gaussians
+    def _smoothed_fit(self, bench: Workbench, smoothing: float) -> FieldFit:
+        """Cluster the smoothed values, and leave the classes there."""
+        view, problem, shared = bench.view.smoothed(smoothing), bench.problem, self.covariance != "separate"
+        if seeded := problem.seeded_start():
+            settings = replace(self, covariance="shared" if shared else "separate")
+            classes = settings.run_em(
+                view, first_ids(view, seeded), bench.classes, problem.anchor, 2
+            ).gaussians
         else:
-            plain = self._partition(view, 8)
+            plain = bench.k_means(view, 8)
             if len(view.bands) > 1:
-                # The noise only hints at the shape of textured classes; EM finds it.
-                plain = plain.refined(view.cloud)
-            merged = self._merged(view)
-            is_apart = merged.clustering > plain.clustering and merged.separation > APART
-            gaussians = (merged if is_apart else plain).gaussians(shared).sorted()
-        ids = first_ids(view, gaussians)
-        # Where most pixels touch another class, the detail is the scene and not noise.
-        field = Field(
-            view.ndim,
-            estimate_beta(ids, self.classes, view.ndim, MOST_BETA[view.ndim]),
-            FITTING_SWEEPS,
-            TEXTURE_TRUST,
-        )
-        found = FieldFit(view, gaussians, shared, field, ids, 1)
-        inside = np.count_nonzero(interior(found.labelled(field))) / np.count_nonzero(ids)
-        field = replace(field, beta=field.beta * inside**2 if settings.beta is None else settings.beta)
+                plain = plain.refined(view.cloud)  # the noise only hints at the shape of textured classes
+            merged = bench.merged(view.cloud)
+            finds_rare_class = merged.clustering > plain.clustering and merged.separation > APART
+            classes = (merged if finds_rare_class else plain).gaussians(shared).sorted()
+        ids = first_ids(view, classes)
+        beta = estimate_beta(ids, bench.classes, view.ndim, MOST_BETA[view.ndim])
+        found = FieldFit(view, classes, shared, Field(view.ndim, beta, FITTING_SWEEPS, TEXTURE_TRUST), ids, 1)
+        # Where most pixels still touch another class after smoothing, the detail is the scene and not noise.
+        inside = np.count_nonzero(interior(found.labelled(found.field))) / np.count_nonzero(ids)
+        field = replace(found.field, beta=float(beta * inside**2) if self.beta is None else self.beta)
         return replace(found, field=field, ids=found.labelled(field))
 
-    def _has_rims(self, found: FieldFit) -> bool:
-        """Blurred edges, regions wider than a rim, and a class that lies between two others."""
-        residuals = found.residuals
-        is_blurred = 0.5 > residuals.edge_blur > 0.15 and residuals.interior > 0.6
-        if not (
-            is_blurred and 2 < self.classes <= MOST_RIM_CLASSES and intermediates(found.gaussians.means).any()
-        ):
-            return False
-        # A class that is thin everywhere is real: there is nothing else for it to be.
-        sizes = [
-            np.bincount(ids.reshape(-1), minlength=self.classes + 1)[1:]
-            for ids in (found.ids * interior(found.ids, 2), found.ids)
-        ]
-        return bool((sizes[0] > 0.05 * sizes[1]).all())
 
-    def _from_interiors(self, found: FieldFit) -> FieldFit:
-        """Move the means to those of the pixels that no edge has mixed."""
-        view = found.view
-        sums = moments_of_ids(view.points, found.ids * interior(found.ids, 2), self.classes)
-        means = Gaussians.from_moments(sums, found.shared, view.features.floor, found.gaussians).means
-        return replace(found, gaussians=replace(found.gaussians, means=means))
+def _is_faint(found: FieldFit) -> bool:
+    classes = found.gaussians
+    if not found.shared or len(classes) < 3:
+        return False
+    white = classes.means @ np.linalg.inv(np.linalg.cholesky(classes.covariances[0])).T
+    return bool(np.linalg.norm(white[:, None] - white, axis=-1)[np.triu_indices(len(white), 1)].min() < FAINT)
 
 
-def _reduced(rule: FieldRule, shared: bool) -> FieldRule:
-    """Classes with one covariance differ in only K - 1 directions, so the others need not be computed."""
-    classes = rule.gaussians
-    kept = max(1, len(classes) - 1)
-    if not shared or kept >= classes.means.shape[1] or rule.outliers is not None or rule.shading is not None:
-        return rule
-    white = np.linalg.inv(np.linalg.cholesky(classes.covariances[0]))
-    matrix = np.linalg.svd((classes.means - classes.means[0]) @ white.T)[2][:kept] @ white
-    reduced = Gaussians(classes.weights, classes.means @ matrix.T, matrix @ classes.covariances @ matrix.T)
-    return replace(rule, features=rule.features.projected(matrix), gaussians=reduced)
+def _with_interior_means(found: FieldFit) -> FieldFit:
+    """Move the means to those of the pixels that no edge has mixed."""
+    view, classes = found.view, found.gaussians
+    sums = moments_of_ids(view.points, found.ids * interior(found.ids, 2), len(classes))
+    means = Gaussians.from_moments(sums, found.shared, view.features.floor, classes).means
+    return replace(found, gaussians=replace(classes, means=means))
 
 
 def _explain(chosen: dict[str, Any], found: FieldFit) -> str:
@@ -391,6 +234,8 @@ def _explain(chosen: dict[str, Any], found: FieldFit) -> str:
         chosen["smoothing"] and f"smoothed by {chosen['smoothing']:.1f} pixels",
         chosen["rims"] and "dissolved false rims",
     ]
-    done = "".join(f"{step}, " for step in steps if step)
-    count = len(found.gaussians)
-    return f"Found {count} class{'es' * (count > 1)} with {spread} and {noise}; {done}{'and ' * bool(done)}gave neighbours a weight of {found.field.beta:.2f}."
+    done, count = ", ".join(step for step in steps if step), len(found.gaussians)
+    return (
+        f"Found {count} class{'es' * (count > 1)} with {spread} and {noise}; "
+        f"{done and done + ' and '}gave neighbours a weight of {found.field.beta:.2f}."
+    )

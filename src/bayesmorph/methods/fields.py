@@ -10,24 +10,13 @@ from bayesmorph.grid.image import Image, Window, whole
 from bayesmorph.grid.sample import survey
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.grid.tiles import Reach
-from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.models import rims
 from bayesmorph.models.features import Features, pad
 from bayesmorph.models.field import Field
 from bayesmorph.models.gaussians import Gaussians
 from bayesmorph.models.outliers import Outliers
 from bayesmorph.models.shading import POINTS, Cells, Shading
-
-RIM_WIDTH = 3
-
-
-def intermediates(means: Array) -> Array:
-    """`[a, m, b]`, by id: whether a blend of classes a and b can pass for class m."""
-    to_middle, across = means[None, :, None] - means[:, None, None], means[None, None] - means[:, None, None]
-    span = np.maximum(np.square(across).sum(axis=-1), 1e-12)
-    along = (to_middle * across).sum(axis=-1) / span
-    aside = np.square(to_middle).sum(axis=-1) / span - along**2
-    return np.pad((along > 0.05) & (along < 0.95) & (aside < 0.1), (1, 0))
 
 
 def field_tile(features: int, classes: int, ndim: int) -> int:
@@ -49,7 +38,7 @@ class FieldRule:
     rims: bool = False
 
     def reach(self, image: Image) -> Reach:
-        extra = (self.outliers is not None) + RIM_WIDTH * self.rims
+        extra = (self.outliers is not None) + rims.WIDTH * self.rims
         blur = radii(self.smoothing, image.spacing, image.ndim)
         z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
         copies = 2 if self.smoothing or self.shading or self.outliers else 1
@@ -62,16 +51,22 @@ class FieldRule:
             return self
         found = survey(image, POINTS)
         points = self.features.of_values(found.values)[:, : len(found.places)]
-        return self.shaded(Cells(image, self.within_bounds(points), found.places), self.shading.kind)
+        return replace(
+            self, shading=Cells(image, points, found.places, self.gaussians).fit(self.shading.kind)
+        )
 
-    def within_bounds(self, points: Array) -> Array:
-        """Scattered points have no neighbours to show an outlier, so they are kept near the classes."""
-        means, margin = self.gaussians.means, 4 * np.sqrt(self.gaussians.covariances.diagonal(0, 1, 2))
-        return np.clip(points, (means - margin).min(axis=0)[:, None], (means + margin).max(axis=0)[:, None])
-
-    def shaded(self, cells: Cells, kind: str) -> "FieldRule":
+    def reduced(self) -> "FieldRule":
+        """Classes with one covariance differ in only K - 1 directions, so the others need not be computed."""
         classes = self.gaussians
-        return replace(self, shading=cells.fit(kind, classes.means, classes.weights @ classes.means))
+        kept = max(1, len(classes) - 1)
+        if kept >= classes.means.shape[1] or self.outliers or self.shading:
+            return self
+        white = np.linalg.inv(np.linalg.cholesky(classes.covariances[0]))
+        matrix = np.linalg.svd((classes.means - classes.means[0]) @ white.T)[2][:kept] @ white
+        reduced = Gaussians(
+            classes.weights, classes.means @ matrix.T, matrix @ classes.covariances @ matrix.T
+        )
+        return replace(self, features=self.features.projected(matrix), gaussians=reduced)
 
     @cached_property
     def _densities(self) -> Gaussians:
@@ -79,7 +74,7 @@ class FieldRule:
 
     @cached_property
     def _intermediates(self) -> Array:
-        return intermediates(self.gaussians.means)
+        return rims.intermediates(self.gaussians.means)
 
     def _points(self, window: Window) -> Array:
         points, size = self.features(window), math.prod(window.shape)
@@ -89,17 +84,14 @@ class FieldRule:
         if self.outliers is not None:
             bands = self.outliers.levelled(bands, window.used)
         if self.shading is not None:
-            bands -= self.shading.over(window.origin, window.shape)
+            self.shading.subtract(bands, np.array([window.origin]))
         flat = smooth(bands, window.valid, self.smoothing, window.spacing, self.field.ndim).reshape(
             len(bands), -1
         )
         return flat if flat.shape == points.shape else pad(flat)
 
     def _without_rims(self, ids: Array, points: Array) -> Array:
-        filters.dissolve_rims(
-            ids, points, self.gaussians.means, self._intermediates, RIM_WIDTH, out := ids.copy()
-        )
-        return out
+        return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)
 
     def label(self, window: Window, out: Array) -> None:
         points = self._points(window)

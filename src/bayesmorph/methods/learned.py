@@ -1,6 +1,5 @@
-"""Cleaning with a prior that is learned from the map: the default, and the 3×3 patterns of Forbes and Raftery's §6."""
+"""Cleaning with a prior learned from the map: the default, and the 3×3 patterns of the paper's §6."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -18,62 +17,73 @@ from bayesmorph.kernels.stencils import RADIUS
 from bayesmorph.methods.base import Fit, check_number
 from bayesmorph.methods.maps import ClassMap, MapRule
 from bayesmorph.methods.ranks import RankSequence
-from bayesmorph.models.learned import Estimate, Padded, bit_layout, estimate_prior
-from bayesmorph.models.potts import log_odds, normalised
+from bayesmorph.models.learned import Estimate, Padded, Surroundings, bit_layout
+from bayesmorph.models.potts import normalised
 
 SAMPLE_PIXELS = {2: 50_000, 3: 110_000}
 PATCHES = {2: 56, 3: 27}
 FITTED_PIXELS = 20_000
 FITTED_COUNTS = 600_000  # pixels × classes
-# A classifier errs in clumps, which look like scenery. So a map that shows no flips is taken to have errors
-# of these log odds. The assumption fades out as the measured rate rises through the range, which is
-# lower for many classes: their flips are less like a classifier's speckle.
-ASSUMED_ODDS, FAINT_NOISE = 1.4, (0.01, 0.025)
+# A classifier errs in clumps, which look like scenery, so a map that shows no flips is assumed to have errors
+# with these log odds.
+ASSUMED_ODDS = 1.4
+PLAIN_NOISE = 0.04  # more dissent than this inside regions is flips, or else detail that is meant
+FEW_SPECKS = 0.004  # a map with no more is a drawing, and loses only those
+WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.5  # nats: losing a line's pixel costs more than keeping a speck
 _NO_SCORES = np.empty((0, 0), np.uint8)
 
 
 class _Bytes(NamedTuple):
-    """A pass's numbers in units that keep every score within a byte."""
+    """A pass's numbers in units of `nats`, which keep every score within a byte."""
 
     weights: Array
     offsets: Array
-    base: int
-    loyalty: int
+    loyalties: Array
     nats: float
 
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    """One update of every pixel to its posterior mode. `odds` is the log odds in favour of its observed class."""
+    """One update of every pixel to its posterior mode.
+
+    `odds` are the log odds in favour of each class where it is observed. Their last entry, and that of
+    `offsets`, serves the classes that the sample lacked. With `specks_only`, a pixel stays if its own class
+    runs on for three more.
+    """
 
     stencil: str
     weights: Array
     offsets: Array
-    odds: float
+    odds: Array
+    specks_only: bool = False
 
     @cached_property
-    def _bytes(self) -> _Bytes:
+    def in_bytes(self) -> _Bytes:
         _, terms, shifts = bit_layout(self.stencil)
-        weights, offsets = self.weights[terms] * 2.0**shifts, np.append(self.offsets, 0)
-        # Of a term's bits, the highest is mostly set alone, but the bound need not be tight.
-        span = np.abs(weights).sum() + np.ptp(offsets)
-        odds = min(self.odds, span + 1)
-        for scale in 250 / (span + odds) * 0.98 ** np.arange(64):
-            steps, shifted = np.rint(weights * scale).astype(int), np.rint(offsets * scale).astype(int)
-            base, loyalty = 1 - steps[steps < 0].sum() - shifted.min(), math.ceil(odds * scale)
-            if base + steps[steps > 0].sum() + shifted.max() + loyalty < 256:
+        weights = self.weights[terms] * 2.0**shifts
+        span = np.abs(weights).sum() + np.ptp(self.offsets)
+        odds = np.minimum(self.odds, span + 1)
+        for scale in 250 / (span + odds.max()) * 0.98 ** np.arange(64):
+            steps, offsets, loyalties = (
+                np.rint(weights * scale),
+                np.rint(self.offsets * scale),
+                np.ceil(odds * scale),
+            )
+            offsets += 1 - steps[steps < 0].sum() - offsets.min()
+            if steps[steps > 0].sum() + (offsets + loyalties).max() < 256:
                 break
-        lanes = np.repeat(steps.astype(np.uint8), BYTE_LANES)
-        return _Bytes(lanes, (shifted[:-1] + base).astype(np.uint8), int(base), loyalty, 1 / scale)
+        lanes = np.repeat(steps.astype(int).astype(np.uint8), BYTE_LANES)
+        return _Bytes(lanes, offsets.astype(np.uint8), loyalties.astype(np.uint8), 1 / scale)
 
     def run(
         self, padded: Padded, current: Array, observed: Array, classes: int, scores: Array = _NO_SCORES
     ) -> Array:
         """The new flat ids. `scores` (classes, length), unless empty, gets each class's."""
-        (names, terms, _), numbers = bit_layout(self.stencil), self._bytes
-        presence = int(np.searchsorted(terms, names.index("path of 1"))) if "path of 1" in names else -1
-        offsets = np.append(numbers.offsets, np.full(classes, numbers.base, np.uint8))[:classes]
+        (names, terms, _), numbers = bit_layout(self.stencil), self.in_bytes
+        bits = {name: int(np.searchsorted(terms, term)) for term, name in enumerate(names)}
+        presence, guard = bits.get("path of 1", -1), bits["path of 3"] if self.specks_only else -1
+        offsets, loyalties = (each.take(np.arange(classes), mode="clip") for each in numbers[1:3])
         plane, best, winners = (
             np.empty(padded.length, np.uint8),
             np.empty(padded.length, np.uint8),
@@ -84,8 +94,8 @@ class Pass:
             group = slice(first, first + GROUP)
             learned.mark(current, first + 1, plane)
             learned.contest(
-                plane, padded.stencil, padded.start, padded.stop, numbers.weights, presence, offsets[group],
-                first + 1, observed, numbers.loyalty, best, winners, scores[group],
+                plane, padded.stencil, padded.start, padded.stop, numbers.weights, presence, guard, offsets[group],
+                first + 1, observed, loyalties[group], best, winners, scores[group],
             )  # fmt: skip
         return winners
 
@@ -118,7 +128,7 @@ class LearnedPrior:
         scores = self._run(ids, classes, with_scores=True)[1][(slice(None), *window.core)]
         # After the first pass the surroundings are cleaner than the weights expect, and overstate the case.
         return normalised(
-            scores * np.float32(self.passes[-1]._bytes.nats * (1 if len(self.passes) == 1 else 0.42))
+            scores * np.float32(self.passes[-1].in_bytes.nats * (1 if len(self.passes) == 1 else 0.42))
         )
 
 
@@ -167,36 +177,29 @@ class Learned:
         classes, stencil = max(len(codes), 2), "flat" if ndim == 2 else "solid"
         if self.p is not None and self.p >= 1 - 1 / classes:
             raise ValueError(f"p must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p}")
-        found = estimate_prior(
-            ids, ids, classes, stencil, _fitted_places(sample, ids, classes, problem.image.shape), self.p
-        )
-        measured = log_odds(found.p, classes)
-        assumed = 0.0 if self.p else float(np.interp(found.p * math.sqrt(classes - 1), FAINT_NOISE, (1, 0)))
-        odds = min(measured, measured + assumed * (ASSUMED_ODDS - measured))
-        passes = self.passes or (2 if odds < 1.5 else 1)
-        weights = np.append(found.weights, THIN_BONUS if odds >= 1.5 else 0)
+        places = _fitted_places(sample, ids, classes, problem.image.shape)
+        around = Surroundings(ids, ids, classes, stencil, places)
+        flips = around.noise(self.p)
+        found = around.prior(flips)
+        assumed = self.p is None and flips.p < PLAIN_NOISE and not around.shows_flips()
+        odds = np.full(len(codes), ASSUMED_ODDS) if assumed else flips.odds[: len(codes)]
+        odds = np.append(odds, usual := float(odds.min()))
+        is_weak = usual < WEAK_ODDS
+        weights = np.append(found.weights, 0 if is_weak else THIN_BONUS)
+        # Errors that come in clumps are counted in the offsets, which would then side with the common class.
+        offsets = np.append(found.offsets[: len(codes)], 0) * (1 - assumed)
+        specks_only = assumed and flips.specks < FEW_SPECKS and problem.strength <= 1
+        passes = self.passes or 1 + (is_weak and not specks_only)
         # Scaling the prior is the same as dividing the evidence.
-        rule = LearnedPrior(
-            (Pass(stencil, weights, found.offsets[: len(codes)], odds / problem.strength),) * passes
-        )
-        parameters = {"p": found.p, "assumed_noise": assumed > 0, "log_odds": odds, "passes": passes}
-        noise = (
-            "no scattered noise, so errors were assumed to come in clumps"
-            if assumed > 0.5
-            else f"{found.p:.1%} of the pixels flipped"
-        )
-        details = {
-            "weights": _named(stencil, found),
-            "explanation": f"Learned the shapes of {len(codes)} classes from the map, and found {noise}.",
-        }
-        return Fit(
-            MapRule(rule, codes, problem.protect),
-            len(codes),
-            found.steps,
-            found.converged,
-            parameters,
-            details,
-        )
+        rule = LearnedPrior((Pass(stencil, weights, offsets, odds / problem.strength, specks_only),) * passes)
+        parameters = {"p": flips.p, "assumed_noise": assumed, "log_odds": usual, "passes": passes}
+        noise = "no scattered noise, so errors were assumed to come in clumps"
+        noise = "a clean drawing, so only specks were removed" if specks_only else noise
+        noise = noise if assumed else f"{flips.p:.1%} of the pixels flipped"
+        explanation = f"Learned the shapes of {len(codes)} classes from the map, and found {noise}."
+        details = {"weights": _named(stencil, found), "explanation": explanation}
+        cleaner = MapRule(rule, codes, problem.protect)
+        return Fit(cleaner, len(codes), found.steps, found.converged, parameters, details)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,15 +226,17 @@ class Patterns:
             return _unchanged(problem, codes)
         places = _fitted_places(sample, ids, 2, problem.image.shape)
         # The patterns of a noisy map are nearly all noise, so they take over from a first restoration.
-        first = estimate_prior(ids, ids, 2, "flat", places)
-        odds = log_odds(first.p, 2) / problem.strength
+        around = Surroundings(ids, ids, 2, "flat", places)
+        flips = around.noise()
+        first = around.prior(flips)
+        odds = flips.odds / problem.strength
         rule = LearnedPrior((Pass("flat", np.append(first.weights, 0), first.offsets, odds),))
         for _ in range(self.passes):
             current = rule._run(ids, 2)[0]
-            found = estimate_prior(current, ids, 2, "cliques", places, first.p)
+            found = Surroundings(current, ids, 2, "cliques", places).prior(flips)
             rule = replace(rule, passes=(*rule.passes, Pass("cliques", found.weights, found.offsets, odds)))
         energies = {name: -weight for name, weight in _named("cliques", found).items()}
-        parameters: dict[str, Any] = {"p": first.p, **energies, "passes": self.passes}
+        parameters: dict[str, Any] = {"p": flips.p, **energies, "passes": self.passes}
         return Fit(
             MapRule(rule, codes, problem.protect), len(codes), self.passes, found.converged, parameters
         )

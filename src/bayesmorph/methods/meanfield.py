@@ -8,55 +8,25 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from bayesmorph.grid.image import whole
-from bayesmorph.grid.sample import spread
-from bayesmorph.kernels import gaussian, kmeans
+from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
+from bayesmorph.methods.drawing import draw_view
 from bayesmorph.methods.fields import FieldRule
 from bayesmorph.models import potts
 from bayesmorph.models.features import pad
 from bayesmorph.models.field import NEIGHBOURS, Field, estimate_beta
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
-from bayesmorph.models.partitions import Partition
+from bayesmorph.models.partitions import APART, Partition
 from bayesmorph.models.residuals import Residuals, correlation, skewness
 from bayesmorph.models.view import Probes, View
 
-SAMPLE_PIXELS = {2: 76_800, 3: 98_304}
-PATCHES = {2: 48, 3: 24}
 MOST_CLASSES_TRIED = 12
 FITTING_SWEEPS = 6
 SWEEPS = (2, 3, 4, 6, 9, 13)
 # Past this the estimate only says that regions are large, and thin things would pay for it.
 MOST_BETA = {2: 0.9, 3: 0.7}
-
-
-def draw_view(problem: Measurements) -> View:
-    """Patches from all over the image, and more where the survey met values that they lack."""
-    ndim = problem.image.ndim
-    view = View.of(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim]), ndim, problem.features)
-    if view.sample.patch == problem.image.shape:
-        return view
-    probed = np.ascontiguousarray(view.probed[:, ::4])
-    landmarks = kmeans.spread_centres(
-        probed, np.ones(probed.shape[1], np.float32), problem.generator().random((16, 1))
-    )
-    guide = Gaussians(
-        np.ones(len(landmarks)),
-        landmarks,
-        np.broadcast_to(np.eye(len(probed)), (16, len(probed), len(probed))).copy(),
-    )
-
-    def remoteness(points: Array) -> Array:
-        return np.asarray(
-            guide.factors[1][0] - guide.log_densities(pad(points)).max(axis=0)[: points.shape[1]]
-        )
-
-    novel = np.flatnonzero(remoteness(problem.points) > 3 * remoteness(view.probed).max() + 1e-3)
-    if len(novel) < 3:
-        return view
-    extra = problem.survey.places[novel[spread(4, len(novel))]].tolist()
-    return View.of(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim], extra), ndim, problem.features)
 
 
 def starting_blur(view: View) -> float:
@@ -71,12 +41,14 @@ def choose_class_count(view: View, rng: np.random.Generator) -> tuple[int, dict[
     has_pattern = correlation(view.flat[:, probes.firsts], view.flat[:, probes.seconds]) > 0.04
     inside, counts = Cloud.of(blurred.flattest(0.4)), np.arange(1, MOST_CLASSES_TRIED + 1)
     scores = np.array(
-        [Partition.by_k_means(inside, k, view.features.floor, rng, 3).clustering for k in counts]
+        [Partition.by_k_means(inside, k, view.features.floor, rng, 3).clustering for k in counts.tolist()]
     )
     least = 2 if has_pattern and (skewness(blurred.probed) > 0.4 or scores[1:].max() > -0.12) else 1
     # Texture fills a continuum that ever more classes fit ever better: only what beats that trend counts.
     is_textured = view.noise_at(Probes.of(view.window, 2)) > 1.3 * view.noise
-    trend = max(0.0, np.mean(np.diff(scores)[-6:] / np.diff(np.log(counts))[-6:])) if is_textured else 0.0
+    trend = (
+        max(0.0, float(np.mean(np.diff(scores)[-6:] / np.diff(np.log(counts))[-6:]))) if is_textured else 0.0
+    )
     penalties = 0.8 * trend * np.log(counts) + (0.05 if is_textured else 0.01) * counts
     classes = least + int(np.argmax((scores - penalties)[least - 1 : 8 if is_textured else None]))
     table = [
@@ -103,7 +75,7 @@ class FieldFit:
 
     @cached_property
     def plic(self) -> float:
-        """The mean of log P(pixel | its neighbours' labels): Stanford and Raftery's criterion, unpenalised."""
+        """The mean log P(pixel | its neighbours' labels): Stanford and Raftery's PLIC, unpenalised."""
         pixels, neighbours = self.view.probes.pixels, NEIGHBOURS[self.view.ndim]
         votes = potts.votes(self.ids, len(self.gaussians), neighbours).reshape(len(self.gaussians), -1)
         prior, weights = pad(votes[:, pixels] * (self.field.beta * 8 / neighbours)), pad(np.ones(len(pixels)))
@@ -187,13 +159,8 @@ class MeanField:
         view, rng = draw_view(problem), problem.generator()
         classes, details = (problem.n_classes, {}) if problem.n_classes else choose_class_count(view, rng)
         blurred = view.smoothed(starting_blur(view))
-        start = (
-            problem.seeded_start()
-            or Partition.by_k_means(blurred.cloud, classes, view.features.floor, rng, 4).gaussians().sorted()
-        )
-        found = self.run_em(view, first_ids(blurred, start), classes, problem.anchor).with_enough_sweeps(
-            self.sweeps
-        )
+        ids = starting_ids(view, blurred, classes, problem.seeded_start(), rng)
+        found = self.run_em(view, ids, classes, problem.anchor).with_enough_sweeps(self.sweeps)
         return found.as_fit(FieldRule(view.features, found.gaussians, found.field), {}, details)
 
     def run_em(
@@ -207,15 +174,14 @@ class MeanField:
         weights = pad(window.used.reshape(-1) if pixels is None else np.ones(len(pixels)))
         sums = moments_of_ids(points, ids if pixels is None else ids.reshape(-1)[pixels], classes)
         found: FieldFit | None = None
-        beta = self.beta or 0.0
         for iteration in range(1, min(most or self.max_iterations, self.max_iterations) + 1):
-            before = found and found.gaussians
+            before = found.gaussians if found else None
             gaussians = Gaussians.from_moments(
                 sums if anchor is None else sums + anchor * weights.sum(), shared, floor, before
             )
-            # Noise left in the labels lowers the estimate, which would leave more noise: so it may only rise.
-            if self.beta is None and beta < MOST_BETA[view.ndim]:
-                beta = max(beta, estimate_beta(ids, classes, view.ndim, MOST_BETA[view.ndim]))
+            beta = self.beta
+            if beta is None:
+                beta = estimate_beta(ids, classes, view.ndim, MOST_BETA[view.ndim])
             field = Field(view.ndim, beta, FITTING_SWEEPS if view.noise_share < 0.6 else SWEEPS[-1])
             ids, scores = field.posterior(view.points, gaussians.unweighted(), window, whole(window.shape))
             found = FieldFit(view, gaussians, shared, field, ids, iteration, _is_steady(before, gaussians))
@@ -242,6 +208,19 @@ def first_ids(view: View, start: Gaussians) -> Array:
     """Each pixel's nearest class, whatever its neighbours."""
     ids: Array = start.unweighted().classify(view.points)[: view.flat.shape[1]].reshape(view.window.shape)
     return ids * view.window.used
+
+
+def starting_ids(
+    view: View, blurred: View, classes: int, seeded: Gaussians | None, rng: np.random.Generator
+) -> Array:
+    """The seeds' classes or those of k-means; on the blurred view, unless they stand apart without that."""
+    if seeded:
+        return first_ids(blurred, seeded)
+    sharp = Partition.by_k_means(Cloud.of(view.probed, 1024), classes, view.features.floor, rng, 2)
+    if classes > 1 and sharp.separation > APART:
+        return first_ids(view, sharp.gaussians().sorted())
+    start = Partition.by_k_means(blurred.cloud, classes, view.features.floor, rng, 4)
+    return first_ids(blurred, start.gaussians().sorted())
 
 
 def _is_steady(before: Gaussians | None, after: Gaussians) -> bool:

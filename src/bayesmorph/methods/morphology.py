@@ -15,6 +15,7 @@ from bayesmorph.methods.base import Fit, Measurements, check_choice, check_numbe
 from bayesmorph.methods.maps import ClassMap, MapRule, unprotected
 from bayesmorph.methods.mixture import Mixture, MixtureRule, refitted
 from bayesmorph.methods.ranks import CleanedMixture, RankSequence
+from bayesmorph.models.features import pad
 from bayesmorph.models.potts import Splits, log_odds
 
 SAMPLE_PIXELS = 48_000
@@ -114,10 +115,17 @@ class Morphology:
         first = self.mixture.fit_segment(problem)
         assert isinstance(first.rule, MixtureRule)
         rule, window = first.rule, problem.patches(SAMPLE_PIXELS, PATCHES).window
-        found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0)
+        # The mixture's errors come in clumps that the labels alone would not show, but it knows their rate.
+        doubt = (
+            1
+            - rule.gaussians.posterior(pad(some := problem.points[:, ::9]))[:, : some.shape[1]]
+            .max(axis=0)
+            .mean()
+        )
+        found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0, doubt)
         for _ in range(self.alternations):
             rule = refitted(problem, first, rule, problem.features(window), found.ids)
-            found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0)
+            found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0, doubt)
         return Fit(
             CleanedMixture(rule, found.sequence),
             first.classes,
@@ -128,7 +136,9 @@ class Morphology:
             labelled_pixels(window, found.ids),
         )
 
-    def _restore(self, observed: Array, classes: int, ndim: int, strength: float) -> _Restoration:
+    def _restore(
+        self, observed: Array, classes: int, ndim: int, strength: float, least_p: float = 0.0
+    ) -> _Restoration:
         """The loop of §5.1, on a sample's ids."""
         if self._is_asymmetric and classes > 2:
             raise ValueError(f"two flip rates need a map of two classes, but this one has {classes}")
@@ -145,7 +155,7 @@ class Morphology:
             elif history:
                 ranks, calls = self._estimate(current, observed, odds, classes, neighbours)
             else:
-                ranks, calls = self._start(observed, classes, neighbours)
+                ranks, calls = self._start(observed, classes, neighbours, least_p)
             planes.sweep(ranks)
             before, current = current, planes.read(np.empty_like(observed))
             p = int(np.count_nonzero(current != observed)) / int(pixels)
@@ -185,14 +195,16 @@ class Morphology:
             return {"w0": (ranks[1] - 1) // 2, "w1": (ranks[0] + 1) // 2}
         return {"rank": ranks[0]}
 
-    def _start(self, observed: Array, classes: int, neighbours: int) -> tuple[tuple[int, int], int]:
+    def _start(
+        self, observed: Array, classes: int, neighbours: int, least_p: float
+    ) -> tuple[tuple[int, int], int]:
         if self.start_rank is not None:
             return (self.start_rank, self.start_rank), 0
         if self.p0 is not None:
             return self._estimate(observed, observed, (log_odds(self.p0, classes),) * 2, classes, neighbours)
         # The other criteria take noise for fine detail, and would stall. This one allows for it.
         splits = Splits.of(observed, classes, neighbours)
-        p = splits.noise_rate()
+        p = max(splits.noise_rate(), least_p)
         rank = _rank(log_odds(p, classes), splits.qian_titterington(p, classes), neighbours)
         if self.two_rates or p > PLAINLY_NOISY:
             # That rate is the quietest class's. Too low a first rank gets undone, but too high a one stalls.

@@ -20,7 +20,7 @@ _NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
 
 @lru_cache(maxsize=16)
 def _stencil(spacing: Spacing, ndim: int) -> tuple[Array, Array, float]:
-    """The steps to the near and the far neighbours as (sheet, row, column), and the weight of the far ones."""
+    """The (sheet, row, column) steps to the near and the far neighbours, and the far ones' weight."""
     closeness = [min(spacing) / step for step in spacing]
     is_even = min(closeness[3 - ndim :]) > 0.75
     steps = np.array(offsets(NEIGHBOURS[ndim] if is_even else 2 * ndim))
@@ -31,7 +31,7 @@ def _stencil(spacing: Spacing, ndim: int) -> tuple[Array, Array, float]:
 
 @dataclass(frozen=True)
 class Field:
-    """`beta` is the Potts weight, as for 8 neighbours: fewer share the same total. The evidence counts `trust` times."""
+    """`beta` is the weight of one of 8 neighbours; fewer share that total. Evidence counts `trust` times."""
 
     ndim: int
     beta: float
@@ -63,7 +63,9 @@ class Field:
         near, far, weight = _stencil(window.spacing, self.ndim)
         half = int(meanfield.PULL / (len(near) + weight * len(far)) / 2 + 1e-9)
         knobs = half, min(255, round(256 * RAMP * 2 * half * self._nats)), int(256 * weight)
-        factors = (_NO_FACTORS, np.empty(len(source), np.float32)) if gaussians is None else gaussians.factors
+        factors, constants = (
+            (_NO_FACTORS, np.empty(len(source), np.float32)) if gaussians is None else gaussians.factors
+        )
         order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
         (z, y, x), (k, j, i) = [window.shape[axis] for axis in order], [box[axis].start for axis in order]
         shape = tuple(ids.shape[axis] for axis in order)
@@ -72,7 +74,8 @@ class Field:
         units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
         meanfield.relax(
             source,
-            *factors,
+            factors,
+            constants,
             valid,
             (z, y, x),
             units,

@@ -1,7 +1,7 @@
 """A prior learned from a noisy map, by Qian and Titterington's criterion.
 
 A class's score at a pixel is a weighted sum of counts taken around it, plus the class's offset, and a softmax
-turns the scores into P(class | surroundings). The weights and the noise rate p maximise
+turns the scores into P(class | surroundings). The weights maximise
 Σ log Σ_c P(c | surroundings) f(observed | c).
 """
 
@@ -18,13 +18,13 @@ from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_wi
 
 MOST_OFFSETS = 32  # further classes share one
 MOST_STEPS = 25
-LEAST_P = 1e-5
+CALM_SHARE = 8  # the noise is measured on an eighth of the pixels
 
 
 @cache
 def bit_layout(stencil: str) -> tuple[list[str], Array, Array]:
     """The terms' names, and for each stored bit its term and its place in that term."""
-    widths = term_widths(STENCILS[stencil])
+    widths = term_widths(stencil)
     terms, shifts = np.array([(t, bit) for t, width in enumerate(widths.values()) for bit in range(width)]).T
     return list(widths), np.ascontiguousarray(terms), np.ascontiguousarray(shifts)
 
@@ -72,70 +72,107 @@ def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Noise:
+    """`rates[c]` is the chance that noise turns a pixel of another class into c, and `p` that of any change.
+
+    `specks` is the number of pixels unlike all their neighbours, for each pixel unlike any.
+    """
+
+    rates: Array
+    p: float
+    specks: float
+
+    @property
+    def odds(self) -> Array:
+        """The log odds in favour of each class where it is observed."""
+        odds: Array = np.log1p((1 - self.rates.sum()) / self.rates)
+        return odds
+
+
+@dataclass(frozen=True, eq=False)
 class Estimate:
-    """`weights` has one entry for each term of the stencil but `THIN`, and `offsets` one for each class."""
+    """`weights` has an entry for each term of the stencil but `THIN`, and `offsets` for each class."""
 
     weights: Array
     offsets: Array
-    p: float
     steps: int
     converged: bool
 
 
-def estimate_prior(
-    ids: Array, observed: Array, classes: int, stencil: str, places: Array, p: float | None = None
-) -> Estimate:
-    """Newton's method, with the curvature taken from the spread of the pixels' own slopes.
+class Surroundings:
+    """The stencil's counts in `ids` around some flat `places`, and the class `observed` at each."""
 
-    The surroundings come from `ids`, and the centres from `observed`. `p` is estimated unless given.
-    """
-    names, pixels = bit_layout(stencil)[0], len(places)
-    places = np.resize(places, -(pixels // -FLOAT_LANES) * FLOAT_LANES)
-    counts, seen = counts_at(ids, classes, stencil, places), observed.reshape(-1)[places].astype(np.int32) - 1
-    terms, free, n = len(names) - (THIN in names), min(classes, MOST_OFFSETS), len(places)
-    # A standard normal prior on each weight and offset. The last parameter is the logit of p.
-    ridge = np.append(np.ones(terms + free), 1e-3)
-    chances, slopes = np.empty(n, np.float32), np.empty((terms + free + 1, n), np.float32)
+    def __init__(self, ids: Array, observed: Array, classes: int, stencil: str, places: Array) -> None:
+        places = np.resize(places, -(len(places) // -FLOAT_LANES) * FLOAT_LANES)
+        self._names, self._counts = bit_layout(stencil)[0], counts_at(ids, classes, stencil, places)
+        self._seen = observed.reshape(-1)[places].astype(np.int32) - 1
 
-    def offsets(theta: Array) -> Array:
-        return np.append(theta[terms:-1], np.zeros(classes - free))
+    def noise(self, p: float | None = None) -> Noise:
+        """Measured, unless `p` is given, where the surroundings are most uniform: there dissent is noise.
 
-    def rate(theta: Array) -> float:
-        return float(np.clip(1 / (1 + np.exp(-theta[-1])), LEAST_P, 0.9 - 0.9 / classes)) if p is None else p
+        The criterion cannot tell: to it, a prior that expects lone pixels does as well.
+        """
+        (classes, _, n), seen = self._counts.shape, self._seen
+        # A stencil's first three terms count the nearest neighbours, and its first six a wider ring.
+        nearest, wider = (self._counts[:, :terms].sum(axis=1, dtype=np.uint8) for terms in (3, 6))
+        own = seen * n + np.arange(n)
+        alike, most = nearest.take(own), wider.max(axis=0)
+        specks = int((alike == 0).sum()) / max(int((alike < nearest.sum(axis=0, dtype=np.uint8)).sum()), 1)
+        if p is not None:
+            return Noise(np.full(classes, p / (classes - 1)), p, specks)
+        lead = 2 * most.astype(np.int16) - wider.sum(axis=0, dtype=np.uint8)
+        calm = lead >= np.partition(lead, n - 1 - n // CALM_SHARE)[n - 1 - n // CALM_SHARE]
+        dissent = calm & (wider.take(own) < most)
+        # Noise makes every class equally often, except one that is too seldom seen to dissent for that.
+        made, could = np.bincount(seen[dissent], minlength=classes), ((wider < most) & calm).sum(axis=1)
+        shares = np.minimum(1, 2.5 * (made + 1) / (could * (made.sum() / max(could.sum(), 1)) + 1))
+        rate = min((made.sum() + 0.1) / (shares @ could + 1), 0.9 / shares.sum())
+        return Noise(rate * shares, float(rate * shares @ could / calm.sum()), specks)
 
-    def evaluate(theta: Array) -> tuple[float, Array]:
-        """The criterion, and each pixel's likelihood. It fills `chances` and `slopes`."""
-        learned.predict(
-            counts,
-            seen,
-            theta[:terms].astype(np.float32),
-            offsets(theta).astype(np.float32),
-            chances,
-            slopes[:-1],
-        )
-        wrong = rate(theta) / (classes - 1)
-        likelihoods = wrong + (1 - classes * wrong) * chances
-        return float(np.log(likelihoods).sum(dtype=float) - ridge @ theta**2 / 2), likelihoods
+    def shows_flips(self) -> bool:
+        """Whether the pixels far from any of their kind are scattered noise, and not a classifier's specks.
 
-    theta = np.append(np.append(_starting_weights(names)[:terms], np.zeros(free)), -2.5)
-    (value, likelihoods), gain, step = evaluate(theta), np.inf, 0
-    while gain > 1 and step < MOST_STEPS:
-        step, noise = step + 1, rate(theta)
-        slopes[:-1] *= 1 - noise / (classes - 1) / likelihoods
-        slopes[-1] = (
-            (1 - classes * chances) / likelihoods * (noise * (1 - noise) / (classes - 1) * (p is None))
-        )
-        curvature = (slopes @ slopes.T).astype(float) + np.diag(ridge)
-        # Where no pixel dissents the slopes hardly spread, though p matters.
-        curvature[-1, -1] = max(curvature[-1, -1], n * noise * (1 - noise) / 3)
-        gradient = slopes.sum(axis=1) - ridge * theta
-        move, gain = np.linalg.solve(curvature, gradient), 0.0
-        for size in 1, 0.4, 0.1, 0.02:
-            trial, likelihoods = evaluate(theta + size * move)
-            if trial > value:
-                theta, value, gain = theta + size * move, trial, max(trial - value, gradient @ move / 2)
-                break
-    return Estimate(theta[:terms], offsets(theta), rate(theta), step, gain <= 1)
+        Flips scatter every class alike. A classifier confuses only some, and seldom errs so far afield.
+        """
+        classes, _, n = self._counts.shape
+        absent = self._counts[:, self._names.index("path of 1")] == 0
+        strays = np.bincount(self._seen[absent.take(self._seen * n + np.arange(n))], minlength=classes)
+        rates = strays / np.maximum(absent.sum(axis=1), 1) * (classes - 1)
+        low = np.quantile(rates, 0.25)
+        return bool(low > 0.02 or (classes > 3 and low > max(0.004, 0.65 * rates.mean())))
+
+    def prior(self, noise: Noise) -> Estimate:
+        """Newton's method, with the curvature taken from the spread of the pixels' own slopes."""
+        classes, _, n = self._counts.shape
+        terms, free = len(self._names) - (THIN in self._names), min(classes, MOST_OFFSETS)
+        from_noise, kept = noise.rates.astype(np.float32)[self._seen], 1 - float(noise.rates.sum())
+        chances, slopes = np.empty(n, np.float32), np.empty((terms + free, n), np.float32)
+        start = np.append(_starting_weights(self._names)[:terms], np.zeros(free))
+
+        def parts(theta: Array) -> tuple[Array, Array]:
+            return theta[:terms], np.append(theta[terms:], np.zeros(classes - free))
+
+        def evaluate(theta: Array) -> float:
+            """The criterion, with a standard normal prior about the start. It fills `slopes`."""
+            weights, offsets = (part.astype(np.float32) for part in parts(theta))
+            learned.predict(self._counts, self._seen, weights, offsets, chances, slopes)
+            likelihoods = from_noise + kept * chances
+            slopes[...] *= 1 - from_noise / likelihoods
+            return float(np.log(likelihoods).sum(dtype=float) - np.square(theta - start).sum() / 2)
+
+        theta, value = start, evaluate(start)
+        for step in range(1, MOST_STEPS + 1):
+            gradient = slopes @ np.ones(n, np.float32) - (theta - start)
+            move = np.linalg.solve(slopes @ slopes.T + np.eye(len(theta)), gradient)
+            if gradient @ move < 2:  # less than a nat is left to gain
+                return Estimate(*parts(theta + move), step, True)
+            for size in 1, 0.4, 0.1, 0.02:
+                if (trial := evaluate(theta + size * move)) > value:
+                    theta, value = theta + size * move, trial
+                    break
+            else:
+                return Estimate(*parts(theta), step, True)
+        return Estimate(*parts(theta), MOST_STEPS, False)
 
 
 def _starting_weights(names: list[str]) -> Array:

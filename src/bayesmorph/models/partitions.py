@@ -10,6 +10,7 @@ from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud, k_means, run_em
 
 SPARE_GROUPS = 4
+APART = 2.5  # the `separation` of classes that hardly overlap
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesmorph.grid.image import Image, Triple
-from bayesmorph.kernels import kmeans
+from bayesmorph.kernels import filters, kmeans
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.gaussians import Gaussians
 
 # How far each kind of local field smooths, in cells. "broad" is one quadratic over the whole image.
 KINDS = {"broad": None, "medium": 2.0, "fine": 1.0}
@@ -20,32 +21,27 @@ ROUNDS = 8
 
 @dataclass(frozen=True, eq=False)
 class Shading:
-    """`grid` is (features, z, y, x): the field at the centres of equal cells that cover an image of `shape`."""
+    """`grid` (features, z, y, x) is the field at the centres of equal cells over an image of `shape`."""
 
     kind: str
     grid: Array
     shape: Triple
 
-    def over(self, origin: Sequence[int], shape: Sequence[int]) -> Array:
-        """The field on a box, by linear interpolation."""
-        field = self.grid
-        for axis in 2, 0, 1:
-            cells, length = field.shape[axis + 1], self.shape[axis]
-            place = ((np.arange(shape[axis]) + origin[axis]) % length + 0.5) * (cells / length) - 0.5
-            below = np.floor(place).astype(int).clip(0, max(cells - 2, 0))
-            share = (place - below).astype(np.float32).reshape([-1] + [1] * (2 - axis))
-            lower, rise = field.take(below, axis + 1), field.take(np.minimum(below + 1, cells - 1), axis + 1)
-            rise -= lower
-            rise *= share
-            field = np.add(lower, rise, out=lower)
-        return field
+    def subtract(self, bands: Array, corners: Array) -> None:
+        """In place, from (features, z, y, x) patches that lie side by side and start at `corners`."""
+        for band, grid in zip(bands, self.grid, strict=True):
+            filters.subtract_field(band, grid, self.shape, corners, band.shape[2] // len(corners))
 
 
 class Cells:
     """Scattered feature `points` (features, n), at flat `places` of an image, sorted into a coarse grid."""
 
-    def __init__(self, image: Image, points: Array, places: Array) -> None:
-        self._image, self._points = image, points
+    def __init__(self, image: Image, points: Array, places: Array, classes: Gaussians) -> None:
+        # Scattered points have no neighbours to show an outlier, so they are kept near the classes.
+        margin = 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
+        low, high = (classes.means - margin).min(axis=0), (classes.means + margin).max(axis=0)
+        self._image, self._classes = image, classes
+        self._points = np.clip(points, low[:, None], high[:, None])
         extent = np.multiply(image.shape, image.spacing)
         long = np.array(image.shape) > 1
         side = (extent[long].prod() / min(POINTS, image.size)) ** (
@@ -88,15 +84,14 @@ class Cells:
         weights = blurred(self._sizes)
         return lambda sums: blurred(sums) / weights
 
-    def fit(
-        self, kind: str, means: Array, level: Array, regroup: Callable[[Array], Array] | None = None
-    ) -> Shading:
+    def fit(self, kind: str, regroup: Callable[[Array], Array] | None = None) -> Shading:
         """Classify the points and smooth what is left over, in turns.
 
-        A local field starts as the local mean less `level`, the mean over the whole image. The class `means`
+        A local field starts as the local mean less the classes' overall mean. The class means
         stay fixed, unless `regroup` finds new ones from the corrected points.
         """
-        sigma, points, means = KINDS[kind], self._points, means.copy()
+        sigma, points, means = KINDS[kind], self._points, self._classes.means
+        level = self._classes.weights @ means
         smooth = self._quadratic() if sigma is None else self._local(sigma)
         field = smooth(self._sums(points - level[:, None]))
         if sigma is None:

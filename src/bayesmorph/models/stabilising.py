@@ -14,7 +14,7 @@ PEDESTAL = {"root": 0.05, "log": 0.01}  # of a band's range: keeps the darkest v
 
 @dataclass(frozen=True, eq=False)
 class Stabiliser(Step):
-    """`constants` holds each band's darkest value and its pedestal. So a shift or scale of the data changes nothing."""
+    """`constants` holds each band's darkest value and pedestal, so no shift or scale of the data matters."""
 
     def __call__(self, values: Array) -> Array:
         darkest, pedestal = self.constants.astype(values.dtype)[:, :, None]
@@ -30,7 +30,7 @@ def stabilised(values: Array, kind: str) -> Features:
     step = Stabiliser(
         f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
     )
-    return replace(Features.fit(step(values), None), steps=(step,)).compact(values)
+    return replace(Features.fit(step(values), None), steps=(step,))
 
 
 def stabiliser_for(view: View) -> str:
@@ -56,11 +56,11 @@ def _noise_growth(view: View) -> float:
     order = np.argsort(first + second)
     levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]
     darkest, quarter = (
-        min(np.partition(first, len(first) // 1000)[len(first) // 1000], levels[0]),
+        np.partition(first, len(first) // 1000)[len(first) // 1000],
         len(order) // 4,
     )
     dark, bright = (
-        (levels[part].mean() - darkest, np.median(steps[part]))
+        (np.median(levels[part]) - darkest, np.median(steps[part]))
         for part in (slice(quarter), slice(-quarter, None))
     )
     if min(*dark, *bright) <= 0 or bright[0] < 1.2 * dark[0]:

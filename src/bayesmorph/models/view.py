@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from bayesmorph.grid.image import Window
-from bayesmorph.grid.sample import GAP, Sample, spread
+from bayesmorph.grid.sample import Sample, spread
 from bayesmorph.grid.smoothing import smooth
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.features import Features, pad
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.shading import Shading
 
-PROBES = 8192
+PROBES = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +78,7 @@ class View:
 
     @cached_property
     def cloud(self) -> Cloud:
-        # A histogram costs the same for any number of pixels, and a rare class needs them all.
-        return Cloud.of(self.flat[:, self.window.used.reshape(-1)] if len(self.bands) == 1 else self.probed)
+        return Cloud.of(self.probed)
 
     def differences(self, probes: Probes | None = None) -> Array:
         probes = probes or self.probes
@@ -111,10 +110,7 @@ class View:
         return replace(self, features=self.features.projected(matrix), bands=bands)
 
     def without(self, shading: Shading) -> "View":
-        bands, (_, _, width) = self.bands.copy(), self.sample.patch
-        for index, corner in enumerate(self.sample.corners):
-            left = index * (width + GAP + width % 2)
-            bands[..., left : left + width] -= shading.over(corner, self.sample.patch)
+        shading.subtract(bands := self.bands.copy(), self.sample.corners)
         return replace(self, bands=bands)
 
     def whitening(self) -> Array:

@@ -1,0 +1,140 @@
+"""The sample that `auto` makes its choices on, and the corrections that it tries on it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.grid.smoothing import LEAST
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.base import Measurements
+from bayesmorph.methods.drawing import draw_view
+from bayesmorph.methods.meanfield import choose_class_count, starting_blur
+from bayesmorph.models.mixture import Cloud
+from bayesmorph.models.outliers import without_outliers
+from bayesmorph.models.partitions import APART, Partition
+from bayesmorph.models.shading import KINDS, Cells
+from bayesmorph.models.stabilising import stabilised, stabiliser_for
+from bayesmorph.models.view import View
+
+WORTHWHILE = 0.03  # nats for each pixel that a further part of the model must gain
+TAIL = 0.005
+LOG_HARMS = 0.25  # nats
+GREY = 0.95  # bands with this much of their variance in common are one brightness,
+COLOUR_MATTERS = 0.7  # unless the rest of them gains this many nats
+
+
+class Workbench:
+    """`view` is the sample after the corrections so far. A setting of None leaves a choice to the data."""
+
+    def __init__(
+        self, problem: Measurements, outliers: bool | None, stabilise: str | None, components: int | None
+    ) -> None:
+        self._problem, self._wants_outliers, self.rng = problem, outliers, problem.generator()
+        self.details: dict[str, Any] = {}
+        self.shading, self.classes = "none", problem.n_classes or 0
+        raw, values = draw_view(problem), problem.survey.values
+        if raw.features.steps and stabilise not in (None, "none"):
+            raise ValueError("stabilise and transform both change the values; give only one")
+        self.stabilise, changed = stabilise or ("none" if raw.features.steps else stabiliser_for(raw)), raw
+        if self.stabilise != "none" or components:
+            features = raw.features if self.stabilise == "none" else stabilised(values, self.stabilise)
+            changed = View.of(raw.sample, raw.ndim, features.compact(values, components), raw.probes)
+        # A ratio image is skewed like speckle, but a log would bury its small, bright class.
+        if (
+            stabilise is None
+            and self.stabilise == "log"
+            and self._clustering(raw) > self._clustering(changed) + LOG_HARMS
+        ):
+            self.stabilise, changed = "none", raw
+        self._adopt(changed)
+
+    def _clustering(self, view: View) -> float:
+        """The most that any split of the blurred view achieves."""
+        cloud, classes, floor = (
+            view.smoothed(starting_blur(view)).cloud,
+            self.classes or 2,
+            view.features.floor,
+        )
+        splits = (
+            Partition.by_k_means(cloud, classes, floor, self.rng, 4),
+            Partition.by_merging(cloud, classes, floor, self.rng),
+        )
+        return max(split.clustering for split in splits)
+
+    def _adopt(self, raw: View) -> None:
+        """Work on these features, with equal noise in each and no outliers."""
+        self._raw = raw
+        even = raw.projected(raw.whitening()) if len(raw.bands) > 1 else raw
+        self.view, self.outliers = without_outliers(even, self._wants_outliers)
+        self._count_classes()
+
+    def _count_classes(self) -> None:
+        if not self._problem.n_classes:
+            self.classes, scores = choose_class_count(self.view, self.rng)
+            self.details |= scores
+
+    @property
+    def problem(self) -> Measurements:
+        """With the view's features."""
+        return replace(self._problem, features=self.view.features)
+
+    def k_means(self, view: View, tries: int = 4) -> Partition:
+        return self._k_means(view.cloud, tries)
+
+    def _k_means(self, cloud: Cloud, tries: int) -> Partition:
+        """A long tail would claim a class for its last few pixels; then it is drawn in."""
+        floor = self.view.features.floor
+        found = Partition.by_k_means(cloud, self.classes, floor, self.rng, tries)
+        if len(floor) == 1 and found.sums[:, 0, 0].min() < 2 * TAIL * cloud.size and found.separation < APART:
+            return Partition.by_k_means(cloud.trimmed(TAIL), self.classes, floor, self.rng, tries)
+        return found
+
+    def merged(self, cloud: Cloud) -> Partition:
+        return Partition.by_merging(cloud, self.classes, self.view.features.floor, self.rng)
+
+    def bearable_blur(self) -> float:
+        """As much smoothing as the noise calls for, but no more than thin structure bears."""
+        most = starting_blur(self.view)
+        if most < LEAST:
+            return 0.0
+        sigmas = [0.0, most / 2, most * 0.75, most]
+        scores = {sigma: self.k_means(self.view.smoothed(sigma), 2).clustering for sigma in sigmas}
+        sigma = max(sigma for sigma, score in scores.items() if score >= max(scores.values()) - WORTHWHILE)
+        return sigma if sigma >= LEAST else 0.0
+
+    def keep_brightness_of_grey(self) -> None:
+        """Drop the hue of a nearly grey picture, where it is mostly stains and compression."""
+        raw = self._raw
+        if len(raw.bands) == 1 or self._problem.seeds:
+            return
+        variances, axes = np.linalg.eigh(np.cov(raw.probed, bias=True))
+        if variances[-1] <= GREY * variances.sum():
+            return
+        grey = raw.projected(axes[:, -1:].T * np.copysign(variances[-1] ** -0.5, axes[0, -1]))
+        if self._clustering(self.view) < self._clustering(grey) + COLOUR_MATTERS:
+            self._adopt(grey)
+
+    def shade(self, chosen: str | None, smoothing: float | None) -> None:
+        """Take off the shading that leaves the sample most clustered, if any does."""
+        problem, view, floor = self.problem, self.view, self.view.features.floor
+        if chosen == "none" or (chosen is None and (problem.seeds or self.classes == 1)):
+            return
+        blurred = view.smoothed(self.bearable_blur() if smoothing is None else smoothing)
+        plain = self.k_means(blurred)
+        classes = plain.gaussians(shared=False)
+        cells = Cells(problem.image, problem.points, problem.survey.places, classes)
+
+        def regroup(points: Array) -> Array:
+            return self._k_means(Cloud.of(points), 3).gaussians().means
+
+        scores, best = {"none": plain.clustering}, -np.inf if chosen else plain.clustering
+        # In many bands a local field could stand in for a class.
+        for kind in [chosen] if chosen else KINDS if len(floor) == 1 else ["broad"]:
+            shading = cells.fit(kind, regroup)
+            scores[kind] = self.k_means(blurred.without(shading)).clustering
+            if scores[kind] > best + WORTHWHILE:
+                best, self.shading, self.view = scores[kind], kind, view.without(shading)
+        self.details["shading_scores"] = [{"shading": k, "clustering": score} for k, score in scores.items()]
+        if self.shading != "none":
+            self._count_classes()

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from naive import fields as naive
+from scipy.interpolate import RegularGridInterpolator
+from scipy.special import softmax
+
+from bayesmorph.grid.image import Window, whole
+from bayesmorph.grid.smoothing import radii, smooth
+from bayesmorph.kernels import filters, meanfield
+from bayesmorph.kernels.scores import log_evidence
+from bayesmorph.models.features import pad
+from bayesmorph.models.field import Field, _stencil
+from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.models.rims import intermediates
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing", "ndim"),
+    [
+        ((9, 1, 600), (1, 1, 1), 2),
+        ((1, 1, 1), (1, 1, 1), 2),
+        ((20, 1, 63), (1, 3, 1), 2),
+        ((5, 6, 7), (1, 1, 1), 3),
+        ((4, 9, 70), (6, 1, 1), 3),
+        ((6, 1, 5), (1, 1, 2), 3),
+    ],
+)
+@pytest.mark.parametrize(("classes", "sweeps"), [(1, 2), (2, 0), (3, 1), (5, 4)])
+def test_streamed_sweeps_equal_whole_array_sweeps(shape, spacing, ndim, classes, sweeps):
+    rng = np.random.default_rng(classes)
+    logs, valid = rng.integers(-40, 0, (classes, *shape)) / 4, rng.random(shape) < 0.9
+    near, far, weight = _stencil(spacing, ndim)
+    knobs = int(meanfield.PULL / (len(near) + weight * len(far)) / 2), 50, int(256 * weight)
+    ids, scores = np.empty(shape, np.uint8), np.empty(logs.shape, np.uint8)
+    source, none = pad(logs.reshape(classes, -1)), (np.empty((0, 0, 0), "f4"), np.empty(classes, "f4"))
+    meanfield.relax(
+        source, *none, valid.ravel(), shape, 16.0, near, far, knobs, sweeps, (0, 0, 0), ids, scores
+    )
+    expected_ids, expected_scores = naive.relax(naive.quantise(logs, 16), valid, near, far, knobs, sweeps)
+    np.testing.assert_array_equal(ids, expected_ids)
+    np.testing.assert_array_equal(scores[:, valid], expected_scores[:, valid])
+
+
+def test_gaussians_give_the_labels_of_their_log_densities_in_any_box():
+    rng = np.random.default_rng(0)
+    classes = Gaussians(np.ones(3), rng.normal(size=(3, 2)), np.array([np.eye(2) * v for v in (1, 2, 0.5)]))
+    window = Window(np.empty((2, 1, 31, 45)), None, whole((1, 31, 45)))
+    points, field, box = pad(rng.normal(size=(2, 31 * 45))), Field(2, 0.5, 3), np.s_[0:1, 7:20, 5:44]
+    everywhere, _ = field.posterior(classes.log_densities(points), None, window, window.core)
+    np.testing.assert_array_equal(field.posterior(points, classes, window, box)[0], everywhere[box])
+
+
+@pytest.mark.parametrize(("shape", "ndim"), [((1, 30, 41), 2), ((1, 2, 3), 2), ((9, 12, 10), 3)])
+@pytest.mark.parametrize("share", [0.7, 1])
+def test_smoothing_is_the_weighted_mean_of_used_pixels(shape, ndim, share):
+    rng = np.random.default_rng(0)
+    image, valid, spacing = rng.random(shape, "f4"), rng.random(shape) < share, (2, 1, 1)
+    expected = naive.smooth(image, valid, (0.6 * (ndim - 2), 1.2, 1.2), radii(1.2, spacing, ndim))
+    smoothed = smooth(image[None], None if share == 1 else valid, 1.2, spacing, ndim)[0]
+    np.testing.assert_allclose(smoothed[valid], expected[valid], rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 20, 21), (4, 6, 7)])
+def test_despike(shape):
+    rng = np.random.default_rng(0)
+    image, valid = rng.standard_cauchy(shape).astype("f4"), rng.random(shape) < 0.8
+    count = filters.despike(image, valid, 2.0, out := image.copy())
+    np.testing.assert_array_equal(out, naive.despike(image, valid, 2.0))
+    assert count == (out != image).sum() > 0
+
+
+def test_dissolve_rims():
+    rng, means = np.random.default_rng(0), np.arange(4.0)
+    ids, values = rng.integers(0, 5, (6, 7, 9), "u1"), 3 * rng.random((6, 7, 9), "f4")
+    between = intermediates(means[:, None])
+    assert between[1, 2, 4] and not between[1, 4, 2] and not between[0].any()
+    filters.dissolve_rims(
+        ids, pad(values.reshape(1, -1)), means[:, None].copy(), between, 2, out := ids.copy()
+    )
+    np.testing.assert_array_equal(out, naive.dissolve_rims(ids, values, means, between, 2))
+
+
+@pytest.mark.parametrize("logits", [False, True])
+def test_log_evidence(logits):
+    chances, offsets = np.random.default_rng(0).dirichlet(np.ones(3), 32).T, np.array([0, 1, 2], "f4")
+    scores = pad(np.log(chances) + 7 if logits else chances * 255)
+    log_evidence(scores, logits, 0.02, 0.5, offsets)
+    expected = np.log(softmax(0.5 * np.log(chances), axis=0) + 0.02) + offsets[:, None]
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
+def test_a_field_is_interpolated_between_the_centres_of_its_cells():
+    grid, shape = np.random.default_rng(0).random((2, 3, 4), "f4"), (6, 15, 28)
+    centres = [(np.arange(cells) + 0.5) * n / cells - 0.5 for cells, n in zip(grid.shape, shape, strict=True)]
+    field = RegularGridInterpolator(centres, grid.astype(float), bounds_error=False, fill_value=None)
+    whole_field = field(np.moveaxis(np.indices(shape), 0, -1))
+    filters.subtract_field(
+        patches := np.zeros((4, 5, 20), "f4"), grid, shape, np.array([[0, 0, 0], [2, 10, 18]]), 10
+    )
+    np.testing.assert_allclose(
+        -patches, np.dstack([whole_field[:4, :5, :10], whole_field[2:, 10:, 18:]]), atol=1e-5
+    )

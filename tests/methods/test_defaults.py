@@ -1,0 +1,179 @@
+"""The accuracy of the defaults on generated scenes, and the choices that they report."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.special import softmax
+
+import bayesmorph
+from bayesmorph import Auto, MeanField, metrics, scenes
+
+SHAPE = (300, 310)
+TRUTH = scenes.blobs(SHAPE, 3).astype(int)
+SLOPE = np.linspace(-1, 1, SHAPE[1])
+
+
+def noise(seed=1, blur=0, shape=SHAPE):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), blur)
+    return field / field.std()
+
+
+def iou(result, truth):
+    score = metrics.score(result.labels, truth + 1, match=True)
+    return np.mean([entry["iou"] for entry in score["classes"]])
+
+
+def with_outliers():
+    image = TRUTH + 0.4 * noise()
+    return np.where(noise(2) > 2, 1e4, image)
+
+
+CASES = {
+    "plain": (
+        lambda: TRUTH + 0.5 * noise(),
+        0.96,
+        {"noise": "white", "covariance": "shared", "shading": "none"},
+    ),
+    "faint": (lambda: TRUTH + 1.5 * noise(), 0.8, {}),
+    "spread alone": (lambda: 2.5**TRUTH * noise(), 0.88, {"covariance": "separate"}),
+    "speckle": (lambda: 3.0**TRUTH * np.random.default_rng(1).gamma(3, 1, SHAPE), 0.95, {"stabilise": "log"}),
+    "uneven light": (lambda: TRUTH + SLOPE + 0.3 * noise(), 0.97, {"shading": "broad"}),
+    "outliers": (with_outliers, 0.96, {"outliers": True}),
+    "correlated": (lambda: TRUTH + 0.3 * noise(blur=1), 0.93, {"noise": "textured"}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_auto_finds_the_model(case):
+    make, least, expected = CASES[case]
+    result = bayesmorph.segment(make(), 3)
+    assert iou(result, TRUTH) > least
+    assert expected.items() <= result.summary()["parameters"].items()
+
+
+def test_each_choice_can_be_set():
+    chosen = {
+        "noise": "textured",
+        "stabilise": "root",
+        "outliers": True,
+        "shading": "medium",
+        "smoothing": 0.8,
+    }
+    chosen |= {"rims": True, "components": 2, "covariance": "separate", "beta": 0.4, "sweeps": 5}
+    image = TRUTH[..., None] + 0.2 * noise(shape=(*SHAPE, 4))
+    result = bayesmorph.segment(image, 3, channel_axis=-1, method=Auto(**chosen))
+    assert chosen.items() <= result.summary()["parameters"].items()
+
+
+def test_ink_on_a_stained_page():
+    ink = ndimage.binary_dilation(
+        scenes.with_lines(np.eye(*SHAPE, dtype="u1"), length=30, pixels_per_line=500)
+    )
+    page = 1 + 0.3 * noise(3, 25) - 0.5 * ndimage.gaussian_filter(ink * 1.0, 0.6) + 0.02 * noise()
+    assert iou(bayesmorph.segment(page, 2), ink * 1) > 0.9
+
+
+@pytest.mark.parametrize("share", [0.25, 0.01])
+def test_a_small_class_that_overlaps(share):
+    truth = (noise(4, 5) > np.quantile(noise(4, 5), 1 - share)) * 1
+    assert iou(bayesmorph.segment(truth + 0.5 * noise(), 2), truth) > 0.9
+
+
+def test_a_thousandth_of_the_pixels_in_one_corner():
+    truth = scenes.blobs((1000, 1000), 2).astype(int)
+    truth[-32:, :32] = 2
+    assert (
+        iou(bayesmorph.segment(np.array([0, 6, 3])[truth] + 0.3 * noise(shape=truth.shape), 3), truth) > 0.97
+    )
+
+
+def test_two_hundred_bands():
+    truth = TRUTH[:90, :90]
+    image = 0.2 * noise(2, shape=(3, 200))[truth] + noise(shape=(90, 90, 200))
+    assert iou(bayesmorph.segment(image, 3, channel_axis=-1), truth) > 0.97
+
+
+def test_a_blurred_edge_gets_no_rim_of_the_middle_phase():
+    truth = np.where(scenes.blobs(SHAPE, 4, 12, 1) == 0, 1, 2 * scenes.blobs(SHAPE, 2, 9, 2))
+    labels = bayesmorph.segment(ndimage.gaussian_filter(truth * 1.0, 1.5) + 0.1 * noise(), 3).labels
+    assert np.mean(labels[ndimage.distance_transform_edt(truth != 1) > 4] == 2) < 0.005
+
+
+def test_long_voxels_get_less_smoothing_along_their_length():
+    truth = np.stack([scenes.blobs((60, 60), 2, 5, seed) for seed in range(12)])
+    image = scenes.add_noise(truth, 0.6)
+    cubes, long = (
+        np.mean(bayesmorph.segment(image, 2, spacing=(z, 1, 1)).labels - 1 != truth) for z in (1, 6)
+    )
+    assert long < 0.8 * cubes
+
+
+@pytest.mark.parametrize("blur", [0, 1.5])
+def test_the_number_of_classes(blur):
+    for classes in range(1, 7):
+        scene = ndimage.gaussian_filter(scenes.blobs((200, 200), classes, rng=classes) * 1.0, blur)
+        assert len(bayesmorph.segment(scene + 0.4 * noise(shape=scene.shape)).classes) == classes
+
+
+def test_mean_field_estimates_the_beta_of_a_potts_scene():
+    image = scenes.add_noise(scenes.potts((150, 150), 2, 0.3, 0, neighbours=8), 0.15)
+    assert bayesmorph.segment(image, 2, method=MeanField()).summary()["parameters"]["beta"] == pytest.approx(
+        0.3, abs=0.05
+    )
+
+
+def test_clean_keeps_thin_lines_and_finds_the_noise_rate():
+    blobs = scenes.blobs((400, 400), 4, 10)
+    truth = scenes.with_lines(blobs, 1, length=200)
+    result = bayesmorph.clean(scenes.flip(truth, 0.1, 2))
+    wrong = result.labels != truth
+    assert wrong[truth != blobs].mean() <= 0.1 and wrong.mean() <= 0.015
+    assert result.summary()["parameters"]["p"] == pytest.approx(0.1, abs=0.015)
+
+
+def test_clean_leaves_a_drawing_alone():
+    drawing = scenes.blobs(SHAPE, 2, 12)
+    drawing[20::40], drawing[:, 30::60] = 1, 0
+    assert np.mean(bayesmorph.clean(drawing).labels != drawing) < 0.002
+
+
+def test_clean_removes_errors_that_come_in_clumps():
+    mapped = np.rint(TRUTH + 0.35 * noise(blur=0.6)).clip(0, 2)
+    assert np.mean(bayesmorph.clean(mapped).labels != TRUTH) < 0.6 * np.mean(mapped != TRUTH)
+
+
+def test_clean_in_a_volume():
+    truth = scenes.blobs((40, 45, 50), 3, 4)
+    assert np.mean(bayesmorph.clean(scenes.flip(truth, 0.15)).labels != truth) < 0.025
+
+
+def test_the_pattern_prior():
+    truth = scenes.blobs((200, 200), 2)
+    result = bayesmorph.clean(scenes.flip(truth, 0.15), method="patterns")
+    energies = result.summary()["parameters"]
+    assert np.mean(result.labels != truth) < 0.018 and energies["noise"] > energies["edge"]
+
+
+@pytest.mark.parametrize("power", [0.3, 1, 4])
+def test_refine_sees_through_a_classifiers_confidence(power):
+    chances = softmax(-2 * power * ((TRUTH + 0.5 * noise())[..., None] - np.arange(3)) ** 2, axis=-1)
+    result = bayesmorph.refine(chances, channel_axis=-1)
+    assert np.mean(result.labels - 1 != TRUTH) < 0.015
+    assert result.summary()["parameters"]["trust"] * power == pytest.approx(1.1, abs=0.2)
+
+
+@pytest.mark.parametrize("verb", ["segment", "clean", "refine"])
+def test_pixels_given_80_per_cent_are_right_about_as_often(verb):
+    image = TRUTH + 0.7 * noise()
+    result = {
+        "segment": lambda: bayesmorph.segment(image, 3),
+        "clean": lambda: bayesmorph.clean(scenes.flip(TRUTH, 0.2)),
+        "refine": lambda: bayesmorph.refine(
+            -((image[..., None] - np.arange(3)) ** 2), channel_axis=-1, logits=True
+        ),
+    }[verb]()
+    chances = result.probabilities()
+    assert (TRUTH[..., None] == np.arange(3))[abs(chances - 0.8) < 0.05].mean() == pytest.approx(
+        0.8, abs=0.08
+    )
+    assert np.mean(np.take(result.classes, chances.argmax(axis=-1)) != result.labels) < 0.002
