@@ -7,7 +7,7 @@ from bayesmorph.grid.planes import Planes
 
 
 def noisy_ids(rng, shape, classes):
-    common = rng.choice(np.arange(1, classes + 1), min(classes, 3), replace=False)
+    common = rng.choice(np.arange(1, classes + 1), min(classes, 4), replace=False)
     ids = np.where(rng.random(shape) < 0.8, rng.choice(common, shape), rng.integers(0, classes + 1, shape))
     return ids.astype(id_type(classes))
 
@@ -21,6 +21,7 @@ def noisy_ids(rng, shape, classes):
         ((1, 40, 1), 8, 5),
         ((1, 11, 127), 8, 5),
         ((1, 10, 33), 4, 3),
+        ((1, 21, 70), 8, 4),
         ((1, 9, 30), 8, 300),
         ((5, 6, 7), 6, 2),
         ((4, 3, 130), 18, 3),

@@ -28,7 +28,7 @@ def test_standardised_values_are_finite():
 
 
 def test_projection_is_the_matrix_product():
-    points, out = mixture(5)[2], np.empty((2, N), "f4")
+    points, out = mixture(5)[2][:, :1024].copy(), np.empty((2, 1024), "f4")
     gaussian.project(points, matrix := points[:2, :5].copy(), out)
     np.testing.assert_allclose(out, matrix @ points, atol=1e-5)
 

@@ -1,5 +1,6 @@
 """Labels as bit planes, laid out for the ICM sweep."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from bayesmorph.grid.codes import as_bits
 from bayesmorph.grid.image import Triple
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
 from bayesmorph.kernels import bitplanes
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, aligned_zeros
 
+FEW_CLASSES = 4  # up to here each class has a plane; more share planes as the bits of their ids
 Offsets = tuple[tuple[int, ...], ...]
 
 
@@ -47,14 +49,6 @@ def _layout(shape: Triple, depth: int, neighbours: int) -> _Layout:
     return _Layout((len(near), depth, length), (margin, row, sheet), tuple(near), tuple(far))
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """Words that start on a cache line."""
-    size = shape[0] * shape[1] * shape[2] * shape[3]
-    words = np.zeros(size + 8, np.uint64)
-    skip = -words.__array_interface__["data"][0] // 8 % 8
-    return words[skip : skip + size].reshape(shape)
-
-
 def _read_only_bits(values: Array) -> Array:
     bits = as_bits(np.ascontiguousarray(values))
     bits.flags.writeable = False
@@ -79,15 +73,17 @@ class Planes:
         persistence: int = 0,
     ) -> None:
         values = _read_only_bits(values)
-        depth = max(classes, 2).bit_length()
-        if pair is None:
-            masks = self._targets = np.array([1 << bit for bit in range(depth)], values.dtype)
-        else:
-            self._targets = as_bits(pair)
+        if classes <= FEW_CLASSES:
+            depth = self._ranks = max(classes, 2)
+            self._targets = np.arange(1, depth + 1, dtype=values.dtype) if pair is None else as_bits(pair)
             masks = self._targets | ~self._targets
-        self._two_classes, self._largest_rank = classes <= 2, neighbours + persistence + 1
+        else:
+            depth, self._ranks = classes.bit_length(), 1
+            masks = self._targets = np.array([1 << bit for bit in range(depth)], values.dtype)
+        self._largest_rank = neighbours + persistence + 1
         self._layout = layout = _layout(values.shape, depth, neighbours)
-        self._observed, self._current, *past = _aligned_zeros((3 if persistence else 2, *layout.shape))
+        shape = 3 if persistence else 2, *layout.shape
+        self._observed, self._current, *past = aligned_zeros(math.prod(shape), np.uint64).reshape(shape)
         if persistence:
             assert previous is not None
             # It follows the current planes in memory, so it too is a neighbour at a constant offset.
@@ -105,7 +101,9 @@ class Planes:
         `ranks` are the leads that overturn ids 1 and 2. With more classes the first holds for all.
         """
         layout = self._layout
-        leads = tuple(min(rank, self._largest_rank) for rank in ranks[: 1 + self._two_classes])
+        leads = tuple(
+            min(rank, self._largest_rank) for rank in (ranks if self._ranks == 2 else ranks[:1] * self._ranks)
+        )
         changed = np.zeros(self._flags, np.uint8)
         geometry = self._bits, layout.near, layout.far
         return bitplanes.sweep(

@@ -68,7 +68,7 @@ def split(box: Box, reach: Reach) -> list[Box]:
     """Tiles of about `reach.pixels`, cut where that adds the least halo, and across rows last."""
     shape, cuts = box_shape(box), [1, 1, 1]
     # Cutting rows costs a copy, which counts here as halo.
-    costs = [halo + extra for halo, extra in zip(reach.halo, (0.01, 0.1, 64), strict=True)]
+    costs = [halo + extra for halo, extra in zip(reach.halo, (0.01, 0.1, 512), strict=True)]
     while True:
         sides = [-(length // -count) for length, count in zip(shape, cuts, strict=True)]
         free = [a for a in range(3) if sides[a] > max(3 * reach.halo[a], 2 * reach.align[a] - 1)]

@@ -56,6 +56,8 @@ def _update(
         before, seen = read(x, word(0)), read(y, word(0))
         if len(leads) == 2:
             after = circuits.two_class_rule(neighbours, seen, (constant(leads[0]), constant(leads[1])))
+        elif len(leads) > 2:
+            after = circuits.few_class_rule(neighbours, before, seen, constant(leads[0]))
         else:
             after = circuits.many_class_rule(neighbours, before, seen, constant(leads[0]))
         for wire, pointer in zip(after, pointers(x, word(0)), strict=True):
@@ -83,9 +85,10 @@ def sweep(
     """Update each coding set in turn, `repeats` times or until nothing changes; say whether it still does.
 
     The lengths of the tuples pick the circuit. `bits` holds the offset of each plane. For each set, `near`
-    holds the offsets of the neighbours that line up with it, and `far` of those one bit to the side. Two
-    `ranks` mean two classes. `changed` is zeroed scratch: a byte for each `WORDS` words, and 128 to spare.
+    holds the offsets of the neighbours that line up with it, and `far` of those one bit to the side. Several
+    `ranks` mean a plane for each of that many classes. `changed` is zeroed scratch: a byte for each `WORDS` words, and 128 to spare.
     """
+    simd.align_stack()
     sets, depth, length = current.shape
     vectors = (length - 2 * margin) // WORDS
     due = np.ones(vectors + BYTE_LANES, np.uint8)

@@ -74,7 +74,7 @@ def choose(condition: Wire, yes: Number, no: Number) -> Number:
 
 
 def tabulated(wires: list[Wire], table: tuple[bool, ...], known: dict[tuple[bool, ...], Wire]) -> Wire:
-    """`table[number]`, where the last wire is the number's highest bit. `known` holds the parts built so far."""
+    """`table[number]`, with the number's lowest bit first. `known` holds the parts built so far."""
     if table not in known:
         low, high = table[: len(table) // 2], table[len(table) // 2 :]
         if len(set(table)) == 1:
@@ -100,6 +100,22 @@ def many_class_rule(neighbours: list[Number], current: Number, observed: Number,
         best, votes = choose(leads, label, best), choose(leads, tally, votes)
     needed = add(count([equal(observed, other) for other in neighbours]), rank)
     return choose(~greater(needed, votes) & reduce(or_, observed), best, observed)
+
+
+def few_class_rule(neighbours: list[Number], current: Number, observed: Number, rank: Number) -> Number:
+    """The same, where a label has one wire for each class."""
+    tallies = [count(list(wires)) for wires in zip(*neighbours, strict=True)]
+    votes = reduce(lambda a, b: choose(greater(a, b), a, b), tallies)
+    tied = [equal(tally, votes) for tally in tallies]
+    # Two classes that tie hold at least two neighbours, so the last cannot be the first of them.
+    best = tied
+    for label in [*neighbours[-2::-1], current]:
+        best = choose(reduce(or_, (a & b for a, b in zip(label, tied, strict=True))), label, best)
+    own = [
+        reduce(or_, (a & b for a, b in zip(bits, observed, strict=True)))
+        for bits in zip(*tallies, strict=True)
+    ]
+    return choose(~greater(add(own, rank), votes) & reduce(or_, observed), best, observed)
 
 
 def two_class_rule(neighbours: list[Number], observed: Number, ranks: tuple[Number, Number]) -> Number:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -37,3 +39,18 @@ def summing_kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a piece of a kernel, to be inlined. It may take and return vectors."""
     return cast(Function, numba.njit(function, **_OPTIONS, no_cpython_wrapper=True, forceinline=True))
+
+
+def aligned(spare: Array) -> Array:
+    """All but 64 of a flat array's items, starting on a cache line. A vector across two lines costs double."""
+    skip = (64 - int(spare.ctypes.data % 64)) % 64 // spare.itemsize
+    return spare[skip : skip + len(spare) - 64]
+
+
+def aligned_zeros(size: int, dtype: Any) -> Array:
+    return aligned(np.zeros(size + 64, dtype))
+
+
+# Both work in Python and in kernels.
+register_jitable(aligned)
+register_jitable(aligned_zeros)

@@ -6,8 +6,8 @@ Points are float32 of shape (bands, n), where n is a multiple of `FLOAT_LANES`.
 import numpy as np
 
 from bayesmorph.kernels import simd
-from bayesmorph.kernels.compiler import Array, kernel, summing_kernel
-from bayesmorph.kernels.simd import FLOAT_LANES
+from bayesmorph.kernels.compiler import Array, helper, kernel, summing_kernel
+from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 CHUNK = 512
 FAR = 1e6  # standardised values stop here, so that their squares stay finite
@@ -27,14 +27,26 @@ def standardise(values: Array, centre: Array, gain: Array, out: Array) -> None:
 
 
 @kernel
+def standardise_records(records: Array, centre: tuple[float, ...], gain: Array, out: Array) -> int:
+    """The same in float32 for (pixels, bands), as far as they fill vectors. Returns how many that is."""
+    done = len(records) // FLOAT_LANES * FLOAT_LANES
+    for i in range(0, done, FLOAT_LANES):
+        bands = simd.load_records(records, i * len(centre), centre)
+        for b in range(len(centre)):
+            value = (simd.convert(bands[b], np.float32) - centre[b]) * gain[b]
+            simd.store(out, b * out.shape[1] + i, simd.minimum(simd.maximum(value, -FAR), FAR))
+    return done
+
+
+@kernel
 def project(points: Array, matrix: Array, out: Array) -> None:
-    """`out = matrix @ points`, rounded in the same way wherever a point lies in the array."""
+    """`out = matrix @ points`, rounded in the same way wherever a point lies. Here n fills `BYTE_LANES`."""
     n = points.shape[1]
-    for i in range(0, n, FLOAT_LANES):
+    for i in range(0, n, BYTE_LANES):
         for row in range(len(matrix)):
-            value = simd.splat(np.float32(0), FLOAT_LANES)
+            value = simd.splat(np.float32(0), BYTE_LANES)
             for b in range(len(points)):
-                value = simd.fma(simd.load(points, b * n + i, FLOAT_LANES), matrix[row, b], value)
+                value = simd.fma(simd.load(points, b * n + i, BYTE_LANES), matrix[row, b], value)
             simd.store(out, row * n + i, value)
 
 
@@ -67,23 +79,36 @@ def factorise(means: Array, covariances: Array, log_weights: Array) -> tuple[Arr
     return factors, constants
 
 
+@helper
+def _less_distance(score: Vector, points: Array, at: int, factors: Array, k: int) -> Vector:
+    bands, n = points.shape
+    for r in range(np.uint64(bands)):
+        white = simd.fma(simd.load(points, at, score), factors[k, r, 0], factors[k, r, bands])
+        for c in range(np.uint64(1), r + np.uint64(1)):
+            white = simd.fma(simd.load(points, np.int64(c) * n + at, score), factors[k, r, c], white)
+        score -= white * white
+    return score
+
+
 @kernel
 def log_densities(
     points: Array, start: int, count: int, factors: Array, constants: Array, out: Array
 ) -> None:
     """Fill `out[k, :count]` for the points from `start` on."""
-    bands, n = points.shape
+    wide, narrow = simd.splat(np.float32(0), BYTE_LANES), simd.splat(np.float32(0), FLOAT_LANES)
+    bulk = count // BYTE_LANES * BYTE_LANES
     for k in range(len(constants)):
-        for r in range(bands):
-            for i in range(0, count, FLOAT_LANES):
-                white = simd.splat(factors[k, r, bands], FLOAT_LANES)
-                for c in range(r + 1):
-                    white = simd.fma(
-                        simd.load(points, c * n + start + i, FLOAT_LANES), factors[k, r, c], white
-                    )
-                at = k * out.shape[1] + i
-                score = simd.load(out, at, FLOAT_LANES) if r else simd.splat(constants[k], FLOAT_LANES)
-                simd.store(out, at, score - white * white)
+        at, constant = k * out.shape[1], constants[k]
+        if len(points) == 1:
+            slope, shift = factors[k, 0, 0], factors[k, 0, 1]
+            for i in range(0, bulk, BYTE_LANES):
+                white = simd.fma(simd.load(points, start + i, BYTE_LANES), slope, shift)
+                simd.store(out, at + i, constant - white * white)
+        else:
+            for i in range(0, bulk, BYTE_LANES):
+                simd.store(out, at + i, _less_distance(wide + constant, points, start + i, factors, k))
+        for i in range(bulk, count, FLOAT_LANES):
+            simd.store(out, at + i, _less_distance(narrow + constant, points, start + i, factors, k))
 
 
 @kernel

@@ -13,7 +13,7 @@ from numba import types
 
 from bayesmorph.kernels import simd
 from bayesmorph.kernels.circuits import Traced
-from bayesmorph.kernels.compiler import Array, kernel
+from bayesmorph.kernels.compiler import Array, aligned_zeros, kernel
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.stencils import Stencil
 
@@ -28,6 +28,8 @@ def _count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, ste
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slice_step, row_step = (builder.extract_value(values[2], i) for i in (0, 1))
 
+        first = context.make_array(bits)(context, builder, values[3]).data
+
         @cache
         def tap(z: int, y: int, x: int) -> Traced:
             row = builder.add(builder.mul(slice_step, word(z)), builder.mul(row_step, word(y)))
@@ -36,11 +38,14 @@ def _count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, ste
             return Traced(builder, builder.load(pointer, align=1))
 
         wires = [wire for number in stencil.instance_class.terms(tap).values() for wire in number]
+        end = builder.block
         for place, wire in enumerate(wires):
+            # Stored as soon as it is known, a bit frees its register.
+            builder.position_after(wire.value)
             index = builder.add(values[4], builder.mul(values[5], word(place)))
-            builder.store(
-                wire.value, simd.address(context, builder, bits, values[3], index, BYTE_LANES), align=1
-            )
+            pointer = builder.bitcast(builder.gep(first, [index]), wire.value.type.as_pointer())
+            builder.store(wire.value, pointer, align=1)
+        builder.position_at_end(end)
         return context.get_dummy_value()
 
     return types.none(plane, types.intp, stencil, bits, types.intp, types.intp), lower
@@ -88,13 +93,21 @@ def contest(
 ) -> None:  # fmt: skip
     """Let the plane's classes, which have the ids from `first` on, challenge the `winners` so far.
 
-    A score is a class's offset, plus the `weights` (bits, lanes) of its bits, plus its loyalty where it is the
+    A score is a class's offset, plus the `weights` of its bits, plus its loyalty where it is the
     `observed` class. The sums wrap round, so weights may be negative. Any other class
     needs the bit `presence`, and the observed one wins if it has the bit `guard`, unless those are negative.
-    `scores`, unless empty, gets every score.
+    `best` keeps the winners' scores between planes and `scores` gets every score; either may be empty.
     """
-    bits, classes = np.empty(weights.size, np.uint8), len(offsets)
+    simd.align_stack()
+    bits, classes = aligned_zeros(len(weights) * BYTE_LANES, np.uint8), len(offsets)
     nothing = simd.splat(np.uint8(0), BYTE_LANES)
+    # Bits of no weight are left out, and the others' weights are spread over the lanes once.
+    places, lanes, active = np.empty(len(weights), np.int64), aligned_zeros(len(bits), np.uint8), 0
+    for j in range(len(weights)):
+        places[active] = j * BYTE_LANES
+        simd.store(lanes, active * BYTE_LANES, nothing + weights[j])
+        active += weights[j] != 0
+    sums = aligned_zeros((GROUP + 1) * BYTE_LANES, np.uint8)
     for i in range(start, stop, BYTE_LANES):
         _count(plane, i, stencil, bits, 0, BYTE_LANES)
         seen, top, winner = simd.load(observed, i, BYTE_LANES), nothing, simd.load(observed, i, BYTE_LANES)
@@ -102,23 +115,29 @@ def contest(
             top, winner = simd.load(best, i, BYTE_LANES), simd.load(winners, i, BYTE_LANES)
         present = simd.load(bits, presence * BYTE_LANES, BYTE_LANES) if presence >= 0 else nothing + 255
         safe = simd.load(bits, guard * BYTE_LANES, BYTE_LANES) if guard >= 0 else nothing
-        # Two classes at a time share the loads.
-        for pair in range(0, classes, 2):
-            one, other = nothing + offsets[pair], nothing + offsets[min(pair + 1, classes - 1)]
-            one_mask, other_mask = nothing + (1 << pair), nothing + (2 << pair)
-            for j in range(0, len(bits), BYTE_LANES):
-                bit, weight = simd.load(bits, j, BYTE_LANES), simd.load(weights, j, BYTE_LANES)
-                one = simd.where((bit & one_mask) != 0, one + weight, one)
-                other = simd.where((bit & other_mask) != 0, other + weight, other)
-            for c in range(pair, min(pair + 2, classes)):
-                score, is_seen = one if c == pair else other, seen == first + c
-                loyal = simd.where((safe & (1 << c)) != 0, 255, score + loyalties[c])
-                if len(scores):
-                    simd.store(scores, c * scores.shape[1] + i, simd.where(is_seen, loyal, score))
-                score = simd.where(is_seen, loyal, simd.where((present & (1 << c)) != 0, score, 0))
-                winner = simd.where((score > top) | (is_seen & (score == top)), first + c, winner)
-                top = simd.maximum(top, score)
-        simd.store(best, i, top)
+        # Three classes at a time share the loads.
+        for c in range(0, classes, 3):
+            one = two = three = nothing
+            masks = nothing + (1 << c), nothing + (2 << c), nothing + (4 << c)
+            for j in range(np.uint64(active)):
+                bit = simd.load(bits, places[j], BYTE_LANES)
+                weight = simd.load(lanes, np.int64(j) * BYTE_LANES, BYTE_LANES)
+                one = simd.where((bit & masks[0]) != 0, one + weight, one)
+                two = simd.where((bit & masks[1]) != 0, two + weight, two)
+                three = simd.where((bit & masks[2]) != 0, three + weight, three)
+            simd.store(sums, c * BYTE_LANES, one)
+            simd.store(sums, (c + 1) * BYTE_LANES, two)
+            simd.store(sums, (c + 2) * BYTE_LANES, three)
+        for c in range(classes):
+            score, is_seen = simd.load(sums, c * BYTE_LANES, BYTE_LANES) + offsets[c], seen == first + c
+            loyal = simd.where((safe & (1 << c)) != 0, 255, score + loyalties[c])
+            if len(scores):
+                simd.store(scores, c * scores.shape[1] + i, simd.where(is_seen, loyal, score))
+            score = simd.where(is_seen, loyal, simd.where((present & (1 << c)) != 0, score, 0))
+            winner = simd.where((score > top) | (is_seen & (score == top)), first + c, winner)
+            top = simd.maximum(top, score)
+        if len(best):
+            simd.store(best, i, top)
         simd.store(winners, i, simd.where(seen == 0, 0, winner))
 
 

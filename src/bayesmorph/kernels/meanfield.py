@@ -10,7 +10,7 @@ lags one sheet behind the last and keeps only three, so the work stays in cache.
 import numpy as np
 
 from bayesmorph.kernels import simd
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.gaussian import log_densities
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
@@ -18,6 +18,7 @@ PULL = 112
 EVIDENCE = 255 - PULL
 CHUNK = 512
 NEAR_TAPS = 8
+WIDE = 2 * BYTE_LANES  # halves the bookkeeping of the loop over the classes
 
 
 @helper
@@ -50,7 +51,7 @@ def _believe(
 ) -> None:  # fmt: skip
     halves = live & half
     for k in range(classes):
-        score = simd.load(scores, first + k * step, BYTE_LANES)
+        score = simd.load(scores, first + k * step, WIDE)
         doubt = simd.subtract_saturated(halves, _scaled(top - simd.minimum(score, second), slope))
         simd.store(beliefs, at + k * length, simd.where(score == top, halves + halves - doubt, doubt))
 
@@ -98,37 +99,35 @@ def _update(
     """
     classes, length = evidence.shape
     half, slope, far_weight = knobs
-    nothing = simd.splat(np.uint8(0), BYTE_LANES)
+    nothing = simd.splat(np.uint8(0), WIDE)
     a, b, c, d, e, f, g, h = taps[0], taps[1], taps[2], taps[3], taps[4], taps[5], taps[6], taps[7]
-    for i in range(margin, length - margin, BYTE_LANES):
+    for i in range(margin, length - margin, WIDE):
         top = second = nothing
         best = nothing + 1
         # Beliefs are formed at once, so their scores can share one vector for each class.
-        first, step = (i, length) if target < 0 else (0, BYTE_LANES)
+        first, step = (i, length) if target < 0 else (0, WIDE)
         for k in range(classes):
             at = k * length + i
-            score = simd.load(evidence, at, BYTE_LANES)
+            score = simd.load(evidence, at, WIDE)
             if not alone:
-                score += simd.load(beliefs, at + a, BYTE_LANES) + simd.load(beliefs, at + b, BYTE_LANES)
-                score += simd.load(beliefs, at + c, BYTE_LANES) + simd.load(beliefs, at + d, BYTE_LANES)
-                score += simd.load(beliefs, at + e, BYTE_LANES) + simd.load(beliefs, at + f, BYTE_LANES)
-                score += simd.load(beliefs, at + g, BYTE_LANES) + simd.load(beliefs, at + h, BYTE_LANES)
+                score += simd.load(beliefs, at + a, WIDE) + simd.load(beliefs, at + b, WIDE)
+                score += simd.load(beliefs, at + c, WIDE) + simd.load(beliefs, at + d, WIDE)
+                score += simd.load(beliefs, at + e, WIDE) + simd.load(beliefs, at + f, WIDE)
+                score += simd.load(beliefs, at + g, WIDE) + simd.load(beliefs, at + h, WIDE)
             if not alone and len(taps) > NEAR_TAPS:
                 weak = nothing
                 for j in range(NEAR_TAPS, len(taps)):
-                    weak += simd.load(beliefs, at + taps[j], BYTE_LANES)
+                    weak += simd.load(beliefs, at + taps[j], WIDE)
                 score += _scaled(weak, far_weight)
             simd.store(scores, first + k * step, score)
             best = simd.where(score > top, k + 1, best)
             second = simd.maximum(second, simd.minimum(top, score))
             top = simd.maximum(top, score)
-        used = simd.load(live, i, BYTE_LANES)
+        used = simd.load(live, i, WIDE)
         if target < 0:
             simd.store(ids, i, best & used)
         else:
-            _believe(
-                scores, 0, BYTE_LANES, classes, top, second, used, half, slope, beliefs, target + i, length
-            )
+            _believe(scores, 0, WIDE, classes, top, second, used, half, slope, beliefs, target + i, length)
 
 
 @kernel
@@ -145,15 +144,18 @@ def relax(
     `knobs` is (half a full belief, the ramp's slope, the lesser weight), the last two in 256ths.
     """
     (sheets, rows, columns), classes = shape, len(constants)
-    margin = ((columns + 1) // BYTE_LANES + 2) * BYTE_LANES if rows > 1 else BYTE_LANES
-    length = 2 * margin + (rows * (columns + 1) + BYTE_LANES - 1) // BYTE_LANES * BYTE_LANES
+    margin = ((columns + 1) // WIDE + 2) * WIDE if rows > 1 else WIDE
+    length = 2 * margin + (rows * (columns + 1) + WIDE - 1) // WIDE * WIDE
     size = classes * length
-    evidence = np.zeros((sweeps + 1, classes, length), np.uint8)
-    live = np.zeros((sweeps + 1, length), np.uint8)
+    evidence = aligned_zeros((sweeps + 1) * size, np.uint8).reshape(sweeps + 1, classes, length)
+    live = aligned_zeros((sweeps + 1) * length, np.uint8).reshape(sweeps + 1, length)
     # Three sheets for each sweep, after one that stays empty.
-    beliefs = np.zeros((1 + 3 * sweeps) * size, np.uint8)
-    scratch = np.zeros((classes, CHUNK + 2 * BYTE_LANES), np.float32)
-    sheet_scores, sheet_ids = np.empty((classes, length), np.uint8), np.empty(length, np.uint8)
+    beliefs = aligned_zeros((1 + 3 * sweeps) * size, np.uint8)
+    scratch = aligned_zeros(classes * (CHUNK + 2 * BYTE_LANES), np.float32).reshape(classes, -1)
+    sheet_scores, sheet_ids = (
+        aligned_zeros(size, np.uint8).reshape(classes, -1),
+        aligned_zeros(length, np.uint8),
+    )
     taps = np.zeros(NEAR_TAPS + len(far), np.int64)
     for front in range(sheets + sweeps):
         if front < sheets:

@@ -168,16 +168,15 @@ _lanewise(subtract_saturated, _saturating("sub"))
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """The `lanes` (a constant) numbers from a flat index on."""
-    if not isinstance(lanes, types.IntegerLiteral) or array.layout != "C":
+    """The numbers from a flat index on. `lanes` is a constant, or a vector with as many."""
+    count = lanes.lanes if isinstance(lanes, VectorType) else getattr(lanes, "literal_value", None)
+    if count is None or array.layout != "C":
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(
-            address(context, builder, array, values[0], values[1], lanes.literal_value), align=1
-        )
+        return builder.load(address(context, builder, array, values[0], values[1], count), align=1)
 
-    return VectorType(array.dtype, lanes.literal_value)(array, types.intp, lanes), lower
+    return VectorType(array.dtype, count)(array, types.intp, lanes), lower
 
 
 @intrinsic
@@ -204,6 +203,19 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
         VectorType(scalar, lanes.literal_value)(scalar, lanes),
         lambda context, builder, signature, values: repeat(builder, values[0], lanes.literal_value),
     )
+
+
+@intrinsic
+def align_stack(_: Any) -> Any:
+    """For a kernel that runs out of registers. Otherwise its spilled vectors straddle cache lines, or not, by luck."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        slot = cgutils.alloca_once(builder, ir.IntType(8))
+        slot.align = BYTE_LANES
+        builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), lower
 
 
 @intrinsic
@@ -234,6 +246,8 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     result = VectorType(dtype.instance_type, vector.lanes)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if result == vector:
+            return values[0]
         widens = result.dtype.bitwidth > getattr(vector.dtype, "bitwidth", 1)
         if vector.is_float:
             name = ("fpext" if widens else "fptrunc") if result.is_float else f"fpto{result.sign}i"
@@ -304,6 +318,21 @@ def deinterleave(_: Any, vector: Any) -> Any:
         return context.make_tuple(builder, result, halves)
 
     return result(vector), lower
+
+
+@intrinsic
+def load_records(_: Any, array: Any, index: Any, like: Any) -> Any:
+    """`FLOAT_LANES` records, each as long as the tuple `like`, as a tuple with a vector for each field."""
+    fields = len(like)
+    result = types.UniTuple(VectorType(array.dtype, FLOAT_LANES), fields)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        size = fields * FLOAT_LANES
+        whole = builder.load(address(context, builder, array, values[0], values[1], size), align=1)
+        vectors = [_shuffle(builder, whole, whole, list(range(i, size, fields))) for i in range(fields)]
+        return context.make_tuple(builder, result, vectors)
+
+    return result(array, types.intp, like), lower
 
 
 @intrinsic

@@ -169,11 +169,8 @@ class Auto(MeanField):
             found = settings.run_em(view, ids, bench.classes, anchor, 3)
             # With skewed noise, further steps would move a class into the tail.
             residuals = found.residuals
-            if (
-                not found.converged
-                and residuals.correlation < 2 * NEARLY_WHITE
-                and residuals.skewness < SYMMETRIC
-            ):
+            is_promising = residuals.correlation < 2 * NEARLY_WHITE and residuals.skewness < SYMMETRIC
+            if is_promising and not found.converged:
                 found = settings.run_em(view, found.ids, bench.classes, anchor)
             if not fits and found.residuals.structure <= SURELY_WHITE and not _is_faint(found):
                 return found

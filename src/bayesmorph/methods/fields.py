@@ -21,7 +21,11 @@ from bayesmorph.models.shading import POINTS, Cells, Shading
 
 def field_tile(features: int, classes: int, ndim: int) -> int:
     """The pixels in a tile. A volume's halo is a larger share, so it gets more."""
-    return ((1 << 20) if ndim == 2 else (1 << 22)) // max(1, features // 2, classes // 16)
+    return (
+        (1 << 20) // max(features, classes // 16)
+        if ndim == 2
+        else (1 << 22) // max(1, features // 2, classes // 16)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,8 @@ from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.sample import Sample, spread
 from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels import learned
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, aligned_zeros
 from bayesmorph.kernels.learned import GROUP
-from bayesmorph.kernels.simd import BYTE_LANES
 from bayesmorph.kernels.stencils import RADIUS
 from bayesmorph.methods.base import Fit, check_number
 from bayesmorph.methods.maps import ClassMap, MapRule
@@ -73,8 +72,12 @@ class Pass:
             offsets += 1 - steps[steps < 0].sum() - offsets.min()
             if steps[steps > 0].sum() + (offsets + loyalties).max() < 256:
                 break
-        lanes = np.repeat(steps.astype(int).astype(np.uint8), BYTE_LANES)
-        return _Bytes(lanes, offsets.astype(np.uint8), loyalties.astype(np.uint8), 1 / scale)
+        return _Bytes(
+            steps.astype(int).astype(np.uint8),
+            offsets.astype(np.uint8),
+            loyalties.astype(np.uint8),
+            1 / scale,
+        )
 
     def run(
         self, padded: Padded, current: Array, observed: Array, classes: int, scores: Array = _NO_SCORES
@@ -84,18 +87,14 @@ class Pass:
         bits = {name: int(np.searchsorted(terms, term)) for term, name in enumerate(names)}
         presence, guard = bits.get("path of 1", -1), bits["path of 3"] if self.specks_only else -1
         offsets, loyalties = (each.take(np.arange(classes), mode="clip") for each in numbers[1:3])
-        plane, best, winners = (
-            np.empty(padded.length, np.uint8),
-            np.empty(padded.length, np.uint8),
-            np.empty_like(observed),
-        )
-        winners[: padded.start], winners[padded.stop :] = 0, 0
+        plane, winners = aligned_zeros(padded.length, np.uint8), aligned_zeros(padded.length, observed.dtype)
+        best = aligned_zeros(padded.length * (classes > GROUP), np.uint8)
         for first in range(0, classes, GROUP):
             group = slice(first, first + GROUP)
             learned.mark(current, first + 1, plane)
             learned.contest(
-                plane, padded.stencil, padded.start, padded.stop, numbers.weights, presence, guard, offsets[group],
-                first + 1, observed, loyalties[group], best, winners, scores[group],
+                plane, padded.stencil, padded.start, padded.stop, numbers.weights, presence, guard,
+                offsets[group], first + 1, observed, loyalties[group], best, winners, scores[group],
             )  # fmt: skip
         return winners
 
@@ -108,7 +107,7 @@ class LearnedPrior:
 
     def reach(self, image: Image) -> Reach:
         halo = RADIUS * len(self.passes)
-        return Reach((halo * (image.ndim - 2), halo, halo), pixels=1 << (19 if image.ndim == 2 else 22))
+        return Reach((halo * (image.ndim - 2), halo, halo), pixels=1 << (20 if image.ndim == 2 else 22))
 
     def _run(self, ids: Array, classes: int, with_scores: bool = False) -> tuple[Array, Array]:
         padded = Padded(ids.shape, self.passes[-1].stencil)

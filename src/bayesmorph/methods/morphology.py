@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bayesmorph.grid.codes import encode
+from bayesmorph.grid.image import Image
 from bayesmorph.grid.neighbourhoods import SIZES, neighbourhood_size
 from bayesmorph.grid.planes import Planes
 from bayesmorph.kernels.compiler import Array
@@ -20,6 +21,7 @@ from bayesmorph.models.potts import Splits, log_odds
 
 SAMPLE_PIXELS = 48_000
 PATCHES = 24
+LARGE = 1 << 20
 SPARE_SWEEPS = 3  # a whole image settles a little later than its sample
 PLAINLY_NOISY = 0.02
 SUREST = 14.0  # log odds where no noise was found: one pixel in a million
@@ -61,6 +63,9 @@ class Morphology:
         Estimate a flip rate for each of two classes.
     w0, w1
         The integers of rule (10), to use throughout on two classes. The lower code is the paper's 0.
+    tolerance
+        Stop when a sweep changes no more than this share of the pixels. None means 0 for an image of up to
+        a million pixels, and 0.002 for a larger one.
     max_iterations
         The cap on the sweeps.
     alternations
@@ -78,6 +83,7 @@ class Morphology:
     two_rates: bool = False
     w0: int | None = None
     w1: int | None = None
+    tolerance: float | None = None
     max_iterations: int = 50
     alternations: int = 0
     mixture: Mixture = field(default_factory=Mixture)
@@ -90,6 +96,7 @@ class Morphology:
                 "alternations would estimate the means that the mixture was given; give only one"
             )
         check_number("p0", self.p0, 0, 1)
+        check_number("tolerance", self.tolerance, 0, 1)
         for name, least in ("start_rank", 1), ("rank", 1), ("w0", 0), ("w1", 1), ("max_iterations", 1):
             check_number(name, getattr(self, name), least, whole=True)
         if (self.w0 is None) != (self.w1 is None):
@@ -108,7 +115,7 @@ class Morphology:
             ids, codes = encode(
                 sample.window.values[0], unprotected(sample.window, problem.protect), np.sort(codes)
             )
-        found = self._restore(ids, len(codes), problem.image.ndim, problem.strength)
+        found = self._restore(ids, len(codes), problem.image, problem.strength)
         return Fit(MapRule(found.sequence, codes, problem.protect), len(codes), *found[2:])
 
     def fit_segment(self, problem: Measurements) -> Fit:
@@ -122,10 +129,10 @@ class Morphology:
             .max(axis=0)
             .mean()
         )
-        found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0, doubt)
+        found = self._restore(rule.ids(window), first.classes, problem.image, 1.0, doubt)
         for _ in range(self.alternations):
             rule = refitted(problem, first, rule, problem.features(window), found.ids)
-            found = self._restore(rule.ids(window), first.classes, problem.image.ndim, 1.0, doubt)
+            found = self._restore(rule.ids(window), first.classes, problem.image, 1.0, doubt)
         return Fit(
             CleanedMixture(rule, found.sequence),
             first.classes,
@@ -137,19 +144,21 @@ class Morphology:
         )
 
     def _restore(
-        self, observed: Array, classes: int, ndim: int, strength: float, least_p: float = 0.0
+        self, observed: Array, classes: int, image: Image, strength: float, least_p: float = 0.0
     ) -> _Restoration:
         """The loop of §5.1, on a sample's ids."""
         if self._is_asymmetric and classes > 2:
             raise ValueError(f"two flip rates need a map of two classes, but this one has {classes}")
         classes = max(classes, 2)
-        neighbours, scores = self._neighbourhood(observed, classes, ndim)
+        neighbours, scores = self._neighbourhood(observed, classes, image.ndim)
         if self.p0 is not None and self.p0 >= 1 - 1 / classes:
             raise ValueError(f"p0 must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p0}")
         planes, current, pixels = Planes(observed, classes, neighbours), observed, np.count_nonzero(observed)
         history: list[_Iteration] = []
         odds, settled = (math.inf, math.inf), self._fixed_ranks()
-        while pixels and len(history) < self.max_iterations and (not history or history[-1].changed):
+        tolerance = 0.002 * (image.size > LARGE) if self.tolerance is None else self.tolerance
+        converged = not pixels
+        while not converged and len(history) < self.max_iterations:
             if settled:
                 ranks, calls = settled, 0
             elif history:
@@ -164,8 +173,10 @@ class Morphology:
             if step in history:  # two ranks that undo each other would alternate for ever
                 settled = ranks
             history.append(step)
-        converged = not history or not history[-1].changed
-        sequence = _sequence([step.ranks for step in history], converged, strength, neighbours, odds)
+            converged = bool(step.changed <= tolerance * pixels)
+        sequence = _sequence(
+            [step.ranks for step in history], converged and not tolerance, strength, neighbours, odds
+        )
         rows = [self._describe(step.ranks) | {"p": step.p, "changed": step.changed} for step in history]
         criterion = None if self._fixed_ranks() else self.criterion
         parameters: dict[str, Any] = {"criterion": criterion, "neighbours": neighbours}
@@ -261,10 +272,10 @@ def _two_odds(current: Array, observed: Array) -> Pair:
 
 
 def _sequence(
-    ranks: list[tuple[int, int]], converged: bool, strength: float, neighbours: int, odds: Pair
+    ranks: list[tuple[int, int]], to_the_end: bool, strength: float, neighbours: int, odds: Pair
 ) -> RankSequence:
     """Strength multiplies β, so it divides the ranks."""
-    ranks = (ranks + ranks[-1:] * (SPARE_SWEEPS if converged else 0)) if strength else []
+    ranks = (ranks + ranks[-1:] * (SPARE_SWEEPS if to_the_end else 0)) if strength else []
     scaled = [(_rank(first, strength, 10**6), _rank(second, strength, 10**6)) for first, second in ranks]
     schedule = tuple((*pair, len(list(run))) for pair, run in itertools.groupby(scaled))
     return RankSequence(neighbours, schedule, (min(odds[0], SUREST), min(odds[1], SUREST)))

@@ -20,7 +20,7 @@ FLOOR = 0.02  # a classifier's zero is not certainty
 # would let a very rare class grow unchecked.
 SHARE_REMOVED = 0.5
 CALIBRATION = 0.85  # as `Field.probabilities` does
-SWEEPS = 6
+SWEEPS = 4
 MOST_BETA = 0.7
 TRUSTS = np.geomspace(0.1, 4, 12)
 ROUNDS = 3

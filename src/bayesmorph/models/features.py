@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesmorph.grid.image import Window, unpacked
 from bayesmorph.kernels import gaussian
-from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.simd import FLOAT_LANES
+from bayesmorph.kernels.compiler import Array, aligned
+from bayesmorph.kernels.simd import BYTE_LANES
 
 Transform = str | float | Sequence[str | float] | None
 MOST_FEATURES = 16
@@ -75,7 +75,9 @@ def _fit_step(request: str | float, values: Array) -> Step:
 
 
 def padded_length(n: int) -> int:
-    return -(n // -FLOAT_LANES) * FLOAT_LANES
+    """Whole vectors, but no multiple of a page: rows of that length would fight for one place in the cache."""
+    length = -(n // -BYTE_LANES) * BYTE_LANES
+    return length if length % 512 else length + BYTE_LANES
 
 
 def pad(array: Array) -> Array:
@@ -84,6 +86,15 @@ def pad(array: Array) -> Array:
     padded = np.zeros((*array.shape[:-1], padded_length(n)), np.float32)
     padded[..., :n] = array
     return padded
+
+
+def _aligned_rows(rows: int, length: int) -> Array:
+    return aligned(np.empty(rows * length + 64, np.float32)).reshape(rows, length)
+
+
+def _standardised(values: Array, centre: Array, gain: Array) -> Array:
+    gaussian.standardise(values, centre, gain, out := np.empty(values.shape, np.float32))
+    return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,12 +166,18 @@ class Features:
             values = values.astype(exact, copy=False)
         values = values.view()
         values.flags.writeable = False
-        points = np.empty((len(values), padded_length(values.shape[1])), np.float32)
+        points = _aligned_rows(len(values), padded_length(values.shape[1]))
         points[:, values.shape[1] :] = 0
-        gaussian.standardise(values, centre.astype(exact), gain.astype(exact), points)
+        centre, gain = centre.astype(exact), gain.astype(exact)
+        if 1 < len(values) <= MOST_FEATURES and values.T.flags.c_contiguous and exact is np.float32:
+            done = gaussian.standardise_records(values.T, tuple(centre), gain, points)
+            if done < values.shape[1]:
+                points[:, done : values.shape[1]] = _standardised(values[:, done:], centre, gain)
+        else:
+            gaussian.standardise(values, centre, gain, points)
         if self.matrix is None:
             return points
-        projected = np.empty((len(self.matrix), points.shape[1]), np.float32)
+        projected = _aligned_rows(len(self.matrix), points.shape[1])
         gaussian.project(points, self.matrix.astype(np.float32), projected)
         return projected
 

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from bayesmorph.kernels import learned
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, aligned_zeros
 from bayesmorph.kernels.learned import GROUP
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_widths
@@ -34,7 +34,9 @@ class Padded:
 
     def __init__(self, shape: tuple[int, ...], stencil: str) -> None:
         self._shape, depth = shape, RADIUS * (stencil == "solid")
-        self._padded = shape[0], shape[1] + RADIUS, shape[2] + RADIUS
+        # Long rows start on cache lines.
+        lanes = BYTE_LANES if shape[2] > 16 * BYTE_LANES else 1
+        self._padded = shape[0], shape[1] + RADIUS, -((shape[2] + RADIUS) // -lanes) * lanes
         self.stencil: Stencil = STENCILS[stencil](self._padded[1] * self._padded[2], self._padded[2])
         reach = depth * self.stencil.slice_step + RADIUS * (self.stencil.row_step + 1)
         self.start = -(reach // -BYTE_LANES) * BYTE_LANES
@@ -47,7 +49,7 @@ class Padded:
         return pixels[..., : self._shape[1], : self._shape[2]]
 
     def flat(self, array: Array) -> Array:
-        flat = np.zeros(self.length, array.dtype)
+        flat = aligned_zeros(self.length, array.dtype)
         self.inside(flat)[...] = array
         return flat
 

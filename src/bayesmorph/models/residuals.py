@@ -33,10 +33,13 @@ def correlation(first: Array, second: Array) -> float:
 
 def skewness(values: Array) -> float:
     """The largest of any row of (features, n) values, without its sign."""
-    centred = values - values.mean(axis=1, keepdims=True, dtype=float)
+    centred = values - values.mean(axis=1, keepdims=True)
     squares = centred * centred
     return float(
-        np.max(np.abs((squares * centred).mean(axis=1)) / np.maximum(squares.mean(axis=1), 1e-12) ** 1.5)
+        np.max(
+            np.abs((squares * centred).mean(axis=1, dtype=float))
+            / np.maximum(squares.mean(axis=1), 1e-12) ** 1.5
+        )
     )
 
 
@@ -63,6 +66,8 @@ class Residuals:
             values, own = view.flat.take(pixels, axis=1), labels[pixels] - 1
             if len(values) == 1:
                 return np.asarray(values * factors[:, 0, 0][own] + factors[:, 0, 1][own])
+            if (factors[:, :, :-1] == factors[0, :, :-1]).all():
+                return np.asarray(factors[0, :, :-1] @ values + factors[:, :, -1].T.take(own, axis=1))
             for k, factor in enumerate(factors):
                 values[:, own == k] = factor[:, :-1] @ values[:, own == k] + factor[:, -1:]
             return values

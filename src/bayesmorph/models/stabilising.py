@@ -52,7 +52,7 @@ def _noise_growth(view: View) -> float:
         return 0.0
     # Cut to principal components, the bands' brightness is the first of them.
     brightness = view.flat.mean(axis=0) if view.features.matrix is None else view.flat[0]
-    first, second = brightness[probes.firsts], brightness[probes.seconds]
+    first, second = brightness[probes.firsts[::2]], brightness[probes.seconds[::2]]
     order = np.argsort(first + second)
     levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]
     darkest, quarter = (

@@ -29,7 +29,7 @@ class Probes:
     def of(cls, window: Window, lag: int = 1) -> "Probes":
         used = window.used.reshape(-1)
         everywhere = np.flatnonzero(used)
-        pixels = everywhere[spread(PROBES, len(everywhere))]
+        pixels = everywhere[spread(PROBES if len(window.values) == 1 else PROBES // 2, len(everywhere))]
         firsts, seconds = [pixels[:0]], [pixels[:0]]
         # Along a coarse axis, neighbours differ by more than the noise.
         axes = [a for a in range(3) if window.shape[a] > lag and window.spacing[a] < 2 * min(window.spacing)]
