@@ -142,7 +142,11 @@ def _extreme(
         across, along = _places(element[..., :1]), _places(element[(0,) * (image.ndim - 1)])[:, 0].copy()
 
     def run(source: Array, out: Array, start: int, stop: int, steps: Array) -> None:
-        order.extreme(source, out, start, stop, across @ steps, along, bool(largest))
+        rows, columns = (
+            tuple(each.tolist()) if element.all() and len(each) <= 5 else each
+            for each in (across @ steps, along)
+        )
+        order.extreme(source, out, start, stop, rows, columns, bool(largest))
 
     return _slide(run, image, element, mode, cval, threads)
 

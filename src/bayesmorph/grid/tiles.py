@@ -3,9 +3,11 @@
 import itertools
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape, whole
 from bayesmorph.kernels.compiler import Array
 
+MOST_THREADS = 256
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 Fill = Callable[[Window, Array], None]
@@ -57,11 +60,35 @@ def in_parallel(
     workers = min(thread_count(threads), len(items))
     if workers <= 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(workers)
+    waiting, results = deque(enumerate(items)), dict[int, Output]()
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = function(item)
+        finally:
+            waiting.clear()  # after an error or an interrupt, the others stop too
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(workers - 1)]
     try:
-        return list(pool.map(function, items))
+        work()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # One that has not started is waiting behind other work, perhaps for this very call.
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[index] for index in range(len(items))]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads start only as they are needed. A forked process gets a pool of its own."""
+    return ThreadPoolExecutor(MOST_THREADS)
 
 
 def split(box: Box, reach: Reach) -> list[Box]:

@@ -11,38 +11,45 @@ import numpy as np
 from numba import types
 
 from bayesmorph.kernels import simd
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 
+Offsets = Array | tuple[int, ...]  # a tuple is unrolled, and compiled for its length
 LANES = 128
 CHUNK = 2048  # the first pass of a chunk stays in the first-level cache
 REGISTER_BYTES = 64
 
 
 @helper
+def _line_before(out: Array, start: int) -> int:
+    """The last index up to `start` that begins a cache line. Stores from there on are cheapest."""
+    return int(start - (int(out.ctypes.data % 64) // out.itemsize + start) % (64 // out.itemsize))
+
+
+@helper
 def _extreme_pass(
-    source: Array, first: int, count: int, offsets: Array, largest: bool, out: Array, to: int
+    source: Array, first: int, count: int, offsets: Offsets, largest: bool, out: Array, to: int
 ) -> None:
     for step in range(0, count, LANES):
         i = min(step, count - LANES)
         best = simd.load(source, first + i + offsets[0], LANES)
         if largest:
-            for j in range(np.uint64(1), np.uint64(len(offsets))):
+            for j in range(1, len(offsets)):
                 best = simd.maximum(best, simd.load(source, first + i + offsets[j], LANES))
         else:
-            for j in range(np.uint64(1), np.uint64(len(offsets))):
+            for j in range(1, len(offsets)):
                 best = simd.minimum(best, simd.load(source, first + i + offsets[j], LANES))
         simd.store(out, to + i, best)
 
 
 @kernel
 def extreme(
-    source: Array, out: Array, start: int, stop: int, across: Array, along: Array, largest: bool
+    source: Array, out: Array, start: int, stop: int, across: Offsets, along: Offsets, largest: bool
 ) -> None:
     """The extreme over every sum of an offset `across` rows and one `along` them, which is symmetric."""
     half = along[-1]
-    columns = np.empty(CHUNK + 2 * half, source.dtype)
-    for step in range(start, stop, CHUNK):
-        first = min(step, stop - LANES)
+    columns = aligned_zeros(CHUNK + 2 * half, source.dtype)
+    for step in range(_line_before(out, start), stop, CHUNK):
+        first = max(start, min(step, stop - LANES))
         count = min(CHUNK, stop - first)
         _extreme_pass(source, first - half, count + 2 * half, across, largest, columns, 0)
         _extreme_pass(columns, half, count, along, largest, out, first)
@@ -91,8 +98,8 @@ def select(
 ) -> None:
     """The value with `len(above)` larger ones in the window `above + others`. Each split compiles anew."""
     lanes = REGISTER_BYTES // source.itemsize
-    for at in range(start, stop, lanes):
-        _select(source, out, min(at, stop - lanes), above, others)
+    for at in range(_line_before(out, start), stop, lanes):
+        _select(source, out, max(start, min(at, stop - lanes)), above, others)
 
 
 @kernel
@@ -103,8 +110,8 @@ def threshold(
 
     It is found a bit at a time, so a binary image takes one count. The sums have the type of the weights.
     """
-    for step in range(start, stop, LANES):
-        at = min(step, stop - LANES)
+    for step in range(_line_before(out, start), stop, LANES):
+        at = max(start, min(step, stop - LANES))
         best = simd.splat(source.dtype.type(0), LANES)
         for bit in range(bits - 1, -1, -1):
             trial = best | (np.uint64(1) << np.uint64(bit))

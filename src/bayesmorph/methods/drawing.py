@@ -23,7 +23,9 @@ def draw_view(problem: Measurements) -> View:
     each range of values has the share that it has in the survey.
     """
     ndim, rng = problem.image.ndim, problem.generator()
-    view = View.of(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim]), ndim, problem.features)
+    # Many bands cost more, and tell more, for each pixel.
+    pixels = SAMPLE_PIXELS[ndim] // (2 if len(problem.features.floor) > 4 else 1)
+    view = View.of(problem.patches(pixels, PATCHES[ndim]), ndim, problem.features)
     if view.sample.patch == problem.image.shape:
         return view
     surveyed = np.ascontiguousarray(problem.points)
@@ -33,7 +35,7 @@ def draw_view(problem: Measurements) -> View:
     novel = np.flatnonzero(remoteness > 3 * own_remoteness.max() + 1e-3)
     if len(novel) >= 3:
         novel = novel[spread(math.ceil(PATCHES[ndim] * len(novel) / len(strata)) + 2, len(novel))]
-        patches = problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim], problem.survey.places[novel].tolist())
+        patches = problem.patches(pixels, PATCHES[ndim], problem.survey.places[novel].tolist())
         view = View.of(patches, ndim, problem.features)
         landmarks = np.vstack([landmarks, surveyed[:, novel].T])
         strata, own_strata = (kmeans.nearest(points, landmarks)[0] for points in (surveyed, view.probed))

@@ -19,7 +19,7 @@ from bayesmorph.methods.ranks import CleanedMixture, RankSequence
 from bayesmorph.models.features import pad
 from bayesmorph.models.potts import Splits, log_odds
 
-SAMPLE_PIXELS = 48_000
+SAMPLE_PIXELS = 32_000
 PATCHES = 24
 LARGE = 1 << 20
 SPARE_SWEEPS = 3  # a whole image settles a little later than its sample
