@@ -26,7 +26,9 @@ def gaussian_vote(labels, classes):
 
 
 def blurred_argmax(chances):
-    return argmax_of(cv2.GaussianBlur(plane, (0, 0), 1.2) for plane in cv2.split(chances))
+    if chances.shape[-1] > 128:  # more than OpenCV takes at once
+        return argmax_of(cv2.GaussianBlur(plane, (0, 0), 1.2) for plane in np.moveaxis(chances, -1, 0))
+    return cv2.GaussianBlur(chances, (0, 0), 1.2).argmax(axis=-1)
 
 
 def k_means(pixels, classes):

@@ -61,11 +61,12 @@ def contests(side):
         partial(filters.blur_and_predict, ndim=3),
         partial(filters.graph_cut, sd=SD),
     )
+    bytes_case = partial(grey, "morphology", filters.blur_and_look_up, full, as_bytes)
     return [
         ("clean, morphology, binary", "OpenCV median 5×5", 2, partial(flipped, 2, "morphology", median)),
         ("clean, morphology, 6 classes", "OpenCV Gaussian vote", 3, partial(flipped, 6, "morphology", vote)),
         ("clean, auto, 6 classes", "OpenCV Gaussian vote", 2, partial(flipped, 6, "auto", vote)),
-        ("segment, morphology, uint8", "blur, k-means, table", 2, partial(grey, "morphology", filters.blur_and_look_up, full, as_bytes)),
+        ("segment, morphology, uint8", "blur, k-means, table", 2, bytes_case),
         ("segment, auto, float32", "blur, k-means, predict", 2, partial(grey, "auto", predict, full)),
         (f"segment, auto, {half[0]}² × 12 bands", "blur, k-means, predict", 2, bands),
         (f"segment, auto, {cube[0]}³", "SciPy blur, k-means, predict", 2, partial(grey, "auto", solid, cube)),
@@ -108,8 +109,9 @@ def verbs(side, only):
             )
             errors = wrong(result.labels, truth), wrong(labels, truth)
             print_row(
-                name, milliseconds(one), f"{errors[0]:.2f}", peer_name, milliseconds(theirs), f"{errors[1]:.2f}",
-                f"{theirs / one:.1f}×", f"{target}×", f"{one / two:.2f}×", f"{spare_bytes(partial(ours, threads=1)):.1f}",
+                name, milliseconds(one), f"{errors[0]:.2f}",
+                peer_name, milliseconds(theirs), f"{errors[1]:.2f}", f"{theirs / one:.1f}×", f"{target}×",
+                f"{one / two:.2f}×", f"{spare_bytes(partial(ours, threads=1)):.1f}",
             )  # fmt: skip
             yield name, peer_name, (one, theirs), errors
 

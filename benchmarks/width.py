@@ -129,7 +129,7 @@ def cases(largest, data):
             (partial(operators.median, values, 5, threads=1), partial(cv2.medianBlur, values, 5)),
         )
     for path in sorted(data.glob("[dmns]*/*/image.*")) if data else ():
-        if path.suffix != ".avi":
+        if path.suffix not in (".avi", ".nc"):  # those need options
             raster = io.read(path)
             axis = 0 if raster.channel_axis is ... else raster.channel_axis
             values = np.nan_to_num(raster.data if axis is None else np.moveaxis(raster.data, axis, -1))
@@ -143,6 +143,7 @@ def calls(largest, data):
     rows = []
     for name, pair in cases(largest, data):
         (ours, peer), _ = race(*pair, seconds=0.2)
+        print(f"{name}: {ours / peer:.2f}", file=sys.stderr)
         rows.append((ours / peer, name, milliseconds(ours), milliseconds(peer)))
     print_head("call", "ms", "peer's ms", "our time ÷ the peer's")
     for ratio, *cells in sorted(rows, reverse=True):

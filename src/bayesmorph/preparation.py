@@ -124,6 +124,7 @@ def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
         if border.sum() > 0.9 * owner.sum() > 0 and _distinct(values[:, ~owner], 16) == 16:
             value = f"{float(corner[0]):g}"
             return [
-                f"one class is only a constant border of {value}; if it is not data, give nodata={value} (--nodata)"
+                f"one class is only a constant border of {value}; "
+                f"if it is not data, give nodata={value} (--nodata)"
             ]
     return []

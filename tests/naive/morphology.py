@@ -19,7 +19,7 @@ def coding_order(shape):
 
 
 def sweep(current, observed, neighbours, ranks):
-    """Rule (21), one pixel at a time, in place. `ranks[y - 1]` overturns y; further classes take the first."""
+    """Rule (21), one pixel at a time, in place. `ranks[y - 1]` overturns y; other classes take the first."""
     for at in coding_order(current.shape):
         seen = int(observed[at])
         votes = Counter(neighbour_labels(current, at, neighbours))

@@ -86,7 +86,8 @@ def sweep(
 
     The lengths of the tuples pick the circuit. `bits` holds the offset of each plane. For each set, `near`
     holds the offsets of the neighbours that line up with it, and `far` of those one bit to the side. Several
-    `ranks` mean a plane for each of that many classes. `changed` is zeroed scratch: a byte for each `WORDS` words, and 128 to spare.
+    `ranks` mean a plane for each of that many classes. `changed` is zeroed scratch:
+    a byte for each `WORDS` words, and 128 to spare.
     """
     simd.align_stack()
     sets, depth, length = current.shape

@@ -42,7 +42,7 @@ def helper(function: Function) -> Function:
 
 
 def aligned(spare: Array) -> Array:
-    """All but 64 of a flat array's items, starting on a cache line. A vector across two lines costs double."""
+    """All but 64 of a flat array's items, starting on a cache line. A vector across two costs double."""
     skip = (64 - int(spare.ctypes.data % 64)) % 64 // spare.itemsize
     return spare[skip : skip + len(spare) - 64]
 

@@ -49,19 +49,19 @@ def despike(image: Array, valid: Array, height: float, out: Array) -> int:
     A pixel of a line has two neighbours like it, and stays. `out` starts as a copy of `image`.
     """
     depth, rows, columns = image.shape
-    spikes = 0
+    spikes, suspect, limit = 0, np.ones(columns, np.bool_), np.float32(height)
     for z in range(depth):
         for y in range(rows):
             row, used = image[z, y], valid[z, y]
+            # Nearly every pixel is cleared by the two beside it, in a loop that vectorises.
+            here, after, later, flags = row[1:], row[2:], used[2:], suspect[1:]
+            for x in range(columns - 2):
+                calm = (abs(here[x] - row[x]) <= limit) & (abs(here[x] - after[x]) <= limit)
+                flags[x] = not (calm & used[x] & later[x])
             for x in range(columns):
-                value = row[x]
-                if not used[x] or (
-                    0 < x < columns - 1
-                    and (max(abs(value - row[x - 1]), abs(value - row[x + 1])) <= height)
-                    & used[x - 1]
-                    & used[x + 1]
-                ):
+                if not (suspect[x] & used[x]):
                     continue
+                value = row[x]
                 highest = high = -np.inf
                 lowest = low = np.inf
                 count = 0
@@ -86,15 +86,17 @@ def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width
     Only where `between[a, m, b]`, indexed by id. `out` starts as a copy of `ids`.
     """
     depth, rows, columns = ids.shape
-    flat, result = ids.reshape(-1), out.reshape(-1)
+    flat, result, mixed = ids.reshape(-1), out.reshape(-1), np.empty(ids.size, np.bool_)
     for step, length in (rows * columns, depth), (columns, rows), (1, columns):
         reach = step * width
         if length <= 2 * width:
             continue
         before, here, after = flat, flat[reach:], flat[2 * reach :]
         for i in range(len(after)):
-            a, m, b = before[i], here[i], after[i]
-            if (a != m) & (b != m) & (a != b) and between[a, m, b]:
+            mixed[i] = (before[i] != here[i]) & (after[i] != here[i]) & (before[i] != after[i])
+        for i in range(len(after)):
+            if mixed[i] and between[before[i], here[i], after[i]]:
+                a, b = before[i], after[i]
                 at = i + reach
                 if width <= at // step % length < length - width:
                     lead = 0.0
@@ -116,7 +118,7 @@ def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.flo
 def subtract_field(
     image: Array, grid: Array, shape: tuple[int, int, int], corners: Array, width: int
 ) -> None:
-    """Take a coarse `grid`, stretched over `shape` by linear interpolation, off patches that lie side by side.
+    """Take a coarse `grid`, interpolated over `shape`, off patches that lie side by side.
 
     Each is `width` wide, gap included, and starts at one of `corners`.
     """

@@ -88,15 +88,16 @@ def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, count
 
 @kernel
 def contest(
-    plane: Array, stencil: Stencil, start: int, stop: int, weights: Array, presence: int, guard: int, offsets: Array,
-    first: int, observed: Array, loyalties: Array, best: Array, winners: Array, scores: Array,
+    plane: Array, stencil: Stencil, start: int, stop: int, weights: Array, presence: int, guard: int,
+    offsets: Array, first: int, observed: Array, loyalties: Array, best: Array, winners: Array,
+    scores: Array,
 ) -> None:  # fmt: skip
     """Let the plane's classes, which have the ids from `first` on, challenge the `winners` so far.
 
     A score is a class's offset, plus the `weights` of its bits, plus its loyalty where it is the
     `observed` class. The sums wrap round, so weights may be negative. Any other class
     needs the bit `presence`, and the observed one wins if it has the bit `guard`, unless those are negative.
-    `best` keeps the winners' scores between planes and `scores` gets every score; either may be empty.
+    `best` keeps the winners' scores between planes, and `scores` gets all; either may be empty.
     """
     simd.align_stack()
     bits, classes = aligned_zeros(len(weights) * BYTE_LANES, np.uint8), len(offsets)

@@ -207,7 +207,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 @intrinsic
 def align_stack(_: Any) -> Any:
-    """For a kernel that runs out of registers. Otherwise its spilled vectors straddle cache lines, or not, by luck."""
+    """For a kernel that runs out of registers, whose spilled vectors might else straddle cache lines."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, ir.IntType(8))

@@ -70,7 +70,7 @@ def _paths(tap: Tap, axes: tuple[int, ...], nearby: Number) -> Terms:
 
 
 def _headings(axes: tuple[int, ...]) -> Iterator[list[Step]]:
-    """The steps that a straight line can take: always along one axis, and perhaps to one side on the others."""
+    """The steps of a straight line: always along one axis, and perhaps to one side on the others."""
     for along in axes:
         sides = [[(1,)] if a == along else [(0, 1), (0, -1)] if a in axes else [(0,)] for a in range(3)]
         yield from (list(itertools.product(*choice)) for choice in itertools.product(*sides))
@@ -128,7 +128,7 @@ _RING = (0, 1, 2, 5, 8, 7, 6, 3)
 
 
 def pattern_class(pattern: int) -> int:
-    """The least 3×3 pattern (bit 3 * row + column) that a turn, reflection or swap of colours makes of this."""
+    """The least 3×3 pattern (bit 3 * row + column) that turns, reflections and a swap of colours give."""
     centre, ring = pattern >> 4 & 1, [pattern >> bit & 1 for bit in _RING]
     rings = [order[turn:] + order[:turn] for order in (ring, ring[:1] + ring[:0:-1]) for turn in (0, 2, 4, 6)]
     images = [
@@ -150,7 +150,7 @@ def pattern_kind(pattern: int) -> str:
 
 
 class Cliques(NamedTuple):
-    """The nine 3×3 cliques that hold the pixel: how many show an edge, a line or noise if it takes the class."""
+    """How many of a pixel's nine 3×3 cliques show an edge, a line or noise if it takes the class."""
 
     slice_step: int
     row_step: int

@@ -29,10 +29,11 @@ from bayesmorph.models.field import Field, estimate_beta
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.partitions import APART, Partition
-from bayesmorph.models.residuals import interior
+from bayesmorph.models.residuals import interior, interior_share
 from bayesmorph.models.shading import KINDS, Cells
 
 SURELY_WHITE, NEARLY_WHITE = 0.04, 0.15  # correlations of neighbouring residuals
+PLAINLY_COARSE = 1.8  # a `View.coarseness` that no white noise has
 SYMMETRIC = 0.5  # the skewness of noise that passes for Gaussian
 FAINT = 0.95  # deviations between means, below which a middle class loses nearly every single pixel
 TEXTURE_TRUST = 0.5  # neighbouring pixels of a texture repeat each other's evidence
@@ -113,7 +114,10 @@ class Auto(MeanField):
 
     def _corrected_textbook_fit(self, bench: Workbench, counting: bool) -> FieldFit | None:
         """Fit the textbook model. If that leaves structure, see whether the image's shading explains it."""
-        found = None if self.noise == "textured" else self._textbook_fit(bench)
+        is_textured = self.noise == "textured" or (
+            self.noise is None and bench.view.coarseness > PLAINLY_COARSE
+        )
+        found = None if is_textured else self._textbook_fit(bench)
         if found and counting and bench.classes == 1 and found.residuals.size_correlation > SURELY_WHITE:
             bench.classes = 2  # they differ in spread alone, which the count does not see
             found = self._textbook_fit(bench)
@@ -190,18 +194,19 @@ class Auto(MeanField):
                 view, first_ids(view, seeded), bench.classes, problem.anchor, 2
             ).gaussians
         else:
-            plain = bench.k_means(view, 8)
+            plain = bench.k_means(view.cloud, 8)
             if len(view.bands) > 1:
                 plain = plain.refined(view.cloud)  # the noise only hints at the shape of textured classes
             merged = bench.merged(view.cloud)
-            finds_rare_class = merged.clustering > plain.clustering and merged.separation > APART
+            # A few very bright things must not take the place of a class that k-means finds nearly as well.
+            finds_rare_class = merged.clustering > plain.clustering + 0.1 and merged.separation > APART
             classes = (merged if finds_rare_class else plain).gaussians(shared).sorted()
         ids = first_ids(view, classes)
         beta = estimate_beta(ids, bench.classes, view.ndim, MOST_BETA[view.ndim])
         found = FieldFit(view, classes, shared, Field(view.ndim, beta, FITTING_SWEEPS, TEXTURE_TRUST), ids, 1)
         # Where most pixels still touch another class after smoothing, the detail is the scene and not noise.
-        inside = np.count_nonzero(interior(found.labelled(found.field))) / np.count_nonzero(ids)
-        field = replace(found.field, beta=float(beta * inside**2) if self.beta is None else self.beta)
+        inside = interior_share(found.labelled(found.field))
+        field = replace(found.field, beta=beta * inside**2 if self.beta is None else self.beta)
         return replace(found, field=field, ids=found.labelled(field))
 
 

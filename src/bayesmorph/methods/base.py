@@ -52,7 +52,7 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """An image to segment. `seeds` holds the measurements (bands, n) and ids of pixels that the user labelled."""
+    """An image to segment. `seeds` holds the measurements (bands, n) and ids of marked pixels."""
 
     image: Image
     survey: Survey

@@ -19,8 +19,8 @@ LANDMARKS = 16
 def draw_view(problem: Measurements) -> View:
     """Patches from all over the image, made to agree with the survey, which sees far more places.
 
-    Patches are added where the survey met values that they lack. Then the probed pixels are drawn again so that
-    each range of values has the share that it has in the survey.
+    Patches are added where the survey met values that they lack. Then the probed pixels are drawn again,
+    so that each range of values has the share that it has in the survey.
     """
     ndim, rng = problem.image.ndim, problem.generator()
     # Many bands cost more, and tell more, for each pixel.

@@ -46,7 +46,8 @@ class FieldRule:
         blur = radii(self.smoothing, image.spacing, image.ndim)
         z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
         copies = 2 if self.smoothing or self.shading or self.outliers else 1
-        pixels = field_tile(image.n_bands, len(self.gaussians), image.ndim) // copies
+        pixels = field_tile(len(self.features.floor), len(self.gaussians), image.ndim) // copies
+        pixels = min(pixels, (1 << 23) // image.n_bands)
         return Reach((z * (image.ndim - 2), y, x), pixels=pixels)
 
     def adapted(self, image: Image) -> "FieldRule":

@@ -20,7 +20,7 @@ from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.partitions import APART, Partition
 from bayesmorph.models.residuals import Residuals, correlation, skewness
-from bayesmorph.models.view import Probes, View
+from bayesmorph.models.view import View
 
 MOST_CLASSES_TRIED = 12
 FITTING_SWEEPS = 6
@@ -45,7 +45,7 @@ def choose_class_count(view: View, rng: np.random.Generator) -> tuple[int, dict[
     )
     least = 2 if has_pattern and (skewness(blurred.probed) > 0.4 or scores[1:].max() > -0.12) else 1
     # Texture fills a continuum that ever more classes fit ever better: only what beats that trend counts.
-    is_textured = view.noise_at(Probes.of(view.window, 2)) > 1.3 * view.noise
+    is_textured = view.coarseness > 1.3
     trend = (
         max(0.0, float(np.mean(np.diff(scores)[-6:] / np.diff(np.log(counts))[-6:]))) if is_textured else 0.0
     )

@@ -49,7 +49,8 @@ class Scores:
                 ", or give the value of certainty as full_scale (--full-scale)" if len(values) == 1 else ""
             )
             raise ValueError(
-                f"values from {low:g} to {high:g} are not probabilities; for logits give logits=True (--logits){scale}"
+                f"values from {low:g} to {high:g} are not probabilities; "
+                f"for logits give logits=True (--logits){scale}"
             )
 
     def read(self, window: Window) -> Array:
@@ -134,7 +135,10 @@ def fit_scores(image: Image, logits: bool, full_scale: float | None, strength: f
         around = votes(ids, classes, NEIGHBOURS[ndim]).reshape(classes, -1).take(probes, axis=1)
         trust = _estimate_trust(tempered, normalised(around * np.float32(beta * 8 / NEIGHBOURS[ndim])))
     rule = ScoreRule(scores, trust, offsets, Field(ndim, beta * strength, SWEEPS))
-    explanation = f"Raised the probabilities to the power {trust:.2f}, and gave neighbours a weight of {beta * strength:.2f}."
+    explanation = (
+        f"Raised the probabilities to the power {trust:.2f}, "
+        f"and gave neighbours a weight of {beta * strength:.2f}."
+    )
     return Fit(
         rule,
         classes,

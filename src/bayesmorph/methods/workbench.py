@@ -9,16 +9,16 @@ from bayesmorph.grid.smoothing import LEAST
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Measurements
 from bayesmorph.methods.drawing import draw_view
-from bayesmorph.methods.meanfield import choose_class_count, starting_blur
+from bayesmorph.methods.meanfield import choose_class_count, first_ids, starting_blur
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.outliers import without_outliers
-from bayesmorph.models.partitions import APART, Partition
+from bayesmorph.models.partitions import Partition
+from bayesmorph.models.residuals import interior_share
 from bayesmorph.models.shading import KINDS, Cells
 from bayesmorph.models.stabilising import stabilised, stabiliser_for
 from bayesmorph.models.view import View
 
 WORTHWHILE = 0.03  # nats for each pixel that a further part of the model must gain
-TAIL = 0.005
 LOG_HARMS = 0.25  # nats
 GREY = 0.95  # bands with this much of their variance in common are one brightness,
 COLOUR_MATTERS = 0.7  # unless the rest of them gains this many nats
@@ -31,6 +31,7 @@ class Workbench:
         self, problem: Measurements, outliers: bool | None, stabilise: str | None, components: int | None
     ) -> None:
         self._problem, self._wants_outliers, self.rng = problem, outliers, problem.generator()
+        self._blur: tuple[View, float] | None = None
         self.details: dict[str, Any] = {}
         self.shading, self.classes = "none", problem.n_classes or 0
         raw, values = draw_view(problem), problem.survey.values
@@ -79,27 +80,28 @@ class Workbench:
         """With the view's features."""
         return replace(self._problem, features=self.view.features)
 
-    def k_means(self, view: View, tries: int = 4) -> Partition:
-        return self._k_means(view.cloud, tries)
-
-    def _k_means(self, cloud: Cloud, tries: int) -> Partition:
-        """A long tail would claim a class for its last few pixels; then it is drawn in."""
-        floor = self.view.features.floor
-        found = Partition.by_k_means(cloud, self.classes, floor, self.rng, tries)
-        if len(floor) == 1 and found.sums[:, 0, 0].min() < 2 * TAIL * cloud.size and found.separation < APART:
-            return Partition.by_k_means(cloud.trimmed(TAIL), self.classes, floor, self.rng, tries)
-        return found
+    def k_means(self, cloud: Cloud, tries: int = 4) -> Partition:
+        return Partition.by_k_means(cloud, self.classes, self.view.features.floor, self.rng, tries)
 
     def merged(self, cloud: Cloud) -> Partition:
         return Partition.by_merging(cloud, self.classes, self.view.features.floor, self.rng)
 
     def bearable_blur(self) -> float:
         """As much smoothing as the noise calls for, but no more than thin structure bears."""
+        if self._blur is None or self._blur[0] is not self.view:
+            self._blur = self.view, self._bearable_blur()
+        return self._blur[1]
+
+    def _bearable_blur(self) -> float:
         most = starting_blur(self.view)
         if most < LEAST:
             return 0.0
+        blurred = self.view.smoothed(most)
+        # Where even the blurred classes are mostly edge, as in brain tissue, blur is erasing them.
+        if interior_share(first_ids(blurred, self.k_means(blurred.cloud, 2).gaussians())) < 0.5:
+            most = min(most, 0.5)
         sigmas = [0.0, most / 2, most * 0.75, most]
-        scores = {sigma: self.k_means(self.view.smoothed(sigma), 2).clustering for sigma in sigmas}
+        scores = {sigma: self.k_means(self.view.smoothed(sigma).cloud, 2).clustering for sigma in sigmas}
         sigma = max(sigma for sigma, score in scores.items() if score >= max(scores.values()) - WORTHWHILE)
         return sigma if sigma >= LEAST else 0.0
 
@@ -121,18 +123,18 @@ class Workbench:
         if chosen == "none" or (chosen is None and (problem.seeds or self.classes == 1)):
             return
         blurred = view.smoothed(self.bearable_blur() if smoothing is None else smoothing)
-        plain = self.k_means(blurred)
+        plain = self.k_means(blurred.cloud)
         classes = plain.gaussians(shared=False)
         cells = Cells(problem.image, problem.points, problem.survey.places, classes)
 
         def regroup(points: Array) -> Array:
-            return self._k_means(Cloud.of(points), 3).gaussians().means
+            return self.k_means(Cloud.of(points), 3).gaussians().means
 
         scores, best = {"none": plain.clustering}, -np.inf if chosen else plain.clustering
         # In many bands a local field could stand in for a class.
         for kind in [chosen] if chosen else KINDS if len(floor) == 1 else ["broad"]:
             shading = cells.fit(kind, regroup)
-            scores[kind] = self.k_means(blurred.without(shading)).clustering
+            scores[kind] = self.k_means(blurred.without(shading).cloud).clustering
             if scores[kind] > best + WORTHWHILE:
                 best, self.shading, self.view = scores[kind], kind, view.without(shading)
         self.details["shading_scores"] = [{"shading": k, "clustering": score} for k, score in scores.items()]

@@ -13,6 +13,7 @@ from bayesmorph.kernels.simd import BYTE_LANES
 
 Transform = str | float | Sequence[str | float] | None
 MOST_FEATURES = 16
+CACHED_VALUES = 1 << 18
 COMPONENTS = 12
 _NAMES = "'log', 'sqrt', 'power:0.25' (or just the exponent), 'standardize-bands', 'standardize-pixels'"
 
@@ -75,7 +76,7 @@ def _fit_step(request: str | float, values: Array) -> Step:
 
 
 def padded_length(n: int) -> int:
-    """Whole vectors, but no multiple of a page: rows of that length would fight for one place in the cache."""
+    """Whole vectors, but no multiple of a page: such rows would fight for one place in the cache."""
     length = -(n // -BYTE_LANES) * BYTE_LANES
     return length if length % 512 else length + BYTE_LANES
 
@@ -152,6 +153,19 @@ class Features:
 
     def of_values(self, values: Array, packing: Array | None = None) -> Array:
         """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
+        bands, n = values.shape
+        step = max(CACHED_VALUES // bands // BYTE_LANES, 8) * BYTE_LANES
+        if n <= 2 * step or not (self.steps or bands > MOST_FEATURES):
+            return self._of_part(values, packing)
+        # Several passes over the bands are quicker on a part that stays in cache.
+        points = _aligned_rows(len(self.floor), padded_length(n))
+        points[:, n:] = 0
+        for start in range(0, n, step):
+            part = values[:, start : start + step]
+            points[:, start : start + part.shape[1]] = self._of_part(part, packing)[:, : part.shape[1]]
+        return points
+
+    def _of_part(self, values: Array, packing: Array | None) -> Array:
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         centre, gain = self.centre, self.gain
         if self.steps:

@@ -38,11 +38,6 @@ class Cloud:
         counts = np.diff(starts, append=len(ranked))
         return cls(pad(np.add.reduceat(ranked, starts, dtype=float)[None] / counts), pad(counts))
 
-    def trimmed(self, share: float) -> "Cloud":
-        """A histogram with that share of each tail drawn in."""
-        low, high = np.searchsorted(np.cumsum(self.counts), [share * self.size, (1 - share) * self.size])
-        return Cloud(self.points.clip(self.points[0, low], self.points[0, high]), self.counts)
-
     @property
     def size(self) -> float:
         return float(self.counts.sum())

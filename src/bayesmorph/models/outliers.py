@@ -11,7 +11,7 @@ from bayesmorph.models.view import View
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """Pixels that stand `height` clear of their neighbours. Any in clumps are held within `low` and `high`."""
+    """Pixels that stand `height` clear of their neighbours. Clumps are held within `low` and `high`."""
 
     height: float
     low: Array
@@ -36,9 +36,9 @@ def without_outliers(view: View, wanted: bool | None) -> tuple[View, Outliers | 
         return view, None
     height, used = max(1.0, 5 * (view.noise / len(view.bands)) ** 0.5), view.window.used
     bands, count = _despiked(view.bands, used, height)
-    is_extreme = count and max(view.bands.max() - bands.max(), bands.min() - view.bands.min()) > height
+    is_extreme = count and max(view.bands.max() - bands.max(), bands.min() - view.bands.min()) > 4 * height
     # So are a few within the classes' range.
-    if not (wanted or is_extreme or count > 1e-3 * view.sample.pixels):
+    if not (wanted or is_extreme or count > 3e-3 * view.sample.pixels * len(bands)):
         return view, None
     # A real extreme runs on for five pixels along some row.
     runs = np.lib.stride_tricks.sliding_window_view(bands.reshape(len(bands), -1), min(5, used.size), axis=1)

@@ -1,6 +1,5 @@
 """Splitting feature points into classes before any spatial model, and judging how clustered a split is."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,10 +33,10 @@ class Partition:
         found = cls.by_k_means(cloud, classes + SPARE_GROUPS, floor, rng, 1)
         while len(found.sums) > classes:
             means = found.gaussians().means
-            pairs = sorted(
-                itertools.combinations(range(len(means)), 2),
-                key=lambda p: np.sum((means[p[0]] - means[p[1]]) ** 2),
-            )
+            every = np.transpose(np.triu_indices(len(means), 1))
+            pairs = every[
+                np.argsort(np.square(means[every[:, 0]] - means[every[:, 1]]).sum(axis=1), kind="stable")
+            ]
             found = max((found._merged(a, b) for a, b in pairs[:12]), key=lambda each: each.clustering)
         return found
 
@@ -70,9 +69,8 @@ class Partition:
     @property
     def separation(self) -> float:
         """The smallest distance between two means, in units of the two classes' deviations added up."""
-        classes, least = self.gaussians(shared=False), np.inf
-        for a, b in itertools.combinations(range(len(classes)), 2):
-            gap = classes.means[a] - classes.means[b]
-            spreads = np.sqrt(gap @ classes.covariances[[a, b]] @ gap).sum()
-            least = min(least, gap @ gap / spreads if spreads else 0.0)
-        return float(least)
+        classes = self.gaussians(shared=False)
+        gaps = classes.means[:, None] - classes.means
+        spreads = np.sqrt((gaps @ classes.covariances * gaps).sum(axis=-1))
+        ratios = np.square(gaps).sum(axis=-1) / np.maximum(spreads + spreads.T, 1e-300)
+        return float(ratios[np.triu_indices(len(classes), 1)].min(initial=np.inf))

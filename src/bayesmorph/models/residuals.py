@@ -22,6 +22,10 @@ def interior(ids: Array, reach: int = 1) -> Array:
     return inside
 
 
+def interior_share(ids: Array) -> float:
+    return int(np.count_nonzero(interior(ids))) / int(np.count_nonzero(ids))
+
+
 def correlation(first: Array, second: Array) -> float:
     """Between paired (features, n) values. Too few pairs show none."""
     if first.shape[1] < 64:

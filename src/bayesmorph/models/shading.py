@@ -41,7 +41,12 @@ class Cells:
         margin = 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
         low, high = (classes.means - margin).min(axis=0), (classes.means + margin).max(axis=0)
         self._image, self._classes = image, classes
-        self._points = np.clip(points, low[:, None], high[:, None])
+        # Several bands tell more at each point.
+        step = 1 if len(points) == 1 else 3
+        self._points, places = (
+            np.clip(points[:, ::step], low[:, None], high[:, None], dtype=np.float32),
+            places[::step],
+        )
         extent = np.multiply(image.shape, image.spacing)
         long = np.array(image.shape) > 1
         side = (extent[long].prod() / min(POINTS, image.size)) ** (
@@ -99,9 +104,9 @@ class Cells:
             field = np.broadcast_to((points.mean(axis=1) - level)[:, None], field.shape)
         counts = np.ones(points.shape[1], np.float32)
         for turn in range(ROUNDS):
-            corrected = np.ascontiguousarray(points - field[:, self._cell], np.float32)
+            corrected = np.ascontiguousarray(points - field.astype(np.float32).take(self._cell, axis=1))
             if regroup and not turn:
                 means = regroup(corrected)
             owners, _ = kmeans.lloyd(corrected, counts, means if regroup else means.copy(), 1)
-            field = smooth(self._sums(points - means.T[:, owners]))
+            field = smooth(self._sums(points - means.T.take(owners, axis=1)))
         return Shading(kind, field.reshape(-1, *self._counts).astype(np.float32), self._image.shape)

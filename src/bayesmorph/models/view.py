@@ -78,7 +78,7 @@ class View:
 
     @cached_property
     def cloud(self) -> Cloud:
-        return Cloud.of(self.probed)
+        return Cloud.of(self.probed, 4096)
 
     def differences(self, probes: Probes | None = None) -> Array:
         probes = probes or self.probes
@@ -87,9 +87,19 @@ class View:
 
     @cached_property
     def noise(self) -> float:
-        return self.noise_at(self.probes)
+        return self._noise_at(self.probes)
 
-    def noise_at(self, probes: Probes) -> float:
+    @cached_property
+    def second_probes(self) -> Probes:
+        """Pairs that are two pixels apart."""
+        return Probes.of(self.window, 2)
+
+    @property
+    def coarseness(self) -> float:
+        """How much more pixels differ at a distance of two than of one: 1 for white noise."""
+        return self._noise_at(self.second_probes) / self.noise if self.noise else 1.0
+
+    def _noise_at(self, probes: Probes) -> float:
         """The noise variance, summed over the features, from those pairs that no edge parts."""
         squares = np.square(self.differences(probes)).sum(axis=0)
         if not len(squares):
@@ -115,7 +125,7 @@ class View:
 
     def whitening(self) -> Array:
         """The matrix that makes the noise equal and independent in all features, and their spread about 1."""
-        steps = self.differences(Probes.of(self.window, 2)).astype(float)
+        steps = self.differences(self.second_probes).astype(float)
         if steps.shape[1] < 8 * len(steps):
             return np.eye(len(steps))
         sizes = np.square(steps).sum(axis=0)

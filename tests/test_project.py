@@ -1,0 +1,78 @@
+"""The docs' examples run, their links hold, and imports go one way."""
+
+import ast
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from bayesmorph.cli import commands
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGE = ROOT / "src" / "bayesmorph"
+LAYERS = [
+    "colours kernels",
+    "grid",
+    "models",
+    "methods",
+    "inputs labelled preparation",
+    "io",
+    "model storage result labelling tally report plot metrics operators scenes",
+    "api video",
+    "cli __main__ __init__",
+]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {})
+
+
+def test_command_examples_parse(monkeypatch):
+    monkeypatch.setattr(click.Path, "convert", lambda self, value, *_: Path(value))
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    examples = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("bayesmorph ")]
+    assert len(examples) > 10
+    for name, *arguments in examples:
+        commands.commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_hold(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_imports_run_one_way():
+    level = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+    for path in PACKAGE.rglob("*.py"):
+        own = level[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesmorph"):
+                parts = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert all(level.get(part, 0) <= own for part in parts), f"{path.name} imports {node.module}"
+
+
+def test_the_kernels_compile_where_no_cache_can_be_written():
+    script = (
+        "from numba.core import caching; caching.CacheImpl._locator_classes = []\n"
+        "from bayesmorph import operators; print(operators.erosion([[1, 2, 3]]).tolist())"
+    )
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert run.stdout.strip() == "[[1, 1, 2]]"
