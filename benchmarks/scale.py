@@ -10,6 +10,7 @@ Times are of the whole process, start-up included, after a run that has filled N
 import argparse
 import itertools
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -118,13 +119,24 @@ def overhead(folder, options):
         print(f"  {name:12}{seconds:6.1f} s against {plain:.1f} s: {seconds / plain:.2f}×")
 
 
+def pin(core):
+    """Keep this process on one core, which its compression and network threads would otherwise leave."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        for thread in Path("/proc/self/task").iterdir():
+            os.sched_setaffinity(int(thread.name), {cores[core % len(cores)]})
+
+
 def workers(folder, options):
-    print("Workers of one thread each (target: two at least 1.6× as fast as one)")
+    print("Workers of one core each (target: two at least 1.6× as fast as one)")
     layout = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     for verb in "clean", "segment":
         times = []
         for count in 1, 2:
             with distributed.LocalCluster(n_workers=count, silence_logs=logging.ERROR, **layout) as cluster:
+                with distributed.Client(cluster) as client:
+                    for core, worker in enumerate(client.nthreads()):
+                        client.run(pin, core, workers=[worker])
                 # The first run makes the workers import and load their kernels.
                 for side in min(options.side, 8200), options.side:
                     address = ["--scheduler", cluster.scheduler_address]
@@ -165,7 +177,7 @@ def flicker(path, **settings):
 def moving_pictures(folder, options):
     print("1080p video by morphology against decoding it, on one thread (target: at most 3×)")
     source, settings = clip(folder, options.frames), ["-k", 4, "--threads", 1]
-    bayesmorph("segment", clip(folder, 3), folder / "out.tif", *settings)
+    bayesmorph("segment", clip(folder, min(60, options.frames - 1)), folder / "out.tif", *settings)
     seconds, peak = bayesmorph("segment", source, folder / "out.tif", *settings)
     print(f"  labelling {options.frames} frames, file to file: {seconds:.1f} s, {peak / 1e9:.2f} GB")
     for form, name in ("rgb", "to RGB arrays"), ("raw", "alone"):

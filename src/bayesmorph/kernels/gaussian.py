@@ -6,7 +6,7 @@ Points are float32 of shape (bands, n), where n is a multiple of `FLOAT_LANES`.
 import numpy as np
 
 from bayesmorph.kernels import simd
-from bayesmorph.kernels.compiler import Array, helper, kernel, summing_kernel
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel, summing_kernel
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 CHUNK = 512
@@ -114,18 +114,19 @@ def log_densities(
 @kernel
 def classify(points: Array, factors: Array, constants: Array, ids: Array) -> None:
     """The most probable class of each point, from 1."""
-    scores, best = np.empty((len(constants), CHUNK), np.float32), np.empty(CHUNK, np.float32)
+    scores, first = (
+        aligned_zeros(len(constants) * CHUNK, np.float32),
+        simd.splat(ids.dtype.type(1), FLOAT_LANES),
+    )
     for start in range(0, len(ids), CHUNK):
-        part = ids[start : start + CHUNK]
-        log_densities(points, start, len(part), factors, constants, scores)
-        for i in range(len(part)):
-            best[i], part[i] = scores[0, i], 1
-        for k in range(1, len(constants)):
-            score, number = scores[k], ids.dtype.type(k + 1)
-            for i in range(len(part)):
-                better = score[i] > best[i]
-                part[i] = number if better else part[i]
-                best[i] = score[i] if better else best[i]
+        count = min(CHUNK, len(ids) - start)
+        log_densities(points, start, count, factors, constants, scores.reshape(-1, CHUNK))
+        for i in range(0, count, FLOAT_LANES):
+            top, best = simd.load(scores, i, FLOAT_LANES), first
+            for k in range(1, len(constants)):
+                score = simd.load(scores, k * CHUNK + i, FLOAT_LANES)
+                top, best = simd.maximum(top, score), simd.where(score > top, k + 1, best)
+            simd.store(ids, start + i, best)
 
 
 @kernel
