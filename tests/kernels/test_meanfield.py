@@ -82,7 +82,7 @@ def test_dissolve_rims():
 
 @pytest.mark.parametrize("logits", [False, True])
 def test_log_evidence(logits):
-    chances, offsets = np.random.default_rng(0).dirichlet(np.ones(3), 32).T, np.array([0, 1, 2], "f4")
+    chances, offsets = np.random.default_rng(0).dirichlet(np.ones(3), 64).T, np.array([0, 1, 2], "f4")
     scores = pad(np.log(chances) + 7 if logits else chances * 255)
     log_evidence(scores, logits, 0.02, 0.5, offsets)
     expected = np.log(softmax(0.5 * np.log(chances), axis=0) + 0.02) + offsets[:, None]

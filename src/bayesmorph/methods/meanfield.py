@@ -19,7 +19,7 @@ from bayesmorph.models.field import NEIGHBOURS, Field, estimate_beta
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.partitions import APART, Partition
-from bayesmorph.models.residuals import Residuals, correlation, skewness
+from bayesmorph.models.residuals import Residuals, correlation, interior_share, skewness
 from bayesmorph.models.view import View
 
 MOST_CLASSES_TRIED = 12
@@ -103,11 +103,13 @@ class FieldFit:
         """Stop where further sweeps would move hardly a pixel of any class."""
         classes, ids = len(self.gaussians), self.labelled(replace(self.field, sweeps=sweeps or SWEEPS[-1]))
         sizes = np.bincount(ids.reshape(-1), minlength=classes + 1)[1:] + 1
+        # Where regions are large, the few specks that are left stand out.
+        tolerance = np.clip(0.11 * (1 - interior_share(ids)), 0.002, 0.02)
         for trial in () if sweeps else SWEEPS[:-1]:
             early = self.labelled(replace(self.field, sweeps=trial))
             differs = early != ids
             moved = np.bincount(np.concatenate([early[differs], ids[differs]]), minlength=classes + 1)[1:]
-            if np.mean(moved / sizes) < 0.02:
+            if np.mean(moved / sizes) < tolerance:
                 return replace(self, field=replace(self.field, sweeps=trial), ids=early)
         return replace(self, field=replace(self.field, sweeps=sweeps or SWEEPS[-1]), ids=ids)
 

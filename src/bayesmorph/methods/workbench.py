@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.smoothing import LEAST
-from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Measurements
 from bayesmorph.methods.drawing import draw_view
 from bayesmorph.methods.meanfield import choose_class_count, first_ids, starting_blur
+from bayesmorph.models.features import pad
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.outliers import without_outliers
 from bayesmorph.models.partitions import Partition
 from bayesmorph.models.residuals import interior_share
-from bayesmorph.models.shading import KINDS, Cells
+from bayesmorph.models.shading import KINDS, Cells, Shading
 from bayesmorph.models.stabilising import stabilised, stabiliser_for
-from bayesmorph.models.view import View
+from bayesmorph.models.view import Probes, View
 
 WORTHWHILE = 0.03  # nats for each pixel that a further part of the model must gain
+FALSE_EDGES = 0.3
+RECOUNT = 0.1  # nats
 LOG_HARMS = 0.25  # nats
 GREY = 0.95  # bands with this much of their variance in common are one brightness,
 COLOUR_MATTERS = 0.7  # unless the rest of them gains this many nats
@@ -127,16 +129,44 @@ class Workbench:
         classes = plain.gaussians(shared=False)
         cells = Cells(problem.image, problem.points, problem.survey.places, classes)
 
-        def regroup(points: Array) -> Array:
-            return self.k_means(Cloud.of(points), 3).gaussians().means
+        pairs = Probes.of(view.window, 3)
 
-        scores, best = {"none": plain.clustering}, -np.inf if chosen else plain.clustering
+        def merit(lit: View, partition: Partition) -> float:
+            """A stain may cluster as well as ink does, but its outline is a step that the image lacks."""
+            return partition.clustering - FALSE_EDGES * max(0.0, _unexplained(lit, pairs, partition) - 1)
+
+        def tried(kind: str, count: int) -> tuple[float, Shading]:
+            def split(cloud: Cloud) -> Partition:
+                return Partition.by_k_means(cloud, count, floor, self.rng, 4)
+
+            shading = cells.fit(kind, lambda points: split(Cloud.of(points)).gaussians().means)
+            even = blurred.without(shading)
+            return merit(even, split(even.cloud)), shading
+
         # In many bands a local field could stand in for a class.
-        for kind in [chosen] if chosen else KINDS if len(floor) == 1 else ["broad"]:
-            shading = cells.fit(kind, regroup)
-            scores[kind] = self.k_means(blurred.without(shading).cloud).clustering
-            if scores[kind] > best + WORTHWHILE:
-                best, self.shading, self.view = scores[kind], kind, view.without(shading)
+        kinds = [chosen] if chosen else list(KINDS) if len(floor) == 1 else ["broad"]
+        as_it_is = merit(blurred, plain)
+        trials = {kind: tried(kind, self.classes) for kind in kinds}
+        if not problem.n_classes and len(floor) == 1 and "broad" in trials:
+            # Uneven light runs the classes together, so that they were miscounted.
+            other = max((tried("broad", count) for count in range(2, 7)), key=lambda trial: trial[0])
+            if other[0] > max(as_it_is, *(score for score, _ in trials.values())) + RECOUNT:
+                trials["broad"] = other
+        best = -np.inf if chosen else as_it_is
+        for kind, (score, shading) in trials.items():
+            if score > best + WORTHWHILE:
+                best, self.shading, self.view = score, kind, view.without(shading)
+        scores = {"none": as_it_is} | {kind: score for kind, (score, _) in trials.items()}
         self.details["shading_scores"] = [{"shading": k, "clustering": score} for k, score in scores.items()]
         if self.shading != "none":
             self._count_classes()
+
+
+def _unexplained(view: View, pairs: Probes, partition: Partition) -> float:
+    """The share of the squared differences within pairs that is left when each pixel's class mean is taken off."""
+    classes, steps = partition.gaussians().unweighted(), view.differences(pairs)
+    first, second = (
+        classes.means[classes.classify(pad(view.flat.take(at, axis=1)))[: len(at)] - 1]
+        for at in (pairs.firsts, pairs.seconds)
+    )
+    return float(np.square(steps - (second - first).T).sum() / max(np.square(steps).sum(), 1e-12))

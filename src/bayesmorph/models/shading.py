@@ -92,21 +92,29 @@ class Cells:
     def fit(self, kind: str, regroup: Callable[[Array], Array] | None = None) -> Shading:
         """Classify the points and smooth what is left over, in turns.
 
-        A local field starts as the local mean less the classes' overall mean. The class means
+        The field starts as the local mean less the classes' overall mean. The class means
         stay fixed, unless `regroup` finds new ones from the corrected points.
         """
-        sigma, points, means = KINDS[kind], self._points, self._classes.means
-        level = self._classes.weights @ means
-        smooth = self._quadratic() if sigma is None else self._local(sigma)
-        field = smooth(self._sums(points - level[:, None]))
+        sigma, points = KINDS[kind], self._points
+        smooth, counts = (
+            self._quadratic() if sigma is None else self._local(sigma),
+            np.ones(points.shape[1], np.float32),
+        )
+        level = self._classes.weights @ self._classes.means
+
+        def settle(field: Array) -> tuple[float, Array]:
+            means = self._classes.means
+            for turn in range(ROUNDS):
+                corrected = np.ascontiguousarray(points - field.astype(np.float32).take(self._cell, axis=1))
+                if regroup and not turn:
+                    means = regroup(corrected)
+                owners, error = kmeans.lloyd(corrected, counts, means if regroup else means.copy(), 1)
+                field = smooth(self._sums(points - means.T.take(owners, axis=1)))
+            return error, field
+
+        starts = [smooth(self._sums(points - level[:, None]))]
         if sigma is None:
-            # The classes' own layout would tilt a broad field, so it starts flat.
-            field = np.broadcast_to((points.mean(axis=1) - level)[:, None], field.shape)
-        counts = np.ones(points.shape[1], np.float32)
-        for turn in range(ROUNDS):
-            corrected = np.ascontiguousarray(points - field.astype(np.float32).take(self._cell, axis=1))
-            if regroup and not turn:
-                means = regroup(corrected)
-            owners, _ = kmeans.lloyd(corrected, counts, means if regroup else means.copy(), 1)
-            field = smooth(self._sums(points - means.T.take(owners, axis=1)))
+            # The classes' own layout can tilt a broad field, so a flat start competes.
+            starts.append(np.broadcast_to((points.mean(axis=1) - level)[:, None], starts[0].shape))
+        field = min(map(settle, starts), key=lambda settled: settled[0])[1]
         return Shading(kind, field.reshape(-1, *self._counts).astype(np.float32), self._image.shape)
