@@ -177,3 +177,8 @@ def test_pixels_given_80_per_cent_are_right_about_as_often(verb):
         0.8, abs=0.08
     )
     assert np.mean(np.take(result.classes, chances.argmax(axis=-1)) != result.labels) < 0.002
+
+
+def test_a_weak_prior_leaves_strong_evidence_its_weight():
+    result = bayesmorph.segment(TRUTH + 0.1 * noise(), 3, method=MeanField(beta=0.05))
+    assert np.median(result.probabilities().max(axis=-1)) > 0.999

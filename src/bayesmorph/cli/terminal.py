@@ -17,7 +17,7 @@ from bayesmorph import report
 from bayesmorph.cli.failures import printable
 
 Advance = Callable[[int, int | None], object]
-COMPILING = "compiling for this machine; this happens only the first time, and later runs start at once"
+COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"
 # Tables keep their natural width, since cutting a column would lose digits.
 _UNLIMITED = 10_000
 

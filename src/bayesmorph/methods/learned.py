@@ -197,7 +197,7 @@ class Learned:
         noise = "no scattered noise, so errors were assumed to come in clumps"
         noise = "a clean drawing, so only specks were removed" if specks_only else noise
         noise = noise if assumed else f"{flips.p:.1%} of the pixels flipped"
-        explanation = f"Learned the shapes of {len(codes)} classes from the map, and found {noise}."
+        explanation = f"Learned the shapes of the classes from the map, and found {noise}."
         details = {"weights": _named(stencil, found), "explanation": explanation}
         cleaner = MapRule(rule, codes, problem.protect)
         return Fit(cleaner, len(codes), found.steps, found.converged, parameters, details)

@@ -163,7 +163,7 @@ class Workbench:
 
 
 def _unexplained(view: View, pairs: Probes, partition: Partition) -> float:
-    """The share of the squared differences within pairs that is left when each pixel's class mean is taken off."""
+    """The share of the pairs' squared differences that is left once the class means are taken off."""
     classes, steps = partition.gaussians().unweighted(), view.differences(pairs)
     first, second = (
         classes.means[classes.classify(pad(view.flat.take(at, axis=1)))[: len(at)] - 1]

@@ -1,5 +1,6 @@
 """The hidden Potts field, solved by mean-field sweeps."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +16,7 @@ from bayesmorph.models.potts import Splits, normalised
 NEIGHBOURS = {2: 8, 3: 6}
 RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
 LEAST_BETA = 0.02
+DECISIVE = 7.0  # nats
 _NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
 
 
@@ -95,7 +97,15 @@ class Field:
         ids = np.empty(box_shape(box), np.uint8)
         scores = np.empty((len(source if gaussians is None else gaussians), *ids.shape), np.uint8)
         self.solve(source, gaussians, window, box, ids, scores)
-        return ids, scores * np.float32(self._nats)
+        logs, most = scores * np.float32(self._nats), meanfield.EVIDENCE * self._nats
+        if most < DECISIVE:
+            # Under a weak prior a byte holds little evidence, so what it cut off is put back.
+            exact = (source if gaussians is None else gaussians.log_densities(source))[
+                :, : math.prod(window.shape)
+            ]
+            exact = exact.reshape(-1, *window.shape)[:, box[0], box[1], box[2]]
+            logs += np.minimum(0, (exact - exact.max(axis=0)) * self.trust + most)
+        return ids, logs
 
     def probabilities(self, log_posterior: Array) -> Array:
         """Each sweep brings more of a pixel's own evidence back through its neighbours; this undoes that."""
