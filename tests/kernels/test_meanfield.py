@@ -29,7 +29,7 @@ from bayesmorph.models.rims import intermediates
 def test_streamed_sweeps_equal_whole_array_sweeps(shape, spacing, ndim, classes, sweeps):
     rng = np.random.default_rng(classes)
     logs, valid = rng.integers(-40, 0, (classes, *shape)) / 4, rng.random(shape) < 0.9
-    near, far, weight = _stencil(spacing, ndim)
+    near, far, weight = _stencil(spacing, ndim, (1, 0, 2) if ndim == 2 else (0, 1, 2))
     knobs = int(meanfield.PULL / (len(near) + weight * len(far)) / 2), 50, int(256 * weight)
     ids, scores = np.empty(shape, np.uint8), np.empty(logs.shape, np.uint8)
     source, none = pad(logs.reshape(classes, -1)), (np.empty((0, 0, 0), "f4"), np.empty(classes, "f4"))
@@ -100,3 +100,12 @@ def test_a_field_is_interpolated_between_the_centres_of_its_cells():
     np.testing.assert_allclose(
         -patches, np.dstack([whole_field[:4, :5, :10], whole_field[2:, 10:, 18:]]), atol=1e-5
     )
+
+
+def test_a_column_gets_the_labels_of_a_row():
+    logs, field, found = pad(np.random.default_rng(0).normal(size=(3, 200))), Field(2, 0.8, 3), []
+    for shape, spacing in ((1, 200, 1), (1, 1, 4)), ((1, 1, 200), (1, 4, 1)):
+        window = Window(np.empty((3, *shape)), None, whole(shape), spacing=spacing)
+        found.append(field.posterior(logs, None, window, window.core)[0].ravel())
+    np.testing.assert_array_equal(*found)
+    assert (found[0] != logs[:, :200].argmax(axis=0) + 1).any()

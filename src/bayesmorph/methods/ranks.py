@@ -76,7 +76,7 @@ class CleanedMixture:
 
     def reach(self, image: Image) -> Reach:
         reach = self.restorer.reach(image)
-        return Reach(reach.halo, reach.align, min(reach.pixels, (1 << 22) // image.n_bands))
+        return Reach(reach.halo, reach.align, min(reach.pixels, max((1 << 22) // image.n_bands, 1 << 16)))
 
     def label(self, window: Window, out: Array) -> None:
         self.restorer.restore(self.mixture.ids(window), len(self.mixture.gaussians), window, out)

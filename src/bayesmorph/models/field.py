@@ -21,13 +21,13 @@ _NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
 
 
 @lru_cache(maxsize=16)
-def _stencil(spacing: Spacing, ndim: int) -> tuple[Array, Array, float]:
+def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, Array, float]:
     """The (sheet, row, column) steps to the near and the far neighbours, and the far ones' weight."""
     closeness = [min(spacing) / step for step in spacing]
     is_even = min(closeness[3 - ndim :]) > 0.75
     steps = np.array(offsets(NEIGHBOURS[ndim] if is_even else 2 * ndim))
     weights = np.ones(len(steps)) if is_even else np.abs(steps) @ closeness
-    steps, far = np.ascontiguousarray(steps[:, [1, 0, 2]] if ndim == 2 else steps), weights <= 0.75
+    steps, far = np.ascontiguousarray(steps[:, order]), weights <= 0.75
     return steps[~far], steps[far], float(weights[far].mean()) if far.any() else 0.0
 
 
@@ -62,13 +62,14 @@ class Field:
 
         `source` holds the points of the `gaussians`, or without them each class's log likelihood.
         """
-        near, far, weight = _stencil(window.spacing, self.ndim)
+        # Which of z, y and x the sheets, rows and columns run along. A lone column is quicker as a row.
+        order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2) if window.shape[2] > 1 else (2, 0, 1)
+        near, far, weight = _stencil(window.spacing, self.ndim, order)
         half = int(meanfield.PULL / (len(near) + weight * len(far)) / 2 + 1e-9)
         knobs = half, min(255, round(256 * RAMP * 2 * half * self._nats)), int(256 * weight)
         factors, constants = (
             (_NO_FACTORS, np.empty(len(source), np.float32)) if gaussians is None else gaussians.factors
         )
-        order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
         (z, y, x), (k, j, i) = [window.shape[axis] for axis in order], [box[axis].start for axis in order]
         shape = tuple(ids.shape[axis] for axis in order)
         kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(-1, *shape)
