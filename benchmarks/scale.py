@@ -98,12 +98,16 @@ def memory(folder, options):
 
 
 def linearity(folder, options):
-    print("Time per pixel (target: within 20 %)")
+    def best(verb, side):
+        source, turns = raster(folder, verb, side), 2 if side > 20_000 else 3
+        return min(label(verb, source, folder / "out.tif", options)[0] for _ in range(turns))
+
+    print("Time per pixel, the best of a few runs (target: within 20 %)")
     for verb in "clean", "segment":
-        start_up = label(verb, raster(folder, verb, 512), folder / "out.tif", options)[0]
+        start_up = best(verb, 512)
         for pixels in options.megapixels:
             side = round(1000 * pixels**0.5)
-            seconds = label(verb, raster(folder, verb, side), folder / "out.tif", options)[0]
+            seconds = best(verb, side)
             whole, net = (1e9 * each / side**2 for each in (seconds, seconds - start_up))
             print(
                 f"  {verb:8}{pixels:6g} Mpixel {whole:7.1f} ns, or {net:.1f} less {start_up:.1f} s to start"

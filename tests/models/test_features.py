@@ -61,3 +61,12 @@ def test_the_model_keeps_the_transform_and_statistics_keep_the_units(tmp_path):
         assert [entry[key] for key in ("pixels", "mean", "std", "cv")] == pytest.approx(expected)
     result.model.save(tmp_path / "model.json")
     np.testing.assert_array_equal(load_model(tmp_path / "model.json").apply(image).labels, result.labels)
+
+
+@pytest.mark.parametrize(("bands", "dtype"), [(3, "u1"), (12, "f4")])
+def test_interleaved_bands_give_the_very_same_features(bands, dtype):
+    rng = np.random.default_rng(0)
+    records = (rng.random((203, bands)) * 200).astype(dtype)
+    plain = Features.fit(records.T, None)
+    for features in plain, plain.projected(rng.normal(size=(2, bands))):
+        np.testing.assert_array_equal(features.of_values(records.T), features.of_values(records.T.copy()))

@@ -93,9 +93,15 @@ def _aligned_rows(rows: int, length: int) -> Array:
     return aligned(np.empty(rows * length + 64, np.float32)).reshape(rows, length)
 
 
-def _standardised(values: Array, centre: Array, gain: Array) -> Array:
-    gaussian.standardise(values, centre, gain, out := np.empty(values.shape, np.float32))
-    return out
+def _band_by_band(values: Array, centre: Array, gain: Array, matrix: Array) -> Array:
+    """Standardise, then project unless `matrix` is empty."""
+    points = _aligned_rows(len(values), padded_length(values.shape[1]))
+    points[:, values.shape[1] :] = 0
+    gaussian.standardise(values, centre, gain, points)
+    if not len(matrix):
+        return points
+    gaussian.project(points, matrix, projected := _aligned_rows(len(matrix), points.shape[1]))
+    return projected
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,20 +186,18 @@ class Features:
             values = values.astype(exact, copy=False)
         values = values.view()
         values.flags.writeable = False
-        points = _aligned_rows(len(values), padded_length(values.shape[1]))
-        points[:, values.shape[1] :] = 0
-        centre, gain = centre.astype(exact), gain.astype(exact)
-        if 1 < len(values) <= MOST_FEATURES and values.T.flags.c_contiguous and exact is np.float32:
-            done = gaussian.standardise_records(values.T, tuple(centre), gain, points)
-            if done < values.shape[1]:
-                points[:, done : values.shape[1]] = _standardised(values[:, done:], centre, gain)
-        else:
-            gaussian.standardise(values, centre, gain, points)
-        if self.matrix is None:
-            return points
-        projected = _aligned_rows(len(self.matrix), points.shape[1])
-        gaussian.project(points, self.matrix.astype(np.float32), projected)
-        return projected
+        (bands, n), centre, gain = values.shape, centre.astype(exact), gain.astype(exact)
+        matrix = (
+            np.empty((0, bands), np.float32) if self.matrix is None else self.matrix.astype(np.float32, "C")
+        )
+        if not (1 < bands <= MOST_FEATURES and values.T.flags.c_contiguous and exact is np.float32):
+            return _band_by_band(values, centre, gain, matrix)
+        points = _aligned_rows(len(matrix) or bands, padded_length(n))
+        done = gaussian.standardise_records(values.T, tuple(centre), gain, matrix, points)
+        points[:, n:] = 0
+        if done < n:
+            points[:, done:n] = _band_by_band(values[:, done:], centre, gain, matrix)[:, : n - done]
+        return points
 
     def __call__(self, window: Window) -> Array:
         """The features of a window's pixels, flat. Those of masked pixels are finite but mean nothing."""
