@@ -89,11 +89,9 @@ def _checksum(content: Any) -> str:
 def save(model: Any, path: str | os.PathLike[str], overwrite: bool) -> None:
     from bayesmorph.io import atomic
 
-    if not overwrite and Path(path).exists():
-        raise ValueError(f"{path} exists; give overwrite=True (--overwrite) to replace it")
     content = _encode(model)
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
-    with atomic(Path(path)) as temporary:
+    with atomic(Path(path), overwrite=overwrite) as temporary:
         temporary.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
 
 

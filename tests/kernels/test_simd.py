@@ -15,7 +15,7 @@ def integer_operations(first, second, out):
     a, b = simd.load(first, 0, 64), simd.load(second, 0, 64)
     results = (
         *(a + b, 3 - a, a * b, a & b, a | 5, a ^ b, a << 1, a >> 2, simd.minimum(a, b), simd.maximum(a, b)),
-        *(simd.add_saturated(a, b), simd.subtract_saturated(a, b), simd.where(a < b, a, 7)),
+        *(simd.subtract_saturated(a, b), simd.where(a < b, a, 7)),
         *(simd.where((a >= b) | (a == 4), 1, b), simd.splat(simd.total(a), 64)),
     )
     for row in range(len(results)):
@@ -27,7 +27,7 @@ def test_integer_lanes_equal_numpy(dtype):
     limits = np.iinfo(dtype)
     a, b = np.random.default_rng(0).integers(limits.min, limits.max, (2, 64), dtype)
     expected = [a + b, 3 - a, a * b, a & b, a | 5, a ^ b, a << 1, a >> 2, np.minimum(a, b), np.maximum(a, b)]
-    expected += [(a.astype(int) + sign * b.astype(int)).clip(limits.min, limits.max) for sign in (1, -1)]
+    expected += [(a.astype(int) - b).clip(limits.min, limits.max)]
     expected += [np.where(a < b, a, 7), np.where((a >= b) | (a == 4), 1, b), np.full(64, a.sum(dtype=dtype))]
     np.testing.assert_array_equal(run(integer_operations, a, b, rows=len(expected), dtype=dtype), expected)
 

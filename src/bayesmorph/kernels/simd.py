@@ -127,10 +127,6 @@ def _saturating(name: str) -> Callable[..., Any]:
     return lambda builder, vector, a, b: call_llvm(builder, f"{vector.sign}{name}.sat", [a, b])
 
 
-def add_saturated(left: Vector, right: Vector) -> Vector:
-    """The sum, held within the range of the integer type."""
-
-
 def subtract_saturated(left: Vector, right: Vector) -> Vector:
     """The difference, held within the range of the integer type."""
 
@@ -162,7 +158,6 @@ def maximum(left: Vector, right: Vector) -> Vector:
 
 _lanewise(minimum, _extreme("<"))
 _lanewise(maximum, _extreme(">"))
-_lanewise(add_saturated, _saturating("add"))
 _lanewise(subtract_saturated, _saturating("sub"))
 
 

@@ -29,7 +29,7 @@ ASSUMED_ODDS = 1.4
 PLAIN_NOISE = 0.04  # more dissent than this inside regions is flips, or else detail that is meant
 FEW_SPECKS = 0.004  # a map with no more is a drawing, and loses only those
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
-THIN_BONUS = 0.5  # nats: losing a line's pixel costs more than keeping a speck
+THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
 NEGLIGIBLE = 0.1  # nats: a bit that weighs less is not worth adding
 _NO_SCORES = np.empty((0, 0), np.uint8)
 
