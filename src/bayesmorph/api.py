@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesmorph import methods, preparation
 from bayesmorph.grid.codes import id_type
+from bayesmorph.grid.sample import thinned
 from bayesmorph.inputs import Axis, ChannelAxis, as_class_map, as_measurements, as_scores, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, check_number
@@ -209,9 +210,9 @@ def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | No
 
 def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:
     """The label of each id. A class that the sample lacks keeps its place."""
-    step = 1 + len(ids) // 8192 | 1
-    counts = np.bincount(ids[::step], minlength=classes + 1)[1:]
-    sums = np.bincount(ids[::step], values[0, ::step].astype(float), classes + 1)[1:]
+    ids, first_band = thinned(ids, 8192), thinned(values[0], 8192)
+    counts = np.bincount(ids, minlength=classes + 1)[1:]
+    sums = np.bincount(ids, first_band.astype(float), classes + 1)[1:]
     labels, met = np.arange(1, classes + 1, dtype=id_type(classes)), np.flatnonzero(counts)
     labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
     return labels

@@ -56,6 +56,11 @@ def spread(count: int, among: int) -> Array:
     return ((steps + steps * GOLDEN % 1) * (among / count)).astype(np.int64).clip(max=among - 1)
 
 
+def thinned(values: Array, most: int) -> Array:
+    """A view of up to `most` entries of the last axis. The step is odd, as a lattice's is."""
+    return values[..., :: 1 + values.shape[-1] // most | 1]
+
+
 def _sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:
     """The sides of a box of about `pixels` inside `shape`, as near the proportions `weights` as fits."""
     sides, left = [1, 1, 1], sorted(range(3), key=lambda axis: shape[axis] / weights[axis])

@@ -214,7 +214,7 @@ def _is_faint(found: FieldFit) -> bool:
     classes = found.gaussians
     if not found.shared or len(classes) < 3:
         return False
-    white = classes.means @ np.linalg.inv(np.linalg.cholesky(classes.covariances[0])).T
+    white = classes.means @ classes.whitening().T
     return bool(np.linalg.norm(white[:, None] - white, axis=-1)[np.triu_indices(len(white), 1)].min() < FAINT)
 
 

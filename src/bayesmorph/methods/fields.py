@@ -66,7 +66,7 @@ class FieldRule:
         kept = max(1, len(classes) - 1)
         if kept >= classes.means.shape[1] or self.outliers or self.shading:
             return self
-        white = np.linalg.inv(np.linalg.cholesky(classes.covariances[0]))
+        white = classes.whitening()
         matrix = np.linalg.svd((classes.means - classes.means[0]) @ white.T)[2][:kept] @ white
         reduced = Gaussians(
             classes.weights, classes.means @ matrix.T, matrix @ classes.covariances @ matrix.T

@@ -194,9 +194,12 @@ class Learned:
         # Scaling the prior is the same as dividing the evidence.
         rule = LearnedPrior((Pass(stencil, weights, offsets, odds / problem.strength, specks_only),) * passes)
         parameters = {"p": flips.p, "assumed_noise": assumed, "log_odds": usual, "passes": passes}
-        noise = "no scattered noise, so errors were assumed to come in clumps"
-        noise = "a clean drawing, so only specks were removed" if specks_only else noise
-        noise = noise if assumed else f"{flips.p:.1%} of the pixels flipped"
+        if specks_only:
+            noise = "a clean drawing, so only specks were removed"
+        elif assumed:
+            noise = "no scattered noise, so errors were assumed to come in clumps"
+        else:
+            noise = f"{flips.p:.1%} of the pixels flipped"
         explanation = f"Learned the shapes of the classes from the map, and found {noise}."
         details = {"weights": _named(stencil, found), "explanation": explanation}
         cleaner = MapRule(rule, codes, problem.protect)

@@ -13,9 +13,8 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
 from bayesmorph.methods.drawing import draw_view
 from bayesmorph.methods.fields import FieldRule
-from bayesmorph.models import potts
 from bayesmorph.models.features import pad
-from bayesmorph.models.field import NEIGHBOURS, Field, estimate_beta
+from bayesmorph.models.field import Field, estimate_beta
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.partitions import APART, Partition
@@ -76,9 +75,9 @@ class FieldFit:
     @cached_property
     def plic(self) -> float:
         """The mean log P(pixel | its neighbours' labels): Stanford and Raftery's PLIC, unpenalised."""
-        pixels, neighbours = self.view.probes.pixels, NEIGHBOURS[self.view.ndim]
-        votes = potts.votes(self.ids, len(self.gaussians), neighbours).reshape(len(self.gaussians), -1)
-        prior, weights = pad(votes[:, pixels] * (self.field.beta * 8 / neighbours)), pad(np.ones(len(pixels)))
+        pixels = self.view.probes.pixels
+        prior = pad(self.field.log_prior(self.ids, len(self.gaussians), pixels))
+        weights = pad(np.ones(len(pixels)))
         joint = prior + self.gaussians.unweighted().log_densities(pad(self.view.probed))
         return (gaussian.softmax(joint, weights) - gaussian.softmax(prior, weights)) / len(pixels)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesmorph.grid.codes import look_up
 from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.sample import thinned
 from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
@@ -118,7 +119,7 @@ class Mixture:
         else:
             gaussians, covariance, iterations, converged = self._known(problem), "known", 0, True
         gaussians = gaussians if problem.seeds else gaussians.sorted()
-        values = problem.survey.values[:, :: 1 + len(problem.survey.places) // 8192 | 1]
+        values = thinned(problem.survey.values, 8192)
         return Fit(
             MixtureRule(problem.features, gaussians),
             len(gaussians),

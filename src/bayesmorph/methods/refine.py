@@ -12,8 +12,8 @@ from bayesmorph.kernels.scores import log_evidence
 from bayesmorph.methods.base import Fit
 from bayesmorph.methods.fields import field_tile
 from bayesmorph.models.features import Features, pad
-from bayesmorph.models.field import NEIGHBOURS, Field, estimate_beta
-from bayesmorph.models.potts import normalised, votes
+from bayesmorph.models.field import Field, estimate_beta
+from bayesmorph.models.potts import normalised
 
 FLOOR = 0.02  # a classifier's zero is not certainty
 # The probabilities include each class's share, and the neighbours speak for it again. Taking all of it out
@@ -132,8 +132,9 @@ def fit_scores(image: Image, logits: bool, full_scale: float | None, strength: f
             scores.evidence(read.copy(), trust, offsets), None, window, window.core, ids
         )
         beta = max(beta, estimate_beta(ids, classes, ndim, MOST_BETA))
-        around = votes(ids, classes, NEIGHBOURS[ndim]).reshape(classes, -1).take(probes, axis=1)
-        trust = _estimate_trust(tempered, normalised(around * np.float32(beta * 8 / NEIGHBOURS[ndim])))
+        trust = _estimate_trust(
+            tempered, normalised(Field(ndim, beta, SWEEPS).log_prior(ids, classes, probes))
+        )
     rule = ScoreRule(scores, trust, offsets, Field(ndim, beta * strength, SWEEPS))
     explanation = (
         f"Raised the probabilities to the power {trust:.2f}, "

@@ -19,9 +19,9 @@ from bayesmorph.models.stabilising import stabilised, stabiliser_for
 from bayesmorph.models.view import Probes, View
 
 WORTHWHILE = 0.03  # nats for each pixel that a further part of the model must gain
-FALSE_EDGES = 0.3
-RECOUNT = 0.1  # nats
-LOG_HARMS = 0.25  # nats
+FALSE_EDGES = 0.3  # nats charged for outlines that double the differences between pixels
+RECOUNT = 0.1  # nats that shading must gain with another number of classes
+LOG_HARMS = 0.25  # nats that a log may cost
 GREY = 0.95  # bands with this much of their variance in common are one brightness,
 COLOUR_MATTERS = 0.7  # unless the rest of them gains this many nats
 

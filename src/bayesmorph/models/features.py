@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesmorph.grid.image import Window, unpacked
+from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.compiler import Array, aligned
 from bayesmorph.kernels.simd import BYTE_LANES
@@ -121,7 +122,7 @@ class Features:
     @classmethod
     def fit(cls, values: Array, transform: Transform) -> "Features":
         """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
-        values = values[:, :: 1 + values.shape[1] // 4096 | 1].astype(np.float64)
+        values = thinned(values, 4096).astype(np.float64)
         requests = transform.split(",") if isinstance(transform, str) else transform
         steps = []
         for request in [requests] if isinstance(requests, int | float) else requests or ():

@@ -11,7 +11,7 @@ from bayesmorph.grid.neighbourhoods import offsets
 from bayesmorph.kernels import meanfield
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.gaussians import Gaussians
-from bayesmorph.models.potts import Splits, normalised
+from bayesmorph.models.potts import Splits, normalised, votes
 
 NEIGHBOURS = {2: 8, 3: 6}
 RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
@@ -107,6 +107,12 @@ class Field:
             exact = exact.reshape(-1, *window.shape)[:, box[0], box[1], box[2]]
             logs += np.minimum(0, (exact - exact.max(axis=0)) * self.trust + most)
         return ids, logs
+
+    def log_prior(self, ids: Array, classes: int, places: Array) -> Array:
+        """What the neighbours' `ids` say for each class at flat `places`, up to a constant."""
+        neighbours = NEIGHBOURS[self.ndim]
+        around = votes(ids, classes, neighbours).reshape(classes, -1).take(places, axis=1)
+        return around * np.float32(self.beta * 8 / neighbours)
 
     def probabilities(self, log_posterior: Array) -> Array:
         """Each sweep brings more of a pixel's own evidence back through its neighbours; this undoes that."""

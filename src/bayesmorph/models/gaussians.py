@@ -37,6 +37,10 @@ class Gaussians:
         """What the kernels need for log(weight * density)."""
         return gaussian.factorise(self.means, self.covariances, np.log(self.weights))
 
+    def whitening(self) -> Array:
+        """The matrix that makes a shared covariance the identity."""
+        return np.linalg.inv(np.linalg.cholesky(self.covariances[0]))
+
     def unweighted(self) -> "Gaussians":
         """The densities alone, for a prior that is not the mixture's."""
         return replace(self, weights=np.ones(len(self)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.features import Features, Step
 from bayesmorph.models.residuals import skewness
@@ -25,7 +26,7 @@ class Stabiliser(Step):
 
 def stabilised(values: Array, kind: str) -> Features:
     """The features of a (bands, n) sample after a "root" or a "log"."""
-    values = values[:, :: 1 + values.shape[1] // 8192 | 1].astype(float)
+    values = thinned(values, 8192).astype(float)
     low, high = np.quantile(values, [0.001, 0.99], axis=1)
     step = Stabiliser(
         f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
