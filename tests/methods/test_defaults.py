@@ -182,3 +182,10 @@ def test_pixels_given_80_per_cent_are_right_about_as_often(verb):
 def test_a_weak_prior_leaves_strong_evidence_its_weight():
     result = bayesmorph.segment(TRUTH + 0.1 * noise(), 3, method=MeanField(beta=0.05))
     assert np.median(result.probabilities().max(axis=-1)) > 0.999
+
+
+def test_refine_says_whether_its_trust_settled(monkeypatch):
+    logits = -8 * ((TRUTH + 0.5 * noise())[..., None] - np.arange(3)) ** 2
+    assert bayesmorph.refine(logits, channel_axis=-1, logits=True).summary()["converged"]
+    monkeypatch.setattr("bayesmorph.methods.refine.ROUNDS", 1)
+    assert not bayesmorph.refine(logits, channel_axis=-1, logits=True).summary()["converged"]

@@ -24,6 +24,7 @@ SWEEPS = 4
 MOST_BETA = 0.7
 TRUSTS = np.geomspace(0.1, 4, 12)
 ROUNDS = 3
+STEADY = 0.05  # the share by which the last round may still move the trust
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +125,7 @@ def fit_scores(image: Image, logits: bool, full_scale: float | None, strength: f
     tempered = np.exp([scores.evidence(probed.copy(), trust, even)[:, : len(probes)] for trust in TRUSTS])
     trust, beta, ids = 1.0, 0.5, np.empty(window.shape, np.uint8)
     for _ in range(ROUNDS):
+        before = trust
         shares = np.exp(scores.evidence(probed.copy(), trust, even)[:, : len(probes)]).mean(
             axis=1, dtype=float
         )
@@ -144,7 +146,7 @@ def fit_scores(image: Image, logits: bool, full_scale: float | None, strength: f
         rule,
         classes,
         ROUNDS,
-        True,
+        abs(trust / before - 1) < STEADY,
         {"beta": beta * strength, "trust": trust, "sweeps": SWEEPS},
         {"explanation": explanation},
     )
