@@ -164,14 +164,15 @@ class Image:
 
     def load(self, box: Box) -> "Image":
         """A box in memory. It may run past the ends of a periodic axis."""
+        origin = [start + part.start for start, part in zip(self.origin, box, strict=True)]
+        if not any(self.wrap):
+            return self.holding(fetch(self._requests(box)), origin)
         runs = [wrapped_runs(part, length) for part, length in zip(box, self.shape, strict=True)]
         parts = self._fetch(list(itertools.product(*runs)))
         for axis in 2, 1, 0:
             count = len(runs[axis])
             parts = [self._joined(parts[i : i + count], axis) for i in range(0, len(parts), count)]
-        return self.holding(
-            parts[0], [start + part.start for start, part in zip(self.origin, box, strict=True)]
-        )
+        return self.holding(parts[0], origin)
 
     def load_strided(self, box: Box) -> "Image":
         """A box with steps, in memory."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesmorph.grid.image import Triple
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.simd import BYTE_LANES
 
 SIZES = {2: (4, 8), 3: (6, 18, 26)}
 
@@ -30,9 +31,9 @@ def offsets(size: int) -> tuple[Triple, ...]:
 
 
 def bordered(ids: Array, size: int) -> tuple[Array, Array]:
-    """A flat copy of (z, y, x) labels with a border of 0, and the flat offsets of the neighbours in it."""
+    """A flat copy of (z, y, x) labels with a border of 0 and a vector to spare, and the offsets in it."""
     deep = int(size in SIZES[3])
     z, y, x = ids.shape
-    padded = np.zeros((z + 2 * deep, y + 2, x + 2), ids.dtype)
-    padded[deep : deep + z, 1:-1, 1:-1] = ids
-    return padded.reshape(-1), np.array([(dz * (y + 2) + dy) * (x + 2) + dx for dz, dy, dx in offsets(size)])
+    flat = np.zeros((z + 2 * deep) * (y + 2) * (x + 2) + BYTE_LANES, ids.dtype)
+    flat[:-BYTE_LANES].reshape(-1, y + 2, x + 2)[deep : deep + z, 1:-1, 1:-1] = ids
+    return flat, np.array([(dz * (y + 2) + dy) * (x + 2) + dx for dz, dy, dx in offsets(size)])

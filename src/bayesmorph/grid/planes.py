@@ -10,7 +10,7 @@ from bayesmorph.grid.codes import as_bits
 from bayesmorph.grid.image import Triple
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
 from bayesmorph.kernels import bitplanes
-from bayesmorph.kernels.compiler import Array, aligned_zeros
+from bayesmorph.kernels.compiler import Array, aligned
 
 FEW_CLASSES = 4  # up to here each class has a plane; more share planes as the bits of their ids
 Offsets = tuple[tuple[int, ...], ...]
@@ -75,15 +75,17 @@ class Planes:
         values = _read_only_bits(values)
         if classes <= FEW_CLASSES:
             depth = self._ranks = max(classes, 2)
-            self._targets = np.arange(1, depth + 1, dtype=values.dtype) if pair is None else as_bits(pair)
-            masks = self._targets | ~self._targets
+            targets = np.arange(1, depth + 1, dtype=values.dtype) if pair is None else as_bits(pair)
+            masks, self._targets = tuple(targets | ~targets), tuple(targets)
         else:
             depth, self._ranks = classes.bit_length(), 1
-            masks = self._targets = np.array([1 << bit for bit in range(depth)], values.dtype)
+            masks = self._targets = tuple(values.dtype.type(1 << bit) for bit in range(depth))
         self._largest_rank = neighbours + persistence + 1
         self._layout = layout = _layout(values.shape, depth, neighbours)
         shape = 3 if persistence else 2, *layout.shape
-        self._observed, self._current, *past = aligned_zeros(math.prod(shape), np.uint64).reshape(shape)
+        planes = aligned(np.empty(math.prod(shape) + 64, np.uint64)).reshape(shape)
+        planes[::2] = 0
+        self._observed, self._current, *past = planes
         if persistence:
             assert previous is not None
             # It follows the current planes in memory, so it too is a neighbour at a constant offset.
@@ -93,6 +95,10 @@ class Planes:
         self._flags = (1 + len(past)) * self._current.size // bitplanes.WORDS + 128
         self._bits = tuple(bit * layout.shape[2] for bit in range(depth))
         self.complete = bitplanes.pack(values, masks, self._targets, self._observed, layout.strides)
+        self.restart()
+
+    def restart(self) -> None:
+        """Undo the sweeps so far."""
         self._current[...] = self._observed
 
     def sweep(self, ranks: tuple[int, int], repeats: int = 1) -> bool:

@@ -52,8 +52,10 @@ def spread(count: int, among: int) -> Array:
     """Up to `count` indices below `among`, in order, that follow no period of an image."""
     if count >= among:
         return np.arange(among)
-    steps = np.arange(count)
-    return ((steps + steps * GOLDEN % 1) * (among / count)).astype(np.int64).clip(max=among - 1)
+    steps = np.arange(count, dtype=float)
+    turns = steps * GOLDEN
+    places = (steps + (turns - np.floor(turns))) * (among / count)
+    return np.minimum(places.astype(np.int64), among - 1)
 
 
 def thinned(values: Array, most: int) -> Array:

@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
-from bayesmorph.kernels import circuits, simd
-from bayesmorph.kernels.circuits import Traced
+from bayesmorph.kernels import circuits, gates, llvm, simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.gates import Traced
 from bayesmorph.kernels.simd import BYTE_LANES
 
 WORDS = 8  # updated at once
 SPAN = 128  # pixels of a row that fill a word of each column parity
+Patterns = tuple[Any, ...]  # one for each plane, in the type of the pixels
 
 
-@simd.intrinsic
+@llvm.intrinsic
 def _update(
     _: Any, current: Any, observed: Any, at: Any, bits: Any, near: Any, far: Any, shift: Any, ranks: Any
 ) -> Any:
@@ -35,37 +37,58 @@ def _update(
 
         def pointers(array: Any, offset: Any) -> list[Any]:
             indices = (builder.add(builder.add(start, offset), plane) for plane in planes)
-            return [simd.address(context, builder, current, array, index, WORDS) for index in indices]
+            return [llvm.address(context, builder, current, array, index, WORDS) for index in indices]
 
         def read(array: Any, offset: Any) -> circuits.Number:
-            return [Traced(builder, builder.load(pointer, align=8)) for pointer in pointers(array, offset)]
+            return [Traced(builder.load(pointer, align=8)) for pointer in pointers(array, offset)]
 
         def read_shifted(offset: Any) -> circuits.Number:
-            amount = simd.repeat(builder, by, WORDS)
+            amount = llvm.repeat(builder, by, WORDS)
             pairs = zip(read(x, builder.add(offset, word(1))), read(x, offset), strict=True)
             return [
-                Traced(builder, simd.call_llvm(builder, "fshr", [h.value, w.value, amount])) for h, w in pairs
+                Traced(llvm.call_on_vectors(builder, "fshr", [h.value, w.value, amount])) for h, w in pairs
             ]
 
-        def constant(number: Any) -> circuits.Number:
-            width = (len(near) + len(far) + 1).bit_length()
-            masks = (builder.ashr(builder.shl(number, word(63 - bit)), word(63)) for bit in range(width))
-            return [Traced(builder, simd.repeat(builder, mask, WORDS)) for mask in masks]
+        def constant(number: Any, most: int) -> circuits.Number:
+            places = range(most.bit_length())
+            masks = (builder.ashr(builder.shl(number, word(63 - bit)), word(63)) for bit in places)
+            return [Traced(llvm.repeat(builder, mask, WORDS)) for mask in masks]
 
-        neighbours = [read(x, offset) for offset in nears] + [read_shifted(offset) for offset in fars]
-        before, seen = read(x, word(0)), read(y, word(0))
-        if len(leads) == 2:
-            after = circuits.two_class_rule(neighbours, seen, (constant(leads[0]), constant(leads[1])))
-        elif len(leads) > 2:
-            after = circuits.few_class_rule(neighbours, before, seen, constant(leads[0]))
-        else:
-            after = circuits.many_class_rule(neighbours, before, seen, constant(leads[0]))
-        for wire, pointer in zip(after, pointers(x, word(0)), strict=True):
-            builder.store(wire.value, pointer, align=8)
-        changes = (~circuits.equal(before, after)).value
-        return builder.icmp_unsigned(
-            "!=", simd.call_llvm(builder, "vector.reduce.or", [changes], word), word(0)
-        )
+        def apply(asked: int) -> None:
+            neighbours = [read(x, offset) for offset in nears] + [read_shifted(offset) for offset in fars]
+            before, seen, unsettled = read(x, word(0)), read(y, word(0)), []
+            if len(leads) == 2:
+                limits = builder.sub(word(n + 1), leads[0]), builder.add(word(n - 1), leads[1])
+                after = circuits.two_class_rule(neighbours, seen, *(constant(each, 2 * n) for each in limits))
+            elif len(leads) > 2:
+                after, ties = circuits.few_class_rule(
+                    neighbours, before, seen, constant(leads[0], n + 1), asked
+                )
+                unsettled = [ties] * (asked < n)
+            else:
+                after = circuits.many_class_rule(neighbours, before, seen, constant(leads[0], n + 1))
+            changes, *labels = gates.emit(
+                context, builder, [~circuits.equal(before, after), *after, *unsettled]
+            )
+
+            def store() -> None:
+                for label, pointer in zip(labels, pointers(x, word(0)), strict=False):
+                    builder.store(label, pointer, align=8)
+                builder.store(llvm.any_bit(builder, changes), moved)
+
+            if not unsettled:
+                return store()
+            with builder.if_else(llvm.any_bit(builder, labels[-1]), likely=False) as (again, settled):
+                with again:
+                    # This barrier has the neighbours read afresh, so that they need not all be held.
+                    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+                    apply(n)
+                with settled:
+                    store()
+
+        n, moved = len(near) + len(far), cgutils.alloca_once(builder, ir.IntType(1))
+        apply(3 * n // 8)
+        return builder.load(moved)
 
     return types.boolean(current, observed, types.intp, bits, near, far, types.int64, ranks), lower
 
@@ -127,7 +150,9 @@ def _row_start(sets: int, size: int, layout: tuple[int, int, int], z: int, y: in
 
 
 @kernel
-def pack(values: Array, masks: Array, targets: Array, planes: Array, layout: tuple[int, int, int]) -> bool:
+def pack(
+    values: Array, masks: Patterns, targets: Patterns, planes: Array, layout: tuple[int, int, int]
+) -> bool:
     """Set bit b where `value & masks[b] == targets[b]`. Say whether every pixel got a bit."""
     sets, depth, length = planes.shape
     words = planes.reshape(-1)
@@ -141,6 +166,7 @@ def pack(values: Array, masks: Array, targets: Array, planes: Array, layout: tup
                 evens = odds = everything
                 if row + x + SPAN <= values.size:
                     pixels = simd.load(values, row + x, SPAN)
+                    simd.prefetch(values, row + x)
                 else:
                     for i in range(min(SPAN, columns - x)):
                         tail[i] = values[z, y, x + i]
@@ -150,11 +176,11 @@ def pack(values: Array, masks: Array, targets: Array, planes: Array, layout: tup
                     odds = evens >> np.uint64((columns - x) % 2)
                 even, odd = simd.deinterleave(pixels)
                 even_left, odd_left = evens, odds
-                for b in range(np.uint64(depth)):
+                for b in range(len(targets)):
                     even_bits = simd.to_bits((even & masks[b]) == targets[b]) & evens
                     odd_bits = simd.to_bits((odd & masks[b]) == targets[b]) & odds
-                    words[np.uint64(word + np.int64(b) * length)] = even_bits
-                    words[np.uint64(word + (depth + np.int64(b)) * length)] = odd_bits
+                    words[np.uint64(word + b * length)] = even_bits
+                    words[np.uint64(word + (depth + b) * length)] = odd_bits
                     even_left &= ~even_bits
                     odd_left &= ~odd_bits
                 missing |= even_left | odd_left
@@ -164,7 +190,7 @@ def pack(values: Array, masks: Array, targets: Array, planes: Array, layout: tup
 
 @kernel
 def unpack(
-    planes: Array, layout: tuple[int, int, int], targets: Array, corner: tuple[int, int, int], out: Array
+    planes: Array, layout: tuple[int, int, int], targets: Patterns, corner: tuple[int, int, int], out: Array
 ) -> None:
     """Fill `out` with the box that starts at `corner`: the OR of `targets[b]` over each pixel's bits."""
     sets, depth, length = planes.shape
@@ -178,8 +204,8 @@ def unpack(
             row = (z * rows + y) * columns
             for x in range(-(corner[2] % SPAN), columns, SPAN):
                 even = odd = nothing
-                for b in range(depth):
-                    target = nothing | targets[np.uint64(b)]
+                for b in range(len(targets)):
+                    target = nothing | targets[b]
                     even |= simd.where(simd.from_bits(words[np.uint64(word + b * length)]), target, 0)
                     odd |= simd.where(
                         simd.from_bits(words[np.uint64(word + (depth + b) * length)]), target, 0
@@ -188,6 +214,7 @@ def unpack(
                 # What spills past the end of a row is overwritten by the next.
                 if x >= 0 and row + x + SPAN <= out.size:
                     simd.store(out, row + x, pixels)
+                    simd.prefetch(out, row + x)
                 else:
                     simd.store(edge, 0, pixels)
                     for i in range(max(0, -x), min(SPAN, columns - x)):

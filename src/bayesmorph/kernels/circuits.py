@@ -4,31 +4,13 @@ A *wire* holds one bit of many pixels, and is anything with `&`, `|`, `^` and `~
 wires, lowest bit first. The functions run once, while a kernel compiles, and leave straight-line code.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Any
 
 Wire = Any
 Number = list[Wire]
-
-
-class Traced:
-    """A wire that is an LLVM vector: each operator adds an instruction to the kernel being compiled."""
-
-    def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
-
-    def __and__(self, other: "Traced") -> "Traced":
-        return Traced(self.builder, self.builder.and_(self.value, other.value))
-
-    def __or__(self, other: "Traced") -> "Traced":
-        return Traced(self.builder, self.builder.or_(self.value, other.value))
-
-    def __xor__(self, other: "Traced") -> "Traced":
-        return Traced(self.builder, self.builder.xor(self.value, other.value))
-
-    def __invert__(self) -> "Traced":
-        return Traced(self.builder, self.builder.not_(self.value))
 
 
 def add(*numbers: Number) -> Number:
@@ -40,8 +22,9 @@ def add(*numbers: Number) -> Number:
         column, carries = (columns.pop(0) if columns else []) + carries, []
         while len(column) > 2:
             a, b, c, *column = column
+            # Taken from the sum, the carry leaves c's register free for it.
             column.append(a ^ b ^ c)
-            carries.append((a & b) | (c & (a | b)))
+            carries.append((a & b) | ((a ^ b) & ~column[-1]))
         if len(column) == 2:
             carries.append(column[0] & column[1])
             column = [column[0] ^ column[1]]
@@ -73,6 +56,20 @@ def choose(condition: Wire, yes: Number, no: Number) -> Number:
     return [(condition & x) | (~condition & y) for x, y in _widen(yes, no)]
 
 
+def greatest(numbers: list[Number]) -> tuple[Number, list[Wire]]:
+    """The greatest, and which of the numbers equal it. They drop out from the highest bit down."""
+    most: Number = []
+    left = [~(numbers[0][0] ^ numbers[0][0])] * len(numbers)
+    for bits in list(zip(*numbers, strict=True))[::-1]:
+        most.insert(0, any_of(bits, left))
+        left = [still & (bit | ~most[0]) for still, bit in zip(left, bits, strict=True)]
+    return most, left
+
+
+def any_of(wires: Sequence[Wire], wanted: Sequence[Wire]) -> Wire:
+    return reduce(or_, (a & b for a, b in zip(wires, wanted, strict=True)))
+
+
 def tabulated(wires: list[Wire], table: tuple[bool, ...], known: dict[tuple[bool, ...], Wire]) -> Wire:
     """`table[number]`, with the number's lowest bit first. `known` holds the parts built so far."""
     if table not in known:
@@ -102,26 +99,28 @@ def many_class_rule(neighbours: list[Number], current: Number, observed: Number,
     return choose(~greater(needed, votes) & reduce(or_, observed), best, observed)
 
 
-def few_class_rule(neighbours: list[Number], current: Number, observed: Number, rank: Number) -> Number:
-    """The same, where a label has one wire for each class."""
+def few_class_rule(
+    neighbours: list[Number], current: Number, observed: Number, rank: Number, asked: int
+) -> tuple[Number, Wire]:
+    """The same, where a label has one wire for each class. Also says where the result is not to be used.
+
+    That is where a tie is settled by none of the first `asked` neighbours.
+    """
     tallies = [count(list(wires)) for wires in zip(*neighbours, strict=True)]
-    votes = reduce(lambda a, b: choose(greater(a, b), a, b), tallies)
-    tied = [equal(tally, votes) for tally in tallies]
-    # Two classes that tie hold at least two neighbours, so the last cannot be the first of them.
-    best = tied
-    for label in [*neighbours[-2::-1], current]:
-        best = choose(reduce(or_, (a & b for a, b in zip(label, tied, strict=True))), label, best)
-    own = [
-        reduce(or_, (a & b for a, b in zip(bits, observed, strict=True)))
-        for bits in zip(*tallies, strict=True)
-    ]
-    return choose(~greater(add(own, rank), votes) & reduce(or_, observed), best, observed)
+    votes, best = greatest(tallies)
+    own = [any_of(bits, observed) for bits in zip(*tallies, strict=True)]
+    overturns, tied = ~greater(add(own, rank), votes) & reduce(or_, observed), best
+    for label in [current, *neighbours[:asked]][::-1]:
+        best = choose(any_of(label, tied), label, best)
+    return choose(overturns, best, observed), overturns & reduce(or_, count(best)[1:])
 
 
-def two_class_rule(neighbours: list[Number], observed: Number, ranks: tuple[Number, Number]) -> Number:
-    """The same for labels 1 and 2, each with the lead that it takes to overturn it."""
+def two_class_rule(neighbours: list[Number], observed: Number, low: Number, high: Number) -> Number:
+    """The same for labels 1 and 2. A neighbour scores 2 for label 1, 0 for label 2, and 1 if it is masked.
+
+    A total below `low` overturns label 1, and one above `high` overturns label 2.
+    """
     is_first, is_second = observed
-    first, second = (count([label[bit] for label in neighbours]) for bit in (0, 1))
-    needed = add(choose(is_first, first, second), choose(is_first, *ranks))
-    flips = ~greater(needed, choose(is_first, second, first)) & (is_first | is_second)
+    total = count([wire for first, second in neighbours for wire in (first, ~second)])
+    flips = (is_first & greater(low, total)) | (is_second & greater(total, high))
     return [is_first ^ flips, is_second ^ flips]

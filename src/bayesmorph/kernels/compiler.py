@@ -37,8 +37,12 @@ def summing_kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Compile a piece of a kernel, to be inlined. It may take and return vectors."""
-    return cast(Function, numba.njit(function, **_OPTIONS, no_cpython_wrapper=True, forceinline=True))
+    """Compile a piece of a kernel, to be inlined. It may take and return vectors, but make no array.
+
+    It counts no references to its arrays, which would put atomic operations into the caller's loop.
+    """
+    options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return cast(Function, numba.njit(function, **_OPTIONS, **options))
 
 
 def aligned(spare: Array) -> Array:

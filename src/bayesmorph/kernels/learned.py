@@ -11,16 +11,18 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from bayesmorph.kernels import simd
-from bayesmorph.kernels.circuits import Traced
-from bayesmorph.kernels.compiler import Array, aligned_zeros, kernel
-from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
+from bayesmorph.kernels import gates, llvm, simd
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.gates import Traced
+from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.stencils import Stencil
 
 GROUP = 8
+MOST_BITS = 64  # of any stencil
+_MARKS = np.resize(1 << np.arange(GROUP, dtype=np.uint8), BYTE_LANES)
 
 
-@simd.intrinsic
+@llvm.intrinsic
 def _count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, step: Any) -> Any:
     """Run the stencil on the vector at `at`, and store its bits `step` apart from `start` on."""
     word = ir.IntType(64)
@@ -34,17 +36,20 @@ def _count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, ste
         def tap(z: int, y: int, x: int) -> Traced:
             row = builder.add(builder.mul(slice_step, word(z)), builder.mul(row_step, word(y)))
             index = builder.add(builder.add(values[1], row), word(x))
-            pointer = simd.address(context, builder, plane, values[0], index, BYTE_LANES)
-            return Traced(builder, builder.load(pointer, align=1))
+            pointer = llvm.address(context, builder, plane, values[0], index, BYTE_LANES)
+            return Traced(
+                builder.load(builder.bitcast(pointer, ir.VectorType(word, 8).as_pointer()), align=1)
+            )
 
         wires = [wire for number in stencil.instance_class.terms(tap).values() for wire in number]
         end = builder.block
-        for place, wire in enumerate(wires):
+        for place, vector in enumerate(gates.emit(context, builder, wires)):
             # Stored as soon as it is known, a bit frees its register.
-            builder.position_after(wire.value)
+            builder.position_after(vector)
             index = builder.add(values[4], builder.mul(values[5], word(place)))
-            pointer = builder.bitcast(builder.gep(first, [index]), wire.value.type.as_pointer())
-            builder.store(wire.value, pointer, align=1)
+            builder.store(
+                vector, builder.bitcast(builder.gep(first, [index]), vector.type.as_pointer()), align=1
+            )
         builder.position_at_end(end)
         return context.get_dummy_value()
 
@@ -52,17 +57,12 @@ def _count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, ste
 
 
 @kernel
-def mark(ids: Array, first: int, plane: Array) -> bool:
-    """The plane of the eight ids from `first` on. Says whether any occurs."""
-    seen = simd.splat(np.uint8(0), BYTE_LANES)
+def mark(ids: Array, first: int, plane: Array) -> None:
+    """The plane of the eight ids from `first` on."""
     for i in range(0, len(ids), BYTE_LANES):
-        labels, marks = simd.load(ids, i, BYTE_LANES) - first, simd.splat(np.uint8(0), BYTE_LANES)
-        for c in range(GROUP):
-            marks = simd.where(labels == c, 1 << c, marks)
-        marks = simd.where(simd.load(ids, i, BYTE_LANES) == 0, 0, marks)
-        simd.store(plane, i, marks)
-        seen |= marks
-    return bool(simd.to_bits(seen != 0))
+        labels = simd.load(ids, i, BYTE_LANES)
+        marks = simd.by_nibble(simd.load(_MARKS, 0, BYTE_LANES), simd.convert(labels - first, np.uint8))
+        simd.store(plane, i, simd.where((labels >= first) & (labels - first < GROUP), marks, 0))
 
 
 @kernel
@@ -86,29 +86,78 @@ def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, count
                 total[i] += value if picked[i] & mask else np.uint8(0)
 
 
+def tabulate(weights: Array) -> tuple[Array, Array]:
+    """The bits' whole `weights` as `contest` takes them. Those of 0 are left out."""
+    weighed = np.flatnonzero(weights)
+    spare = (0, -len(weighed) % 4)
+    choices = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1
+    sums = np.pad(weights[weighed].astype(int), spare).reshape(-1, 4) @ choices
+    return np.pad(weighed, spare) * BYTE_LANES, sums.astype(np.uint8)
+
+
+@helper
+def _swapped(low: Vector, high: Vector, by: int, kept: int) -> tuple[Vector, Vector]:
+    """A step of a transposition: each keeps half of its bits, and gets the other's."""
+    return (low & kept) | ((high << by) & ~kept), ((low >> by) & kept) | (high & ~kept)
+
+
+@helper
+def _nibbles(bits: Array, places: Array, first: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """Four bits of each class, side by side. Vector c has class c's, and above them those of class c + 4."""
+    a = simd.reinterpret(simd.load(bits, places[np.uint64(first)], BYTE_LANES), np.uint32)
+    b = simd.reinterpret(simd.load(bits, places[np.uint64(first + 1)], BYTE_LANES), np.uint32)
+    c = simd.reinterpret(simd.load(bits, places[np.uint64(first + 2)], BYTE_LANES), np.uint32)
+    d = simd.reinterpret(simd.load(bits, places[np.uint64(first + 3)], BYTE_LANES), np.uint32)
+    (a, b), (c, d) = _swapped(a, b, 1, 0x55555555), _swapped(c, d, 1, 0x55555555)
+    (a, c), (b, d) = _swapped(a, c, 2, 0x33333333), _swapped(b, d, 2, 0x33333333)
+    return a, b, c, d
+
+
+@helper
+def _weight(table: Vector, nibbles: Vector) -> Vector:
+    return simd.by_nibble(table, simd.reinterpret(nibbles, np.uint8))
+
+
+@helper
+def _weigh(bits: Array, places: Array, tables: Array, classes: int, sums: Array) -> None:
+    """Add up each class's weights, four bits at a time. The sums stay in registers."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(np.uint8(0), BYTE_LANES)
+    for four in range(len(tables)):
+        (a, b, c, d), table = (
+            _nibbles(bits, places, 4 * four),
+            simd.load(tables, four * BYTE_LANES, BYTE_LANES),
+        )
+        s0, s1, s2, s3 = (
+            s0 + _weight(table, a),
+            s1 + _weight(table, b),
+            s2 + _weight(table, c),
+            s3 + _weight(table, d),
+        )
+        if classes > 4:
+            s4, s5 = s4 + _weight(table, a >> 4), s5 + _weight(table, b >> 4)
+        if classes > 6:
+            s6, s7 = s6 + _weight(table, c >> 4), s7 + _weight(table, d >> 4)
+    for k, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        simd.store(sums, k * BYTE_LANES, total)
+
+
 @kernel
 def contest(
-    plane: Array, stencil: Stencil, start: int, stop: int, weights: Array, presence: int, guard: int,
-    offsets: Array, first: int, observed: Array, loyalties: Array, best: Array, winners: Array,
+    plane: Array, stencil: Stencil, start: int, stop: int, weighed: Array, tables: Array, presence: int,
+    guard: int, offsets: Array, first: int, observed: Array, loyalties: Array, best: Array, winners: Array,
     scores: Array,
 ) -> None:  # fmt: skip
     """Let the plane's classes, which have the ids from `first` on, challenge the `winners` so far.
 
-    A score is a class's offset, plus the `weights` of its bits, plus its loyalty where it is the
-    `observed` class. The sums wrap round, so weights may be negative. Any other class
-    needs the bit `presence`, and the observed one wins if it has the bit `guard`, unless those are negative.
+    A score is a class's offset, plus the weights of its bits, plus its loyalty where it is the `observed`
+    class. Each of `tables` holds the sums for four of the `weighed` bits. They wrap round, so weights may be
+    negative. Any other class needs the bit `presence`, and the observed one wins if it has the bit `guard`,
+    unless those are negative.
     `best` keeps the winners' scores between planes, and `scores` gets all; either may be empty.
     """
     simd.align_stack()
-    bits, classes = aligned_zeros(len(weights) * BYTE_LANES, np.uint8), len(offsets)
-    nothing = simd.splat(np.uint8(0), BYTE_LANES)
-    # Bits of no weight are left out, and the others' weights are spread over the lanes once.
-    places, lanes, active = np.empty(len(weights), np.int64), aligned_zeros(len(bits), np.uint8), 0
-    for j in range(len(weights)):
-        places[active] = j * BYTE_LANES
-        simd.store(lanes, active * BYTE_LANES, nothing + weights[j])
-        active += weights[j] != 0
-    sums = aligned_zeros((GROUP + 1) * BYTE_LANES, np.uint8)
+    bits, sums = aligned_zeros(MOST_BITS * BYTE_LANES, np.uint8), aligned_zeros(GROUP * BYTE_LANES, np.uint8)
+    nothing, classes = simd.splat(np.uint8(0), BYTE_LANES), len(offsets)
     for i in range(start, stop, BYTE_LANES):
         _count(plane, i, stencil, bits, 0, BYTE_LANES)
         seen, top, winner = simd.load(observed, i, BYTE_LANES), nothing, simd.load(observed, i, BYTE_LANES)
@@ -116,19 +165,7 @@ def contest(
             top, winner = simd.load(best, i, BYTE_LANES), simd.load(winners, i, BYTE_LANES)
         present = simd.load(bits, presence * BYTE_LANES, BYTE_LANES) if presence >= 0 else nothing + 255
         safe = simd.load(bits, guard * BYTE_LANES, BYTE_LANES) if guard >= 0 else nothing
-        # Three classes at a time share the loads.
-        for c in range(0, classes, 3):
-            one = two = three = nothing
-            masks = nothing + (1 << c), nothing + (2 << c), nothing + (4 << c)
-            for j in range(np.uint64(active)):
-                bit = simd.load(bits, places[j], BYTE_LANES)
-                weight = simd.load(lanes, np.int64(j) * BYTE_LANES, BYTE_LANES)
-                one = simd.where((bit & masks[0]) != 0, one + weight, one)
-                two = simd.where((bit & masks[1]) != 0, two + weight, two)
-                three = simd.where((bit & masks[2]) != 0, three + weight, three)
-            simd.store(sums, c * BYTE_LANES, one)
-            simd.store(sums, (c + 1) * BYTE_LANES, two)
-            simd.store(sums, (c + 2) * BYTE_LANES, three)
+        _weigh(bits, weighed, tables, classes, sums)
         for c in range(classes):
             score, is_seen = simd.load(sums, c * BYTE_LANES, BYTE_LANES) + offsets[c], seen == first + c
             loyal = simd.where((safe & (1 << c)) != 0, 255, score + loyalties[c])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels import llvm, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 
 Offsets = Array | tuple[int, ...]  # a tuple is unrolled, and compiled for its length
@@ -66,7 +66,7 @@ def sorting_network(size: int) -> Iterator[tuple[int, int]]:
         run //= 2
 
 
-@simd.intrinsic
+@llvm.intrinsic
 def _select(_: Any, source: Any, out: Any, at: Any, above: Any, others: Any) -> Any:
     """Sort a register of windows and store one rank. LLVM drops the comparisons that it does not need."""
     lanes = REGISTER_BYTES * 8 // source.dtype.bitwidth
@@ -76,7 +76,7 @@ def _select(_: Any, source: Any, out: Any, at: Any, above: Any, others: Any) -> 
         offsets = [builder.extract_value(values[i], j) for i in (3, 4) for j in range(len(signature.args[i]))]
         places = (builder.add(values[2], offset) for offset in offsets)
         wires = [
-            builder.load(simd.address(context, builder, source, values[0], i, lanes), align=1) for i in places
+            builder.load(llvm.address(context, builder, source, values[0], i, lanes), align=1) for i in places
         ]
         larger, smaller = (
             context.get_function(f, vector(vector, vector)) for f in (simd.maximum, simd.minimum)
@@ -85,7 +85,7 @@ def _select(_: Any, source: Any, out: Any, at: Any, above: Any, others: Any) -> 
             pair = wires[i], wires[j]
             wires[i], wires[j] = larger(builder, pair), smaller(builder, pair)
         builder.store(
-            wires[len(above)], simd.address(context, builder, out, values[1], values[2], lanes), align=1
+            wires[len(above)], llvm.address(context, builder, out, values[1], values[2], lanes), align=1
         )
         return context.get_dummy_value()
 

@@ -17,11 +17,14 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
+from bayesmorph.kernels import llvm
 from bayesmorph.kernels.compiler import helper
+from bayesmorph.kernels.llvm import address, intrinsic, repeat, shuffle
 
 Vector = Any
 BYTE_LANES = 64
 FLOAT_LANES = 16
+PREFETCHED_BYTES = 6144
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -45,28 +48,6 @@ class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
-def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
-    return cast(Callable[..., Any], extending.intrinsic(prefer_literal=True)(typer))
-
-
-def call_llvm(builder: Any, name: str, arguments: list[Any], result: Any = None) -> Any:
-    """Call the LLVM intrinsic `name`, overloaded on the type of the last argument."""
-    vector = arguments[-1].type
-    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
-    signature = ir.FunctionType(result or vector, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, arguments)
-
-
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
-
-
-def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, ir.IntType(32)(0))
-    return _shuffle(builder, one, one, [0] * lanes)
-
-
 def _as_vectors(context: Any, builder: Any, vector: VectorType, kinds: Any, values: Any) -> list[Any]:
     return [
         value
@@ -79,12 +60,6 @@ def _as_vectors(context: Any, builder: Any, vector: VectorType, kinds: Any, valu
 def _common(*kinds: Any) -> VectorType | None:
     vectors = {kind for kind in kinds if isinstance(kind, VectorType)}
     return vectors.pop() if len(vectors) == 1 else None
-
-
-def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
-    """A pointer to the vector at a flat index of an array."""
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-    return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
 
 
 def _lanewise(function: Callable[..., Any], emit: Callable[..., Any], result: Any = None) -> None:
@@ -124,7 +99,7 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 
 
 def _saturating(name: str) -> Callable[..., Any]:
-    return lambda builder, vector, a, b: call_llvm(builder, f"{vector.sign}{name}.sat", [a, b])
+    return lambda builder, vector, a, b: llvm.call_on_vectors(builder, f"{vector.sign}{name}.sat", [a, b])
 
 
 def subtract_saturated(left: Vector, right: Vector) -> Vector:
@@ -189,6 +164,24 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch the `2 * BYTE_LANES` bytes that a stream reaches `PREFETCHED_BYTES` after a flat index.
+
+    The processor's own prefetch stops at the end of each page. Going past the array does no harm.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        number = ir.IntType(32)
+        place = builder.bitcast(address(context, builder, array, values[0], values[1], 1), cgutils.voidptr_t)
+        for ahead in PREFETCHED_BYTES, PREFETCHED_BYTES + BYTE_LANES:
+            arguments = [builder.gep(place, [number(ahead)]), number(0), number(3), number(1)]
+            llvm.call(builder, "prefetch.p0", arguments, ir.VoidType())
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), lower
+
+
+@intrinsic
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     """The scalar in each of `lanes` (a constant) lanes."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -230,7 +223,9 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
     vector = cast(VectorType, _common(left, right, addend))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return call_llvm(builder, "fmuladd", _as_vectors(context, builder, vector, signature.args, values))
+        return llvm.call_on_vectors(
+            builder, "fmuladd", _as_vectors(context, builder, vector, signature.args, values)
+        )
 
     return vector(left, right, addend), lower
 
@@ -275,7 +270,7 @@ def total(_: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums, half = values[0], vector.lanes // 2
         while half:
-            halves = (_shuffle(builder, sums, sums, list(range(i, i + half))) for i in (0, half))
+            halves = (shuffle(builder, range(i, i + half), sums) for i in (0, half))
             sums, half = (builder.fadd if vector.is_float else builder.add)(*halves), half // 2
         return builder.extract_element(sums, ir.IntType(32)(0))
 
@@ -290,6 +285,28 @@ def to_bits(_: Any, condition: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(condition.lanes)), ir.IntType(64))
 
     return types.uint64(condition), lower
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), lower
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, values: builder.ctpop(*values)
+
+
+@intrinsic
+def any_lane(_: Any, condition: Any) -> Any:
+    return types.boolean(condition), lambda context, builder, signature, values: llvm.any_bit(
+        builder, *values
+    )
 
 
 @intrinsic
@@ -309,7 +326,7 @@ def deinterleave(_: Any, vector: Any) -> Any:
     result = types.UniTuple(VectorType(vector.dtype, vector.lanes // 2), 2)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        halves = [_shuffle(builder, values[0], values[0], list(range(i, vector.lanes, 2))) for i in (0, 1)]
+        halves = [shuffle(builder, range(i, vector.lanes, 2), values[0]) for i in (0, 1)]
         return context.make_tuple(builder, result, halves)
 
     return result(vector), lower
@@ -324,7 +341,7 @@ def load_records(_: Any, array: Any, index: Any, like: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         size = fields * FLOAT_LANES
         whole = builder.load(address(context, builder, array, values[0], values[1], size), align=1)
-        vectors = [_shuffle(builder, whole, whole, list(range(i, size, fields))) for i in range(fields)]
+        vectors = [shuffle(builder, range(i, size, fields), whole) for i in range(fields)]
         return context.make_tuple(builder, result, vectors)
 
     return result(array, types.intp, like), lower
@@ -335,7 +352,15 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
     order = [lane + half * even.lanes for lane in range(even.lanes) for half in (0, 1)]
     return (
         VectorType(even.dtype, 2 * even.lanes)(even, odd),
-        lambda context, builder, signature, values: _shuffle(builder, values[0], values[1], order),
+        lambda context, builder, signature, values: shuffle(builder, order, *values),
+    )
+
+
+@intrinsic
+def by_nibble(_: Any, table: Any, indices: Any) -> Any:
+    """`table[indices % 16]` for `BYTE_LANES` bytes. The table's 16 entries repeat to fill its lanes."""
+    return indices(table, indices), lambda context, builder, _, values: llvm.shuffle_bytes(
+        context, builder, *values
     )
 
 

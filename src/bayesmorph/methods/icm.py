@@ -31,7 +31,7 @@ class _Labels:
         flat, self._offsets = bordered(
             np.pad(ids, [(0, 0), (0, 0), (0, -self._columns % BYTE_LANES)]), neighbours
         )
-        self._padded = flat.reshape(slices + 2 * deep, rows + 2, -1)
+        self._padded = flat[:-BYTE_LANES].reshape(slices + 2 * deep, rows + 2, -1)
         self.ids = self._padded[deep : deep + slices, 1:-1, 1 : 1 + self._columns]
 
     def sweep(self, scores: Array, beta: float) -> None:

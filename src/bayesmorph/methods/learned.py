@@ -37,7 +37,8 @@ _NO_SCORES = np.empty((0, 0), np.uint8)
 class _Bytes(NamedTuple):
     """A pass's numbers in units of `nats`, which keep every score within a byte."""
 
-    weights: Array
+    weighed: Array
+    tables: Array
     offsets: Array
     loyalties: Array
     nats: float
@@ -75,10 +76,7 @@ class Pass:
             if steps[steps > 0].sum() + (offsets + loyalties).max() < 256:
                 break
         return _Bytes(
-            steps.astype(int).astype(np.uint8),
-            offsets.astype(np.uint8),
-            loyalties.astype(np.uint8),
-            1 / scale,
+            *learned.tabulate(steps), offsets.astype(np.uint8), loyalties.astype(np.uint8), 1 / scale
         )
 
     def run(
@@ -88,14 +86,14 @@ class Pass:
         (names, terms, _), numbers = bit_layout(self.stencil), self.in_bytes
         bits = {name: int(np.searchsorted(terms, term)) for term, name in enumerate(names)}
         presence, guard = bits.get("path of 1", -1), bits["path of 3"] if self.specks_only else -1
-        offsets, loyalties = (each.take(np.arange(classes), mode="clip") for each in numbers[1:3])
+        offsets, loyalties = (each.take(np.arange(classes), mode="clip") for each in numbers[2:4])
         plane, winners = aligned_zeros(padded.length, np.uint8), aligned_zeros(padded.length, observed.dtype)
         best = aligned_zeros(padded.length * (classes > GROUP), np.uint8)
         for first in range(0, classes, GROUP):
             group = slice(first, first + GROUP)
             learned.mark(current, first + 1, plane)
             learned.contest(
-                plane, padded.stencil, padded.start, padded.stop, numbers.weights, presence, guard,
+                plane, padded.stencil, padded.start, padded.stop, *numbers[:2], presence, guard,
                 offsets[group], first + 1, observed, loyalties[group], best, winners, scores[group],
             )  # fmt: skip
         return winners

@@ -23,6 +23,7 @@ SAMPLE_PIXELS = 32_000
 PATCHES = 24
 LARGE = 1 << 20
 SPARE_SWEEPS = 3  # a whole image settles a little later than its sample
+SLIGHT = 0.01  # of the pixels that the whole restoration changes
 PLAINLY_NOISY = 0.02
 SUREST = 14.0  # log odds where no noise was found: one pixel in a million
 
@@ -65,7 +66,7 @@ class Morphology:
         The integers of rule (10), to use throughout on two classes. The lower code is the paper's 0.
     tolerance
         Stop when a sweep changes no more than this share of the pixels. None means 0 for an image of up to
-        a million pixels, and 0.002 for a larger one.
+        a million pixels, and 0.002 for a larger one. Sweeps that matter even less are left out.
     max_iterations
         The cap on the sweeps.
     alternations
@@ -174,8 +175,11 @@ class Morphology:
                 settled = ranks
             history.append(step)
             converged = bool(step.changed <= tolerance * pixels)
+        needed = history
+        if tolerance and history:
+            needed = _needed(history, planes, current, pixels * min(tolerance, SLIGHT * history[-1].p))
         sequence = _sequence(
-            [step.ranks for step in history], converged and not tolerance, strength, neighbours, odds
+            [step.ranks for step in needed], converged and not tolerance, strength, neighbours, odds
         )
         rows = [self._describe(step.ranks) | {"p": step.p, "changed": step.changed} for step in history]
         criterion = None if self._fixed_ranks() else self.criterion
@@ -269,6 +273,20 @@ def _two_odds(current: Array, observed: Array) -> Pair:
         for k in (1, 2)
     ]
     return math.log((1 - rates[0]) / rates[1]), math.log((1 - rates[1]) / rates[0])
+
+
+def _needed(history: list[_Iteration], planes: Planes, result: Array, allowed: float) -> list[_Iteration]:
+    """Leave out sweeps, the idlest first, while no more than `allowed` pixels of the `result` differ."""
+    kept = list(history)
+    for idlest in sorted(history[1:], key=lambda step: step.changed):
+        fewer = [step for step in kept if step is not idlest]
+        planes.restart()
+        for step in fewer:
+            planes.sweep(step.ranks)
+        if np.count_nonzero(planes.read(np.empty_like(result)) != result) > allowed:
+            break
+        kept = fewer
+    return kept
 
 
 def _sequence(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmorph.grid.sample import spread
-from bayesmorph.kernels import gaussian, kmeans
+from bayesmorph.grid.sample import spread, thinned
+from bayesmorph.kernels import gaussian, kmeans, tables
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.features import pad
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
@@ -32,11 +32,13 @@ class Cloud:
             kept = points[:, spread(most, points.shape[1])]
             return cls(pad(kept), pad(np.ones(kept.shape[1])))
         # Edges of equal count resolve the bulk, and edges of equal width the tails.
-        ranked = np.sort(points[0])
-        edges = np.concatenate([ranked[:: 1 + len(ranked) // BINS], np.linspace(ranked[0], ranked[-1], BINS)])
-        starts = np.unique(np.searchsorted(ranked, edges.astype(np.float32)))
-        counts = np.diff(starts, append=len(ranked))
-        return cls(pad(np.add.reduceat(ranked, starts, dtype=float)[None] / counts), pad(counts))
+        values = np.ascontiguousarray(points[0])
+        ranked, steps = np.sort(thinned(values, 2048)), np.arange(BINS)
+        low, high = values.min(), values.max()
+        edges = np.concatenate([ranked[steps * len(ranked) // BINS], low + (high - low) * steps / (BINS - 1)])
+        counts, sums = tables.binned(values, np.sort(edges.astype(np.float32)))
+        met = counts > 0
+        return cls(pad(sums[None, met] / counts[met]), pad(counts[met]))
 
     @property
     def size(self) -> float:

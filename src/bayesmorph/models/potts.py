@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from bayesmorph.grid.neighbourhoods import bordered, offsets
-from bayesmorph.kernels import tables
+from bayesmorph.kernels import splits
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.sampling import expected_agreement
 
@@ -51,7 +51,7 @@ class Criterion:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """A histogram of how pixels' neighbours split into labels. See `tables.neighbour_splits`."""
+    """A histogram of how pixels' neighbours split into labels. See `splits.neighbour_splits`."""
 
     pixels: Array
     equal: Array
@@ -62,7 +62,7 @@ class Splits:
         """`centres` are the labels to compare with the neighbours: `labels` themselves unless given."""
         flat, steps = bordered(labels, neighbours)
         own = flat if centres is None else bordered(centres, neighbours)[0]
-        return cls(*tables.neighbour_splits(flat, own, steps, classes))
+        return cls(*splits.neighbour_splits(flat, own, tuple(steps.tolist()), classes))
 
     @property
     def votes(self) -> Array:

@@ -1,0 +1,72 @@
+"""Writing LLVM instructions: what the intrinsics of the other modules are made of."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import extending
+from numba.core import cgutils
+
+
+def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], extending.intrinsic(prefer_literal=True)(typer))
+
+
+def target_has(context: Any, feature: str) -> bool:
+    """Whether the processor that a kernel is being compiled for has one of LLVM's features."""
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def call(builder: Any, name: str, arguments: list[Any], result: Any = None) -> Any:
+    """Call `llvm.<name>`. Its result is like its first argument, unless a type is given."""
+    signature = ir.FunctionType(result or arguments[0].type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments)
+
+
+def call_on_vectors(builder: Any, name: str, arguments: list[Any], result: Any = None) -> Any:
+    """The same for a function that is overloaded on the type of its vectors."""
+    vector = arguments[0].type
+    return call(builder, f"{name}.v{vector.count}{vector.element.intrinsic_name}", arguments, result)
+
+
+def any_bit(builder: Any, vector: Any) -> Any:
+    lane = vector.type.element
+    return builder.icmp_unsigned("!=", call_on_vectors(builder, "vector.reduce.or", [vector], lane), lane(0))
+
+
+def shuffle(builder: Any, order: Iterable[int], first: Any, second: Any = None) -> Any:
+    """Those lanes of one vector, or of two end to end."""
+    lanes = list(order)
+    return builder.shuffle_vector(first, second or first, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return shuffle(builder, [0] * lanes, one)
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
+    """A pointer to the vector at a flat index of an array."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
+
+
+def ternary_logic(builder: Any, vectors: list[Any], table: int) -> Any:
+    """AVX-512's gate of up to three vectors of words. The first is the highest bit of the table's index."""
+    given = vectors or [ir.VectorType(ir.IntType(64), 8)(None)]
+    return call(builder, "x86.avx512.pternlog.q.512", [*(given * 3)[:3], ir.IntType(32)(table)])
+
+
+def shuffle_bytes(context: Any, builder: Any, table: Any, indices: Any) -> Any:
+    """`table[indices % 16]` in 64 lanes. LLVM has no portable instruction, but recognises the last way."""
+    if target_has(context, "avx512vbmi"):
+        return call(builder, "x86.avx512.permvar.qi.512", [table, indices])
+    indices = builder.and_(indices, indices.type([15] * 64))
+    if target_has(context, "avx2"):
+        halves = ([shuffle(builder, range(i, i + 32), each) for each in (table, indices)] for i in (0, 32))
+        return shuffle(builder, range(64), *(call(builder, "x86.avx2.pshuf.b", half) for half in halves))
+    entries, found = shuffle(builder, range(16), table), indices.type(None)
+    for lane in map(ir.IntType(32), range(64)):
+        entry = builder.extract_element(entries, builder.extract_element(indices, lane))
+        found = builder.insert_element(found, entry, lane)
+    return found
