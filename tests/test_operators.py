@@ -68,9 +68,11 @@ def test_binary_images_take_any_whole_weights(weights, r):
 
 @pytest.mark.parametrize("mode", list(sliding.BORDERS))
 @pytest.mark.parametrize(("shape", "dtype"), [((260, 270), "f4"), ((23, 50, 61), "u1")])
-def test_they_stand_in_for_scipy(mode, shape, dtype, monkeypatch):
-    monkeypatch.setattr(sliding, "PIXELS_FOR_A_THREAD", 1000)
-    image, border = np.asfortranarray(noise(shape, dtype)), {"mode": mode, "cval": 1}
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_they_stand_in_for_scipy(mode, shape, dtype, layout, monkeypatch):
+    for name, value in {"PIXELS_FOR_A_THREAD": 1000, "SMALL": 1000, "TILE_BYTES": 20_000}.items():
+        monkeypatch.setattr(sliding, name, value)
+    image, border = np.asarray(noise(shape, dtype), order=layout), {"mode": mode, "cval": 1}
     image.flags.writeable = False
     cross = ndimage.generate_binary_structure(len(shape), 1)
     for name, element in itertools.product(
@@ -78,13 +80,13 @@ def test_they_stand_in_for_scipy(mode, shape, dtype, monkeypatch):
     ):
         expected = getattr(ndimage, f"grey_{name}")(image, footprint=element, **border)
         np.testing.assert_array_equal(getattr(operators, name)(image, element, threads=3, **border), expected)
-    np.testing.assert_array_equal(
-        operators.median(image, **border), ndimage.median_filter(image, 3, **border)
-    )
+    for size in 3, (3, 11, 1)[: len(shape)]:
+        expected = ndimage.median_filter(image, size, **border)
+        np.testing.assert_array_equal(operators.median(image, size, **border), expected)
 
 
 def test_a_window_that_nearly_fills_the_image():
-    image = noise((5, 13200))
+    image = noise((5, 132_000))
     np.testing.assert_array_equal(operators.erosion(image, (3, 1)), ndimage.minimum_filter(image, (3, 1)))
 
 

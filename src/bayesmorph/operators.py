@@ -14,52 +14,85 @@ threads
     How many to use; all cores by default.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.sliding import BORDERS, Run, Slider
+from bayesmorph.grid.sliding import BORDERS, Slider, by_tiles, is_thin
 from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array
 
 __all__ = ["closing", "dilation", "erosion", "median", "opening", "rank", "weighted_rank"]
 
 Footprint = int | Sequence[int] | Array
+Pass = Callable[[Array, int | None], Array]  # of a contiguous (z, y, x) image, on so many threads
 LARGEST_NETWORK = 27  # larger windows no longer fit in the registers
+
+
+class _Element:
+    """A structuring element: whole weights on (z, y, x)."""
+
+    def __init__(self, weights: Any, ndim: int) -> None:
+        given = np.asarray(weights)
+        if given.ndim != ndim or not all(side % 2 for side in given.shape):
+            raise ValueError(
+                f"the structuring element needs {ndim} odd sides, but its shape is {given.shape}"
+            )
+        if given.dtype.kind not in "biuf" or not np.abs(given).sum(dtype=float) < 2**31 or (given % 1).any():
+            raise ValueError("weights must be whole numbers whose sizes add up to less than 2**31")
+        if not given.any() or (given != np.flip(given)).any():
+            raise ValueError("the structuring element must be symmetric about its centre, and not empty")
+        grid = _solid(given.astype(np.int64))
+        z, y, x = (side // 2 for side in grid.shape)
+        self.radii, self.is_box = (z, y, x), bool(grid.all())
+        self.places, self.weights = np.argwhere(grid) - self.radii, grid[grid != 0]
+        self.lowest, self.highest = int(grid[grid < 0].sum()), int(grid[grid > 0].sum())
+        self.is_plain = not self.lowest and self.highest == len(self.weights)
+
+    def offsets(self, steps: tuple[int, int]) -> Array:
+        flat: Array = self.places @ (*steps, 1)
+        return flat
+
+    def separated(self, steps: tuple[int, int]) -> tuple[order.Offsets, order.Offsets]:
+        """Offsets across rows and along them. A box is a column swept along a row."""
+        if not self.is_box:
+            return self.offsets(steps), np.zeros(1, np.int64)
+        z, y, x = (range(-radius, radius + 1) for radius in self.radii)
+        across = [k * steps[0] + j * steps[1] for k in z for j in y]
+        return tuple(across) if len(across) <= 5 else np.array(across), tuple(x) if len(x) <= 5 else np.array(
+            x
+        )
 
 
 def erosion(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
     """The least value under the footprint."""
-    return _extreme(image, footprint, False, mode, cval, threads)
+    return _extremes(image, footprint, [False], mode, cval, threads)
 
 
 def dilation(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
     """The greatest value under the footprint."""
-    return _extreme(image, footprint, True, mode, cval, threads)
+    return _extremes(image, footprint, [True], mode, cval, threads)
 
 
 def opening(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
     """Erosion, then dilation: removes bright parts that the footprint does not fit into."""
-    return _extreme(
-        _extreme(image, footprint, False, mode, cval, threads), footprint, True, mode, cval, threads
-    )
+    return _extremes(image, footprint, [False, True], mode, cval, threads)
 
 
 def closing(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
     """Dilation, then erosion: fills dark parts that the footprint does not fit into."""
-    return _extreme(
-        _extreme(image, footprint, True, mode, cval, threads), footprint, False, mode, cval, threads
-    )
+    return _extremes(image, footprint, [True, False], mode, cval, threads)
 
 
 def median(
@@ -71,8 +104,8 @@ def median(
     threads: int | None = None,
 ) -> Array:
     """The middle value under the footprint, or the greater of the middle two."""
-    element = _element(footprint, _checked(image).ndim)
-    return rank(image, (int(element.sum()) + 1) // 2, element, mode=mode, cval=cval, threads=threads)
+    element = _element(footprint, (image := _checked(image)).ndim)
+    return _ranked(image, (element.highest + 1) // 2, element, mode, cval, threads)
 
 
 def rank(
@@ -88,8 +121,7 @@ def rank(
 
     As in the paper, rank 1 is the dilation and the last rank the erosion. SciPy calls this rank `-r`.
     """
-    element = _element(footprint, _checked(image).ndim)
-    return weighted_rank(image, r, element, mode=mode, cval=cval, threads=threads)
+    return _ranked(image := _checked(image), r, _element(footprint, image.ndim), mode, cval, threads)
 
 
 def weighted_rank(
@@ -99,61 +131,85 @@ def weighted_rank(
 
     `weights` is a symmetric array of whole numbers. Only a boolean image may have negative ones.
     """
-    image = _checked(image)
-    weights = _weights(weights, image.ndim)
-    lowest, highest = int(weights[weights < 0].sum()), int(weights[weights > 0].sum())
+    return _ranked(image := _checked(image), r, _Element(weights, image.ndim), mode, cval, threads)
+
+
+def _ranked(image: Array, r: int, element: _Element, mode: str, cval: Any, threads: int | None) -> Array:
+    lowest, highest = element.lowest, element.highest
     if lowest and image.dtype != bool:
         raise ValueError("negative weights need a boolean image, since grey levels would lose their order")
     if not isinstance(r, Integral) or not lowest < r <= highest:
         raise ValueError(f"r must be a whole number from {lowest + 1} to {highest}, not {r!r}")
     _check_border(image, mode, cval, [*BORDERS])
-    places, plain = _places(weights), not lowest and weights.max() == 1
-    if plain and r in (1, highest):
-        return _extreme(image, weights, r == 1, mode, cval, threads)
-    if plain and highest <= LARGEST_NETWORK and image.dtype != bool:
+    r, outside = int(r), _computable(np.array([cval], image.dtype))
 
-        def select(source: Array, out: Array, start: int, stop: int, steps: Array) -> None:
-            offsets = tuple((places @ steps).tolist())
+    def select(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
+        if (element.radii, highest, r) == ((0, 1, 1), 9, 5):
+            order.median_of_nine(source, out, start, stop, steps[1])
+        else:
+            offsets = tuple(element.offsets(steps).tolist())
             order.select(source, out, start, stop, offsets[: r - 1], offsets[r - 1 :])
 
-        return _slide(select, image, weights, mode, cval, threads)
-    counted = weights[weights != 0].astype(np.uint8 if not lowest and highest < 256 else np.int32)
-    keys = _ordered_bits(_computable(image))
-    bits = 1 if image.dtype == bool else 8 * keys.itemsize
+    def count(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
+        weights = element.weights.astype(np.uint8 if not lowest and highest < 256 else np.int32)
+        bits = 1 if image.dtype == bool else 8 * source.itemsize
+        order.threshold(source, out, start, stop, element.offsets(steps), weights, r, bits)
 
-    def count(source: Array, out: Array, start: int, stop: int, steps: Array) -> None:
-        order.threshold(source, out, start, stop, places @ steps, counted, int(r), bits)
+    def counted(values: Array, threads: int | None) -> Array:
+        keys = Slider(count, element.radii, mode, _ordered_bits(outside)[0])(_ordered_bits(values), threads)
+        return _from_ordered_bits(keys, values.dtype)
 
-    outside = _ordered_bits(_computable(np.array([cval], image.dtype)))[0] if mode == "constant" else 0
-    found = _slide(count, keys, weights, mode, outside, threads)
-    return _restored(_from_ordered_bits(found, _computable_type(image.dtype)), image.dtype)
+    if element.is_plain and r in (1, highest):
+        return _apply([_extreme(element, r == 1, mode, outside[0])], image, element, mode, threads)
+    if element.is_plain and highest <= (9 if image.dtype == bool else LARGEST_NETWORK):
+        return _apply([Slider(select, element.radii, mode, outside[0])], image, element, mode, threads)
+    return _apply([counted], image, element, mode, threads, copies=outside.dtype.kind != "u")
 
 
-def _extreme(
-    image: Any, footprint: Footprint, largest: bool, mode: str, cval: Any, threads: int | None
+def _extremes(
+    image: Any, footprint: Footprint, largest: list[bool], mode: str, cval: Any, threads: int | None
 ) -> Array:
-    image = _checked(image)
-    element = _element(footprint, image.ndim)
+    element = _element(footprint, (image := _checked(image)).ndim)
     _check_border(image, mode, cval, ["ignore", *BORDERS])
     if mode == "ignore":
-        mode, cval = "constant", _limits(image.dtype)[not largest]
-    across, along = _places(element), np.zeros(1, np.int64)
-    if element.all():  # a box is a column swept along a row
-        across, along = _places(element[..., :1]), _places(element[(0,) * (image.ndim - 1)])[:, 0].copy()
-
-    def run(source: Array, out: Array, start: int, stop: int, steps: Array) -> None:
-        rows, columns = (
-            tuple(each.tolist()) if element.all() and len(each) <= 5 else each
-            for each in (across @ steps, along)
-        )
-        order.extreme(source, out, start, stop, rows, columns, bool(largest))
-
-    return _slide(run, image, element, mode, cval, threads)
+        passes = [_extreme(element, each, "constant", _limits(image.dtype)[not each]) for each in largest]
+    else:
+        passes = [_extreme(element, each, mode, cval) for each in largest]
+    return _apply(passes, image, element, mode, threads)
 
 
-def _slide(run: Run, image: Array, element: Array, mode: str, cval: Any, threads: int | None) -> Array:
-    slider = Slider(run, tuple(side // 2 for side in element.shape), mode, cval)
-    return _restored(slider(_computable(image), threads), image.dtype)
+def _extreme(element: _Element, largest: bool, mode: str, outside: Any) -> Slider:
+    def run(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
+        order.extreme(source, out, start, stop, *element.separated(steps), largest)
+
+    return Slider(run, element.radii, mode, outside)
+
+
+def _apply(
+    passes: Sequence[Pass],
+    image: Array,
+    element: _Element,
+    mode: str,
+    threads: int | None,
+    copies: bool = False,
+) -> Array:
+    """Work that `copies` the image is done a tile at a time."""
+
+    def operator(part: Array, threads: int | None = 1) -> Array:
+        values = _computable(part)
+        for each in passes:
+            values = each(values, threads)
+        return values.view(bool) if image.dtype == bool else values.astype(image.dtype, copy=False)
+
+    is_ready = image.flags.c_contiguous and image.dtype.isnative and image.dtype != np.float16
+    if len(passes) == 1 and is_ready and not (copies or is_thin(_solid(image), element.radii)):
+        return operator(_solid(image), threads).reshape(image.shape)
+    z, y, x = (len(passes) * radius for radius in element.radii)
+    return by_tiles(operator, _solid(image), (z, y, x), mode == "wrap", threads).reshape(image.shape)
+
+
+def _solid(array: Array) -> Array:
+    return array if array.ndim == 3 else array[None]
 
 
 def _checked(image: Any) -> Array:
@@ -181,47 +237,28 @@ def _check_border(image: Array, mode: str, cval: float, modes: list[str]) -> Non
         raise ValueError(f"cval is {cval!r}, which an image of {image.dtype} cannot hold")
 
 
-def _element(footprint: Footprint, ndim: int) -> Array:
+def _element(footprint: Footprint, ndim: int) -> _Element:
     given = np.asarray(footprint)
     if given.ndim > 1:
-        return _weights(given != 0, ndim)
-    if given.dtype.kind not in "iu" or given.size not in (1, ndim) or (given < 1).any():
+        return _Element(given != 0, ndim)
+    sides = tuple(given.flat) * (ndim if given.size == 1 else 1)
+    if given.dtype.kind not in "iu" or len(sides) != ndim or min(sides) < 1:
         raise ValueError(
             f"footprint must be a side, {ndim} sides or an array of {ndim} axes, not {footprint!r}"
         )
-    return _weights(np.ones(tuple(np.broadcast_to(given, ndim)), bool), ndim)
+    return _box(sides)
 
 
-def _weights(weights: Any, ndim: int) -> Array:
-    given = np.asarray(weights)
-    if given.ndim != ndim or not all(side % 2 for side in given.shape):
-        raise ValueError(f"the structuring element needs {ndim} odd sides, but its shape is {given.shape}")
-    if given.dtype.kind not in "biuf" or not np.abs(given).sum(dtype=float) < 2**31 or (given % 1).any():
-        raise ValueError("weights must be whole numbers whose sizes add up to less than 2**31")
-    if not given.any() or (given != np.flip(given)).any():
-        raise ValueError("the structuring element must be symmetric about its centre, and not empty")
-    return given.astype(np.int64)
-
-
-def _places(element: Array) -> Array:
-    """The steps from the centre to each point."""
-    places: Array = np.argwhere(element) - np.array(element.shape) // 2
-    return places
-
-
-def _computable_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    name = f"{dtype.kind}{dtype.itemsize}"
-    return np.dtype({"b1": "u1", "f2": "f4"}.get(name, name))
+@lru_cache(maxsize=16)
+def _box(sides: tuple[int, ...]) -> _Element:
+    return _Element(np.ones(sides, bool), len(sides))
 
 
 def _computable(image: Array) -> Array:
     if image.dtype == bool:
         image = image.view(np.uint8)
-    return np.ascontiguousarray(image, _computable_type(image.dtype))
-
-
-def _restored(result: Array, dtype: np.dtype[Any]) -> Array:
-    return result.view(bool) if dtype.kind == "b" else result.astype(dtype, copy=False)
+    name = f"{image.dtype.kind}{image.itemsize}"
+    return np.ascontiguousarray(image, "f4" if name == "f2" else name)
 
 
 def _mirror_negatives(signed: Array) -> Array:

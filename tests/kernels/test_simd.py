@@ -63,3 +63,20 @@ def test_lanes_keep_their_order():
         (a.view("u2") >> 4).view("u1"),
     ]
     np.testing.assert_array_equal(run(rearrangements, source, rows=3, dtype="u1"), expected)
+
+
+def byte_moves(table, source, out):
+    a, b = simd.load(source, 0, None), simd.load(source, 64, None)
+    simd.prefetch(source, 0)
+    simd.store(out, 0, simd.by_nibble(simd.load(table, 0, None), a))
+    simd.store(out, 64, simd.slid(a, b, 5))
+    bits = simd.to_bits(a > 200)
+    out[2, 0], out[2, 1] = simd.lowest_bit(bits), simd.count_bits(bits)
+    out[2, 2], out[2, 3] = simd.any_lane(a == source[63]), simd.any_lane(a != a)
+
+
+def test_bytes_are_looked_up_slid_and_searched():
+    table, source = np.arange(16, dtype="u1") * 7, np.random.default_rng(0).integers(0, 256, 128, "u1")
+    found, high = run(byte_moves, np.tile(table, 4), source, rows=3, dtype="u1"), source[:64] > 200
+    np.testing.assert_array_equal(found[:2], [table[source[:64] % 16], source[5:69]])
+    assert found[2, :4].tolist() == [high.argmax(), high.sum(), 1, 0]

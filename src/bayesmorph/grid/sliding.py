@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.tiles import in_parallel, thread_count
+from bayesmorph.grid.image import Triple, whole
+from bayesmorph.grid.tiles import Reach, in_parallel, split, thread_count, within
+from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.order import LANES
 
 # SciPy's names for the borders, and NumPy's.
 BORDERS = {
@@ -18,15 +20,28 @@ BORDERS = {
     "wrap": "wrap",
     "constant": "constant",
 }
-SMALL = 1 << 16  # up to here, padding the whole image is quicker than mending its borders
+SMALL = 1 << 19  # bytes; up to here, padding the whole image is quicker than mending its borders
 PIXELS_FOR_A_THREAD = 1 << 20
+TILE_BYTES = 1 << 21
 
-# Takes the flat source and output, the range to fill, and the flat step of each axis.
-Run = Callable[[Array, Array, int, int, Array], None]
+# Takes the flat source and output, the range to fill, and the flat steps between slices and between rows.
+Run = Callable[[Array, Array, int, int, tuple[int, int]], None]
 
 
-def _steps(array: Array) -> Array:
-    return np.cumprod([1, *array.shape[:0:-1]])[::-1]
+@lru_cache(maxsize=32)
+def _sources(length: int, radius: int, mode: str, ends_only: bool) -> Array:
+    """For each place of a padded axis, the index that it repeats, or -1 for the constant.
+
+    With `ends_only`, the middle is left out. The two ends, joined, make a short axis with the same borders.
+    """
+    indices = np.r_[: 2 * radius, length - 2 * radius : length] if ends_only else np.arange(length)
+    options: dict[str, Any] = {"mode": BORDERS[mode]}
+    return np.pad(indices + 1, radius, **options) - 1
+
+
+def is_thin(image: Array, radii: Triple) -> bool:
+    """Such an image is all border, so it is padded whole."""
+    return any(length <= 4 * radius for length, radius in zip(image.shape, radii, strict=True))
 
 
 @dataclass(frozen=True)
@@ -34,51 +49,61 @@ class Slider:
     """A kernel that looks `radii` pixels each way, and what it sees beyond the image."""
 
     run: Run
-    radii: tuple[int, ...]
+    radii: Triple
     mode: str
     outside: Any
 
     def __call__(self, image: Array, threads: int | None) -> Array:
-        """`image` is contiguous."""
-        thin = any(length <= 4 * radius for length, radius in zip(image.shape, self.radii, strict=True))
-        if thin or image.size <= SMALL:
-            return np.ascontiguousarray(self._padded(image, threads))
+        """`image` is (z, y, x) and contiguous."""
+        image = image.view()
+        image.flags.writeable = False
+        if image.nbytes <= SMALL or is_thin(image, self.radii):
+            return np.ascontiguousarray(self._padded(image, None, threads))
         out = np.empty_like(image)
-        self._interior(image.reshape(-1), out.reshape(-1), _steps(image), threads)
+        self._interior(image.reshape(-1), out.reshape(-1), image.shape, threads)
         for axis, radius in enumerate(self.radii):
             if radius:
-                # The two ends, joined, are a small image with the same borders.
-                low, high = (image[_along(axis, part)] for part in _ends(2 * radius))
-                mended = self._padded(np.concatenate([low, high], axis), 1)
-                for part in _ends(radius):
-                    out[_along(axis, part)] = mended[_along(axis, part)]
+                mended = self._padded(image, axis, 1)
+                for end in slice(radius), slice(-radius, None):
+                    out.swapaxes(0, axis)[end] = mended.swapaxes(0, axis)[end]
         return out
 
-    def _interior(self, source: Array, out: Array, steps: Array, threads: int | None) -> None:
+    def _interior(self, source: Array, out: Array, shape: tuple[int, ...], threads: int | None) -> None:
         """Right wherever the window lies inside the image. Elsewhere it runs on into the next row."""
-        source.flags.writeable = False
-        margin = int(steps @ self.radii)
+        steps = shape[1] * shape[2], shape[2]
+        margin = self.radii[0] * steps[0] + self.radii[1] * steps[1] + self.radii[2]
         count = len(source) - 2 * margin
         parts = max(1, min(thread_count(threads), count // PIXELS_FOR_A_THREAD))
         cuts = [margin + count * part // parts for part in range(parts + 1)]
-        in_parallel(
-            lambda part: self.run(source, out, cuts[part], cuts[part + 1], steps), range(parts), parts
-        )
+        in_parallel(lambda i: self.run(source, out, cuts[i], cuts[i + 1], steps), range(parts), parts)
 
-    def _padded(self, image: Array, threads: int | None) -> Array:
-        options: dict[str, Any] = {"mode": BORDERS[self.mode]}
-        if self.mode == "constant":
-            options["constant_values"] = np.array(self.outside, image.dtype)
-        padded = np.pad(image, [(radius, radius) for radius in self.radii], **options)
-        source = np.concatenate([padded.reshape(-1), np.zeros(LANES, image.dtype)])
-        self._interior(source, out := np.empty_like(source), _steps(padded), threads)
-        inside = tuple(slice(r, r + n) for r, n in zip(self.radii, image.shape, strict=True))
-        return out[: padded.size].reshape(padded.shape)[inside]
+    def _padded(self, image: Array, ends_of: int | None, threads: int | None) -> Array:
+        """The result for the whole image, or for the two ends of one axis."""
+        z, y, x = (_sources(image.shape[a], self.radii[a], self.mode, a == ends_of) for a in range(3))
+        shape, (k, j, i) = (len(z), len(y), len(x)), self.radii
+        source, out = np.empty((2, len(z) * len(y) * len(x) + order.LANES), image.dtype)
+        order.pad(image, z, y, x, -1 if ends_of == 2 else i, image.dtype.type(self.outside), source)
+        source.flags.writeable = False
+        self._interior(source, out, shape, threads)
+        return out[: -order.LANES].reshape(shape)[k : len(z) - k, j : len(y) - j, i : len(x) - i]
 
 
-def _ends(width: int) -> tuple[slice, slice]:
-    return slice(width), slice(-width, None)
+def by_tiles(
+    operator: Callable[[Array], Array], image: Array, halo: Triple, wraps: bool, threads: int | None
+) -> Array:
+    """For an operator of several passes, whose intermediate images then stay small and in the cache."""
+    tiles = split(whole(image.shape), Reach(halo, pixels=TILE_BYTES // image.itemsize))
+    if len(tiles) == 1:
+        return operator(image)
+    out = np.empty(image.shape, image.dtype)
 
+    def run(tile: tuple[slice, ...]) -> None:
+        box = tuple(slice(part.start - h, part.stop + h) for part, h in zip(tile, halo, strict=True))
+        if wraps:
+            window = image[np.ix_(*(np.r_[part] % n for part, n in zip(box, image.shape, strict=True)))]
+        else:
+            window = image[box := tuple(slice(max(part.start, 0), part.stop) for part in box)]
+        out[tile] = operator(window)[within(tile, box)]
 
-def _along(axis: int, part: slice) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, part)
+    in_parallel(run, tiles, threads)
+    return out

@@ -12,8 +12,10 @@ from numba import types
 
 from bayesmorph.kernels import llvm, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.simd import Vector
 
 Offsets = Array | tuple[int, ...]  # a tuple is unrolled, and compiled for its length
+Three = tuple[Vector, Vector, Vector]
 LANES = 128
 CHUNK = 2048  # the first pass of a chunk stays in the first-level cache
 REGISTER_BYTES = 64
@@ -25,13 +27,40 @@ def _line_before(out: Array, start: int) -> int:
     return int(start - (int(out.ctypes.data % 64) // out.itemsize + start) % (64 // out.itemsize))
 
 
+@kernel
+def pad(
+    image: Array, slices: Array, rows: Array, columns: Array, left: int, outside: Any, out: Array
+) -> None:
+    """Fill the flat `out` with the pixels at these indices, and with `outside` where one is negative.
+
+    Unless `left` is negative, the `columns` from there on are a whole row, which is copied as it is.
+    """
+    at, right = 0, left + image.shape[2] * (left >= 0)
+    for z in slices:
+        for y in rows:
+            row, target = image[max(z, 0), max(y, 0)], out[at : at + len(columns)]
+            at += len(columns)
+            if z < 0 or y < 0:
+                for x in range(len(columns)):
+                    target[x] = outside
+                continue
+            for x in range(np.uint64(right - left)):
+                target[np.uint64(left) + x] = row[x]
+            for x in range(len(columns) - (right - left)):
+                place = np.uint64(x if x < left else x + (right - left))
+                target[place] = row[np.uint64(columns[place])] if columns[place] >= 0 else outside
+
+
 @helper
 def _extreme_pass(
-    source: Array, first: int, count: int, offsets: Offsets, largest: bool, out: Array, to: int
-) -> None:
+    source: Array, first: int, count: int, offsets: Offsets, largest: bool, out: Array, to: int,
+    stream: Array, ahead: int,
+) -> None:  # fmt: skip
+    """It prefetches `stream` from `ahead` on."""
     for step in range(0, count, LANES):
         i = min(step, count - LANES)
         best = simd.load(source, first + i + offsets[0], LANES)
+        simd.prefetch(stream, ahead + i)
         if largest:
             for j in range(1, len(offsets)):
                 best = simd.maximum(best, simd.load(source, first + i + offsets[j], LANES))
@@ -51,8 +80,50 @@ def extreme(
     for step in range(_line_before(out, start), stop, CHUNK):
         first = max(start, min(step, stop - LANES))
         count = min(CHUNK, stop - first)
-        _extreme_pass(source, first - half, count + 2 * half, across, largest, columns, 0)
-        _extreme_pass(columns, half, count, along, largest, out, first)
+        _extreme_pass(
+            source, first - half, count + 2 * half, across, largest, columns, 0, source, first + across[-1]
+        )
+        _extreme_pass(columns, half, count, along, largest, out, first, out, first)
+
+
+@helper
+def _in_order(a: Vector, b: Vector, c: Vector) -> Three:
+    low, high = simd.minimum(a, b), simd.maximum(a, b)
+    return simd.minimum(low, c), simd.maximum(low, simd.minimum(high, c)), simd.maximum(high, c)
+
+
+@helper
+def _columns(source: Array, at: int, row: int) -> Three:
+    """The least, the middle and the greatest of each column of three."""
+    return _in_order(
+        simd.load(source, at - row, None), simd.load(source, at, None), simd.load(source, at + row, None)
+    )
+
+
+@helper
+def _median(left: Three, centre: Three, right: Three) -> Vector:
+    low = _in_order(left[0], centre[0], right[0])[2]
+    middle, high = _in_order(left[1], centre[1], right[1])[1], _in_order(left[2], centre[2], right[2])[0]
+    return _in_order(low, middle, high)[1]
+
+
+@kernel
+def median_of_nine(source: Array, out: Array, start: int, stop: int, row: int) -> None:
+    """The median of 3×3. Each column of three is sorted once, and serves three windows."""
+    lanes = REGISTER_BYTES // source.itemsize
+    first = _line_before(out, start) + lanes
+    a = _columns(source, first - 1, row)
+    for at in range(first, stop - 2 * lanes, lanes):
+        b = _columns(source, at - 1 + lanes, row)
+        centre = simd.slid(a[0], b[0], 1), simd.slid(a[1], b[1], 1), simd.slid(a[2], b[2], 1)
+        right = simd.slid(a[0], b[0], 2), simd.slid(a[1], b[1], 2), simd.slid(a[2], b[2], 2)
+        simd.store(out, at, _median(a, centre, right))
+        simd.prefetch(source, at + row)
+        simd.prefetch(out, at)
+        a = b
+    for at in start, stop - 2 * lanes, stop - lanes:
+        beside = _columns(source, at - 1, row), _columns(source, at + 1, row)
+        simd.store(out, at, _median(beside[0], _columns(source, at, row), beside[1]))
 
 
 def sorting_network(size: int) -> Iterator[tuple[int, int]]:
@@ -112,6 +183,8 @@ def threshold(
     """
     for step in range(_line_before(out, start), stop, LANES):
         at = max(start, min(step, stop - LANES))
+        simd.prefetch(source, at + offsets[-1])
+        simd.prefetch(out, at)
         best = simd.splat(source.dtype.type(0), LANES)
         for bit in range(bits - 1, -1, -1):
             trial = best | (np.uint64(1) << np.uint64(bit))

@@ -138,8 +138,9 @@ _lanewise(subtract_saturated, _saturating("sub"))
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """The numbers from a flat index on. `lanes` is a constant, or a vector with as many."""
+    """The numbers from a flat index on. `lanes` is a constant, a vector with as many, or None: 64 bytes."""
     count = lanes.lanes if isinstance(lanes, VectorType) else getattr(lanes, "literal_value", None)
+    count = 8 * BYTE_LANES // array.dtype.bitwidth if lanes == types.none else count
     if count is None or array.layout != "C":
         return None
 
@@ -345,6 +346,15 @@ def load_records(_: Any, array: Any, index: Any, like: Any) -> Any:
         return context.make_tuple(builder, result, vectors)
 
     return result(array, types.intp, like), lower
+
+
+@intrinsic
+def slid(_: Any, first: Any, second: Any, by: Any) -> Any:
+    """The vector that starts `by` (a constant) lanes into the first, and runs on into the second."""
+    if not isinstance(by, types.IntegerLiteral):
+        return None
+    order = range(by.literal_value, by.literal_value + first.lanes)
+    return first(first, second, by), lambda context, builder, _, values: shuffle(builder, order, *values[:2])
 
 
 @intrinsic
