@@ -35,7 +35,7 @@ CLASSES = {
     "Field": "models.field",
     "Outliers": "models.outliers",
     "Shading": "models.shading",
-    "Stabiliser": "models.stabilising",
+    "Stabiliser": "models.features",
     "Pass": "methods.learned",
     "LearnedPrior": "methods.learned",
     "Scores": "methods.refine",

@@ -20,19 +20,6 @@ def mixture(bands, classes=3):
     )
 
 
-def test_standardised_values_are_finite():
-    values, out = np.array([[3, 5, np.inf, -np.inf, np.nan]], "f4"), np.empty((1, 5), "f4")
-    values.flags.writeable = False
-    gaussian.standardise(values, np.array([1], "f4"), np.array([0.5], "f4"), out)
-    assert out.tolist() == [[1, 2, gaussian.FAR, -gaussian.FAR, -gaussian.FAR]]
-
-
-def test_projection_is_the_matrix_product():
-    points, out = mixture(5)[2][:, :1024].copy(), np.empty((2, 1024), "f4")
-    gaussian.project(points, matrix := points[:2, :5].copy(), out)
-    np.testing.assert_allclose(out, matrix @ points, atol=1e-5)
-
-
 @pytest.mark.parametrize("bands", [1, 2, 7])
 def test_densities_posteriors_and_classes_equal_scipy(bands):
     gaussians, parameters, points = mixture(bands)

@@ -11,6 +11,7 @@ from bayesmorph.kernels.scores import log_evidence
 from bayesmorph.models.features import pad
 from bayesmorph.models.field import Field, _stencil
 from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.models.outliers import despike
 from bayesmorph.models.rims import intermediates
 
 
@@ -64,9 +65,9 @@ def test_smoothing_is_the_weighted_mean_of_used_pixels(shape, ndim, share):
 def test_despike(shape):
     rng = np.random.default_rng(0)
     image, valid = rng.standard_cauchy(shape).astype("f4"), rng.random(shape) < 0.8
-    count = filters.despike(image, valid, 2.0, out := image.copy())
-    np.testing.assert_array_equal(out, naive.despike(image, valid, 2.0))
-    assert count == (out != image).sum() > 0
+    count = despike((out := image.copy())[None], valid, 2.0)
+    np.testing.assert_array_equal(out, naive.despike(image, valid, 2.0) * valid)
+    assert count == (out != image)[valid].sum() > 0
 
 
 def test_dissolve_rims():

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from bayesmorph import load_model, scenes, segment
+from bayesmorph.kernels.features import all_finite
 from bayesmorph.models.features import Features
+from bayesmorph.models.stabilising import stabilised
 
 VALUES = np.random.default_rng(0).gamma(2, size=(4, 320)) * [[1], [2], [30], [4]]
 
@@ -63,10 +65,34 @@ def test_the_model_keeps_the_transform_and_statistics_keep_the_units(tmp_path):
     np.testing.assert_array_equal(load_model(tmp_path / "model.json").apply(image).labels, result.labels)
 
 
-@pytest.mark.parametrize(("bands", "dtype"), [(3, "u1"), (12, "f4")])
+@pytest.mark.parametrize(("bands", "dtype"), [(3, "u1"), (7, "i2"), (8, "f4"), (12, "f4"), (37, "u2")])
 def test_interleaved_bands_give_the_very_same_features(bands, dtype):
     rng = np.random.default_rng(0)
-    records = (rng.random((203, bands)) * 200).astype(dtype)
+    records = (rng.random((603, bands)) * 200).astype(dtype)
     plain = Features.fit(records.T, None)
-    for features in plain, plain.projected(rng.normal(size=(2, bands))):
+    for features in plain, stabilised(records.T, "root").projected(rng.normal(size=(2, bands))):
         np.testing.assert_array_equal(features.of_values(records.T), features.of_values(records.T.copy()))
+
+
+@pytest.mark.parametrize(("kind", "curve"), [("root", np.sqrt), ("log", np.log)])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_stabilised_and_projected_features_follow_their_formula(kind, curve, rows):
+    matrix, features = np.random.default_rng(0).normal(size=(rows, 4)), stabilised(VALUES, kind)
+    darkest, pedestal = features.steps[0].constants[..., None]
+    curved = curve(np.maximum(VALUES - darkest, 0) / pedestal + 1)
+    expected = matrix @ ((curved - features.centre[:, None]) * features.gain[:, None])
+    np.testing.assert_allclose(features.projected(matrix).of_values(VALUES), expected, atol=1e-4)
+
+
+def test_features_are_finite_whatever_the_values():
+    plain = Features((), np.ones(1), np.full(1, 0.5), np.zeros(1))
+    found = plain.of_values(np.array([[3, np.nan, np.inf, -np.inf]], "f4"))
+    assert found[0, :5].tolist() == [1, -1e6, 1e6, -1e6, 0]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_any_value_that_is_not_finite_is_found(dtype):
+    values = np.full(99, np.finfo(dtype).max, dtype)
+    assert all_finite(values)
+    for place in range(99):
+        assert not all_finite(np.where(np.arange(99) == place, [np.nan, np.inf, -np.inf][place % 3], values))

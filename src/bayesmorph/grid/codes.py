@@ -33,7 +33,7 @@ def encode(values: Array, valid: Array | None, known: Array | None = None) -> tu
             continue
         codes, ids = np.empty(most, values.dtype), np.empty(values.shape, id_type(most))
         codes[: len(known)] = known
-        mask = _NO_MASK if valid is None else as_bits(np.require(valid, requirements="CW")).reshape(-1)
+        mask = _NO_MASK if valid is None else as_bits(np.require(valid, requirements=["C", "W"])).reshape(-1)
         count = tables.encode(flat, mask, as_bits(codes), len(known), ids.reshape(-1))
         if values.dtype.kind == "f" and (fractions := codes[: count % (most + 1)] % 1).any():
             raise ValueError(

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesmorph.grid.windows import is_dask
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.features import all_finite
 
 Triple = tuple[int, int, int]
 Box = tuple[slice, ...]
@@ -207,8 +208,8 @@ class Image:
         if np.ma.isMaskedArray(values):
             values, valid = np.ma.getdata(values), ~np.ma.getmaskarray(values)
         values = np.asarray(values, values.dtype.newbyteorder("="))
-        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            valid = _both(valid, finite)
+        if values.dtype.kind == "f" and not _is_finite(values):
+            valid = _both(valid, np.isfinite(values))
         for missing in self.nodata:
             # Against an int, integers are compared in their own type, which is quicker.
             missing = int(missing) if values.dtype.kind in "iu" and missing % 1 == 0 else missing
@@ -220,6 +221,16 @@ class Image:
             colours = self.palette if self.bands is None else self.palette[list(self.bands)]
             values = colours.take(values[0], axis=1, mode="clip")
         return values, valid
+
+
+def _is_finite(values: Array) -> bool:
+    """Checked at the speed of memory, if the values lie together there in any order."""
+    stored = values.transpose(np.argsort(values.strides)[::-1])
+    if values.itemsize not in (4, 8) or not stored.flags.c_contiguous:
+        return bool(np.isfinite(values).all())
+    flat = stored.reshape(-1)
+    flat.flags.writeable = False
+    return all_finite(flat)
 
 
 def _both(first: Array | None, second: Array) -> Array:

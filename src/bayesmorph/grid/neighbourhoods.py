@@ -30,10 +30,22 @@ def offsets(size: int) -> tuple[Triple, ...]:
     return tuple(step for step in steps if 0 < sum(map(abs, step)) <= most)
 
 
-def bordered(ids: Array, size: int) -> tuple[Array, Array]:
-    """A flat copy of (z, y, x) labels with a border of 0 and a vector to spare, and the offsets in it."""
-    deep = int(size in SIZES[3])
-    z, y, x = ids.shape
-    flat = np.zeros((z + 2 * deep) * (y + 2) * (x + 2) + BYTE_LANES, ids.dtype)
-    flat[:-BYTE_LANES].reshape(-1, y + 2, x + 2)[deep : deep + z, 1:-1, 1:-1] = ids
-    return flat, np.array([(dz * (y + 2) + dy) * (x + 2) + dx for dz, dy, dx in offsets(size)])
+class Bordered:
+    """A flat array that holds (z, y, x) `pixels` within a `border`, and has a vector to spare at its end.
+
+    `padded` is a view with the border, and `offsets` are the flat steps to the `size` neighbours.
+    """
+
+    def __init__(self, shape: tuple[int, ...], size: int, border: np.generic) -> None:
+        (z, y, x), deep = shape, int(size in SIZES[3])
+        self.flat = np.full((z + 2 * deep) * (y + 2) * (x + 2) + BYTE_LANES, border)
+        self.padded = self.flat[:-BYTE_LANES].reshape(-1, y + 2, x + 2)
+        self.pixels = self.padded[deep : deep + z, 1:-1, 1:-1]
+        self.offsets = tuple((dz * (y + 2) + dy) * (x + 2) + dx for dz, dy, dx in offsets(size))
+
+    @classmethod
+    def of(cls, ids: Array, size: int) -> "Bordered":
+        """A copy of some labels, with masked (0) pixels around them."""
+        found = cls(ids.shape, size, ids.dtype.type(0))
+        found.pixels[...] = ids
+        return found

@@ -54,8 +54,8 @@ def spread(count: int, among: int) -> Array:
         return np.arange(among)
     steps = np.arange(count, dtype=float)
     turns = steps * GOLDEN
-    places = (steps + (turns - np.floor(turns))) * (among / count)
-    return np.minimum(places.astype(np.int64), among - 1)
+    places: Array = (steps + (turns - np.floor(turns))) * (among / count)
+    return np.minimum(places, among - 1, out=places).astype(np.int64)
 
 
 def thinned(values: Array, most: int) -> Array:
@@ -87,7 +87,10 @@ def survey(image: Image, points: int) -> Survey:
     window = image.load_strided(box).window()
     z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
     places = ((z[:, None, None] * image.shape[1] + y[:, None]) * image.shape[2] + x).ravel()
-    found = Survey(window.pixels(), places if window.valid is None else places[window.valid.ravel()])
+    found = Survey(
+        np.ascontiguousarray(window.pixels()),
+        places if window.valid is None else places[window.valid.ravel()],
+    )
     if len(found.places) < points // 16 and len(places) < image.size:
         found = search(image, lambda window: window.used, points)
     if not len(found.places):

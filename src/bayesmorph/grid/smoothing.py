@@ -22,33 +22,33 @@ def radii(sigma: float, spacing: Spacing, ndim: int) -> Triple:
     return z, y, x
 
 
-def smooth(bands: Array, valid: Array | None, sigma: float, spacing: Spacing, ndim: int) -> Array:
-    """The weighted mean of the used pixels around each pixel of float32 (bands, z, y, x)."""
-    reach = radii(sigma, spacing, ndim)
+def smooth(
+    bands: Array, valid: Array | None, sigma: float, spacing: Spacing, ndim: int, out: Array | None = None
+) -> Array:
+    """The weighted mean of the used pixels around each pixel of float32 (bands, z, y, x).
+
+    Each band is contiguous, as are those of `out`. If there is nothing to do, the result is `bands` itself.
+    """
+    reach, (depth, rows, columns) = radii(sigma, spacing, ndim), bands.shape[1:]
     if not any(reach):
         return bands
-    taps = [
-        np.exp(-0.5 * (np.arange(-r, r + 1) / max(s, LEAST)) ** 2).astype(np.float32)
+    z, y, x = (
+        np.exp(-0.5 * (np.arange(r + 1) / max(s, LEAST)) ** 2).astype(np.float32)
         for r, s in zip(reach, _deviations(sigma, spacing, ndim), strict=True)
-    ]
-
-    def convolved(image: Array, out: Array) -> Array:
-        filters.convolve(np.ascontiguousarray(image, np.float32), taps[0], taps[1], taps[2], out)
-        return out
-
-    depth, rows, columns = bands.shape[1:]
+    )
     if valid is None:
         # Away from the ends all rows have the same weights, so one stands for them.
-        few = np.ones((min(depth, 2 * reach[0] + 1), min(rows, 2 * reach[1] + 1), columns), np.float32)
-        z, y = (
-            np.arange(n) - (np.arange(n) - r).clip(0, n - m)
-            for n, m, r in zip((depth, rows), few.shape, reach, strict=False)
-        )
-        weights = (1 / convolved(few, np.empty_like(few)))[z[:, None], y]
+        used = np.ones((min(depth, 2 * reach[0] + 1), min(rows, 2 * reach[1] + 1), columns), np.float32)
     else:
-        weights = 1 / np.maximum(convolved(valid, np.empty(valid.shape, np.float32)), 1e-6)
-    out = np.empty(bands.shape, np.float32)
+        used = valid.astype(np.float32)
+    sheet, row = (
+        np.arange(n) - (np.arange(n) - r).clip(0, n - m)
+        for n, m, r in zip((depth, rows), used.shape, reach, strict=False)
+    )
+    unscaled = np.ones((1, columns), np.float32), np.zeros(used.shape[:2], int)
+    filters.convolve(used, (z, y, x), *unscaled, weights := np.empty_like(used))
+    scales = (1 / np.maximum(weights, 1e-6)).reshape(-1, columns), sheet[:, None] * used.shape[1] + row
+    out = np.empty(bands.shape, np.float32) if out is None else out
     for band, result in zip(bands, out, strict=True):
-        convolved(band if valid is None else band * valid, result)
-        result *= weights
+        filters.convolve(band if valid is None else band * used, (z, y, x), *scales, result)
     return out

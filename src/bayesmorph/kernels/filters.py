@@ -2,80 +2,102 @@
 
 import numpy as np
 
+from bayesmorph.kernels import simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 
 @helper
-def _accumulate(total: Array, row: Array, weight: float) -> None:
-    for i in range(len(total)):
-        total[i] += weight * row[i]
+def _blend(rows: Array, at: int, taps: Array, zeros: Array, out: Array) -> None:
+    """The weighted sum of the rows around `at`. `taps` run from the centre outwards."""
+    middle, weight = rows[at], taps[0]
+    for i in range(len(out)):
+        out[i] = weight * middle[i]
+    for step in range(1, len(taps)):
+        before, after = (
+            rows[at - step] if at >= step else zeros,
+            rows[at + step] if at + step < len(rows) else zeros,
+        )
+        _add_pair(before, after, taps[step], out)
 
 
 @helper
-def _clear(row: Array) -> None:
-    for i in range(len(row)):
-        row[i] = 0
+def _add_pair(first: Array, second: Array, weight: float, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] += weight * (first[i] + second[i])
 
 
 @kernel
-def convolve(image: Array, along_z: Array, along_y: Array, along_x: Array, out: Array) -> None:
-    """A separable filter of float32, with zeros outside. Each axis has an odd number of taps."""
-    depth, rows, columns = image.shape
-    rz, ry, rx = len(along_z) // 2, len(along_y) // 2, len(along_x) // 2
-    blended, padded = (
-        np.empty((rows if rz else 0, columns), np.float32),
-        np.zeros(columns + 2 * rx, np.float32),
+def convolve(
+    image: Array, taps: tuple[Array, Array, Array], scales: Array, scale_rows: Array, out: Array
+) -> None:
+    """A separable filter of float32, with zeros outside. Each axis's `taps` run from the centre outwards.
+
+    Row (z, y) of the result is multiplied by `scales[scale_rows[z, y]]`.
+    """
+    (depth, rows, columns), along_x = image.shape, taps[2]
+    radius, deep = len(along_x) - 1, len(taps[0]) > 1
+    blended, zeros = (
+        np.empty(rows * columns * deep, np.float32),
+        np.zeros(rows * columns if deep else columns, np.float32),
     )
-    middle = padded[rx : rx + columns]
+    padded, total = np.zeros(columns + 2 * radius, np.float32), np.empty(columns, np.float32)
+    middle, sheets = padded[radius : radius + columns], image.reshape(depth, -1)
     for z in range(depth):
-        for y in range(len(blended)):
-            _clear(blended[y])
-            for other in range(max(0, z - rz), min(depth, z + rz + 1)):
-                _accumulate(blended[y], image[other, y], along_z[other - z + rz])
-        sheet = blended if rz else image[z]
+        if deep:
+            _blend(sheets, z, taps[0], zeros, blended)
+        sheet = blended.reshape(rows, columns) if deep else image[z]
         for y in range(rows):
-            _clear(middle)
-            for other in range(max(0, y - ry), min(rows, y + ry + 1)):
-                _accumulate(middle, sheet[other], along_y[other - y + ry])
-            _clear(out[z, y])
-            for tap in range(len(along_x)):
-                _accumulate(out[z, y], padded[tap:], along_x[tap])
+            _blend(sheet, y, taps[1], zeros, middle)
+            _along_row(padded, along_x, scales[scale_rows[z, y]], total, out[z, y])
+
+
+@helper
+def _along_row(padded: Array, taps: Array, scale: Array, total: Array, out: Array) -> None:
+    radius = len(taps) - 1
+    middle, weight = padded[radius:], taps[0]
+    for i in range(len(total)):
+        total[i] = weight * middle[i]
+    for step in range(1, radius + 1):
+        _add_pair(padded[radius - step :], padded[radius + step :], taps[step], total)
+    for i in range(len(out)):
+        out[i] = total[i] * scale[i]
+
+
+@helper
+def _levelled(padded: Array, at: int, offsets: Array, height: float) -> Vector:
+    """A vector without its spikes. Masked pixels are NaN, which `minimum` and `maximum` pass over."""
+    value, count = simd.load(padded, at, FLOAT_LANES), simd.splat(np.float32(0), FLOAT_LANES)
+    highest = high = count - np.inf
+    lowest = low = count + np.inf
+    for j in range(np.uint64(len(offsets))):
+        other = simd.load(padded, at + offsets[j], FLOAT_LANES)
+        high, highest = simd.maximum(simd.minimum(highest, other), high), simd.maximum(other, highest)
+        low, lowest = simd.minimum(simd.maximum(lowest, other), low), simd.minimum(other, lowest)
+        count = simd.where(other == other, count + 1.0, count)
+    is_spike = (count >= 3.0) & ((value > high + height) | (value < low - height))
+    return simd.where(is_spike, simd.where(value > high, high, low), value)
 
 
 @kernel
-def despike(image: Array, valid: Array, height: float, out: Array) -> int:
+def despike(padded: Array, offsets: Array, height: float, out: Array) -> int:
     """Level each pixel that stands `height` clear of all its neighbours but one. Returns how many there were.
 
-    A pixel of a line has two neighbours like it, and stays. `out` starts as a copy of `image`.
+    A pixel of a line has two neighbours like it, and stays. The arrays are flat, with a border and a vector
+    to spare. `padded` has NaN there and at masked pixels, which come out as 0.
     """
-    depth, rows, columns = image.shape
-    spikes, suspect, limit = 0, np.ones(columns, np.bool_), np.float32(height)
-    for z in range(depth):
-        for y in range(rows):
-            row, used = image[z, y], valid[z, y]
-            # Nearly every pixel is cleared by the two beside it, in a loop that vectorises.
-            here, after, later, flags = row[1:], row[2:], used[2:], suspect[1:]
-            for x in range(columns - 2):
-                calm = (abs(here[x] - row[x]) <= limit) & (abs(here[x] - after[x]) <= limit)
-                flags[x] = not (calm & used[x] & later[x])
-            for x in range(columns):
-                if not (suspect[x] & used[x]):
-                    continue
-                value = row[x]
-                highest = high = -np.inf
-                lowest = low = np.inf
-                count = 0
-                for k in range(max(0, z - 1), min(depth, z + 2)):
-                    for j in range(max(0, y - 1), min(rows, y + 2)):
-                        for i in range(max(0, x - 1), min(columns, x + 2)):
-                            if valid[k, j, i] and (k != z or j != y or i != x):
-                                other = image[k, j, i]
-                                high, highest = max(high, min(highest, other)), max(highest, other)
-                                low, lowest = min(low, max(lowest, other)), min(lowest, other)
-                                count += 1
-                if count >= 3 and not low - height <= value <= high + height:
-                    out[z, y, x] = high if value > high else low
-                    spikes += 1
+    spikes = 0
+    for at in range(offsets[-1], len(padded) - offsets[-1] - FLOAT_LANES, FLOAT_LANES):
+        left, value = simd.load(padded, at - 1, FLOAT_LANES), simd.load(padded, at, FLOAT_LANES)
+        right = simd.load(padded, at + 1, FLOAT_LANES)
+        # Nearly every pixel is cleared by the two beside it.
+        calm = (left <= value + height) & (left >= value - height)
+        calm &= (right <= value + height) & (right >= value - height)
+        if simd.any_lane((value == value) & (calm ^ 1)):
+            levelled = _levelled(padded, at, offsets, height)
+            spikes += simd.count_bits(simd.to_bits(levelled != value))
+            value = levelled
+        simd.store(out, at, simd.where(value == value, value, 0.0))
     return spikes
 
 
@@ -86,7 +108,7 @@ def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width
     Only where `between[a, m, b]`, indexed by id. `out` starts as a copy of `ids`.
     """
     depth, rows, columns = ids.shape
-    flat, result, mixed = ids.reshape(-1), out.reshape(-1), np.empty(ids.size, np.bool_)
+    flat, result, mixed = ids.reshape(-1), out.reshape(-1), np.empty(ids.size + BYTE_LANES, np.uint8)
     for step, length in (rows * columns, depth), (columns, rows), (1, columns):
         reach = step * width
         if length <= 2 * width:
@@ -94,11 +116,14 @@ def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width
         before, here, after = flat, flat[reach:], flat[2 * reach :]
         for i in range(len(after)):
             mixed[i] = (before[i] != here[i]) & (after[i] != here[i]) & (before[i] != after[i])
-        for i in range(len(after)):
-            if mixed[i] and between[before[i], here[i], after[i]]:
-                a, b = before[i], after[i]
-                at = i + reach
-                if width <= at // step % length < length - width:
+        for i in range(BYTE_LANES):
+            mixed[len(after) + i] = 0
+        for start in range(0, len(after), BYTE_LANES):
+            waiting = simd.to_bits(simd.load(mixed, start, BYTE_LANES) != 0)
+            while waiting:
+                i, waiting = start + simd.lowest_bit(waiting), waiting & (waiting - np.uint64(1))
+                a, b, at = before[i], after[i], i + reach
+                if between[a, here[i], b] and width <= at // step % length < length - width:
                     lead = 0.0
                     for band in range(len(points)):
                         lead += (points[band, at] - means[b - 1, band]) ** 2
@@ -114,6 +139,15 @@ def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.flo
     return below, min(below + 1, cells - 1), np.float32(place - below)
 
 
+@helper
+def _spread(near: Array, far: Array, up: float, low: Array, high: Array, share: Array, out: Array) -> None:
+    """Blend two rows of cells, and interpolate that at each pixel."""
+    for x in range(len(out)):
+        left = near[low[x]] + up * (far[low[x]] - near[low[x]])
+        right = near[high[x]] + up * (far[high[x]] - near[high[x]])
+        out[x] = left + share[x] * (right - left)
+
+
 @kernel
 def subtract_field(
     image: Array, grid: Array, shape: tuple[int, int, int], corners: Array, width: int
@@ -123,20 +157,18 @@ def subtract_field(
     Each is `width` wide, gap included, and starts at one of `corners`.
     """
     low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
-    row = np.empty(grid.shape[2], np.float32)
+    above, below = np.empty(width, np.float32), np.empty(width, np.float32)
     for patch in range(len(corners)):
-        first, last = grid.shape[2], 0
         for x in range(width):
-            i, next_i, share[x] = _between_centres(corners[patch, 2] + x, shape[2], grid.shape[2])
-            low[x], high[x], first, last = i, next_i, min(first, i), max(last, next_i)
+            low[x], high[x], share[x] = _between_centres(corners[patch, 2] + x, shape[2], grid.shape[2])
         for z in range(image.shape[0]):
-            k, next_k, up = _between_centres(corners[patch, 0] + z, shape[0], grid.shape[0])
+            (k, next_k, up), known = _between_centres(corners[patch, 0] + z, shape[0], grid.shape[0]), -1
             for y in range(image.shape[1]):
                 j, next_j, down = _between_centres(corners[patch, 1] + y, shape[1], grid.shape[1])
-                for i in range(first, last + 1):
-                    near = grid[k, j, i] + down * (grid[k, next_j, i] - grid[k, j, i])
-                    far = grid[next_k, j, i] + down * (grid[next_k, next_j, i] - grid[next_k, j, i])
-                    row[i] = near + up * (far - near)
+                if j != known:
+                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, above)
+                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, below)
+                    known = j
                 pixels = image[z, y, patch * width :]
                 for x in range(width):
-                    pixels[x] -= row[low[x]] + share[x] * (row[high[x]] - row[low[x]])
+                    pixels[x] -= above[x] + down * (below[x] - above[x])

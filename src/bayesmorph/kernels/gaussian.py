@@ -10,60 +10,6 @@ from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel, su
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 CHUNK = 512
-FAR = 1e6  # standardised values stop here, so that their squares stay finite
-
-
-@kernel
-def standardise(values: Array, centre: Array, gain: Array, out: Array) -> None:
-    """`out[b, i] = (values[b, i] - centre[b]) * gain[b]`, finite even where the value is not."""
-    for start in range(0, values.shape[1], CHUNK):
-        for b in range(len(values)):
-            band, part = values[b, start : start + CHUNK], out[b, start : start + CHUNK]
-            middle, factor, far = centre[b], gain[b], np.float32(FAR)
-            for i in range(len(band)):
-                value = np.float32((band[i] - middle) * factor)
-                value = value if value > -far else -far
-                part[i] = value if value < far else far
-
-
-@kernel
-def standardise_records(
-    records: Array, centre: tuple[float, ...], gain: Array, matrix: Array, out: Array
-) -> int:
-    """`standardise`, then `project` unless `matrix` is empty, in one pass over float32-sized (pixels, bands).
-
-    It does as many pixels as fill whole vectors, and returns that number.
-    """
-    done, bands = len(records) // BYTE_LANES * BYTE_LANES, len(centre)
-    held = aligned_zeros(bands * BYTE_LANES, np.float32).reshape(bands, BYTE_LANES)
-    target = held if len(matrix) else out
-    for start in range(0, done, BYTE_LANES):
-        for i in range(0, BYTE_LANES, FLOAT_LANES):
-            fields, at = (
-                simd.load_records(records, (start + i) * bands, centre),
-                i if len(matrix) else start + i,
-            )
-            for b in range(len(centre)):
-                value = (simd.convert(fields[b], np.float32) - centre[b]) * gain[b]
-                simd.store(target, b * target.shape[1] + at, simd.minimum(simd.maximum(value, -FAR), FAR))
-        _project_vector(held, 0, matrix, out, start)
-    return done
-
-
-@helper
-def _project_vector(points: Array, at: int, matrix: Array, out: Array, to: int) -> None:
-    for row in range(len(matrix)):
-        value = simd.splat(np.float32(0), BYTE_LANES)
-        for b in range(len(points)):
-            value = simd.fma(simd.load(points, b * points.shape[1] + at, BYTE_LANES), matrix[row, b], value)
-        simd.store(out, row * out.shape[1] + to, value)
-
-
-@kernel
-def project(points: Array, matrix: Array, out: Array) -> None:
-    """`out = matrix @ points`, rounded in the same way wherever a point lies. Here n fills `BYTE_LANES`."""
-    for i in range(0, points.shape[1], BYTE_LANES):
-        _project_vector(points, i, matrix, out, i)
 
 
 @kernel

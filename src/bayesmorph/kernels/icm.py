@@ -8,13 +8,15 @@ from bayesmorph.kernels.simd import BYTE_LANES, Vector
 
 
 @helper
-def _best(labels: Array, at: int, offsets: Array, scores: Array, place: int, beta: np.float32) -> Vector:
+def _best(
+    labels: Array, at: int, offsets: tuple[int, ...], scores: Array, place: int, beta: np.float32
+) -> Vector:
     """The class with the greatest log density + β × neighbours."""
     top, best = simd.splat(np.float32(-np.inf), BYTE_LANES), simd.splat(np.uint8(1), BYTE_LANES)
     for k in range(len(scores)):
         votes = simd.splat(np.uint8(0), BYTE_LANES)
-        for j in range(np.uint64(len(offsets))):
-            votes = simd.where(simd.load(labels, at + offsets[j], BYTE_LANES) == k + 1, votes + 1, votes)
+        for offset in offsets:
+            votes = simd.where(simd.load(labels, at + offset, BYTE_LANES) == k + 1, votes + 1, votes)
         density = simd.load(scores, k * scores.shape[1] + place, BYTE_LANES)
         score = simd.fma(simd.convert(votes, np.float32), beta, density)
         best, top = simd.where(score > top, k + 1, best), simd.maximum(score, top)
@@ -22,7 +24,9 @@ def _best(labels: Array, at: int, offsets: Array, scores: Array, place: int, bet
 
 
 @kernel
-def sweep(labels: Array, offsets: Array, scores: Array, columns: int, deep: int, beta: float) -> None:
+def sweep(
+    labels: Array, offsets: tuple[int, ...], scores: Array, columns: int, deep: int, beta: float
+) -> None:
     """Update each coding set of `labels` in turn.
 
     `labels` is (z, y, x) with a masked (0) border, which it has along z only if `deep`, and rows filled with

@@ -45,6 +45,18 @@ def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     return shuffle(builder, [0] * lanes, one)
 
 
+def transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """For a square whose side is a power of two: ever larger blocks are swapped across the diagonal."""
+    rows, n = list(rows), len(rows)
+    for side in (1 << bit for bit in range(n.bit_length() - 1)):
+        upper = [lane + (n - side) * bool(lane & side) for lane in range(n)]
+        for i in (i for i in range(n) if not i & side):
+            pair = rows[i], rows[i + side]
+            rows[i] = shuffle(builder, upper, *pair)
+            rows[i + side] = shuffle(builder, [lane + side for lane in upper], *pair)
+    return rows
+
+
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
     """A pointer to the vector at a flat index of an array."""
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])

@@ -231,24 +231,32 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
     return vector(left, right, addend), lower
 
 
+def _converted(context: Any, builder: Any, value: Any, vector: VectorType, result: VectorType) -> Any:
+    if result == vector:
+        return value
+    widens = result.dtype.bitwidth > getattr(vector.dtype, "bitwidth", 1)
+    if vector.is_float:
+        name = ("fpext" if widens else "fptrunc") if result.is_float else f"fpto{result.sign}i"
+    elif result.is_float:
+        name = f"{vector.sign}itofp"
+    else:
+        name = ("sext" if vector.sign == "s" else "zext") if widens else "trunc"
+    return getattr(builder, name)(value, context.get_value_type(result))
+
+
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Each lane as another type, such as `np.float32`. Floats are truncated, and must be in range."""
     result = VectorType(dtype.instance_type, vector.lanes)
+    return (
+        result(vector, dtype),
+        lambda context, builder, _, values: _converted(context, builder, values[0], vector, result),
+    )
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if result == vector:
-            return values[0]
-        widens = result.dtype.bitwidth > getattr(vector.dtype, "bitwidth", 1)
-        if vector.is_float:
-            name = ("fpext" if widens else "fptrunc") if result.is_float else f"fpto{result.sign}i"
-        elif result.is_float:
-            name = f"{vector.sign}itofp"
-        else:
-            name = ("sext" if vector.sign == "s" else "zext") if widens else "trunc"
-        return getattr(builder, name)(values[0], context.get_value_type(result))
 
-    return result(vector, dtype), lower
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, _, values: llvm.call_on_vectors(builder, "sqrt", values)
 
 
 @intrinsic
@@ -334,18 +342,32 @@ def deinterleave(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def load_records(_: Any, array: Any, index: Any, like: Any) -> Any:
-    """`FLOAT_LANES` records, each as long as the tuple `like`, as a tuple with a vector for each field."""
-    fields = len(like)
-    result = types.UniTuple(VectorType(array.dtype, FLOAT_LANES), fields)
+def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
+    """`FLOAT_LANES` records as float32: a tuple as long as `like`, with a vector for each field.
+
+    If there are as many fields as lanes, the records start `step` apart. Else they follow one another.
+    """
+    fields, size = len(like), len(like) * FLOAT_LANES
+    result = types.UniTuple(VectorType(types.float32, FLOAT_LANES), fields)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        size = fields * FLOAT_LANES
-        whole = builder.load(address(context, builder, array, values[0], values[1], size), align=1)
-        vectors = [shuffle(builder, range(i, size, fields), whole) for i in range(fields)]
+        def read(at: Any, lanes: int) -> Any:
+            return builder.load(address(context, builder, array, values[0], at, lanes), align=1)
+
+        def as_floats(vector: Any) -> Any:
+            return _converted(context, builder, vector, VectorType(array.dtype, FLOAT_LANES), result.dtype)
+
+        if fields == FLOAT_LANES:
+            starts = (
+                builder.add(values[1], builder.mul(values[2], values[2].type(i))) for i in range(fields)
+            )
+            vectors = llvm.transposed(builder, [as_floats(read(at, fields)) for at in starts])
+        else:
+            whole = read(values[1], size)
+            vectors = [as_floats(shuffle(builder, range(i, size, fields), whole)) for i in range(fields)]
         return context.make_tuple(builder, result, vectors)
 
-    return result(array, types.intp, like), lower
+    return result(array, types.intp, types.intp, like), lower
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models import rims
-from bayesmorph.models.features import Features, pad
+from bayesmorph.models.features import Features, empty_points
 from bayesmorph.models.field import Field
 from bayesmorph.models.gaussians import Gaussians
 from bayesmorph.models.outliers import Outliers
@@ -83,17 +83,19 @@ class FieldRule:
 
     def _points(self, window: Window) -> Array:
         points, size = self.features(window), math.prod(window.shape)
-        if self.outliers is None and self.shading is None and not self.smoothing:
-            return points
-        bands = np.ascontiguousarray(points[:, :size]).reshape(-1, *window.shape)
+
+        def bands(of: Array) -> Array:
+            return of[:, :size].reshape(-1, *window.shape)
+
         if self.outliers is not None:
-            bands = self.outliers.levelled(bands, window.used)
+            self.outliers.level(bands(points), window.valid)
         if self.shading is not None:
-            self.shading.subtract(bands, np.array([window.origin]))
-        flat = smooth(bands, window.valid, self.smoothing, window.spacing, self.field.ndim).reshape(
-            len(bands), -1
-        )
-        return flat if flat.shape == points.shape else pad(flat)
+            self.shading.subtract(bands(points), np.array([window.origin]))
+        if not any(radii(self.smoothing, window.spacing, self.field.ndim)):
+            return points
+        smoothed = empty_points(len(points), size)
+        smooth(bands(points), window.valid, self.smoothing, window.spacing, self.field.ndim, bands(smoothed))
+        return smoothed
 
     def _without_rims(self, ids: Array, points: Array) -> Array:
         return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)

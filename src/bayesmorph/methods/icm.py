@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.neighbourhoods import SIZES, bordered, neighbourhood_size
+from bayesmorph.grid.neighbourhoods import SIZES, Bordered, neighbourhood_size
 from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels import gaussian, icm
 from bayesmorph.kernels.compiler import Array
@@ -26,16 +26,15 @@ class _Labels:
     """Ids laid out for the sweep."""
 
     def __init__(self, ids: Array, neighbours: int) -> None:
-        slices, rows, self._columns = ids.shape
-        self._deep = deep = int(neighbours in SIZES[3])
-        flat, self._offsets = bordered(
-            np.pad(ids, [(0, 0), (0, 0), (0, -self._columns % BYTE_LANES)]), neighbours
+        (slices, rows, self._columns), self._deep = ids.shape, int(neighbours in SIZES[3])
+        self._grid = Bordered(
+            (slices, rows, self._columns + -self._columns % BYTE_LANES), neighbours, np.uint8(0)
         )
-        self._padded = flat[:-BYTE_LANES].reshape(slices + 2 * deep, rows + 2, -1)
-        self.ids = self._padded[deep : deep + slices, 1:-1, 1 : 1 + self._columns]
+        self.ids = self._grid.pixels[..., : self._columns]
+        self.ids[...] = ids
 
     def sweep(self, scores: Array, beta: float) -> None:
-        icm.sweep(self._padded, self._offsets, scores, self._columns, self._deep, float(beta))
+        icm.sweep(self._grid.padded, self._grid.offsets, scores, self._columns, self._deep, float(beta))
 
 
 def _log_densities(gaussians: Gaussians, points: Array) -> Array:

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayesmorph.grid.image import Window, unpacked
 from bayesmorph.grid.sample import thinned
-from bayesmorph.kernels import gaussian
+from bayesmorph.kernels import features as kernels
 from bayesmorph.kernels.compiler import Array, aligned
-from bayesmorph.kernels.simd import BYTE_LANES
+from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
 
 Transform = str | float | Sequence[str | float] | None
 MOST_FEATURES = 16
 CACHED_VALUES = 1 << 18
+SHORT_RECORD = 7  # up to so many interleaved bands get a kernel of their own
 COMPONENTS = 12
+_COMPILED_TYPES = (np.uint8, np.uint16, np.int16, np.float32)  # each further one would cost a compilation
 _NAMES = "'log', 'sqrt', 'power:0.25' (or just the exponent), 'standardize-bands', 'standardize-pixels'"
 
 
@@ -44,6 +47,20 @@ class Step:
 
     def __str__(self) -> str:
         return f"power:{self.constants[0]:g}" if self.name == "power" else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Stabiliser:
+    """A root or log of 1 + (value - darkest) / pedestal. It is never combined with a `Step`.
+
+    `constants` holds each band's darkest value and pedestal, so no shift or scale of the data matters.
+    """
+
+    name: str
+    constants: Array
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def _fit_step(request: str | float, values: Array) -> Step:
@@ -82,27 +99,20 @@ def padded_length(n: int) -> int:
     return length if length % 512 else length + BYTE_LANES
 
 
+def empty_points(rows: int, n: int) -> Array:
+    """Room for float32 (rows, n), with zeros added to each row to fill whole vectors."""
+    length = padded_length(n)
+    points = aligned(np.empty(rows * length + 64, np.float32)).reshape(rows, length)
+    points[:, n:] = 0
+    return points
+
+
 def pad(array: Array) -> Array:
     """As float32, with zeros added to the last axis to fill whole vectors."""
     n = array.shape[-1]
-    padded = np.zeros((*array.shape[:-1], padded_length(n)), np.float32)
-    padded[..., :n] = array
+    padded = np.empty((*array.shape[:-1], padded_length(n)), np.float32)
+    padded[..., :n], padded[..., n:] = array, 0
     return padded
-
-
-def _aligned_rows(rows: int, length: int) -> Array:
-    return aligned(np.empty(rows * length + 64, np.float32)).reshape(rows, length)
-
-
-def _band_by_band(values: Array, centre: Array, gain: Array, matrix: Array) -> Array:
-    """Standardise, then project unless `matrix` is empty."""
-    points = _aligned_rows(len(values), padded_length(values.shape[1]))
-    points[:, values.shape[1] :] = 0
-    gaussian.standardise(values, centre, gain, points)
-    if not len(matrix):
-        return points
-    gaussian.project(points, matrix, projected := _aligned_rows(len(matrix), points.shape[1]))
-    return projected
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +123,7 @@ class Features:
     image's spread, squared.
     """
 
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...] | tuple[Stabiliser]
     centre: Array
     gain: Array
     floor: Array
@@ -162,42 +172,50 @@ class Features:
         """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
         bands, n = values.shape
         step = max(CACHED_VALUES // bands // BYTE_LANES, 8) * BYTE_LANES
-        if n <= 2 * step or not (self.steps or bands > MOST_FEATURES):
+        if n <= 2 * step or (values.dtype in _COMPILED_TYPES and not self._transforms):
             return self._of_part(values, packing)
         # Several passes over the bands are quicker on a part that stays in cache.
-        points = _aligned_rows(len(self.floor), padded_length(n))
-        points[:, n:] = 0
+        points = empty_points(len(self.floor), n)
         for start in range(0, n, step):
             part = values[:, start : start + step]
             points[:, start : start + part.shape[1]] = self._of_part(part, packing)[:, : part.shape[1]]
         return points
 
+    @cached_property
+    def _transforms(self) -> list[Step]:
+        return [step for step in self.steps if isinstance(step, Step)]
+
+    @cached_property
+    def _stages(self) -> tuple[Array, Array, kernels.Finish]:
+        """The centre, the gain and the rest, as the kernels take them."""
+        matrix = np.empty((0, len(self.centre))) if self.matrix is None else self.matrix
+        rest = [each.astype(np.float32, "C") for each in (self.centre, self.gain, matrix)]
+        if len(self.steps) == len(self._transforms):
+            return self.centre, self.gain, kernels.Finish(kernels.STRAIGHT, *rest)
+        darkest, pedestal = self.steps[0].constants
+        curve = kernels.LOG if self.steps[0].name == "shifted-log" else kernels.ROOT
+        return darkest, 1 / pedestal, kernels.Finish(curve, *rest)
+
     def _of_part(self, values: Array, packing: Array | None) -> Array:
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-        centre, gain = self.centre, self.gain
-        if self.steps:
+        centre, gain, finish = self._stages
+        if self._transforms:
             values = np.ascontiguousarray(unpacked(values, packing), exact if packing is None else np.float64)
             with np.errstate(all="ignore"):
-                for step in self.steps:
+                for step in self._transforms:
                     values = step(values)
         elif packing is not None:
             centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
-        # Each further type would cost a compilation.
-        if values.dtype not in (np.uint8, np.uint16, np.int16, np.float32):
-            values = values.astype(exact, copy=False)
-        values = values.view()
+        values = (values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False)).view()
         values.flags.writeable = False
-        (bands, n), centre, gain = values.shape, centre.astype(exact), gain.astype(exact)
-        matrix = (
-            np.empty((0, bands), np.float32) if self.matrix is None else self.matrix.astype(np.float32, "C")
-        )
-        if not (1 < bands <= MOST_FEATURES and values.T.flags.c_contiguous and exact is np.float32):
-            return _band_by_band(values, centre, gain, matrix)
-        points = _aligned_rows(len(matrix) or bands, padded_length(n))
-        done = gaussian.standardise_records(values.T, tuple(centre), gain, matrix, points)
+        (bands, n), scaling = values.shape, (centre.astype(exact), gain.astype(exact), finish)
+        points = empty_points(len(self.floor), n)
+        if bands > 1 and values.T.flags.c_contiguous and exact is np.float32:
+            like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
+            kernels.of_records(values.T, like, *scaling, points)
+        else:
+            kernels.of_bands(values, *scaling, points)
         points[:, n:] = 0
-        if done < n:
-            points[:, done:n] = _band_by_band(values[:, done:], centre, gain, matrix)[:, : n - done]
         return points
 
     def __call__(self, window: Window) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesmorph.grid.neighbourhoods import Bordered
 from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.view import View
@@ -17,16 +18,21 @@ class Outliers:
     low: Array
     high: Array
 
-    def levelled(self, bands: Array, used: Array) -> Array:
-        """A copy of (features, z, y, x) without them."""
-        out = _despiked(bands, used, self.height)[0]
-        np.clip(out, self.low.reshape(-1, 1, 1, 1), self.high.reshape(-1, 1, 1, 1), out=out)
-        return out
+    def level(self, bands: Array, valid: Array | None) -> None:
+        """In place, for (features, z, y, x)."""
+        despike(bands, valid, self.height)
+        np.clip(bands, self.low.reshape(-1, 1, 1, 1), self.high.reshape(-1, 1, 1, 1), out=bands)
 
 
-def _despiked(bands: Array, used: Array, height: float) -> tuple[Array, int]:
-    out, used = bands.copy(), np.require(used, requirements="W")
-    return out, sum(filters.despike(band, used, height, into) for band, into in zip(bands, out, strict=True))
+def despike(bands: Array, valid: Array | None, height: float) -> int:
+    """In place. Returns the number of spikes."""
+    shape, spikes = bands.shape[1:], 0
+    given, levelled = (Bordered(shape, 26 if shape[0] > 1 else 8, np.float32(np.nan)) for _ in range(2))
+    for band in bands:
+        np.copyto(given.pixels, band, where=True if valid is None else valid)
+        spikes += filters.despike(given.flat, np.array(given.offsets), height, levelled.flat)
+        band[...] = levelled.pixels
+    return spikes
 
 
 def without_outliers(view: View, wanted: bool | None) -> tuple[View, Outliers | None]:
@@ -34,15 +40,18 @@ def without_outliers(view: View, wanted: bool | None) -> tuple[View, Outliers | 
     # In a noiseless image a lone pixel is more likely meant.
     if wanted is False or (wanted is None and view.noise == 0):
         return view, None
-    height, used = max(1.0, 5 * (view.noise / len(view.bands)) ** 0.5), view.window.used
-    bands, count = _despiked(view.bands, used, height)
+    height, valid = max(1.0, 5 * (view.noise / len(view.bands)) ** 0.5), view.window.valid
+    count = despike(bands := view.bands.copy(), valid, height)
     is_extreme = count and max(view.bands.max() - bands.max(), bands.min() - view.bands.min()) > 4 * height
     # So are a few within the classes' range.
     if not (wanted or is_extreme or count > 3e-3 * view.sample.pixels * len(bands)):
         return view, None
     # A real extreme runs on for five pixels along some row.
-    runs = np.lib.stride_tricks.sliding_window_view(bands.reshape(len(bands), -1), min(5, used.size), axis=1)
+    runs = np.lib.stride_tricks.sliding_window_view(
+        bands.reshape(len(bands), -1), min(5, bands[0].size), axis=1
+    )
     steps = np.moveaxis(runs, -1, 0)
     low, high = np.maximum.reduce(steps).min(axis=1), np.minimum.reduce(steps).max(axis=1)
     found = Outliers(height, low - height, high + height)
-    return replace(view, bands=found.levelled(view.bands, used)), found
+    found.level(bands := view.bands.copy(), valid)
+    return replace(view, bands=bands), found

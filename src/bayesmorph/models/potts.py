@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesmorph.grid.neighbourhoods import bordered, offsets
+from bayesmorph.grid.neighbourhoods import Bordered, offsets
 from bayesmorph.kernels import splits
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.sampling import expected_agreement
@@ -60,9 +60,9 @@ class Splits:
     @classmethod
     def of(cls, labels: Array, classes: int, neighbours: int, centres: Array | None = None) -> "Splits":
         """`centres` are the labels to compare with the neighbours: `labels` themselves unless given."""
-        flat, steps = bordered(labels, neighbours)
-        own = flat if centres is None else bordered(centres, neighbours)[0]
-        return cls(*splits.neighbour_splits(flat, own, tuple(steps.tolist()), classes))
+        around = Bordered.of(labels, neighbours)
+        own = around if centres is None else Bordered.of(centres, neighbours)
+        return cls(*splits.neighbour_splits(around.flat, own.flat, around.offsets, classes))
 
     @property
     def votes(self) -> Array:

@@ -1,27 +1,16 @@
 """A root or log that evens out noise which grows with the level, as speckle and photon noise do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.models.features import Features, Step
+from bayesmorph.models.features import Features, Stabiliser
 from bayesmorph.models.residuals import skewness
 from bayesmorph.models.view import View
 
 PEDESTAL = {"root": 0.05, "log": 0.01}  # of a band's range: keeps the darkest values from being stretched far
-
-
-@dataclass(frozen=True, eq=False)
-class Stabiliser(Step):
-    """`constants` holds each band's darkest value and pedestal, so no shift or scale of the data matters."""
-
-    def __call__(self, values: Array) -> Array:
-        darkest, pedestal = self.constants.astype(values.dtype)[:, :, None]
-        lifted = np.maximum(values - darkest, 0) / pedestal + 1
-        result: Array = np.log(lifted) if self.name == "shifted-log" else np.sqrt(lifted)
-        return result
 
 
 def stabilised(values: Array, kind: str) -> Features:
@@ -31,7 +20,9 @@ def stabilised(values: Array, kind: str) -> Features:
     step = Stabiliser(
         f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
     )
-    return replace(Features.fit(step(values), None), steps=(step,))
+    nothing = np.zeros(len(values))
+    curved = Features((step,), nothing, nothing + 1, nothing).of_values(values)[:, : values.shape[1]]
+    return replace(Features.fit(curved, None), steps=(step,))
 
 
 def stabiliser_for(view: View) -> str:

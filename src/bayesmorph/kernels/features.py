@@ -1,0 +1,128 @@
+"""From measurements to features in one pass, whatever their layout, with the very same rounding in each.
+
+Each kernel reads `values` (bands, n) as `(value - centre) * gain`, and then applies a `Finish`. It fills the
+float32 `out` (features, n and more), whose rows hold whole vectors. The result is finite even where a value
+is not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmorph.kernels import simd
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
+
+CHUNK = 4 * BYTE_LANES
+HELD = CHUNK + FLOAT_LANES  # rows a power of two apart would fight for one place in the cache
+FAR = 1e6  # values stop here, so that their squares stay finite
+STRAIGHT, ROOT, LOG = range(3)
+
+
+class Finish(NamedTuple):
+    """A `curve` of 1 + the positive part, with a second `centre` and `gain`; then any `matrix`."""
+
+    curve: int
+    centre: Array
+    gain: Array
+    matrix: Array
+
+
+@helper
+def _bounded(value: Vector) -> Vector:
+    return simd.minimum(simd.maximum(value, -FAR), FAR)
+
+
+@kernel
+def _finish(held: Array, count: int, finish: Finish, out: Array, start: int) -> None:
+    """Turn the first `count` columns of `held` into those of `out` from `start` on."""
+    curve, centre, gain, matrix = finish
+    bands, length, last = len(held), out.shape[1], len(matrix) - 1
+    for b in range(bands if curve or last < 0 else 0):
+        for i in range(0, count, BYTE_LANES):
+            value = simd.load(held, b * HELD + i, BYTE_LANES)
+            if curve:
+                value = simd.maximum(value, 0.0) + 1.0
+                value = simd.sqrt(value) if curve == ROOT else simd.log(value)
+                value = _bounded((value - centre[b]) * gain[b])
+            if last < 0:
+                simd.store(out, b * length + start + i, value)
+            else:
+                simd.store(held, b * HELD + i, value)
+    for i in range(0, count, BYTE_LANES):
+        # Three features at a time share the loads.
+        for one in range(0, last + 1, 3):
+            two, three = min(one + 1, last), min(one + 2, last)
+            first = second = third = simd.splat(np.float32(0), BYTE_LANES)
+            for b in range(bands):
+                value = simd.load(held, b * HELD + i, BYTE_LANES)
+                first = simd.fma(value, matrix[np.uint64(one), b], first)
+                second = simd.fma(value, matrix[np.uint64(two), b], second)
+                third = simd.fma(value, matrix[np.uint64(three), b], third)
+            simd.store(out, one * length + start + i, first)
+            simd.store(out, two * length + start + i, second)
+            simd.store(out, three * length + start + i, third)
+
+
+@helper
+def _hold(values: Array, centre: Array, gain: Array, start: int, done: int, held: Array) -> None:
+    """Read the chunk at `start` from its column `done` on, a value at a time."""
+    for b in range(len(values)):
+        band, part = values[b, start + done : start + CHUNK], held[b, done:]
+        middle, factor, far = centre[b], gain[b], np.float32(FAR)
+        for i in range(len(band)):
+            value = np.float32((centre.dtype.type(band[i]) - middle) * factor)
+            value = value if value > -far else -far
+            part[i] = value if value < far else far
+
+
+@kernel
+def of_bands(values: Array, centre: Array, gain: Array, finish: Finish, out: Array) -> None:
+    """For any layout. It is quick where each band is contiguous."""
+    held, n = aligned_zeros(len(values) * HELD, np.float32).reshape(-1, HELD), values.shape[1]
+    for start in range(0, n, CHUNK):
+        _hold(values, centre, gain, start, 0, held)
+        _finish(held, min(CHUNK, n - start), finish, out, start)
+
+
+@kernel
+def of_records(
+    records: Array, like: tuple[int, ...], centre: Array, gain: Array, finish: Finish, out: Array
+) -> None:
+    """For contiguous (n, bands) whose values fit a float32. It is compiled for the length of `like`.
+
+    That is the number of bands. Or it is `FLOAT_LANES`, and any number of bands are read so many at a time.
+    """
+    n, bands = records.shape
+    held = aligned_zeros(bands * HELD, np.float32).reshape(-1, HELD)
+    safe = n - len(like) // bands - FLOAT_LANES  # a read may run on into the next records
+    for start in range(0, n, CHUNK):
+        done = 0
+        while done < CHUNK and start + done <= safe:
+            for first in range(0, bands, len(like)):
+                fields = simd.load_records(records, (start + done) * bands + first, bands, like)
+                for field in range(len(like)):
+                    b = first + field
+                    if b < bands:
+                        value = (fields[field] - centre[np.uint64(b)]) * gain[np.uint64(b)]
+                        simd.store(held, b * HELD + done, _bounded(value))
+            done += FLOAT_LANES
+        if done < CHUNK:
+            _hold(records.T, centre, gain, start, done, held)
+        _finish(held, min(CHUNK, n - start), finish, out, start)
+
+
+@kernel
+def all_finite(values: Array) -> bool:
+    """For contiguous float32 or float64. The difference of anything else from itself is NaN."""
+    lanes = 2 * BYTE_LANES // values.itemsize
+    done = len(values) // lanes * lanes
+    for i in range(0, done, lanes):
+        first, second = simd.load(values, i, None), simd.load(values, i + lanes // 2, None)
+        simd.prefetch(values, i)
+        if simd.any_lane(((first - first) + (second - second) == 0.0) ^ 1):
+            return False
+    difference = 0.0
+    for i in range(done, len(values)):
+        difference += values[i] - values[i]
+    return difference == 0
