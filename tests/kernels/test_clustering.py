@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 
 from bayesmorph.kernels import agglomeration, kmeans
 from bayesmorph.models.agglomeration import tree_groups
+from bayesmorph.models.features import pad
 
 
 def points_in(bands, n):
@@ -13,7 +14,7 @@ def points_in(bands, n):
 
 
 def test_lloyd_equals_the_textbook_iteration():
-    points, counts = points_in(3, 300), np.arange(300, dtype="f4") % 4
+    points, counts = points_in(3, 320), np.arange(320, dtype="f4") % 4
     centres = points.T[:4].astype(float, order="C")
     owners, error, moved = naive.lloyd(points, counts, centres, 3)
     found = kmeans.lloyd(points, counts, centres, 3)
@@ -23,8 +24,8 @@ def test_lloyd_equals_the_textbook_iteration():
 
 
 def test_centres_are_drawn_by_squared_distance_and_the_best_is_kept():
-    points, counts = points_in(2, 101), np.arange(101, dtype="f4") % 3
-    draws, nearest, expected = np.random.default_rng(0).random((5, 3)), np.full(101, 1e25), []
+    points, counts = points_in(2, 128), np.arange(128, dtype="f4") % 3
+    draws, nearest, expected = np.random.default_rng(0).random((5, 3)), np.full(128, 1e25), []
     for uniforms in draws:
         mass = np.cumsum(counts * nearest)
         picks = np.searchsorted(mass, uniforms * mass[-1], "right")
@@ -34,10 +35,22 @@ def test_centres_are_drawn_by_squared_distance_and_the_best_is_kept():
     np.testing.assert_array_equal(kmeans.spread_centres(points, counts, draws), expected)
 
 
+def test_points_less_their_cells_field_go_to_the_nearest_centre():
+    points, field, centres = points_in(2, 99), points_in(2, 5), points_in(3, 2).astype(float)
+    cells = np.arange(99, dtype="u4") % 5
+    corrected = (points - field[:, cells]).T
+    distances = cdist(corrected, centres, "sqeuclidean")
+    owns = distances.argmin(axis=1) == np.arange(3)[:, None]
+    members, sums, error = kmeans.members_by_cell(pad(points), cells, field, centres)
+    np.testing.assert_array_equal(members, owns @ np.eye(5)[cells])
+    np.testing.assert_allclose(sums, owns @ corrected, rtol=1e-4)
+    assert error == pytest.approx(distances.min(axis=1).sum(), rel=1e-5)
+
+
 def test_the_spanning_tree_equals_scipy():
     points = points_in(4, 150)
     order, parents, lengths = np.empty(150, int), np.empty(150, int), np.empty(150, "f4")
-    agglomeration.spanning_tree(points, order, parents, lengths)
+    agglomeration.spanning_tree(pad(points), order, parents, lengths)
     tree = minimum_spanning_tree(cdist(points.T, points.T))
     assert {frozenset((i, parents[i])) for i in order[1:]} == set(
         map(frozenset, zip(*tree.nonzero(), strict=True))

@@ -57,7 +57,8 @@ def test_smoothing_is_the_weighted_mean_of_used_pixels(shape, ndim, share):
     rng = np.random.default_rng(0)
     image, valid, spacing = rng.random(shape, "f4"), rng.random(shape) < share, (2, 1, 1)
     expected = naive.smooth(image, valid, (0.6 * (ndim - 2), 1.2, 1.2), radii(1.2, spacing, ndim))
-    smoothed = smooth(image[None], None if share == 1 else valid, 1.2, spacing, ndim)[0]
+    smoothed = np.empty_like(image)
+    smooth(image[None], None if share == 1 else valid, 1.2, spacing, ndim, smoothed[None])
     np.testing.assert_allclose(smoothed[valid], expected[valid], rtol=1e-5)
 
 

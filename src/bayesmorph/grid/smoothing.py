@@ -22,16 +22,12 @@ def radii(sigma: float, spacing: Spacing, ndim: int) -> Triple:
     return z, y, x
 
 
-def smooth(
-    bands: Array, valid: Array | None, sigma: float, spacing: Spacing, ndim: int, out: Array | None = None
-) -> Array:
+def smooth(bands: Array, valid: Array | None, sigma: float, spacing: Spacing, ndim: int, out: Array) -> None:
     """The weighted mean of the used pixels around each pixel of float32 (bands, z, y, x).
 
-    Each band is contiguous, as are those of `out`. If there is nothing to do, the result is `bands` itself.
+    Each band is contiguous, as are those of `out`.
     """
     reach, (depth, rows, columns) = radii(sigma, spacing, ndim), bands.shape[1:]
-    if not any(reach):
-        return bands
     z, y, x = (
         np.exp(-0.5 * (np.arange(r + 1) / max(s, LEAST)) ** 2).astype(np.float32)
         for r, s in zip(reach, _deviations(sigma, spacing, ndim), strict=True)
@@ -48,7 +44,5 @@ def smooth(
     unscaled = np.ones((1, columns), np.float32), np.zeros(used.shape[:2], int)
     filters.convolve(used, (z, y, x), *unscaled, weights := np.empty_like(used))
     scales = (1 / np.maximum(weights, 1e-6)).reshape(-1, columns), sheet[:, None] * used.shape[1] + row
-    out = np.empty(bands.shape, np.float32) if out is None else out
     for band, result in zip(bands, out, strict=True):
         filters.convolve(band if valid is None else band * used, (z, y, x), *scales, result)
-    return out

@@ -2,15 +2,20 @@
 
 import numpy as np
 
+from bayesmorph.kernels import simd
 from bayesmorph.kernels.compiler import Array, kernel
-from bayesmorph.kernels.kmeans import distances
+from bayesmorph.kernels.kmeans import squared_distance
+from bayesmorph.kernels.simd import BYTE_LANES
 
 
 @kernel
 def spanning_tree(points: Array, order: Array, parents: Array, lengths: Array) -> None:
-    """Prim's algorithm from point 0: the `order` of joining, and each point's parent and squared edge."""
-    n = points.shape[1]
-    nearest, distance = np.empty(n, np.float32), np.empty(n, np.float32)
+    """Prim's algorithm from point 0: the `order` of joining, and each point's parent and squared edge.
+
+    Only `points` is padded to whole vectors.
+    """
+    n = len(order)
+    nearest, distance = np.empty(n, np.float32), np.empty(points.shape[1], np.float32)
     centre, newest = np.empty(len(points)), 0
     for i in range(n):
         nearest[i], parents[i], lengths[i] = np.inf, 0, -1.0
@@ -18,7 +23,8 @@ def spanning_tree(points: Array, order: Array, parents: Array, lengths: Array) -
         order[step], lengths[newest], nearest[newest] = newest, nearest[newest], np.inf
         for b in range(len(points)):
             centre[b] = points[b, newest]
-        distances(points, centre, distance)
+        for i in range(0, n, BYTE_LANES):
+            simd.store(distance, i, squared_distance(points, i, centre))
         for i in range(n):
             closer = (lengths[i] < 0) & (distance[i] < nearest[i])
             parents[i] = newest if closer else parents[i]

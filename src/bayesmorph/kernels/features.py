@@ -93,19 +93,25 @@ def of_records(
 
     That is the number of bands. Or it is `FLOAT_LANES`, and any number of bands are read so many at a time.
     """
-    n, bands = records.shape
-    held = aligned_zeros(bands * HELD, np.float32).reshape(-1, HELD)
+    n, bands = len(records), records.shape[1] if len(like) == FLOAT_LANES else len(like)
+    rows = (bands + len(like) - 1) // len(like) * len(like)
+    spare, scaling = aligned_zeros(rows * HELD, np.float32), np.zeros((2, rows), np.float32)
+    held = spare.reshape(rows, HELD)[:bands]
+    for b in range(bands):
+        scaling[0, b], scaling[1, b] = centre[b], gain[b]
     safe = n - len(like) // bands - FLOAT_LANES  # a read may run on into the next records
     for start in range(0, n, CHUNK):
         done = 0
         while done < CHUNK and start + done <= safe:
+            at = (start + done) * bands
+            for pair in range((bands * records.itemsize + 7) // 8):
+                simd.prefetch(records, at + pair * (2 * BYTE_LANES // records.itemsize))
             for first in range(0, bands, len(like)):
-                fields = simd.load_records(records, (start + done) * bands + first, bands, like)
+                fields = simd.load_records(records, at + first, bands, like)
                 for field in range(len(like)):
-                    b = first + field
-                    if b < bands:
-                        value = (fields[field] - centre[np.uint64(b)]) * gain[np.uint64(b)]
-                        simd.store(held, b * HELD + done, _bounded(value))
+                    row = np.uint64(first + field)
+                    value = _bounded((fields[field] - scaling[0, row]) * scaling[1, row])
+                    simd.store(spare, (first + field) * HELD + done, value)
             done += FLOAT_LANES
         if done < CHUNK:
             _hold(records.T, centre, gain, start, done, held)

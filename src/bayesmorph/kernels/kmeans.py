@@ -1,25 +1,27 @@
-"""k-means, the start of the Gaussian fits. Points are float32 of shape (bands, n)."""
+"""k-means, the start of the Gaussian fits. Points are float32 (bands, n), where n fills whole vectors."""
 
 import numpy as np
 
-from bayesmorph.kernels.compiler import Array, summing_kernel
+from bayesmorph.kernels import simd
+from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.simd import BYTE_LANES, Vector
 
 
-@summing_kernel
-def distances(points: Array, centre: Array, out: Array) -> None:
+@helper
+def squared_distance(points: Array, at: int, centre: Array) -> Vector:
+    total = simd.splat(np.float32(0), BYTE_LANES)
     for b in range(len(points)):
-        band, middle = points[b], np.float32(centre[b])
-        for i in range(len(band)):
-            out[i] = (out[i] if b else np.float32(0)) + (band[i] - middle) * (band[i] - middle)
+        gap = simd.load(points, b * points.shape[1] + at, BYTE_LANES) - centre[b]
+        total = simd.fma(gap, gap, total)
+    return total
 
 
-@summing_kernel
+@kernel
 def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
     """Greedy k-means++: `draws[k]` holds a uniform number for each candidate for centre k."""
     bands, n = points.shape
     centres, trial = np.empty((len(draws), bands)), np.empty(bands)
-    closest, distance = np.full(n, np.float32(1e25)), np.empty(n, np.float32)
-    mass = np.empty(n)
+    closest, mass = np.full(n, np.float32(1e25)), np.empty(n)
     for k in range(len(draws)):
         running = 0.0
         for i in range(n):
@@ -30,58 +32,88 @@ def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
             pick, step = 0, n
             while step > 1:
                 step = (step + 1) // 2
-                if pick + step < n and mass[pick + step - 1] <= draw * running:
+                if (
+                    pick + step < n
+                    and mass[pick + step - 1] <= draw * running
+                    and mass[pick + step - 1] < running
+                ):
                     pick += step
             for b in range(bands):
                 trial[b] = points[b, pick]
-            distances(points, trial, distance)
-            cost = np.float32(0)
-            for i in range(n):
-                cost += counts[i] * (distance[i] if distance[i] < closest[i] else closest[i])
-            if cost < least:
-                least = float(cost)
+            costs = simd.splat(np.float32(0), BYTE_LANES)
+            for i in range(0, n, BYTE_LANES):
+                nearer = simd.minimum(squared_distance(points, i, trial), simd.load(closest, i, BYTE_LANES))
+                costs = simd.fma(nearer, simd.load(counts, i, BYTE_LANES), costs)
+            if simd.total(costs) < least:
+                least = float(simd.total(costs))
                 for b in range(bands):
                     centres[k, b] = trial[b]
-        distances(points, centres[k], distance)
-        for i in range(n):
-            closest[i] = distance[i] if distance[i] < closest[i] else closest[i]
+        for i in range(0, n, BYTE_LANES):
+            nearer = simd.minimum(squared_distance(points, i, centres[k]), simd.load(closest, i, BYTE_LANES))
+            simd.store(closest, i, nearer)
     return centres
 
 
-@summing_kernel
+@kernel
 def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
     """Each point's nearest centre, and its squared distance from it."""
     n = points.shape[1]
-    owner, least, distance = np.zeros(n, np.int32), np.empty(n, np.float32), np.empty(n, np.float32)
-    for k in range(len(centres)):
-        distances(points, centres[k], distance)
-        for i in range(n):
-            closer = (k == 0) | (distance[i] < least[i])
-            owner[i] = np.int32(k) if closer else owner[i]
-            least[i] = distance[i] if closer else least[i]
-    return owner, least
+    owners, distances = np.empty(n, np.int32), np.empty(n, np.float32)
+    for i in range(0, n, BYTE_LANES):
+        owner, least = simd.splat(np.int32(0), BYTE_LANES), simd.splat(np.float32(np.inf), BYTE_LANES)
+        for k in range(len(centres)):
+            distance = squared_distance(points, i, centres[k])
+            owner, least = simd.where(distance < least, k, owner), simd.minimum(distance, least)
+        simd.store(owners, i, owner)
+        simd.store(distances, i, least)
+    return owners, distances
 
 
-@summing_kernel
+@kernel
 def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Array, float]:
     """Move the centres in place. Returns each point's centre and the weighted squared error."""
-    bands, n = points.shape
-    owner, error = np.zeros(n, np.int32), np.inf
+    (bands, n), classes = points.shape, len(centres)
+    # Only the points that change sides are added up again. At first all belong to a spare class.
+    sums, sizes = np.zeros((classes + 1, bands)), np.zeros(classes + 1)
+    owners, error = np.full(n, np.int32(classes)), np.inf
     for _ in range(most):
-        owner, distance = nearest(points, centres)
-        before, error = error, 0.0
-        for i in range(n):
-            error += counts[i] * distance[i]
+        former, (owners, distances) = owners, nearest(points, centres)
+        errors = simd.splat(np.float32(0), BYTE_LANES)
+        for at in range(0, n, BYTE_LANES):
+            errors = simd.fma(simd.load(distances, at, BYTE_LANES), simd.load(counts, at, BYTE_LANES), errors)
+            moved = simd.to_bits(simd.load(owners, at, BYTE_LANES) != simd.load(former, at, BYTE_LANES))
+            while moved:
+                i, moved = np.uint64(at + simd.lowest_bit(moved)), moved & (moved - np.uint64(1))
+                old, new, count = np.uint64(former[i]), np.uint64(owners[i]), np.float64(counts[i])
+                sizes[old], sizes[new] = sizes[old] - count, sizes[new] + count
+                for b in range(bands):
+                    sums[old, b] -= count * points[b, i]
+                    sums[new, b] += count * points[b, i]
+        before, error = error, float(simd.total(errors))
         if error >= before * (1 - 1e-4):
             break
-        for k in range(len(centres)):
-            size = np.float32(0)
-            for i in range(n):
-                distance[i] = counts[i] * np.float32(owner[i] == k)
-                size += distance[i]
-            for b in range(bands if size > 0 else 0):
-                band, total = points[b], np.float32(0)
-                for i in range(n):
-                    total += distance[i] * band[i]
-                centres[k, b] = total / size
-    return owner, error
+        for k in range(classes):
+            for b in range(bands if sizes[k] > 0.5 else 0):
+                centres[k, b] = sums[k, b] / sizes[k]
+    return owners, error
+
+
+@kernel
+def members_by_cell(points: Array, cells: Array, field: Array, centres: Array) -> tuple[Array, Array, float]:
+    """Take `field[:, cell]` off each of the points that have `cells`, and give it to the nearest centre.
+
+    Returns each centre's number of points in each cell, its sum of corrected points, and the squared error.
+    """
+    bands, corrected = len(points), np.zeros(points.shape, np.float32)
+    for b in range(bands):
+        for i in range(len(cells)):
+            corrected[b, i] = points[b, i] - field[b, cells[i]]
+    (owners, distances), error = nearest(corrected, centres), 0.0
+    members, sums = np.zeros((len(centres), field.shape[1])), np.zeros(centres.shape)
+    for i in range(len(cells)):
+        owner = np.uint64(owners[i])
+        members[owner, cells[i]] += 1
+        error += distances[i]
+        for b in range(bands):
+            sums[owner, b] += corrected[b, i]
+    return members, sums, error

@@ -159,8 +159,8 @@ class Auto(MeanField):
         yield first_ids(blurred, bench.merged(Cloud.of(blurred.flattest(0.7))).gaussians().sorted()), self
         if self.covariance != "shared" and fits[0].residuals.size_correlation > SURELY_WHITE:
             # Classes that differ in spread show in the local size of the noise.
-            sizes = replace(view, bands=np.linalg.norm(view.bands - blurred.bands, axis=0, keepdims=True))
-            both = replace(view, bands=np.concatenate([blurred.bands, 2 * sizes.smoothed(2.0).bands]))
+            sizes = replace(view, points=np.linalg.norm(view.points - blurred.points, axis=0, keepdims=True))
+            both = replace(view, points=np.concatenate([blurred.points, 2 * sizes.smoothed(2.0).points]))
             floor = np.append(view.features.floor, 1e-6)
             start = Partition.by_k_means(both.cloud, bench.classes, floor, bench.rng, 2)
             yield first_ids(both, start.gaussians().sorted()), replace(self, covariance="separate")

@@ -1,6 +1,5 @@
 """The rule of `meanfield` and `auto`: correct the features, then solve the hidden Potts field."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,11 +7,11 @@ import numpy as np
 
 from bayesmorph.grid.image import Image, Window, whole
 from bayesmorph.grid.sample import survey
-from bayesmorph.grid.smoothing import radii, smooth
+from bayesmorph.grid.smoothing import radii
 from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models import rims
-from bayesmorph.models.features import Features, empty_points
+from bayesmorph.models.features import Features, as_bands, smoothed_points
 from bayesmorph.models.field import Field
 from bayesmorph.models.gaussians import Gaussians
 from bayesmorph.models.outliers import Outliers
@@ -82,20 +81,12 @@ class FieldRule:
         return rims.intermediates(self.gaussians.means)
 
     def _points(self, window: Window) -> Array:
-        points, size = self.features(window), math.prod(window.shape)
-
-        def bands(of: Array) -> Array:
-            return of[:, :size].reshape(-1, *window.shape)
-
+        points = self.features(window)
         if self.outliers is not None:
-            self.outliers.level(bands(points), window.valid)
+            self.outliers.level(as_bands(points, window.shape), window.valid)
         if self.shading is not None:
-            self.shading.subtract(bands(points), np.array([window.origin]))
-        if not any(radii(self.smoothing, window.spacing, self.field.ndim)):
-            return points
-        smoothed = empty_points(len(points), size)
-        smooth(bands(points), window.valid, self.smoothing, window.spacing, self.field.ndim, bands(smoothed))
-        return smoothed
+            self.shading.subtract(as_bands(points, window.shape), np.array([window.origin]))
+        return smoothed_points(points, window, self.smoothing, self.field.ndim)
 
     def _without_rims(self, ids: Array, points: Array) -> Array:
         return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)

@@ -1,6 +1,5 @@
 """Besag's unsupervised ICM on the measurements: the method that both papers compare themselves with."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -17,6 +16,7 @@ from bayesmorph.methods.mixture import Mixture, MixtureRule, refitted
 from bayesmorph.methods.morphology import PATCHES, SAMPLE_PIXELS
 from bayesmorph.methods.ranks import sweep_reach
 from bayesmorph.models import potts
+from bayesmorph.models.features import as_bands
 from bayesmorph.models.gaussians import Gaussians
 
 SETTLED = 1e-4  # the share of the sample that may still change
@@ -71,7 +71,7 @@ class ICMRule:
     def probabilities(self, window: Window) -> Array:
         """P(class | measurement, the neighbours' final labels)."""
         (ids, scores), core = self._run(window), (slice(None), *window.core)
-        densities = scores[:, : math.prod(window.shape)].reshape(-1, *window.shape)
+        densities = as_bands(scores, window.shape)
         votes = potts.votes(ids, len(scores), self.neighbours)
         return potts.normalised(densities[core] + votes[core] * np.float32(self.betas[-1]))
 

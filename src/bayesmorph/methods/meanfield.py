@@ -13,7 +13,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
 from bayesmorph.methods.drawing import draw_view
 from bayesmorph.methods.fields import FieldRule
-from bayesmorph.models.features import pad
+from bayesmorph.models.features import as_bands, pad
 from bayesmorph.models.field import Field, estimate_beta
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud
@@ -37,7 +37,7 @@ def choose_class_count(view: View, rng: np.random.Generator) -> tuple[int, dict[
     """Count the clusters that the insides of regions form. Edges, sharp or blurred, add none."""
     blurred, probes = view.smoothed(max(1.0, starting_blur(view))), view.probes
     # A pattern that is no Gaussian field has a second class, however rare or ill-defined.
-    has_pattern = correlation(view.flat[:, probes.firsts], view.flat[:, probes.seconds]) > 0.04
+    has_pattern = correlation(view.points[:, probes.firsts], view.points[:, probes.seconds]) > 0.04
     inside, counts = Cloud.of(blurred.flattest(0.4)), np.arange(1, MOST_CLASSES_TRIED + 1)
     scores = np.array(
         [Partition.by_k_means(inside, k, view.features.floor, rng, 3).clustering for k in counts.tolist()]
@@ -207,7 +207,7 @@ class MeanField:
 
 def first_ids(view: View, start: Gaussians) -> Array:
     """Each pixel's nearest class, whatever its neighbours."""
-    ids: Array = start.unweighted().classify(view.points)[: view.flat.shape[1]].reshape(view.window.shape)
+    ids: Array = as_bands(start.unweighted().classify(view.points)[None], view.window.shape)[0]
     return ids * view.window.used
 
 

@@ -14,7 +14,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
 from bayesmorph.models import mixture
 from bayesmorph.models.agglomeration import agglomerate
-from bayesmorph.models.features import Features
+from bayesmorph.models.features import Features, as_bands
 from bayesmorph.models.gaussians import Gaussians, moments_of_ids
 from bayesmorph.models.mixture import Cloud, MixtureFit
 
@@ -50,8 +50,9 @@ class MixtureRule:
         out[...] = self.ids(window)[window.core]
 
     def probabilities(self, window: Window) -> Array:
-        flat = self.gaussians.posterior(self.features(window))[:, : math.prod(window.shape)]
-        return flat.reshape(-1, *window.shape)[(slice(None), *window.core)]
+        return as_bands(self.gaussians.posterior(self.features(window)), window.shape)[
+            (slice(None), *window.core)
+        ]
 
 
 def refitted(problem: Measurements, first: Fit, rule: MixtureRule, points: Array, ids: Array) -> MixtureRule:

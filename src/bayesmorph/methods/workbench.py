@@ -166,7 +166,7 @@ def _unexplained(view: View, pairs: Probes, partition: Partition) -> float:
     """The share of the pairs' squared differences that is left once the class means are taken off."""
     classes, steps = partition.gaussians().unweighted(), view.differences(pairs)
     first, second = (
-        classes.means[classes.classify(pad(view.flat.take(at, axis=1)))[: len(at)] - 1]
+        classes.means[classes.classify(pad(view.points.take(at, axis=1)))[: len(at)] - 1]
         for at in (pairs.firsts, pairs.seconds)
     )
     return float(np.square(steps - (second - first).T).sum() / max(np.square(steps).sum(), 1e-12))

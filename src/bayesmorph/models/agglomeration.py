@@ -19,7 +19,7 @@ def tree_groups(points: Array, size: int, long_edges: int) -> Array:
     """Ids of pieces of the minimum spanning tree: it is cut at its longest edges, and below `size` points."""
     n = points.shape[1]
     order, parents, lengths = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.float32)
-    agglomeration.spanning_tree(points, order, parents, lengths)
+    agglomeration.spanning_tree(pad(points), order, parents, lengths)
     # The root's edge is infinite, so it is always among these.
     heads = set(np.argsort(-lengths, kind="stable")[: long_edges + 1].tolist())
     edges, sizes = list(zip(order.tolist(), parents[order].tolist(), strict=True)), [1] * n

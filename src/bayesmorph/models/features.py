@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesmorph.grid.image import Window, unpacked
 from bayesmorph.grid.sample import thinned
+from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels import features as kernels
 from bayesmorph.kernels.compiler import Array, aligned
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
@@ -107,6 +108,21 @@ def empty_points(rows: int, n: int) -> Array:
     return points
 
 
+def as_bands(points: Array, shape: tuple[int, ...]) -> Array:
+    """A view of a window's padded points as (features, z, y, x)."""
+    return points[:, : math.prod(shape)].reshape(-1, *shape)
+
+
+def smoothed_points(points: Array, window: Window, sigma: float, ndim: int) -> Array:
+    if not any(radii(sigma, window.spacing, ndim)):
+        return points
+    out = empty_points(len(points), math.prod(window.shape))
+    smooth(
+        as_bands(points, window.shape), window.valid, sigma, window.spacing, ndim, as_bands(out, window.shape)
+    )
+    return out
+
+
 def pad(array: Array) -> Array:
     """As float32, with zeros added to the last axis to fill whole vectors."""
     n = array.shape[-1]
@@ -132,7 +148,7 @@ class Features:
     @classmethod
     def fit(cls, values: Array, transform: Transform) -> "Features":
         """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
-        values = thinned(values, 4096).astype(np.float64)
+        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(np.float64)
         requests = transform.split(",") if isinstance(transform, str) else transform
         steps = []
         for request in [requests] if isinstance(requests, int | float) else requests or ():
@@ -159,7 +175,9 @@ class Features:
         """Many bands cut to the leading principal components of a sample."""
         if len(self.floor) <= (components or MOST_FEATURES):
             return self
-        variances, axes = np.linalg.eigh(np.cov(self.of_values(values)[:, : values.shape[1]], bias=True))
+        points = self.of_values(values)[:, : values.shape[1]]
+        points -= points.mean(axis=1, keepdims=True)
+        variances, axes = np.linalg.eigh((points @ points.T).astype(float) / values.shape[1])
         leading = axes[:, ::-1][:, : components or COMPONENTS].T / math.sqrt(max(variances[-1], 1e-12))
         return self.projected(leading * np.where(leading.sum(axis=1) < 0, -1, 1)[:, None])
 

@@ -1,6 +1,5 @@
 """The hidden Potts field, solved by mean-field sweeps."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,6 +9,7 @@ from bayesmorph.grid.image import Box, Spacing, Triple, Window, box_shape
 from bayesmorph.grid.neighbourhoods import offsets
 from bayesmorph.kernels import meanfield
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.features import as_bands
 from bayesmorph.models.gaussians import Gaussians
 from bayesmorph.models.potts import Splits, normalised, votes
 
@@ -101,10 +101,8 @@ class Field:
         logs, most = scores * np.float32(self._nats), meanfield.EVIDENCE * self._nats
         if most < DECISIVE:
             # Under a weak prior a byte holds little evidence, so what it cut off is put back.
-            exact = (source if gaussians is None else gaussians.log_densities(source))[
-                :, : math.prod(window.shape)
-            ]
-            exact = exact.reshape(-1, *window.shape)[:, box[0], box[1], box[2]]
+            exact = source if gaussians is None else gaussians.log_densities(source)
+            exact = as_bands(exact, window.shape)[:, box[0], box[1], box[2]]
             logs += np.minimum(0, (exact - exact.max(axis=0)) * self.trust + most)
         return ids, logs
 

@@ -1,6 +1,6 @@
 """Hot pixels, dropouts, and salt and pepper."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -53,5 +53,5 @@ def without_outliers(view: View, wanted: bool | None) -> tuple[View, Outliers | 
     steps = np.moveaxis(runs, -1, 0)
     low, high = np.maximum.reduce(steps).min(axis=1), np.minimum.reduce(steps).max(axis=1)
     found = Outliers(height, low - height, high + height)
-    found.level(bands := view.bands.copy(), valid)
-    return replace(view, bands=bands), found
+    found.level((levelled := view.copy()).bands, valid)
+    return levelled, found

@@ -33,7 +33,7 @@ class Partition:
         found = cls.by_k_means(cloud, classes + SPARE_GROUPS, floor, rng, 1)
         while len(found.sums) > classes:
             means = found.gaussians().means
-            every = np.transpose(np.triu_indices(len(means), 1))
+            every = np.argwhere(~np.tri(len(means), dtype=bool))
             pairs = every[
                 np.argsort(np.square(means[every[:, 0]] - means[every[:, 1]]).sum(axis=1), kind="stable")
             ]
@@ -63,8 +63,8 @@ class Partition:
             self.gaussians(),
             Partition(self.sums.sum(axis=0, keepdims=True), self.floor).gaussians(),
         )
-        gain = np.linalg.slogdet(whole.covariances[0])[1] - np.linalg.slogdet(within.covariances[0])[1]
-        return float(gain / 2 + within.weights @ np.log(within.weights))
+        sizes = np.linalg.slogdet([whole.covariances[0], within.covariances[0]])[1]
+        return float((sizes[0] - sizes[1]) / 2 + within.weights @ np.log(within.weights))
 
     @property
     def separation(self) -> float:

@@ -6,14 +6,14 @@ import numpy as np
 
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.models.gaussians import Gaussians
-from bayesmorph.models.view import View
+from bayesmorph.models.view import Probes, View
 
 
 def interior(ids: Array, reach: int = 1) -> Array:
     """Where no other class lies within `reach` along an axis."""
     inside: Array = ids != 0
     for axis in range(3):
-        labels, flags = np.moveaxis(ids, axis, 0), np.moveaxis(inside, axis, 0)
+        labels, flags = ids.swapaxes(0, axis), inside.swapaxes(0, axis)
         for step in range(1, min(reach + 1, len(labels))):
             here, there = labels[:-step], labels[step:]
             calm = (here == there) | (here == 0) | (there == 0)
@@ -66,10 +66,13 @@ class Residuals:
     def of(cls, view: View, ids: Array, gaussians: Gaussians) -> "Residuals":
         inside, labels, factors = interior(ids).reshape(-1), ids.reshape(-1), gaussians.factors[0]
 
+        def classes_at(pixels: Array) -> Array:
+            return labels.take(pixels).astype(np.intp) - 1
+
         def whitened(pixels: Array) -> Array:
-            values, own = view.flat.take(pixels, axis=1), labels[pixels] - 1
+            values, own = view.points.take(pixels, axis=1), classes_at(pixels)
             if len(values) == 1:
-                return np.asarray(values * factors[:, 0, 0][own] + factors[:, 0, 1][own])
+                return np.asarray(values * factors[:, 0, 0].take(own) + factors[:, 0, 1].take(own))
             if (factors[:, :, :-1] == factors[0, :, :-1]).all():
                 return np.asarray(factors[0, :, :-1] @ values + factors[:, :, -1].T.take(own, axis=1))
             for k, factor in enumerate(factors):
@@ -77,12 +80,14 @@ class Residuals:
             return values
 
         probes = view.probes
-        both = inside[probes.firsts] & inside[probes.seconds]
-        first, second = whitened(probes.firsts[both]), whitened(probes.seconds[both])
-        everywhere, within = whitened(probes.pixels), inside[probes.pixels]
-        across = gaussians.means[labels[probes.seconds] - 1] - gaussians.means[labels[probes.firsts] - 1]
+        both = inside.take(probes.firsts) & inside.take(probes.seconds)
+        first, second = whitened(probes.firsts.compress(both)), whitened(probes.seconds.compress(both))
+        everywhere, within = whitened(probes.pixels), inside.take(probes.pixels)
+        parted = np.flatnonzero(labels.take(probes.firsts) != labels.take(probes.seconds))
+        edges = Probes(probes.pixels, probes.firsts[parted], probes.seconds[parted])
+        across = gaussians.means[classes_at(edges.seconds)] - gaussians.means[classes_at(edges.firsts)]
         expected = np.vdot(across, across)
-        blur = (1 - np.vdot(view.differences().T, across) / expected) / 2 if expected else 0.0
+        blur = (1 - np.vdot(view.differences(edges).T, across) / expected) / 2 if expected else 0.0
         sizes = (np.sqrt(np.square(each).sum(axis=0, keepdims=True)) for each in (first, second))
         return cls(
             correlation(first, second),

@@ -10,6 +10,7 @@ import numpy as np
 from bayesmorph.grid.image import Image, Triple
 from bayesmorph.kernels import filters, kmeans
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.features import pad
 from bayesmorph.models.gaussians import Gaussians
 
 # How far each kind of local field smooths, in cells. "broad" is one quadratic over the whole image.
@@ -33,6 +34,14 @@ class Shading:
             filters.subtract_field(band, grid, self.shape, corners, band.shape[2] // len(corners))
 
 
+def _cells_along_axes(image: Image) -> tuple[int, ...]:
+    """Cells are about as long one way as another, and each holds a few of the points."""
+    extent, long = np.multiply(image.shape, image.spacing), np.array(image.shape) > 1
+    apart = (extent[long].prod() / min(POINTS, image.size)) ** (1 / max(1, long.sum()))
+    most = np.minimum(np.ceil(np.divide(image.shape, 2)), 512)
+    return tuple(np.clip(np.rint(extent / (apart * POINTS_ACROSS_A_CELL)), 1, most).astype(int))
+
+
 class Cells:
     """Scattered feature `points` (features, n), at flat `places` of an image, sorted into a coarse grid."""
 
@@ -43,23 +52,11 @@ class Cells:
         self._image, self._classes = image, classes
         # Several bands tell more at each point.
         step = 1 if len(points) == 1 else 3
-        self._points, places = (
-            np.clip(points[:, ::step], low[:, None], high[:, None], dtype=np.float32),
-            places[::step],
-        )
-        extent = np.multiply(image.shape, image.spacing)
-        long = np.array(image.shape) > 1
-        side = (extent[long].prod() / min(POINTS, image.size)) ** (
-            1 / max(1, long.sum())
-        ) * POINTS_ACROSS_A_CELL
-        self._counts = tuple(
-            np.clip(np.rint(extent / side), 1, np.minimum(np.ceil(np.divide(image.shape, 2)), 512)).astype(
-                int
-            )
-        )
-        where = zip(np.unravel_index(places, image.shape), self._counts, image.shape, strict=True)
+        self._points = np.clip(points[:, ::step], low[:, None], high[:, None], dtype=np.float32)
+        self._counts = _cells_along_axes(image)
+        where = zip(np.unravel_index(places[::step], image.shape), self._counts, image.shape, strict=True)
         self._cell = np.ravel_multi_index([at * cells // length for at, cells, length in where], self._counts)
-        self._sizes = self._sums(np.ones((1, len(places))))
+        self._sizes = self._sums(np.ones((1, len(self._cell))))
 
     def _sums(self, values: Array) -> Array:
         return np.array([np.bincount(self._cell, row, math.prod(self._counts)) for row in values])
@@ -95,24 +92,32 @@ class Cells:
         The field starts as the local mean less the classes' overall mean. The class means
         stay fixed, unless `regroup` finds new ones from the corrected points.
         """
-        sigma, points = KINDS[kind], self._points
-        smooth, counts = (
-            self._quadratic() if sigma is None else self._local(sigma),
-            np.ones(points.shape[1], np.float32),
+        sigma, points, padded, cells = (
+            KINDS[kind],
+            self._points,
+            pad(self._points),
+            self._cell.astype(np.uint32),
         )
-        level = self._classes.weights @ self._classes.means
+        smooth = self._quadratic() if sigma is None else self._local(sigma)
+        level, totals = self._classes.weights @ self._classes.means, self._sums(points)
 
         def settle(field: Array) -> tuple[float, Array]:
-            means = self._classes.means
-            for turn in range(ROUNDS):
-                corrected = np.ascontiguousarray(points - field.astype(np.float32).take(self._cell, axis=1))
-                if regroup and not turn:
-                    means = regroup(corrected)
-                owners, error = kmeans.lloyd(corrected, counts, means if regroup else means.copy(), 1)
-                field = smooth(self._sums(points - means.T.take(owners, axis=1)))
+            means = (
+                regroup(points - field.astype(np.float32).take(self._cell, axis=1))
+                if regroup
+                else self._classes.means
+            )
+            for _ in range(ROUNDS):
+                members, sums, error = kmeans.members_by_cell(
+                    padded, cells, field.astype(np.float32, "C"), means
+                )
+                if regroup:
+                    sizes = members.sum(axis=1, keepdims=True)
+                    means = np.where(sizes, sums / np.maximum(sizes, 1), means)
+                field = smooth(totals - means.T @ members)
             return error, field
 
-        starts = [smooth(self._sums(points - level[:, None]))]
+        starts = [smooth(totals - level[:, None] * self._sizes)]
         if sigma is None:
             # The classes' own layout can tilt a broad field, so a flat start competes.
             starts.append(np.broadcast_to((points.mean(axis=1) - level)[:, None], starts[0].shape))

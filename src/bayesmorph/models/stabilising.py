@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.models.features import Features, Stabiliser
+from bayesmorph.models.features import MOST_FEATURES, Features, Stabiliser
 from bayesmorph.models.residuals import skewness
 from bayesmorph.models.view import View
 
@@ -15,7 +15,7 @@ PEDESTAL = {"root": 0.05, "log": 0.01}  # of a band's range: keeps the darkest v
 
 def stabilised(values: Array, kind: str) -> Features:
     """The features of a (bands, n) sample after a "root" or a "log"."""
-    values = thinned(values, 8192).astype(float)
+    values = thinned(values, 8192 if len(values) <= MOST_FEATURES else 2048).astype(float)
     low, high = np.quantile(values, [0.001, 0.99], axis=1)
     step = Stabiliser(
         f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
@@ -43,7 +43,7 @@ def _noise_growth(view: View) -> float:
     if len(probes.firsts) < 256:
         return 0.0
     # Cut to principal components, the bands' brightness is the first of them.
-    brightness = view.flat.mean(axis=0) if view.features.matrix is None else view.flat[0]
+    brightness = view.points.mean(axis=0) if view.features.matrix is None else view.points[0]
     first, second = brightness[probes.firsts[::2]], brightness[probes.seconds[::2]]
     order = np.argsort(first + second)
     levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]

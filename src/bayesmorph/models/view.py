@@ -8,9 +8,8 @@ import numpy as np
 
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.sample import Sample, spread
-from bayesmorph.grid.smoothing import smooth
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.models.features import Features, pad
+from bayesmorph.models.features import Features, as_bands, smoothed_points
 from bayesmorph.models.mixture import Cloud
 from bayesmorph.models.shading import Shading
 
@@ -43,38 +42,31 @@ class Probes:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`bands` holds the `features` of the sample's window, as float32 (features, z, y, x)."""
+    """`points` holds the `features` of every pixel of the sample's window, padded for the kernels."""
 
     sample: Sample
     ndim: int
     features: Features
-    bands: Array
+    points: Array
     probes: Probes
 
     @classmethod
     def of(cls, sample: Sample, ndim: int, features: Features, probes: Probes | None = None) -> "View":
-        window = sample.window
-        bands = np.ascontiguousarray(features(window)[:, : math.prod(window.shape)]).reshape(
-            -1, *window.shape
-        )
-        return cls(sample, ndim, features, bands * window.used, probes or Probes.of(window))
+        window, points = sample.window, features(sample.window)
+        as_bands(points, window.shape)[...] *= window.used
+        return cls(sample, ndim, features, points, probes or Probes.of(window))
 
     @property
     def window(self) -> Window:
         return self.sample.window
 
     @property
-    def flat(self) -> Array:
-        return self.bands.reshape(len(self.bands), -1)
-
-    @cached_property
-    def points(self) -> Array:
-        """Every pixel, padded for the kernels."""
-        return pad(self.flat)
+    def bands(self) -> Array:
+        return as_bands(self.points, self.window.shape)
 
     @cached_property
     def probed(self) -> Array:
-        return self.flat.take(self.probes.pixels, axis=1)
+        return self.points.take(self.probes.pixels, axis=1)
 
     @cached_property
     def cloud(self) -> Cloud:
@@ -82,7 +74,7 @@ class View:
 
     def differences(self, probes: Probes | None = None) -> Array:
         probes = probes or self.probes
-        result: Array = self.flat.take(probes.seconds, axis=1) - self.flat.take(probes.firsts, axis=1)
+        result: Array = self.points.take(probes.seconds, axis=1) - self.points.take(probes.firsts, axis=1)
         return result
 
     @cached_property
@@ -112,16 +104,19 @@ class View:
         return min(1.0, self.noise / max(float(self.probed.var(axis=1).sum()), 1e-12))
 
     def smoothed(self, sigma: float) -> "View":
-        window = self.window
-        return replace(self, bands=smooth(self.bands, window.valid, sigma, window.spacing, self.ndim))
+        return replace(self, points=smoothed_points(self.points, self.window, sigma, self.ndim))
 
     def projected(self, matrix: Array) -> "View":
-        bands = (matrix.astype(np.float32) @ self.flat).reshape(-1, *self.window.shape)
-        return replace(self, features=self.features.projected(matrix), bands=bands)
+        points = matrix.astype(np.float32) @ self.points
+        return replace(self, features=self.features.projected(matrix), points=points)
+
+    def copy(self) -> "View":
+        """To change in place, before anything is measured on it."""
+        return replace(self, points=self.points.copy())
 
     def without(self, shading: Shading) -> "View":
-        shading.subtract(bands := self.bands.copy(), self.sample.corners)
-        return replace(self, bands=bands)
+        shading.subtract((even := self.copy()).bands, self.sample.corners)
+        return even
 
     def whitening(self) -> Array:
         """The matrix that makes the noise equal and independent in all features, and their spread about 1."""
@@ -144,6 +139,6 @@ class View:
             step = math.prod(shape[axis + 1 :])
             inside = (pixels // step % shape[axis] - 1) % shape[axis] < shape[axis] - 2
             before, after = pixels - step * inside, pixels + step * inside
-            rise = np.square(self.flat[:, after] - self.flat[:, before]).sum(axis=0)
+            rise = np.square(self.points.take(after, axis=1) - self.points.take(before, axis=1)).sum(axis=0)
             slopes += np.where(inside & used[before] & used[after], rise, np.inf)
         return self.probed[:, slopes <= np.sort(slopes)[int(share * len(slopes))]]
