@@ -104,8 +104,11 @@ class _Posterior:
     rows: Array
 
     def __call__(self, window: Window, out: Array) -> None:
-        chosen = self.rule.probabilities(window)[self.rows]
-        out[...] = np.moveaxis(chosen, 0, -1) if self.rows.ndim else chosen
+        found = self.rule.probabilities(window)
+        if self.rows.ndim:
+            np.stack([found[row] for row in self.rows], axis=-1, out=out)
+        else:
+            out[...] = found[self.rows]
         if window.valid is not None:
             out[~window.valid[window.core]] = np.nan
 

@@ -17,7 +17,7 @@ def random_chains(classes, steps):
 def test_marginals_and_likelihood_equal_the_sum_over_every_path(classes, steps):
     scores, used, initial, transitions = random_chains(classes, steps)
     found = scores.reshape(classes, -1).copy()
-    likelihood = chain.backward(found, used.ravel(), initial, transitions)
+    likelihood = chain.backward(found, used.ravel(), initial, transitions, True)
     chain.forward(found, used.ravel(), initial, transitions, transitions.T.copy())
     expected = 0.0
     for lane in range(LANES):
@@ -36,9 +36,9 @@ def test_draws_follow_the_posterior_over_whole_paths():
     copies = 1000  # in each lane, with a break after each
     weights = np.tile(scores[:, [0, 1, 2, 2], :1], (1, copies, LANES)).reshape(3, -1)
     used = np.tile(np.array([[1], [1], [1], [0]], "f4"), (copies, LANES)).ravel()
-    chain.backward(weights, used, initial, transitions)
+    chain.backward(weights, used, initial, transitions, True)
     shares, uniforms = np.zeros_like(weights), np.random.default_rng(0).random(len(used), "f4")
-    pairs = chain.draw(weights, used, initial, transitions, uniforms, shares).sum(axis=2)
+    pairs = chain.draw(weights, used, initial, transitions, uniforms, shares)
     np.testing.assert_array_equal(shares.sum(axis=0), used)
     a, b, c, _ = shares.argmax(axis=0).reshape(copies, 4, LANES).transpose(1, 0, 2).reshape(4, -1)
     seen = np.bincount(9 * a + 3 * b + c, minlength=len(paths)) / len(a)
@@ -51,7 +51,7 @@ def test_certain_measurements_overrule_a_transition_that_was_never_seen():
     scores = np.where(truth == np.arange(2)[:, None], 0, -1e12).astype("f4")
     used, initial = np.ones(len(truth), "f4"), np.array([1, 1e-6], "f4")
     transitions = np.array([[1, 1e-6], [1e-6, 1]], "f4")
-    chain.backward(scores, used, initial, transitions)
+    chain.backward(scores, used, initial, transitions, True)
     chain.forward(scores, used, initial, transitions, transitions)
     np.testing.assert_allclose(scores[1], truth, atol=1e-3)
 

@@ -104,10 +104,16 @@ def test_a_field_is_interpolated_between_the_centres_of_its_cells():
     )
 
 
-def test_a_column_gets_the_labels_of_a_row():
-    logs, field, found = pad(np.random.default_rng(0).normal(size=(3, 200))), Field(2, 0.8, 3), []
-    for shape, spacing in ((1, 200, 1), (1, 1, 4)), ((1, 1, 200), (1, 4, 1)):
-        window = Window(np.empty((3, *shape)), None, whole(shape), spacing=spacing)
-        found.append(field.posterior(logs, None, window, window.core)[0].ravel())
-    np.testing.assert_array_equal(*found)
-    assert (found[0] != logs[:, :200].argmax(axis=0) + 1).any()
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_tall_image_gets_the_labels_of_a_wide_one(rows):
+    rng, field, found = np.random.default_rng(0), Field(2, 0.8, 3), []
+    logs, valid = rng.normal(size=(3, 1, rows, 200)), rng.random((1, rows, 200)) < 0.9
+    for values, used, spacing in (
+        (logs, valid, (1, 4, 1)),
+        (logs.swapaxes(2, 3), valid.swapaxes(1, 2), (1, 1, 4)),
+    ):
+        window = Window(values, used, whole(used.shape), spacing=spacing)
+        found.append(field.posterior(pad(values.reshape(3, -1)), None, window, window.core))
+    for wide, tall in zip(*found, strict=True):
+        np.testing.assert_array_equal(wide, tall.swapaxes(-1, -2))
+    assert (found[0][0] != logs.argmax(axis=0) + 1)[valid].any()

@@ -72,6 +72,7 @@ def byte_moves(table, source, out):
     simd.store(out, 64, simd.slid(a, b, 5))
     bits = simd.to_bits(a > 200)
     out[2, 0], out[2, 1] = simd.lowest_bit(bits), simd.count_bits(bits)
+    out[2, 4] = simd.least(a)
     out[2, 2], out[2, 3] = simd.any_lane(a == source[63]), simd.any_lane(a != a)
 
 
@@ -79,4 +80,4 @@ def test_bytes_are_looked_up_slid_and_searched():
     table, source = np.arange(16, dtype="u1") * 7, np.random.default_rng(0).integers(0, 256, 128, "u1")
     found, high = run(byte_moves, np.tile(table, 4), source, rows=3, dtype="u1"), source[:64] > 200
     np.testing.assert_array_equal(found[:2], [table[source[:64] % 16], source[5:69]])
-    assert found[2, :4].tolist() == [high.argmax(), high.sum(), 1, 0]
+    assert found[2, :5].tolist() == [high.argmax(), high.sum(), 1, 0, source[:64].min()]

@@ -50,14 +50,18 @@ def test_the_chain_counts_classes_that_the_histogram_hides():
 
 
 @pytest.mark.parametrize(
-    ("shape", "neighbours"), [((9, 131), 8), ((12, 64), 4), ((4, 5, 6), 6), ((5, 4, 7), 18), ((3, 5, 66), 26)]
+    ("shape", "neighbours"),
+    [((9, 131), 8), ((12, 64), 4), ((70, 1), 8), ((4, 5, 6), 6), ((5, 4, 7), 18), ((3, 5, 66), 26)],
 )
-def test_icm_equals_the_update_pixel_by_pixel(shape, neighbours):
-    image = scenes.add_noise(scenes.blobs(shape, 3, 2), 0.6, 1)
+@pytest.mark.parametrize("classes", [3, 255])
+def test_icm_equals_the_update_pixel_by_pixel(shape, neighbours, classes):
+    image = scenes.add_noise(scenes.blobs(shape, 3, 2) * (classes // 2), 0.6, 1)
     mask = np.random.default_rng(0).random(shape) < 0.9
-    method = ICM(beta=0.4, neighbours=neighbours, mixture=Mixture(means=(0, 1, 2), variances=0.36))
+    method = ICM(
+        beta=0.4, neighbours=neighbours, mixture=Mixture(means=tuple(range(classes)), variances=0.36)
+    )
     result = segment(image, method=method, mask=mask, channel_axis=None)
-    densities = -((np.array(image, ndmin=3)[..., None] - np.arange(3)) ** 2) / 0.72
+    densities = -((np.array(image, ndmin=3)[..., None] - np.arange(classes)) ** 2) / 0.72
     expected = (densities.argmax(axis=-1) + 1) * mask
     for _ in range(result.summary()["iterations"]):
         naive.icm_sweep(expected, densities, neighbours, 0.4)

@@ -40,8 +40,13 @@ class Bordered:
         (z, y, x), deep = shape, int(size in SIZES[3])
         self.flat = np.full((z + 2 * deep) * (y + 2) * (x + 2) + BYTE_LANES, border)
         self.padded = self.flat[:-BYTE_LANES].reshape(-1, y + 2, x + 2)
-        self.pixels = self.padded[deep : deep + z, 1:-1, 1:-1]
+        self._box = (..., slice(deep, deep + z), slice(1, -1), slice(1, -1))
+        self.pixels = self.inside(self.flat)
         self.offsets = tuple((dz * (y + 2) + dy) * (x + 2) + dx for dz, dy, dx in offsets(size))
+
+    def inside(self, flat: Array) -> Array:
+        """A view of the pixels of an array with this layout. Leading axes stay."""
+        return flat[..., :-BYTE_LANES].reshape(*flat.shape[:-1], *self.padded.shape)[self._box]
 
     @classmethod
     def of(cls, ids: Array, size: int) -> "Bordered":

@@ -1,6 +1,5 @@
 """Labels as bit planes, laid out for the ICM sweep."""
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from bayesmorph.grid.codes import as_bits
 from bayesmorph.grid.image import Triple
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
 from bayesmorph.kernels import bitplanes
-from bayesmorph.kernels.compiler import Array, aligned
+from bayesmorph.kernels.compiler import Array, aligned_empty
 
 FEW_CLASSES = 4  # up to here each class has a plane; more share planes as the bits of their ids
 Offsets = tuple[tuple[int, ...], ...]
@@ -83,7 +82,7 @@ class Planes:
         self._largest_rank = neighbours + persistence + 1
         self._layout = layout = _layout(values.shape, depth, neighbours)
         shape = 3 if persistence else 2, *layout.shape
-        planes = aligned(np.empty(math.prod(shape) + 64, np.uint64)).reshape(shape)
+        planes = aligned_empty(shape, np.uint64)
         planes[::2] = 0
         self._observed, self._current, *past = planes
         if persistence:

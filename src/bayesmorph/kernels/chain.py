@@ -7,10 +7,10 @@ starts afresh from `initial`. Scores are float32 of shape (classes, positions).
 import numpy as np
 
 from bayesmorph.kernels import simd
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.simd import Vector
 
-LANES = 32
+LANES = 64
 # Far below any two transitions together, so it changes no label, and it keeps the products off denormals.
 LEAST_LOG_DENSITY = -40.0
 
@@ -29,13 +29,21 @@ def gather(points: Array, valid: Array, places: Array, ordered: Array, used: Arr
 
 
 @helper
-def _product(matrix: Array, row: int, vectors: Array, at: int) -> Vector:
-    """The sum over j of `matrix[row, j] * vectors[j, at : at + LANES]`."""
-    total = simd.load(vectors, at, LANES) * matrix[np.uint64(row), 0]
-    for j in range(1, len(vectors)):
+def _products(matrix: Array, row: int, vectors: Array, at: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """Four rows of `matrix @ vectors[:, at : at + LANES]`, which share the loads. The last row may repeat."""
+    last = len(matrix) - 1
+    a, b, c, d = (
+        matrix[row],
+        matrix[min(row + 1, last)],
+        matrix[min(row + 2, last)],
+        matrix[min(row + 3, last)],
+    )
+    first = second = third = fourth = simd.splat(np.float32(0), LANES)
+    for j in range(len(vectors)):
         vector = simd.load(vectors, j * vectors.shape[1] + at, LANES)
-        total = simd.fma(vector, matrix[np.uint64(row), np.uint64(j)], total)
-    return total
+        first, second = simd.fma(vector, a[j], first), simd.fma(vector, b[j], second)
+        third, fourth = simd.fma(vector, c[j], third), simd.fma(vector, d[j], fourth)
+    return first, second, third, fourth
 
 
 @helper
@@ -46,30 +54,35 @@ def _linked(used: Array, at: int) -> Vector:
 
 
 @kernel
-def backward(scores: Array, used: Array, initial: Array, transitions: Array) -> float:
+def backward(scores: Array, used: Array, initial: Array, transitions: Array, measures: bool) -> float:
     """Turn log densities into f_j(y_t) b_t(j), scaled to a mean of 1 under `initial`.
 
-    Returns the log-likelihood. The posterior chain goes from i to j in proportion to a_ij times the result.
+    The posterior chain goes from i to j in proportion to a_ij times the result. If it `measures`, it returns
+    the log-likelihood.
     """
     classes, n = scores.shape
     likelihood = simd.splat(np.float64(0), LANES)
     for at in range(n - LANES, -1, -LANES):
-        here = simd.load(used, at, LANES) > 0
         after = at + LANES if at + LANES < n else 0  # the first step is linked to nothing
         linked = _linked(used, after)
         top = simd.load(scores, at, LANES)
         for k in range(1, classes):
             top = simd.maximum(top, simd.load(scores, k * n + at, LANES))
         total = simd.splat(np.float32(0), LANES)
-        for k in range(classes):
-            density = simd.exp(simd.maximum(simd.load(scores, k * n + at, LANES) - top, LEAST_LOG_DENSITY))
-            weight = simd.where(linked, density * _product(transitions, k, scores, after), density)
-            simd.store(scores, k * n + at, weight)
-            total = simd.fma(weight, initial[np.uint64(k)], total)
+        for row in range(0, classes, 4):
+            for r, onward in enumerate(_products(transitions, row, scores, after)):
+                if row + r < classes:
+                    behind = simd.load(scores, (row + r) * n + at, LANES) - top
+                    density = simd.exp(simd.maximum(behind, LEAST_LOG_DENSITY))
+                    weight = simd.where(linked, density * onward, density)
+                    simd.store(scores, (row + r) * n + at, weight)
+                    total = simd.fma(weight, initial[np.uint64(row + r)], total)
         scale = 1.0 / total
         for k in range(classes):
             simd.store(scores, k * n + at, simd.load(scores, k * n + at, LANES) * scale)
-        likelihood += simd.convert(simd.where(here, top + simd.log(total), 0.0), np.float64)
+        if measures:
+            gained = simd.where(simd.load(used, at, LANES) > 0, top + simd.log(total), 0.0)
+            likelihood += simd.convert(gained, np.float64)
     return float(simd.total(likelihood))
 
 
@@ -77,15 +90,22 @@ def backward(scores: Array, used: Array, initial: Array, transitions: Array) -> 
 def forward(scores: Array, used: Array, initial: Array, transitions: Array, transposed: Array) -> None:
     """Turn the result of `backward` into posterior marginals, by following the posterior chain."""
     classes, n = scores.shape
-    leaving = np.empty((classes, LANES), np.float32)
+    leaving = aligned_zeros(classes * LANES, np.float32).reshape(classes, LANES)
     for at in range(0, n, LANES):
         linked, before = _linked(used, at), max(at - LANES, 0)
-        for i in range(classes):
-            share = simd.load(scores, i * n + before, LANES) / _product(transitions, i, scores, at)
-            simd.store(leaving, i * LANES, simd.maximum(share, 1e-20))
-        for j in range(classes):
-            arriving = simd.where(linked, _product(transposed, j, leaving, 0), initial[np.uint64(j)])
-            simd.store(scores, j * n + at, simd.load(scores, j * n + at, LANES) * arriving)
+        for row in range(0, classes, 4):
+            for r, onward in enumerate(_products(transitions, row, scores, at)):
+                if row + r < classes:
+                    share = simd.load(scores, (row + r) * n + before, LANES) / onward
+                    simd.store(leaving, (row + r) * LANES, simd.maximum(share, 1e-20))
+        for row in range(0, classes, 4):
+            for r, carried in enumerate(_products(transposed, row, leaving, 0)):
+                if row + r < classes:
+                    place, arriving = (
+                        (row + r) * n + at,
+                        simd.where(linked, carried, initial[np.uint64(row + r)]),
+                    )
+                    simd.store(scores, place, simd.load(scores, place, LANES) * arriving)
 
 
 @kernel
@@ -97,27 +117,37 @@ def draw(
     Adds 1 to `shares[k]` wherever the path has class k, and returns its count of each transition.
     """
     classes, n = weights.shape
-    pairs = np.zeros((classes, classes, LANES), np.float32)
-    running = np.empty((classes, LANES), np.float32)
-    state = simd.splat(np.float32(0), LANES)
+    pairs, running = np.zeros((classes, classes)), np.empty((classes, LANES), np.float32)
+    # Each lane's row of the transitions is copied only when its class changes. Class -1 is a fresh start.
+    priors, befores = np.empty((classes, LANES), np.float32), np.full(LANES, np.int32(-2))
+    states = np.zeros(LANES, np.int32)
     for at in range(0, n, LANES):
-        before = simd.where(_linked(used, at), state, -1.0)
-        total = state = simd.splat(np.float32(0), LANES)
+        before = simd.where(_linked(used, at), simd.load(states, 0, LANES), -1)
+        stale = simd.to_bits(before != simd.load(befores, 0, LANES))
+        simd.store(befores, 0, before)
+        while stale:
+            lane, stale = simd.lowest_bit(stale), stale & (stale - np.uint64(1))
+            law = initial if befores[lane] < 0 else transitions[befores[lane]]
+            for j in range(classes):
+                priors[j, lane] = law[j]
+        total, state = simd.splat(np.float32(0), LANES), simd.splat(np.int32(0), LANES)
         for j in range(classes):
-            prior = simd.splat(initial[np.uint64(j)], LANES)
-            for i in range(classes):
-                prior = simd.where(before == i, transitions[np.uint64(i), np.uint64(j)], prior)
-            total = simd.fma(prior, simd.load(weights, j * n + at, LANES), total)
+            total = simd.fma(
+                simd.load(priors, j * LANES, LANES), simd.load(weights, j * n + at, LANES), total
+            )
             simd.store(running, j * LANES, total)
         target = total * simd.load(uniforms, at, LANES)
         for j in range(classes - 1):
-            state = simd.where(simd.load(running, j * LANES, LANES) <= target, state + 1.0, state)
+            state = simd.where(simd.load(running, j * LANES, LANES) <= target, state + 1, state)
+        simd.store(states, 0, state)
         for j in range(classes):
             drawn = simd.where(state == j, simd.load(used, at, LANES), 0.0)
             simd.store(shares, j * n + at, simd.load(shares, j * n + at, LANES) + drawn)
-            for i in range(classes):
-                cell = (i * classes + j) * LANES
-                simd.store(pairs, cell, simd.load(pairs, cell, LANES) + simd.where(before == i, drawn, 0.0))
+            pairs[j, j] += simd.count_bits(simd.to_bits((state == j) & (before == j)))
+        changed = simd.to_bits((state != before) & (before >= 0))
+        while changed:
+            lane, changed = simd.lowest_bit(changed), changed & (changed - np.uint64(1))
+            pairs[befores[lane], states[lane]] += 1
     return pairs
 
 

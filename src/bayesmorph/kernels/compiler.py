@@ -1,6 +1,7 @@
 """The compiler policy that every kernel shares."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -55,6 +56,10 @@ def aligned_zeros(size: int, dtype: Any) -> Array:
     return aligned(np.zeros(size + 64, dtype))
 
 
-# Both work in Python and in kernels.
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    return aligned(np.empty(math.prod(shape) + 64, dtype)).reshape(shape)
+
+
+# These two work in Python and in kernels.
 register_jitable(aligned)
 register_jitable(aligned_zeros)

@@ -140,7 +140,9 @@ def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.flo
 
 
 @helper
-def _spread(near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, out: Array) -> None:
+def _spread(
+    near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, out: Array
+) -> None:
     """Blend two rows of cells, and interpolate that at each pixel."""
     for x in range(len(out)):
         left = near[low[x]] + up * (far[low[x]] - near[low[x]])

@@ -181,15 +181,22 @@ def contest(
 
 @kernel
 def predict(
-    counts: Array, observed: Array, weights: Array, offsets: Array, chances: Array, slopes: Array
-) -> None:
-    """The prior's `chances` of each pixel's `observed` class (from 0), and the `slopes` of their logs.
+    counts: Array,
+    observed: Array,
+    weights: Array,
+    offsets: Array,
+    from_noise: Array,
+    kept: float,
+    slopes: Array,
+) -> float:
+    """The log-likelihood of the `observed` classes (from 0). It fills `slopes` with those of each pixel's.
 
-    `slopes` has a row for each weight, then one for each of the first offsets.
+    A pixel's likelihood is `from_noise`, plus `kept` times the prior's chance of its class. `slopes` has a
+    row for each weight, then one for each of the first offsets.
     """
     (classes, _, n), terms = counts.shape, len(weights)
     odds = np.empty((classes, FLOAT_LANES), np.float32)
-    nothing = simd.splat(np.float32(0), FLOAT_LANES)
+    nothing, logs = simd.splat(np.float32(0), FLOAT_LANES), simd.splat(np.float64(0), FLOAT_LANES)
     for i in range(0, n, FLOAT_LANES):
         top, seen = nothing - 1e30, simd.load(observed, i, FLOAT_LANES)
         for c in range(classes):
@@ -205,12 +212,13 @@ def predict(
             simd.store(odds, c * FLOAT_LANES, value)
             total, own = total + value, simd.where(seen == c, value, own)
         share = 1.0 / total
-        simd.store(chances, i, own * share)
+        genuine = own * share * kept
+        likelihood = genuine + simd.load(from_noise, i, FLOAT_LANES)
+        logs += simd.convert(simd.log(likelihood), np.float64)
+        genuine /= likelihood
         for c in range(classes):
-            surprise = (
-                simd.where(seen == c, nothing + 1.0, 0.0)
-                - simd.load(odds, c * FLOAT_LANES, FLOAT_LANES) * share
-            )
+            chance = simd.load(odds, c * FLOAT_LANES, FLOAT_LANES) * share
+            surprise = simd.where(seen == c, genuine, 0.0) - chance * genuine
             simd.store(odds, c * FLOAT_LANES, surprise)
             if terms + c < len(slopes):
                 simd.store(slopes, (terms + c) * n + i, surprise)
@@ -222,3 +230,4 @@ def predict(
                 )
                 slope = simd.fma(count, simd.load(odds, c * FLOAT_LANES, FLOAT_LANES), slope)
             simd.store(slopes, t * n + i, slope)
+    return float(simd.total(logs))

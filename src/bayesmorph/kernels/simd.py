@@ -287,6 +287,16 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def least(_: Any, vector: Any) -> Any:
+    """The least lane of unsigned integers."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return llvm.call_on_vectors(builder, "vector.reduce.umin", values, values[0].type.element)
+
+    return vector.dtype(vector), lower
+
+
+@intrinsic
 def to_bits(_: Any, condition: Any) -> Any:
     """Up to 64 booleans as the bits of a word. It is 0 if none is true."""
 

@@ -37,7 +37,8 @@ class ChainRule:
     def reach(self, image: Image) -> Reach:
         z, y, x = (side - 1 if self.scans > 1 else 0 for side in self.scan.block)
         floats = max(image.n_bands, len(self.model.pairs))
-        return Reach((z, y, x), self.scan.block, min(1 << 18, (1 << 23) // floats))
+        least = chain.LANES * math.prod(self.scan.block)
+        return Reach((z, y, x), self.scan.block, max(least, min(1 << 18, (1 << 23) // floats)))
 
     def _posteriors(self, window: Window) -> Iterator[tuple[Array, Array]]:
         """For each group of chains, the marginals and where in the window they belong."""

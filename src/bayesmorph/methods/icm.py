@@ -1,7 +1,7 @@
 """Besag's unsupervised ICM on the measurements: the method that both papers compare themselves with."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,30 +19,43 @@ from bayesmorph.models import potts
 from bayesmorph.models.features import as_bands
 from bayesmorph.models.gaussians import Gaussians
 
+FEW_CLASSES = 20  # up to here, trying every class is quicker than finding those that could win
 SETTLED = 1e-4  # the share of the sample that may still change
+
+
+class _Evidence(NamedTuple):
+    """The log densities and, among many classes, each pixel's likeliest. The sweep reads past their end."""
+
+    scores: Array
+    likeliest: Array
+
+    @classmethod
+    def of(cls, gaussians: Gaussians, points: Array) -> "_Evidence":
+        densities, n = gaussians.unweighted(), points.shape[1]
+        scores = np.empty((len(gaussians), n + BYTE_LANES), np.float32)
+        scores[:, n:] = 0
+        gaussian.log_densities(points, 0, n, *densities.factors, scores)
+        if len(gaussians) <= FEW_CLASSES:
+            return cls(scores, np.empty(0, np.uint8))
+        return cls(scores, np.pad(densities.classify(points), (0, BYTE_LANES)))
 
 
 class _Labels:
     """Ids laid out for the sweep."""
 
     def __init__(self, ids: Array, neighbours: int) -> None:
-        (slices, rows, self._columns), self._deep = ids.shape, int(neighbours in SIZES[3])
+        self._deep = int(neighbours in SIZES[3])
+        # A lone column has the neighbours and coding sets of a row, which is far quicker.
+        is_column = ids.shape[2] == 1 and not self._deep
+        slices, rows, self._columns = (ids.swapaxes(1, 2) if is_column else ids).shape
         self._grid = Bordered(
             (slices, rows, self._columns + -self._columns % BYTE_LANES), neighbours, np.uint8(0)
         )
-        self.ids = self._grid.pixels[..., : self._columns]
+        self.ids = self._grid.pixels[..., : self._columns].swapaxes(1 if is_column else 2, 2)
         self.ids[...] = ids
 
-    def sweep(self, scores: Array, beta: float) -> None:
-        icm.sweep(self._grid.padded, self._grid.offsets, scores, self._columns, self._deep, float(beta))
-
-
-def _log_densities(gaussians: Gaussians, points: Array) -> Array:
-    """With room for the sweep to read past the last pixel."""
-    scores = np.empty((len(gaussians), points.shape[1] + BYTE_LANES), np.float32)
-    scores[:, points.shape[1] :] = 0
-    gaussian.log_densities(points, 0, points.shape[1], *gaussians.unweighted().factors, scores)
-    return scores
+    def sweep(self, evidence: _Evidence, beta: float) -> None:
+        icm.sweep(self._grid.padded, self._grid.offsets, *evidence, self._columns, self._deep, float(beta))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +68,15 @@ class ICMRule:
 
     def reach(self, image: Image) -> Reach:
         floats = max(image.n_bands, len(self.mixture.gaussians))
-        return sweep_reach(len(self.betas), self.neighbours, (1 << 22) // floats)
+        return sweep_reach(len(self.betas), self.neighbours, max((1 << 22) // floats, 1 << 16))
 
     def _run(self, window: Window) -> tuple[Array, Array]:
         points = self.mixture.features(window)
         labels = _Labels(self.mixture.ids(window, points), self.neighbours)
-        scores = _log_densities(self.mixture.gaussians, points)
+        evidence = _Evidence.of(self.mixture.gaussians, points)
         for beta in self.betas:
-            labels.sweep(scores, beta)
-        return labels.ids, scores
+            labels.sweep(evidence, beta)
+        return labels.ids, evidence.scores
 
     def label(self, window: Window, out: Array) -> None:
         out[...] = self._run(window)[0][window.core]
@@ -123,7 +136,7 @@ class ICM:
             if history and self.mixture.means is None:
                 rule = refitted(problem, first, rule, points, before)
             beta, used = self._beta(before, first.classes, neighbours)
-            labels.sweep(_log_densities(rule.gaussians, points), beta)
+            labels.sweep(_Evidence.of(rule.gaussians, points), beta)
             history.append({"beta": beta, "changed": int(np.count_nonzero(labels.ids != before))})
             calls, converged = calls + used, history[-1]["changed"] <= SETTLED * pixels
         estimator = self.estimator if self.beta is None else None

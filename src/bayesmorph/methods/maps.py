@@ -29,7 +29,8 @@ def unprotected(window: Window, protect: Array) -> Array | None:
     """A protected pixel is left out like a masked one: it neither changes nor votes."""
     if not len(protect):
         return window.valid
-    free: Array = np.isin(window.values[0], protect, invert=True)
+    # For a few codes, "sort" only compares, which is far quicker than NumPy's default of a table.
+    free: Array = np.isin(window.values[0], protect, invert=True, kind="sort")
     return free if window.valid is None else free & window.valid
 
 

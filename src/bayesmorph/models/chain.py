@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesmorph.kernels import chain, gaussian
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, aligned_empty
 from bayesmorph.models.gaussians import Gaussians
 
 LEAST_PROBABILITY = 1e-6
@@ -27,7 +27,8 @@ class Chains:
     @classmethod
     def along(cls, places: Array, points: Array, valid: Array | None) -> "Chains":
         """`places` is one group of lanes from a `Scan`."""
-        found = cls(np.empty((len(points), places.size), np.float32), np.empty(places.size, np.float32))
+        room = aligned_empty((len(points) + 1, places.size), np.float32)
+        found = cls(room[1:], room[0])
         mask = _NO_MASK if valid is None else valid.reshape(-1)
         chain.gather(points, mask, places.reshape(-1), found.points, found.used)
         return found
@@ -65,14 +66,14 @@ class HiddenChain:
         order = np.argsort(self.densities.means[:, 0], kind="stable")
         return HiddenChain(self.densities.take(order), self.pairs[np.ix_(order, order)])
 
-    def backward(self, chains: Chains) -> tuple[Array, float]:
-        """The weights that define the posterior chain, and the log-likelihood."""
+    def backward(self, chains: Chains, measures: bool = True) -> tuple[Array, float]:
+        """The weights that define the posterior chain and, if it `measures`, the log-likelihood."""
         weights = self.densities.log_densities(chains.points)
-        return weights, chain.backward(weights, chains.used, self.initial, self.transitions)
+        return weights, chain.backward(weights, chains.used, self.initial, self.transitions, measures)
 
     def posterior(self, chains: Chains) -> Array:
         """The marginals (K, positions)."""
-        marginals, transitions = self.backward(chains)[0], self.transitions
+        marginals, transitions = self.backward(chains, measures=False)[0], self.transitions
         chain.forward(marginals, chains.used, self.initial, transitions, transitions.T.copy())
         return marginals
 
@@ -131,7 +132,7 @@ class StochasticICE:
         shares, counts = np.zeros_like(weights), np.zeros(model.pairs.shape)
         law = chains.used, model.initial, model.transitions
         for start in self._rng.integers(n, size=self._draws):
-            counts += chain.draw(weights, *law, self._uniforms[start : start + n], shares).sum(axis=2)
+            counts += chain.draw(weights, *law, self._uniforms[start : start + n], shares)
         sums = gaussian.moments(chains.points, shares) / self._draws
         fitted = Gaussians.from_moments(sums + self._anchor, self._shared, self._floor, model.densities)
         # A scan has no direction. One made-up pair covers a sample in which no pixel follows another.

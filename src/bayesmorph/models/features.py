@@ -11,7 +11,7 @@ from bayesmorph.grid.image import Window, unpacked
 from bayesmorph.grid.sample import thinned
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels import features as kernels
-from bayesmorph.kernels.compiler import Array, aligned
+from bayesmorph.kernels.compiler import Array, aligned_empty
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
 
 Transform = str | float | Sequence[str | float] | None
@@ -102,8 +102,7 @@ def padded_length(n: int) -> int:
 
 def empty_points(rows: int, n: int) -> Array:
     """Room for float32 (rows, n), with zeros added to each row to fill whole vectors."""
-    length = padded_length(n)
-    points = aligned(np.empty(rows * length + 64, np.float32)).reshape(rows, length)
+    points = aligned_empty((rows, padded_length(n)), np.float32)
     points[:, n:] = 0
     return points
 
@@ -126,7 +125,7 @@ def smoothed_points(points: Array, window: Window, sigma: float, ndim: int) -> A
 def pad(array: Array) -> Array:
     """As float32, with zeros added to the last axis to fill whole vectors."""
     n = array.shape[-1]
-    padded = np.empty((*array.shape[:-1], padded_length(n)), np.float32)
+    padded = aligned_empty((*array.shape[:-1], padded_length(n)), np.float32)
     padded[..., :n], padded[..., n:] = array, 0
     return padded
 

@@ -9,7 +9,7 @@ from bayesmorph.grid.image import Box, Spacing, Triple, Window, box_shape
 from bayesmorph.grid.neighbourhoods import offsets
 from bayesmorph.kernels import meanfield
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.models.features import as_bands
+from bayesmorph.models.features import as_bands, pad
 from bayesmorph.models.gaussians import Gaussians
 from bayesmorph.models.potts import Splits, normalised, votes
 
@@ -17,6 +17,7 @@ NEIGHBOURS = {2: 8, 3: 6}
 RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
 LEAST_BETA = 0.02
 DECISIVE = 7.0  # nats
+NARROW = 64
 _NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
 
 
@@ -62,8 +63,10 @@ class Field:
 
         `source` holds the points of the `gaussians`, or without them each class's log likelihood.
         """
-        # Which of z, y and x the sheets, rows and columns run along. A lone column is quicker as a row.
-        order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2) if window.shape[2] > 1 else (2, 0, 1)
+        if self.ndim == 2 and window.shape[2] < min(NARROW, window.shape[1]):
+            return self._solve_turned(source, gaussians, window, box, ids, scores)
+        # Which of z, y and x the sheets, rows and columns run along.
+        order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
         near, far, weight = _stencil(window.spacing, self.ndim, order)
         half = int(meanfield.PULL / (len(near) + weight * len(far)) / 2 + 1e-9)
         knobs = half, min(255, round(256 * RAMP * 2 * half * self._nats)), int(256 * weight)
@@ -72,24 +75,33 @@ class Field:
         )
         (z, y, x), (k, j, i) = [window.shape[axis] for axis in order], [box[axis].start for axis in order]
         shape = tuple(ids.shape[axis] for axis in order)
-        kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(-1, *shape)
+        kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(len(scores), *shape)
         valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
         units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
         meanfield.relax(
-            source,
-            factors,
-            constants,
-            valid,
-            (z, y, x),
-            units,
-            near,
-            far,
-            knobs,
-            sweeps,
-            (k, j, i),
-            ids.reshape(shape),
-            kept,
-        )
+            source, factors, constants, valid, (z, y, x), units, near, far, knobs, sweeps, (k, j, i),
+            ids.reshape(shape), kept,
+        )  # fmt: skip
+
+    def _solve_turned(
+        self,
+        source: Array,
+        gaussians: Gaussians | None,
+        window: Window,
+        box: Box,
+        ids: Array,
+        scores: Array | None,
+    ) -> None:
+        """Short rows would leave most of each vector idle, so the columns take their place."""
+        (z, y, x), valid = window.spacing, None if window.valid is None else window.valid.swapaxes(1, 2)
+        turned = Window(window.values.swapaxes(2, 3), valid, (box[0], box[2], box[1]), spacing=(z, x, y))
+        points = pad(as_bands(source, window.shape).swapaxes(2, 3).reshape(len(source), -1))
+        turned_ids = np.empty(box_shape(turned.core), np.uint8)
+        turned_scores = np.empty((0 if scores is None else len(scores), *turned_ids.shape), np.uint8)
+        self.solve(points, gaussians, turned, turned.core, turned_ids, turned_scores)
+        ids[...] = turned_ids.swapaxes(1, 2)
+        if scores is not None:
+            scores[...] = turned_scores.swapaxes(2, 3)
 
     def posterior(
         self, source: Array, gaussians: Gaussians | None, window: Window, box: Box

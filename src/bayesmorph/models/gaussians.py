@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesmorph.grid.codes import id_type
 from bayesmorph.kernels import gaussian
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, aligned_empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Gaussians:
 
     def log_densities(self, points: Array) -> Array:
         """log(weight * density), as float32 (K, n)."""
-        scores = np.empty((len(self), points.shape[1]), np.float32)
+        scores = aligned_empty((len(self), points.shape[1]), np.float32)
         gaussian.log_densities(points, 0, points.shape[1], *self.factors, scores)
         return scores
 

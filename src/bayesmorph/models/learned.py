@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from bayesmorph.kernels import learned
-from bayesmorph.kernels.compiler import Array, aligned_zeros
+from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros
 from bayesmorph.kernels.learned import GROUP
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_widths
@@ -148,7 +148,7 @@ class Surroundings:
         classes, _, n = self._counts.shape
         terms, free = len(self._names) - (THIN in self._names), min(classes, MOST_OFFSETS)
         from_noise, kept = noise.rates.astype(np.float32)[self._seen], 1 - float(noise.rates.sum())
-        chances, slopes = np.empty(n, np.float32), np.empty((terms + free, n), np.float32)
+        slopes = aligned_empty((terms + free, n), np.float32)
         start = np.append(_starting_weights(self._names)[:terms], np.zeros(free))
 
         def parts(theta: Array) -> tuple[Array, Array]:
@@ -157,10 +157,8 @@ class Surroundings:
         def evaluate(theta: Array) -> float:
             """The criterion, with a standard normal prior about the start. It fills `slopes`."""
             weights, offsets = (part.astype(np.float32) for part in parts(theta))
-            learned.predict(self._counts, self._seen, weights, offsets, chances, slopes)
-            likelihoods = from_noise + kept * chances
-            slopes[...] *= 1 - from_noise / likelihoods
-            return float(np.log(likelihoods).sum(dtype=float) - np.square(theta - start).sum() / 2)
+            likelihood = learned.predict(self._counts, self._seen, weights, offsets, from_noise, kept, slopes)
+            return likelihood - float(np.square(theta - start).sum() / 2)
 
         theta, value = start, evaluate(start)
         for step in range(1, MOST_STEPS + 1):

@@ -7,9 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from bayesmorph.grid.neighbourhoods import Bordered, offsets
-from bayesmorph.kernels import splits
+from bayesmorph.grid.codes import id_type
+from bayesmorph.grid.neighbourhoods import Bordered
+from bayesmorph.kernels import gaussian, splits
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.models.features import as_bands, pad
 from bayesmorph.models.sampling import expected_agreement
 
 LARGEST_BETA = 12.0
@@ -134,17 +136,16 @@ class Splits:
 
 def votes(labels: Array, classes: int, neighbours: int) -> Array:
     """u_i(c), the neighbours of each pixel that have label c, as (classes, z, y, x)."""
-    padded = np.pad(labels, 1) == np.arange(1, classes + 1)[:, None, None, None]
-    counts = np.zeros((classes, *labels.shape), np.uint8)
-    for step in offsets(neighbours):
-        counts += padded[
-            (slice(None), *(slice(1 + d, 1 + d + n) for d, n in zip(step, labels.shape, strict=True)))
-        ]
-    return counts
+    around, ids = Bordered.of(labels, neighbours), np.arange(1, classes + 1, dtype=id_type(classes))
+    hits, reach = (around.flat == ids[:, None]).view(np.uint8), around.offsets[-1]
+    counts = np.zeros_like(hits)
+    for offset in around.offsets:
+        counts[:, reach:-reach] += hits[:, reach + offset :][:, : len(around.flat) - 2 * reach]
+    return around.inside(counts)
 
 
 def normalised(scores: Array) -> Array:
     """Log scores, classes first, as float32 probabilities."""
-    odds: Array = np.exp(scores - scores.max(axis=0), dtype=np.float32)
-    odds /= odds.sum(axis=0)
-    return odds
+    flat = pad(scores.reshape(len(scores), -1))
+    gaussian.softmax(flat, np.ones(flat.shape[1], np.float32))
+    return as_bands(flat, scores.shape[1:])
