@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from bayesmorph import methods, preparation
-from bayesmorph.grid.codes import id_type
+from bayesmorph.grid.codes import id_type, representable
 from bayesmorph.grid.sample import thinned
 from bayesmorph.inputs import Axis, ChannelAxis, as_class_map, as_measurements, as_scores, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.base import Fit, check_number
 from bayesmorph.methods.maps import ClassMap
 from bayesmorph.methods.refine import fit_scores
-from bayesmorph.model import CLASH, Bands, Model, representable
+from bayesmorph.model import CLASH, Bands, Model
 from bayesmorph.models.features import Transform
 from bayesmorph.result import Result
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
 
-import numpy as np
-
-from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.raster import Raster, regular_step
 
 BAND_NAMES = {"band", "bands", "channel", "channels", "c", "wavelength", "rgb", "class", "variable"}
 SPACE_NAMES = {
@@ -33,12 +31,10 @@ def is_data_array(value: object) -> bool:
 
 def _step(array: Any, name: str) -> tuple[float, str] | None:
     """The even step of a coordinate, and its unit."""
-    if name not in array.coords or array[name].dtype.kind not in "iuf" or array[name].size < 2:
+    if name not in array.coords or not (step := regular_step(array[name].values)):
         return None
-    steps = np.diff(array[name].values.astype(float))
     unit = str(array[name].attrs.get("units", ""))
-    is_even = steps[0] != 0 and np.allclose(steps, steps.mean(), rtol=1e-2, atol=0)
-    return (abs(float(steps.mean())), "degrees" if unit.startswith("degree") else unit) if is_even else None
+    return abs(step), "degrees" if unit.startswith("degree") else unit
 
 
 def as_raster(array: Any) -> Raster:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph import storage
+from bayesmorph.grid.codes import representable
 from bayesmorph.grid.sample import survey
 from bayesmorph.grid.tiles import scan
 from bayesmorph.inputs import Axis, ChannelAxis, Input, as_class_map, as_measurements, as_scores, interpret
@@ -20,19 +21,6 @@ from bayesmorph.methods.refine import ScoreRule
 from bayesmorph.result import Result
 
 CLASH = "masked pixels would get the label {}, which is a class too; give refine another nodata (--nodata)"
-
-
-def representable(codes: Sequence[Any], dtype: Any) -> Array:
-    """Those of `codes` that a map of this type can hold, in that type."""
-    dtype, kept = np.dtype(dtype).newbyteorder("="), []
-    for code in codes:
-        if not isinstance(code, int | float | np.number | np.bool_):
-            raise TypeError(f"a class's code must be a number, not {code!r}")
-        with np.errstate(all="ignore"):
-            cast = np.array(code).astype(dtype)
-        if cast.item() == code:
-            kept.append(cast)
-    return np.array(kept, dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,10 @@ def class_name(entry: Summary) -> str:
     return str(entry.get("name", entry["label"]))
 
 
+def used_pixels(summary: Summary) -> int:
+    return int(sum(entry["pixels"] for entry in summary["classes"]))
+
+
 def _means(entry: Summary) -> str:
     """With the digits that tell apart classes whose mean is large beside their spread."""
     means, spreads = (
@@ -76,7 +80,7 @@ def listed_classes(summary: Summary, most: int = MOST_ROWS) -> list[Summary]:
 
 def class_table(summary: Summary) -> Table:
     classes, unit = listed_classes(summary), summary["axes"]["unit"]
-    total = sum(entry["pixels"] for entry in summary["classes"])
+    total = used_pixels(summary)
     columns = {
         "class": [class_name(entry) for entry in classes],
         "pixels": [number(entry["pixels"]) for entry in classes],
@@ -132,7 +136,7 @@ def sentence(summary: Summary) -> str:
     elif not summary["converged"]:
         text += f" The fit did not converge in {counted(summary['iterations'], 'iteration')}."
     if "changed_pixels" in summary:
-        changed, total = summary["changed_pixels"], sum(entry["pixels"] for entry in summary["classes"])
+        changed, total = summary["changed_pixels"], used_pixels(summary)
         text += f" It changed {counted(changed, 'pixel')} ({percent(changed, total)})."
     if "frames" in summary:
         changed = percent(summary["changed_between_frames"], 1)

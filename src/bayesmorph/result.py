@@ -10,6 +10,8 @@ import numpy as np
 
 from bayesmorph import report
 from bayesmorph.colours import label_colours
+from bayesmorph.grid import blanks
+from bayesmorph.grid.codes import representable
 from bayesmorph.grid.image import whole
 from bayesmorph.grid.windows import is_dask
 from bayesmorph.inputs import Input
@@ -39,6 +41,17 @@ class Result:
         self._ledger = Ledger(model.verb, labelling.image.size)
         self._labels = labelling.labels.array(labelling.image, labelling.threads, self._ledger)
         self.labels = given.dress(self._labels, keep_values=model.verb == "clean")
+        blanks.remember(self.labels, self._blank())
+
+    def _blank(self) -> float:
+        """The label of masked pixels, or NaN if none is set aside for them."""
+        codes, image = self.model.codes, self._labelling.image
+        if codes is None:
+            spare = representable(image.nodata, self.labels.dtype)
+        else:
+            # Where nothing is masked, refine lets a class have the code of masked pixels.
+            spare = codes[: int(codes[0] not in codes[1:])]
+        return spare.tolist()[0] if len(spare) else math.nan
 
     @cached_property
     def _block_tallies(self) -> Any:
@@ -117,7 +130,7 @@ class Result:
             if self.model.verb == "segment":
                 entry |= tally.statistics(code, as_lists=image.n_bands > 1)
             summary["classes"].append(entry)
-        summary["masked_pixels"] = image.size - sum(entry["pixels"] for entry in summary["classes"])
+        summary["masked_pixels"] = image.size - report.used_pixels(summary)
         if self.model.verb == "clean":
             summary["changed_pixels"] = tally.changed
         elif bands is not None and self.model.verb == "segment":

@@ -1,10 +1,12 @@
+import dask.array
 import numpy as np
 import pytest
 import rasterio
 import xarray as xr
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
-from bayesmorph import io
+from bayesmorph import clean, io, refine
 
 
 def climate(path, codes, lat, **others):
@@ -128,3 +130,56 @@ def test_a_fourth_layer_is_not_alpha(geotiff, codes, tmp_path, name):
     raster = io.read(geotiff(layers, photometric="minisblack"), channel_axis=None)
     io.write(tmp_path / name, layers, like=raster, kind="classes")
     np.testing.assert_array_equal(io.read(tmp_path / name).data, layers)
+
+
+@pytest.mark.parametrize("wrapped", [np.asarray, xr.DataArray, dask.array.from_array])
+@pytest.mark.parametrize(
+    ("options", "nodata"),
+    [({}, 0), ({"classes": [0, 1, 2]}, None), ({"classes": [0, 1, 2], "nodata": 255}, 255)],
+)
+def test_only_the_label_of_masked_pixels_is_tagged(codes, tmp_path, wrapped, options, nodata):
+    io.write(tmp_path / "out.tif", refine(wrapped(np.eye(3)[codes - 1]), channel_axis=-1, **options).labels)
+    assert io.read(tmp_path / "out.tif").nodata == nodata
+
+
+@pytest.mark.parametrize("nodata", [None, 2])
+def test_a_cleaned_array_keeps_its_class_zero(codes, tmp_path, nodata):
+    io.write(tmp_path / "out.tif", clean(codes - 1, nodata=nodata).labels)
+    assert io.read(tmp_path / "out.tif").nodata == nodata
+
+
+def test_rational_polynomials_carry_over(geotiff, codes, tmp_path):
+    numbers = {
+        f"{name}_{part}": 2.0
+        for name in ("height", "lat", "line", "long", "samp")
+        for part in ("off", "scale")
+    }
+    terms = {f"{name}_{part}_coeff": [*range(20)] for name in ("line", "samp") for part in ("num", "den")}
+    raster = io.read(geotiff(codes, crs=None, transform=None, rpcs=RPC(**numbers, **terms)))
+    io.write(tmp_path / "out.tif", codes, like=raster)
+    with rasterio.open(tmp_path / "out.tif") as out:
+        assert (out.rpcs.lat_off, out.rpcs.samp_num_coeff) == (2, [*range(20)])
+
+
+def test_a_world_file_places_a_picture(codes, tmp_path):
+    io.write(tmp_path / "in.png", codes, kind="cleaned")
+    (tmp_path / "in.pgw").write_bytes(b"30\r\n0\r\n0\r\n-30\r\n115\r\n985\r\n")
+    io.write(tmp_path / "out.tif", codes, like=io.read(tmp_path / "in.png"))
+    with rasterio.open(tmp_path / "out.tif") as out:
+        assert out.transform == rasterio.Affine(30, 0, 100, 0, -30, 1000)
+        np.testing.assert_array_equal(out.read(1), codes)
+
+
+def test_erdas_stays_erdas(geotiff, codes, tmp_path):
+    io.write(tmp_path / "out.img", codes, like=io.read(geotiff(codes, "in.img", driver="HFA", nodata=3)))
+    with rasterio.open(tmp_path / "out.img") as out:
+        assert (out.driver, out.crs.to_epsg(), out.nodata) == ("HFA", 32633, 3)
+        np.testing.assert_array_equal(out.read(1), codes)
+
+
+def test_a_subdataset_is_picked_by_name(geotiff, codes):
+    geotiff(codes, "in.gpkg", driver="GPKG", RASTER_TABLE="first")
+    path = geotiff(codes + 1, "in.gpkg", driver="GPKG", RASTER_TABLE="second", APPEND_SUBDATASET="YES")
+    with pytest.raises(ValueError, match="first, second"):
+        io.read(path)
+    np.testing.assert_array_equal(io.read(path, variable="second", bands=1).data, codes + 1)

@@ -109,3 +109,42 @@ def test_a_stack_written_page_by_page(tmp_path):
 def test_a_volume_one_pixel_wide(tmp_path):
     io.write(tmp_path / "out.tif", VOLUME[..., :1])
     np.testing.assert_array_equal(io.read(tmp_path / "out.tif").data.ravel(), VOLUME[..., 0].ravel())
+
+
+def test_a_dicom_palette_is_kept(tmp_path):
+    file = pydicom.Dataset()
+    file.SOPClassUID = pydicom.uid.UltrasoundImageStorage
+    file.set_pixel_data(VOLUME[0], "PALETTE COLOR", 8)
+    for colour, step in ("Red", 1), ("Green", 2), ("Blue", 0):
+        setattr(file, f"{colour}PaletteColorLookupTableDescriptor", [256, 0, 16])
+        setattr(
+            file,
+            f"{colour}PaletteColorLookupTableData",
+            (np.arange(256) * step * 256).astype("<u2").tobytes(),
+        )
+    file.save_as(tmp_path / "in.dcm", enforce_file_format=True)
+    raster = io.read(tmp_path / "in.dcm")
+    np.testing.assert_array_equal(raster.data, VOLUME[0])
+    assert raster.palette[7] == (7, 14, 0, 255)
+
+
+def test_an_ome_stack_in_several_files(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in range(3)
+    )
+    sizes = 'SizeX="4" SizeY="6" SizeZ="3" SizeC="1" SizeT="1"'
+    for z, plane in enumerate(VOLUME):
+        xml = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{z}"><Image ID="Image:0"><Pixels DimensionOrder="XYZCT" Type="uint8" {sizes}>'
+            f"{planes}</Pixels></Image></OME>"
+        )
+        tifffile.imwrite(tmp_path / f"z{z}.ome.tif", plane, description=xml, metadata=None, ome=False)
+    raster = io.read(tmp_path / "z1.ome.tif")
+    np.testing.assert_array_equal(raster.data, VOLUME)
+    with pytest.raises(ValueError, match="would change the input"):
+        io.write(tmp_path / "z2.ome.tif", VOLUME, like=raster, overwrite=True)
+    (tmp_path / "z0.ome.tif").unlink()
+    with pytest.raises(ValueError, match="pages are missing"):
+        io.read(tmp_path / "z1.ome.tif")

@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels import shuffles, simd
 
 
 def run(function, *arrays, rows, dtype):
@@ -48,8 +48,8 @@ def test_float_lanes_equal_numpy():
 
 def rearrangements(source, out):
     a = simd.load(source, 1, 64)
-    even, odd = simd.deinterleave(a)
-    simd.store(out, 0, simd.interleave(odd, even))
+    even, odd = shuffles.deinterleave(a)
+    simd.store(out, 0, shuffles.interleave(odd, even))
     simd.store(out, 64, simd.where(simd.from_bits(simd.to_bits(a > 99) >> np.uint64(1)), a, 0))
     simd.store(out, 128, simd.reinterpret(simd.reinterpret(a, np.uint16) >> 4, np.uint8))
 
@@ -68,8 +68,8 @@ def test_lanes_keep_their_order():
 def byte_moves(table, source, out):
     a, b = simd.load(source, 0, None), simd.load(source, 64, None)
     simd.prefetch(source, 0)
-    simd.store(out, 0, simd.by_nibble(simd.load(table, 0, None), a))
-    simd.store(out, 64, simd.slid(a, b, 5))
+    simd.store(out, 0, shuffles.by_nibble(simd.load(table, 0, None), a))
+    simd.store(out, 64, shuffles.slid(a, b, 5))
     bits = simd.to_bits(a > 200)
     out[2, 0], out[2, 1] = simd.lowest_bit(bits), simd.count_bits(bits)
     out[2, 4] = simd.least(a)

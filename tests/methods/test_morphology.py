@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from bayesmorph import Mixture, Morphology, clean, scenes, segment
+from bayesmorph.grid.planes import Planes
 
 TRUTH = scenes.blobs((200, 200))
 NOISY = scenes.flip(TRUTH, 0.15, 1)
@@ -92,3 +93,13 @@ def test_renaming_the_codes_only_renames_the_result(method):
         found = clean(codes[noisy], method=method, nodata=codes[2]).labels
         assert found.dtype == codes.dtype
         np.testing.assert_array_equal(found, codes[expected])
+
+
+def test_idle_sweeps_are_left_out_within_the_tolerance():
+    noisy = scenes.flip(scenes.blobs((200, 200), 4), 0.3)
+    result = clean(noisy, method=Morphology(tolerance=0.002))
+    history, whole = result.summary()["history"], Planes(noisy[None] + 1, 4, 8)
+    for step in history:
+        whole.sweep((step["rank"],) * 2)
+    assert sum(sweeps for *_, sweeps in result.model.rule.restorer.schedule) < len(history)
+    assert 0 < np.mean(whole.read(np.empty((1, 200, 200), "u1")) != result.labels + 1) <= 0.002

@@ -16,9 +16,10 @@ from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal
+from bayesmorph.grid.codes import representable
 from bayesmorph.grid.windows import windowed
 from bayesmorph.io.formats.video import is_video
-from bayesmorph.model import Model, representable
+from bayesmorph.model import Model
 from bayesmorph.result import Result
 
 Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
@@ -116,7 +117,7 @@ class Runner:
         return verb(replace(raster, data=data), **keywords)
 
     def _write(self, task: Task, raster: io.Raster, result: Result, terminal: Terminal) -> None:
-        options, codes = self.options, result.model.codes
+        options = self.options
 
         def write(path: Path, array: Any, persist: Callable[[Any], Any], **description: Any) -> None:
             with terminal.progress(f"Writing {path.name}") as advance:
@@ -133,10 +134,8 @@ class Runner:
                 )
 
         description: dict[str, Any] = {"kind": "cleaned"}
-        if codes is not None:
-            # Where nothing is masked, refine lets a class have the code of masked pixels.
-            nodata = np.nan if codes[0] in codes[1:] else codes[0].item()
-            description = {"kind": "classes", "nodata": nodata, "colours": result.colours()}
+        if result.model.verb != "clean":
+            description = {"kind": "classes", "colours": result.colours()}
         elif raster.nodata is None:
             description["nodata"] = _storable(options.nodata, raster.data.dtype)
         write(task.labels, result.labels, result.persist_with_summary, **description)

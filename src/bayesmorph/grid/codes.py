@@ -1,9 +1,12 @@
 """Between the codes of a class map and ids: 1 to K, with 0 for masked pixels."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from bayesmorph.kernels import tables
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, read_only
 
 MOST_CODES = 4096
 _NO_MASK = np.empty(0, np.uint8)
@@ -18,6 +21,23 @@ def as_bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
+def read_only_bits(values: Array) -> Array:
+    return read_only(as_bits(np.ascontiguousarray(values)))
+
+
+def representable(codes: Sequence[Any], dtype: Any) -> Array:
+    """Those of `codes` that a map of this type can hold, in that type."""
+    dtype, kept = np.dtype(dtype).newbyteorder("="), []
+    for code in codes:
+        if not isinstance(code, int | float | np.number | np.bool_):
+            raise TypeError(f"a class's code must be a number, not {code!r}")
+        with np.errstate(all="ignore"):
+            cast = np.array(code).astype(dtype)
+        if cast.item() == code:
+            kept.append(cast)
+    return np.array(kept, dtype)
+
+
 def encode(values: Array, valid: Array | None, known: Array | None = None) -> tuple[Array, Array]:
     """The ids of `values`, and the code of each id: the `known` ones, then others in order of appearance.
 
@@ -25,8 +45,7 @@ def encode(values: Array, valid: Array | None, known: Array | None = None) -> tu
     """
     if values.dtype.kind == "f":
         values = values + values.dtype.type(0)  # -0.0 is 0.0
-    flat = as_bits(np.ascontiguousarray(values)).reshape(-1)
-    flat.flags.writeable = False
+    flat = read_only_bits(values).reshape(-1)
     known = np.empty(0, values.dtype) if known is None else known
     for most in 255, MOST_CODES:
         if len(known) > most:
@@ -47,6 +66,4 @@ def encode(values: Array, valid: Array | None, known: Array | None = None) -> tu
 
 def look_up(indices: Array, table: Array, out: Array) -> None:
     """Fill the contiguous `out` with `table[indices]`."""
-    flat = np.ascontiguousarray(indices).reshape(-1)
-    flat.flags.writeable = False
-    tables.look_up(flat, as_bits(table), as_bits(out).reshape(-1))
+    tables.look_up(read_only_bits(indices).reshape(-1), as_bits(table), as_bits(out).reshape(-1))

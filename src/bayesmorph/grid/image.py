@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.windows import is_dask
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.features import all_finite
 
 Triple = tuple[int, int, int]
 Box = tuple[slice, ...]
 Spacing = tuple[float, ...]
-EVERYTHING: Box = (slice(None),) * 3
 
 
 def box_shape(box: Box) -> Triple:
@@ -228,9 +227,7 @@ def _is_finite(values: Array) -> bool:
     stored = values.transpose(np.argsort(values.strides)[::-1])
     if values.itemsize not in (4, 8) or not stored.flags.c_contiguous:
         return bool(np.isfinite(values).all())
-    flat = stored.reshape(-1)
-    flat.flags.writeable = False
-    return all_finite(flat)
+    return all_finite(read_only(stored.reshape(-1)))
 
 
 def _both(first: Array | None, second: Array) -> Array:

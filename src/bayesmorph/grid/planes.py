@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmorph.grid.codes import as_bits
+from bayesmorph.grid.codes import as_bits, read_only_bits
 from bayesmorph.grid.image import Triple
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
 from bayesmorph.kernels import bitplanes
@@ -48,12 +48,6 @@ def _layout(shape: Triple, depth: int, neighbours: int) -> _Layout:
     return _Layout((len(near), depth, length), (margin, row, sheet), tuple(near), tuple(far))
 
 
-def _read_only_bits(values: Array) -> Array:
-    bits = as_bits(np.ascontiguousarray(values))
-    bits.flags.writeable = False
-    return bits
-
-
 class Planes:
     """An observed map and its current restoration.
 
@@ -71,7 +65,7 @@ class Planes:
         previous: Array | None = None,
         persistence: int = 0,
     ) -> None:
-        values = _read_only_bits(values)
+        values = read_only_bits(values)
         if classes <= FEW_CLASSES:
             depth = self._ranks = max(classes, 2)
             targets = np.arange(1, depth + 1, dtype=values.dtype) if pair is None else as_bits(pair)
@@ -88,7 +82,7 @@ class Planes:
         if persistence:
             assert previous is not None
             # It follows the current planes in memory, so it too is a neighbour at a constant offset.
-            bitplanes.pack(_read_only_bits(previous), masks, self._targets, past[0], layout.strides)
+            bitplanes.pack(read_only_bits(previous), masks, self._targets, past[0], layout.strides)
             near = tuple((self._current.size,) * persistence + each for each in layout.near)
             self._layout = layout._replace(near=near)
         self._flags = (1 + len(past)) * self._current.size // bitplanes.WORDS + 128

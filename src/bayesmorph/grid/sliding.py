@@ -10,7 +10,7 @@ import numpy as np
 from bayesmorph.grid.image import Triple, whole
 from bayesmorph.grid.tiles import Reach, in_parallel, split, thread_count, within
 from bayesmorph.kernels import order
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, read_only
 
 # SciPy's names for the borders, and NumPy's.
 BORDERS = {
@@ -55,8 +55,7 @@ class Slider:
 
     def __call__(self, image: Array, threads: int | None) -> Array:
         """`image` is (z, y, x) and contiguous."""
-        image = image.view()
-        image.flags.writeable = False
+        image = read_only(image)
         if image.nbytes <= SMALL or is_thin(image, self.radii):
             return np.ascontiguousarray(self._padded(image, None, threads))
         out = np.empty_like(image)
@@ -83,8 +82,7 @@ class Slider:
         shape, (k, j, i) = (len(z), len(y), len(x)), self.radii
         source, out = np.empty((2, len(z) * len(y) * len(x) + order.LANES), image.dtype)
         order.pad(image, z, y, x, -1 if ends_of == 2 else i, image.dtype.type(self.outside), source)
-        source.flags.writeable = False
-        self._interior(source, out, shape, threads)
+        self._interior(read_only(source), out, shape, threads)
         return out[: -order.LANES].reshape(shape)[k : len(z) - k, j : len(y) - j, i : len(x) - i]
 
 

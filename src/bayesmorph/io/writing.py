@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from bayesmorph.colours import class_colours
+from bayesmorph.grid import blanks
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Windowed, is_dask, windowed
 from bayesmorph.io.alignment import origin_of, without_bands
@@ -69,12 +70,12 @@ def write(
     like
         The input, from `read`. Its georeference, affine, coordinates and spacing carry over.
     kind
-        `"classes"` have a colour table and 0 as nodata. `"cleaned"` keeps the input's nodata, mask, palette,
-        units and packing. `"probabilities"` are float32 with the classes last. By default, an extra last
-        axis of floats means probabilities, and an array that mostly equals the input is cleaned.
+        `"classes"` have a colour table. `"cleaned"` keeps the input's nodata, mask, palette, units and
+        packing. `"probabilities"` are float32 with the classes last. By default, an extra last axis of
+        floats means probabilities, and an array that mostly equals the input is cleaned.
     nodata
-        The value to tag as missing, in place of the one that `kind` implies. For classes, NaN tags none,
-        which labels with a class 0 need.
+        The value to tag as missing, in place of the one that `kind` implies; NaN tags no class. For classes
+        the default is the label of masked pixels if the array is a result's own `labels`, and else 0.
     overwrite
         Whether an existing output may be replaced. The input never is.
     creation_options
@@ -98,12 +99,14 @@ def write(
     if not (hasattr(array, "shape") and hasattr(array, "dtype")):
         raise TypeError(f"Cannot write a {type(array).__name__}: pass an array, such as result.labels.")
     check_output(path, overwrite, like=like, creation_options=creation_options)
+    blank = blanks.recall(array)
     if like is not None and hasattr(array, "dims") and set(array.dims) <= set(like.axes):
         array = array.transpose(*like.axes, missing_dims="ignore")
     data = windowed(array)
     if data.dtype.kind not in "biuf" or not data.size:
         raise ValueError(f"Cannot write {describe_shape(data.shape)} values of type {data.dtype}.")
     kind = kind or _infer_kind(data, like)
+    nodata = blank if nodata is None and kind == "classes" else nodata
     like = like or _implied_grid(array, kind)
     raster = _describe_output(data, replace(like, origin=origin_of(like)), kind, nodata)
     if band_names is not None:

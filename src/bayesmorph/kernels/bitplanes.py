@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from bayesmorph.kernels import circuits, gates, llvm, simd
+from bayesmorph.kernels import circuits, gates, llvm, shuffles, simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.gates import Traced
 from bayesmorph.kernels.simd import BYTE_LANES
@@ -174,7 +174,7 @@ def pack(
                 if x + SPAN > columns:
                     evens >>= np.uint64(64 - (columns - x + 1) // 2)
                     odds = evens >> np.uint64((columns - x) % 2)
-                even, odd = simd.deinterleave(pixels)
+                even, odd = shuffles.deinterleave(pixels)
                 even_left, odd_left = evens, odds
                 for b in range(len(targets)):
                     even_bits = simd.to_bits((even & masks[b]) == targets[b]) & evens
@@ -210,7 +210,7 @@ def unpack(
                     odd |= simd.where(
                         simd.from_bits(words[np.uint64(word + (depth + b) * length)]), target, 0
                     )
-                pixels = simd.interleave(even, odd)
+                pixels = shuffles.interleave(even, odd)
                 # What spills past the end of a row is overwritten by the next.
                 if x >= 0 and row + x + SPAN <= out.size:
                     simd.store(out, row + x, pixels)

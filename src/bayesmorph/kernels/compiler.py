@@ -46,6 +46,13 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(function, **_OPTIONS, **options))
 
 
+def read_only(array: Array) -> Array:
+    """A view. Users' arrays may be writable or not, and a kernel would be compiled for each kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def aligned(spare: Array) -> Array:
     """All but 64 of a flat array's items, starting on a cache line. A vector across two costs double."""
     skip = (64 - int(spare.ctypes.data % 64)) % 64 // spare.itemsize

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels import shuffles, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
@@ -107,7 +107,7 @@ def of_records(
             for pair in range((bands * records.itemsize + 7) // 8):
                 simd.prefetch(records, at + pair * (2 * BYTE_LANES // records.itemsize))
             for first in range(0, bands, len(like)):
-                fields = simd.load_records(records, at + first, bands, like)
+                fields = shuffles.load_records(records, at + first, bands, like)
                 for field in range(len(like)):
                     row = np.uint64(first + field)
                     value = _bounded((fields[field] - scaling[0, row]) * scaling[1, row])

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from bayesmorph.kernels import gates, llvm, simd
+from bayesmorph.kernels import gates, llvm, shuffles, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.gates import Traced
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
@@ -61,7 +61,7 @@ def mark(ids: Array, first: int, plane: Array) -> None:
     """The plane of the eight ids from `first` on."""
     for i in range(0, len(ids), BYTE_LANES):
         labels = simd.load(ids, i, BYTE_LANES)
-        marks = simd.by_nibble(simd.load(_MARKS, 0, BYTE_LANES), simd.convert(labels - first, np.uint8))
+        marks = shuffles.by_nibble(simd.load(_MARKS, 0, BYTE_LANES), simd.convert(labels - first, np.uint8))
         simd.store(plane, i, simd.where((labels >= first) & (labels - first < GROUP), marks, 0))
 
 
@@ -115,7 +115,7 @@ def _nibbles(bits: Array, places: Array, first: int) -> tuple[Vector, Vector, Ve
 
 @helper
 def _weight(table: Vector, nibbles: Vector) -> Vector:
-    return simd.by_nibble(table, simd.reinterpret(nibbles, np.uint8))
+    return shuffles.by_nibble(table, simd.reinterpret(nibbles, np.uint8))
 
 
 @helper

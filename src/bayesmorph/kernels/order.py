@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from bayesmorph.kernels import llvm, simd
+from bayesmorph.kernels import llvm, shuffles, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.simd import Vector
 
@@ -115,8 +115,8 @@ def median_of_nine(source: Array, out: Array, start: int, stop: int, row: int) -
     a = _columns(source, first - 1, row)
     for at in range(first, stop - 2 * lanes, lanes):
         b = _columns(source, at - 1 + lanes, row)
-        centre = simd.slid(a[0], b[0], 1), simd.slid(a[1], b[1], 1), simd.slid(a[2], b[2], 1)
-        right = simd.slid(a[0], b[0], 2), simd.slid(a[1], b[1], 2), simd.slid(a[2], b[2], 2)
+        centre = shuffles.slid(a[0], b[0], 1), shuffles.slid(a[1], b[1], 1), shuffles.slid(a[2], b[2], 1)
+        right = shuffles.slid(a[0], b[0], 2), shuffles.slid(a[1], b[1], 2), shuffles.slid(a[2], b[2], 2)
         simd.store(out, at, _median(a, centre, right))
         simd.prefetch(source, at + row)
         simd.prefetch(out, at)

@@ -11,7 +11,7 @@ from bayesmorph.grid.image import Window, unpacked
 from bayesmorph.grid.sample import thinned
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels import features as kernels
-from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.kernels.compiler import Array, aligned_empty, read_only
 from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES
 
 Transform = str | float | Sequence[str | float] | None
@@ -223,8 +223,7 @@ class Features:
                     values = step(values)
         elif packing is not None:
             centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
-        values = (values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False)).view()
-        values.flags.writeable = False
+        values = read_only(values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False))
         (bands, n), scaling = values.shape, (centre.astype(exact), gain.astype(exact), finish)
         points = empty_points(len(self.floor), n)
         if bands > 1 and values.T.flags.c_contiguous and exact is np.float32:

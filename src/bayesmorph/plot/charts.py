@@ -84,7 +84,7 @@ def _histogram(axes: Axes, values: Array, summary: report.Summary, colours: Mapp
     edges = _edges(values)
     heights = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
     axes.stairs(heights, edges, fill=True, color="#d5d5d5")
-    grid, total = np.linspace(edges[0], edges[-1], 600), sum(entry["pixels"] for entry in summary["classes"])
+    grid, total = np.linspace(edges[0], edges[-1], 600), report.used_pixels(summary)
     mixture = np.zeros_like(grid)
     for entry in summary["classes"]:
         if entry["pixels"]:

@@ -132,7 +132,7 @@ def _measured(section: Section, sample: Array, raster: Raster, image: Image) -> 
 
 def _show_changes(axes: Axes, section: Section, aspect: float, row: int, summary: report.Summary) -> None:
     picture = _coloured(section.labels != section.values[0], section.valid, {False: UNCHANGED, True: CHANGED})
-    share = report.percent(summary["changed_pixels"], sum(entry["pixels"] for entry in summary["classes"]))
+    share = report.percent(summary["changed_pixels"], report.used_pixels(summary))
     _show(axes, picture, aspect, f"Changed, in black: {share}", row)
 
 
@@ -154,7 +154,7 @@ def _show_doubt(axes: Axes, labels: Axes, section: Section, aspect: float, row: 
 def _legend(figure: Figure, summary: report.Summary, colours: Mapping[Any, str]) -> None:
     classes, total = (
         report.listed_classes(summary, MOST_IN_LEGEND),
-        sum(c["pixels"] for c in summary["classes"]),
+        report.used_pixels(summary),
     )
     handles = [
         Patch(

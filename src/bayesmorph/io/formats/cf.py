@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.raster import Raster, regular_step
 from bayesmorph.grid.windows import Mapped, Windowed
 from bayesmorph.io.axes import band_axis, spatial_axes
 from bayesmorph.io.guards import FileError, require
@@ -114,13 +114,6 @@ def _role(array: Any, name: str) -> str | None:
     return next((role for role, words in _ROLE_WORDS.items() if words & _words(array, name)), None)
 
 
-def _regular_step(values: NDArray[Any]) -> float | None:
-    if values.dtype.kind not in "iuf" or values.size < 2:
-        return None
-    even, step = np.linspace(float(values[0]), float(values[-1]), values.size, retstep=True)
-    return float(step) if step and np.abs(values - even).max() <= 0.02 * abs(step) else None
-
-
 def describe_grid(array: Any, dataset: Any) -> Origin:
     """Read the geometry of an xarray DataArray from the coordinates in its Dataset."""
     roles = {name: _role(array, name) for name in array.dims}
@@ -140,7 +133,7 @@ def describe_grid(array: Any, dataset: Any) -> Origin:
         if roles[name] in ("x", "y", "z") and name in array.coords:
             geographic = bool(_words(array, name) & {"lon", "longitude", "lat", "latitude"})
             unit = standard_unit(array[name].attrs.get("units")) or (DEGREE if geographic else None)
-            if step := _regular_step(array[name].values):
+            if step := regular_step(array[name].values):
                 steps[name], signed[name] = (abs(step), unit), step
                 if roles[name] == "x" and unit == DEGREE and spans_globe(step, array.sizes[name]):
                     periodic.append(name)

@@ -173,9 +173,17 @@ def read(path: Path, variable: str | None) -> Raster:
             bands,
             nodata=None if nodata is None else float(nodata),
             band_names=names if bands is not None and len(names) == data.shape[bands] else None,
-            origin=Origin(spatial=tuple(name for name in axes if name in spatial), steps=steps),
+            origin=Origin(_files_of(series), tuple(name for name in axes if name in spatial), steps),
         )
         return upright(_as_shown(raster, page), int(page.tags.valueof(EXIF_ORIENTATION, 1)))
+
+
+def _files_of(series: Any) -> tuple[Path, ...]:
+    """An OME set may keep its pages in other files."""
+    pages = list(series) if series.is_multifile else []
+    if any(page is None for page in pages):
+        raise ValueError("pages are missing")
+    return tuple({Path(page.parent.filehandle.path): None for page in pages})
 
 
 def _choose_series(path: Path, file: Any, variable: str | None) -> int:
