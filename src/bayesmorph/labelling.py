@@ -135,5 +135,6 @@ class Labelling:
         reach = rule.reach(self.image)
         # A posterior looks at the neighbours' final labels, and takes a float for each class.
         z, y, x = (halo + 3 * (halo > 0) for halo in reach.halo)
-        reach = replace(reach, halo=(z, y, x), pixels=min(reach.pixels, (1 << 22) // classes))
+        floats = 1 << (20 if self.image.ndim == 2 and classes <= 16 else 22)
+        reach = replace(reach, halo=(z, y, x), pixels=min(reach.pixels, floats // classes))
         return Output(_Posterior(rule, rows), reach, np.float32, rows.shape)

@@ -91,7 +91,7 @@ def of_records(
 ) -> None:
     """For contiguous (n, bands) whose values fit a float32. It is compiled for the length of `like`.
 
-    That is the number of bands. Or it is `FLOAT_LANES`, and any number of bands are read so many at a time.
+    That is the number of bands. Or it is `FLOAT_LANES`, and eight or more bands are read so many at a time.
     """
     n, bands = len(records), records.shape[1] if len(like) == FLOAT_LANES else len(like)
     rows = (bands + len(like) - 1) // len(like) * len(like)
@@ -99,7 +99,7 @@ def of_records(
     held = spare.reshape(rows, HELD)[:bands]
     for b in range(bands):
         scaling[0, b], scaling[1, b] = centre[b], gain[b]
-    safe = n - len(like) // bands - FLOAT_LANES  # a read may run on into the next records
+    safe = n - FLOAT_LANES - 2  # a read may run on into the next two records
     for start in range(0, n, CHUNK):
         done = 0
         while done < CHUNK and start + done <= safe:
