@@ -56,15 +56,12 @@ class _Element:
         flat: Array = self.places @ (*steps, 1)
         return flat
 
-    def separated(self, steps: tuple[int, int]) -> tuple[order.Offsets, order.Offsets]:
+    def separated(self, steps: tuple[int, int]) -> tuple[list[int], list[int]]:
         """Offsets across rows and along them. A box is a column swept along a row."""
         if not self.is_box:
-            return self.offsets(steps), np.zeros(1, np.int64)
+            return self.offsets(steps).tolist(), [0]
         z, y, x = (range(-radius, radius + 1) for radius in self.radii)
-        across = [k * steps[0] + j * steps[1] for k in z for j in y]
-        return tuple(across) if len(across) <= 5 else np.array(across), tuple(x) if len(x) <= 5 else np.array(
-            x
-        )
+        return [k * steps[0] + j * steps[1] for k in z for j in y], list(x)
 
 
 def erosion(
@@ -180,7 +177,11 @@ def _extremes(
 
 def _extreme(element: _Element, largest: bool, mode: str, outside: Any) -> Slider:
     def run(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
-        order.extreme(source, out, start, stop, *element.separated(steps), largest)
+        across, along = element.separated(steps)
+        if element.is_box and len(across) <= 9 and len(along) <= 5:
+            order.box_extreme(source, out, start, stop, tuple(across), tuple(along), largest)
+        else:
+            order.extreme(source, out, start, stop, np.array(across), np.array(along), largest)
 
     return Slider(run, element.radii, mode, outside)
 

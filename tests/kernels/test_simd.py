@@ -69,7 +69,7 @@ def byte_moves(table, source, out):
     a, b = simd.load(source, 0, None), simd.load(source, 64, None)
     simd.prefetch(source, 0)
     simd.store(out, 0, shuffles.by_nibble(simd.load(table, 0, None), a))
-    simd.store(out, 64, shuffles.slid(a, b, 5))
+    simd.store(out, 64, shuffles.slid(a, b, (0, 0, 0, 0, 0, 0))[5])
     bits = simd.to_bits(a > 200)
     out[2, 0], out[2, 1] = simd.lowest_bit(bits), simd.count_bits(bits)
     out[2, 4] = simd.least(a)

@@ -14,7 +14,6 @@ from bayesmorph.kernels import llvm, shuffles, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.simd import Vector
 
-Offsets = Array | tuple[int, ...]  # a tuple is unrolled, and compiled for its length
 Three = tuple[Vector, Vector, Vector]
 LANES = 128
 CHUNK = 2048  # the first pass of a chunk stays in the first-level cache
@@ -52,8 +51,13 @@ def pad(
 
 
 @helper
+def _better(a: Vector, b: Vector, largest: bool) -> Vector:
+    return simd.maximum(a, b) if largest else simd.minimum(a, b)
+
+
+@helper
 def _extreme_pass(
-    source: Array, first: int, count: int, offsets: Offsets, largest: bool, out: Array, to: int,
+    source: Array, first: int, count: int, offsets: Array, largest: bool, out: Array, to: int,
     stream: Array, ahead: int,
 ) -> None:  # fmt: skip
     """It prefetches `stream` from `ahead` on."""
@@ -61,18 +65,14 @@ def _extreme_pass(
         i = min(step, count - LANES)
         best = simd.load(source, first + i + offsets[0], LANES)
         simd.prefetch(stream, ahead + i)
-        if largest:
-            for j in range(1, len(offsets)):
-                best = simd.maximum(best, simd.load(source, first + i + offsets[j], LANES))
-        else:
-            for j in range(1, len(offsets)):
-                best = simd.minimum(best, simd.load(source, first + i + offsets[j], LANES))
+        for j in range(np.uint64(1), np.uint64(len(offsets))):
+            best = _better(best, simd.load(source, first + i + offsets[j], LANES), largest)
         simd.store(out, to + i, best)
 
 
 @kernel
 def extreme(
-    source: Array, out: Array, start: int, stop: int, across: Offsets, along: Offsets, largest: bool
+    source: Array, out: Array, start: int, stop: int, across: Array, along: Array, largest: bool
 ) -> None:
     """The extreme over every sum of an offset `across` rows and one `along` them, which is symmetric."""
     half = along[-1]
@@ -84,6 +84,43 @@ def extreme(
             source, first - half, count + 2 * half, across, largest, columns, 0, source, first + across[-1]
         )
         _extreme_pass(columns, half, count, along, largest, out, first, out, first)
+
+
+@helper
+def _column_extreme(source: Array, at: int, across: tuple[int, ...], largest: bool) -> Vector:
+    best = simd.load(source, at + across[0], None)
+    for j in range(1, len(across)):
+        best = _better(best, simd.load(source, at + across[j], None), largest)
+    return best
+
+
+@kernel
+def box_extreme(
+    source: Array,
+    out: Array,
+    start: int,
+    stop: int,
+    across: tuple[int, ...],
+    along: tuple[int, ...],
+    largest: bool,
+) -> None:
+    """The same for a small box, whose columns stay in the registers. It is compiled for each size."""
+    lanes = REGISTER_BYTES // source.itemsize
+    first = _line_before(out, start) + lanes
+    a = _column_extreme(source, first + along[0], across, largest)
+    for at in range(first, stop - 2 * lanes, lanes):
+        b = _column_extreme(source, at + along[0] + lanes, across, largest)
+        for columns in shuffles.slid(a, b, along):
+            a = _better(a, columns, largest)
+        simd.store(out, at, a)
+        simd.prefetch(source, at + across[-1])
+        simd.prefetch(out, at)
+        a = b
+    for at in start, stop - 2 * lanes, stop - lanes:
+        a = _column_extreme(source, at, across, largest)
+        for offset in along:
+            a = _better(a, _column_extreme(source, at + offset, across, largest), largest)
+        simd.store(out, at, a)
 
 
 @helper
@@ -101,10 +138,8 @@ def _columns(source: Array, at: int, row: int) -> Three:
 
 
 @helper
-def _median(left: Three, centre: Three, right: Three) -> Vector:
-    low = _in_order(left[0], centre[0], right[0])[2]
-    middle, high = _in_order(left[1], centre[1], right[1])[1], _in_order(left[2], centre[2], right[2])[0]
-    return _in_order(low, middle, high)[1]
+def _median(lows: Three, middles: Three, highs: Three) -> Vector:
+    return _in_order(_in_order(*lows)[2], _in_order(*middles)[1], _in_order(*highs)[0])[1]
 
 
 @kernel
@@ -115,15 +150,14 @@ def median_of_nine(source: Array, out: Array, start: int, stop: int, row: int) -
     a = _columns(source, first - 1, row)
     for at in range(first, stop - 2 * lanes, lanes):
         b = _columns(source, at - 1 + lanes, row)
-        centre = shuffles.slid(a[0], b[0], 1), shuffles.slid(a[1], b[1], 1), shuffles.slid(a[2], b[2], 1)
-        right = shuffles.slid(a[0], b[0], 2), shuffles.slid(a[1], b[1], 2), shuffles.slid(a[2], b[2], 2)
-        simd.store(out, at, _median(a, centre, right))
+        lows, middles = shuffles.slid(a[0], b[0], a), shuffles.slid(a[1], b[1], a)
+        simd.store(out, at, _median(lows, middles, shuffles.slid(a[2], b[2], a)))
         simd.prefetch(source, at + row)
         simd.prefetch(out, at)
         a = b
     for at in start, stop - 2 * lanes, stop - lanes:
-        beside = _columns(source, at - 1, row), _columns(source, at + 1, row)
-        simd.store(out, at, _median(beside[0], _columns(source, at, row), beside[1]))
+        a, b, c = _columns(source, at - 1, row), _columns(source, at, row), _columns(source, at + 1, row)
+        simd.store(out, at, _median((a[0], b[0], c[0]), (a[1], b[1], c[1]), (a[2], b[2], c[2])))
 
 
 def sorting_network(size: int) -> Iterator[tuple[int, int]]:

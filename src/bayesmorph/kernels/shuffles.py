@@ -31,12 +31,15 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
 
 
 @intrinsic
-def slid(_: Any, first: Any, second: Any, by: Any) -> Any:
-    """The vector that starts `by` (a constant) lanes into the first, and runs on into the second."""
-    if not isinstance(by, types.IntegerLiteral):
-        return None
-    order = range(by.literal_value, by.literal_value + first.lanes)
-    return first(first, second, by), lambda context, builder, _, values: shuffle(builder, order, *values[:2])
+def slid(_: Any, first: Any, second: Any, like: Any) -> Any:
+    """The vectors that start 0, 1, ... lanes into the first and run on into the second: as many as `like`."""
+    result = types.UniTuple(first, len(like))
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [shuffle(builder, range(i, i + first.lanes), *values[:2]) for i in range(len(like))]
+        return context.make_tuple(builder, result, vectors)
+
+    return result(first, second, like), lower
 
 
 @intrinsic
