@@ -26,6 +26,8 @@ from bayesmorph import scenes, video
 from bayesmorph.io.formats import video as video_files
 
 TILE = 2048
+# Starting a Dask cluster changes this process's settings for malloc, which would slow every later command.
+ENVIRONMENT = dict(os.environ)
 # A child's peak memory starts from its parent's, so a small parent does the measuring.
 MEASURE = """import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -45,7 +47,8 @@ for frame in av.open(sys.argv[1]).decode(video=0):
 def python(*arguments):
     """The seconds and the peak bytes of one process."""
     command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-    seconds, peak = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-2:]
+    finished = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
+    seconds, peak = finished.stdout.split()[-2:]
     return float(seconds), int(peak)
 
 

@@ -112,6 +112,8 @@ def cases(largest, data):
         )
         for method in METHODS["segment"]:
             yield f"segment {method}, {bands} bands", segmenting(cube, 4, method=method)
+        planar = np.moveaxis(np.moveaxis(cube, -1, 0).copy(), 0, -1)
+        yield f"segment, {bands} bands stored apart", segmenting(planar, 4)
     for method in METHODS["segment"]:
         yield f"segment {method}, classes not given", segmenting(image, None, method=method)
     for verb, (call, peer) in {"segment": segmenting(image, 4), "clean": cleaning(noisy, 4)}.items():

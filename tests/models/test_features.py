@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bayesmorph import load_model, scenes, segment
+from bayesmorph.grid.image import Image
 from bayesmorph.kernels.features import all_finite
 from bayesmorph.models.features import Features
 from bayesmorph.models.stabilising import stabilised
@@ -82,6 +83,20 @@ def test_stabilised_and_projected_features_follow_their_formula(kind, curve, row
     curved = curve(np.maximum(VALUES - darkest, 0) / pedestal + 1)
     expected = matrix @ ((curved - features.centre[:, None]) * features.gain[:, None])
     np.testing.assert_allclose(features.projected(matrix).of_values(VALUES), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("part", [np.s_[:, 7:300], np.s_[::-1], np.s_[::2, ::3], np.s_[:1, :1], np.s_[:, :0]])
+def test_any_view_gives_the_features_of_its_copy(part):
+    values = VALUES[part]
+    features = Features((), *np.ones((3, len(values))))
+    np.testing.assert_array_equal(features.of_values(values)[:, : values.shape[1]], (values - 1).astype("f4"))
+
+
+def test_a_gap_in_any_band_of_a_tile_is_masked():
+    values = np.zeros((3, 200, 200), "f4")
+    values[2, 99, 5] = np.nan
+    valid = Image(values[:, :100], 0).window().valid
+    assert np.argwhere(~valid).tolist() == [[0, 99, 5]]
 
 
 def test_features_are_finite_whatever_the_values():

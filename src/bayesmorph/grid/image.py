@@ -73,9 +73,15 @@ class Window:
     def used(self) -> Array:
         return np.ones(self.shape, bool) if self.valid is None else self.valid
 
+    def flat(self) -> Array:
+        """The values as (bands, n). If that takes a copy, interleaved bands stay so, which is quicker."""
+        if len(self.values) > 1 and self.values.strides[0] == self.values.itemsize:
+            return self.values.transpose(1, 2, 3, 0).reshape(-1, len(self.values)).T
+        return self.values.reshape(len(self.values), -1)
+
     def pixels(self, wanted: Array | None = None) -> Array:
         """The measurements at the used pixels, or the `wanted` ones, as (bands, n)."""
-        flat, wanted = self.values.reshape(len(self.values), -1), self.valid if wanted is None else wanted
+        flat, wanted = self.flat(), self.valid if wanted is None else wanted
         return unpacked(flat if wanted is None else flat.compress(wanted.ravel(), axis=1), self.packing)
 
 
@@ -225,9 +231,11 @@ class Image:
 def _is_finite(values: Array) -> bool:
     """Checked at the speed of memory, if the values lie together there in any order."""
     stored = values.transpose(np.argsort(values.strides)[::-1])
-    if values.itemsize not in (4, 8) or not stored.flags.c_contiguous:
+    # A tile of separate bands is a long run in each.
+    runs = [stored] if stored.flags.c_contiguous or stored[0].size < 1 << 14 else list(stored)
+    if values.itemsize not in (4, 8) or not runs[0].flags.c_contiguous:
         return bool(np.isfinite(values).all())
-    return all_finite(read_only(stored.reshape(-1)))
+    return all(all_finite(read_only(run.reshape(-1))) for run in runs)
 
 
 def _both(first: Array | None, second: Array) -> Array:

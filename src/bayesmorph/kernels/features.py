@@ -1,11 +1,10 @@
 """From measurements to features in one pass, whatever their layout, with the very same rounding in each.
 
-Each kernel reads `values` (bands, n) as `(value - centre) * gain`, and then applies a `Finish`. It fills the
-float32 `out` (features, n and more), whose rows hold whole vectors. The result is finite even where a value
-is not.
+Each kernel reads n pixels as `(value - centre) * gain`, and then applies a `Finish`. It fills the float32
+`out` (features, n and more), whose rows hold whole vectors. The result is finite even where a value is not.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,24 +64,28 @@ def _finish(held: Array, count: int, finish: Finish, out: Array, start: int) -> 
 
 
 @helper
-def _hold(values: Array, centre: Array, gain: Array, start: int, done: int, held: Array) -> None:
-    """Read the chunk at `start` from its column `done` on, a value at a time."""
-    for b in range(len(values)):
-        band, part = values[b, start + done : start + CHUNK], held[b, done:]
-        middle, factor, far = centre[b], gain[b], np.float32(FAR)
-        for i in range(len(band)):
-            value = np.float32((centre.dtype.type(band[i]) - middle) * factor)
-            value = value if value > -far else -far
-            part[i] = value if value < far else far
+def _hold(band: Array, middle: Any, factor: Any, held: Array) -> None:
+    far = np.float32(FAR)
+    for i in range(len(band)):
+        value = np.float32((type(middle)(band[i]) - middle) * factor)
+        value = value if value > -far else -far
+        held[i] = value if value < far else far
 
 
 @kernel
-def of_bands(values: Array, centre: Array, gain: Array, finish: Finish, out: Array) -> None:
-    """For any layout. It is quick where each band is contiguous."""
-    held, n = aligned_zeros(len(values) * HELD, np.float32).reshape(-1, HELD), values.shape[1]
+def of_bands(
+    memory: Array, step: int, n: int, centre: Array, gain: Array, finish: Finish, out: Array
+) -> None:
+    """For contiguous bands of `n` values, which start `step` apart in the flat `memory`."""
+    held = aligned_zeros(len(centre) * HELD, np.float32).reshape(-1, HELD)
     for start in range(0, n, CHUNK):
-        _hold(values, centre, gain, start, 0, held)
-        _finish(held, min(CHUNK, n - start), finish, out, start)
+        count = min(CHUNK, n - start)
+        for b in range(len(centre)):
+            first = b * step + start
+            for pair in range(CHUNK * memory.itemsize // (2 * BYTE_LANES)):
+                simd.prefetch(memory, first + pair * (2 * BYTE_LANES // memory.itemsize))
+            _hold(memory[first : first + count], centre[b], gain[b], held[b])
+        _finish(held, count, finish, out, start)
 
 
 @kernel
@@ -113,8 +116,8 @@ def of_records(
                     value = _bounded((fields[field] - scaling[0, row]) * scaling[1, row])
                     simd.store(spare, (first + field) * HELD + done, value)
             done += FLOAT_LANES
-        if done < CHUNK:
-            _hold(records.T, centre, gain, start, done, held)
+        for b in range(bands if done < CHUNK else 0):
+            _hold(records[start + done : start + CHUNK, b], centre[b], gain[b], held[b, done:])
         _finish(held, min(CHUNK, n - start), finish, out, start)
 
 

@@ -18,13 +18,11 @@ from bayesmorph.models.outliers import Outliers
 from bayesmorph.models.shading import POINTS, Cells, Shading
 
 
-def field_tile(features: int, classes: int, ndim: int) -> int:
-    """The pixels in a tile. A volume's halo is a larger share, so it gets more."""
-    return (
-        (1 << 20) // max(features, classes // 16)
-        if ndim == 2
-        else (1 << 22) // max(1, features // 2, classes // 16)
-    )
+def field_tile(features: int, classes: int, depth: int) -> int:
+    """The pixels in a tile. In a volume, with a halo of some `depth`, more of it is halo, so it gets more."""
+    if not depth:
+        return (1 << 20) // max(features, classes // 16)
+    return min((1 << 22) // max(1, features // 2, classes // 16), max(1 << 20, (24 * depth) ** 3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +43,9 @@ class FieldRule:
         blur = radii(self.smoothing, image.spacing, image.ndim)
         z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
         copies = 2 if self.smoothing or self.shading or self.outliers else 1
-        pixels = field_tile(len(self.features.floor), len(self.gaussians), image.ndim) // copies
-        pixels = min(pixels, (1 << 23) // image.n_bands)
-        return Reach((z * (image.ndim - 2), y, x), pixels=pixels)
+        z *= image.ndim - 2
+        pixels = field_tile(len(self.features.floor), len(self.gaussians), z) // copies
+        return Reach((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
 
     def adapted(self, image: Image) -> "FieldRule":
         """The same rule with the shading of another image."""

@@ -120,7 +120,7 @@ class Mixture:
         else:
             gaussians, covariance, iterations, converged = self._known(problem), "known", 0, True
         gaussians = gaussians if problem.seeds else gaussians.sorted()
-        values = thinned(problem.survey.values, 8192).copy()  # a strided view would cost a compilation
+        values = thinned(problem.survey.values, 8192)
         return Fit(
             MixtureRule(problem.features, gaussians),
             len(gaussians),

@@ -77,7 +77,8 @@ class ScoreRule:
     field: Field
 
     def reach(self, image: Image) -> Reach:
-        return Reach(self.field.halo, pixels=field_tile(len(self.offsets), len(self.offsets), image.ndim))
+        classes, halo = len(self.offsets), self.field.halo
+        return Reach(halo, pixels=field_tile(classes, classes, halo[0]))
 
     def _evidence(self, window: Window) -> Array:
         return self.scores.evidence(self.scores.read(window), self.trust, self.offsets)

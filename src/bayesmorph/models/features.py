@@ -130,6 +130,15 @@ def pad(array: Array) -> Array:
     return padded
 
 
+def _in_memory(values: Array) -> tuple[Array, int]:
+    """The flat memory that (bands, n) values span, and the step between bands. Strides do not vectorise."""
+    (bands, n), size = values.shape, values.itemsize
+    if values.strides[1] != size or values.strides[0] % size or values.strides[0] < n * size:
+        return read_only(np.ascontiguousarray(values).reshape(-1)), n
+    step = values.strides[0] // size
+    return np.lib.stride_tricks.as_strided(values, [(bands - 1) * step + n], [size], writeable=False), step
+
+
 @dataclass(frozen=True, eq=False)
 class Features:
     """features = matrix @ ((steps(measurements) - centre) * gain).
@@ -230,13 +239,14 @@ class Features:
             like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
             kernels.of_records(values.T, like, *scaling, points)
         else:
-            kernels.of_bands(values, *scaling, points)
+            memory, step = _in_memory(values)
+            kernels.of_bands(memory, step, n, *scaling, points)
         points[:, n:] = 0
         return points
 
     def __call__(self, window: Window) -> Array:
         """The features of a window's pixels, flat. Those of masked pixels are finite but mean nothing."""
-        return self.of_values(window.values.reshape(len(window.values), -1), window.packing)
+        return self.of_values(window.flat(), window.packing)
 
     def describe(self) -> dict[str, object]:
         found: dict[str, object] = {"transform": [str(step) for step in self.steps]}

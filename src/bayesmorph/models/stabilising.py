@@ -15,7 +15,7 @@ PEDESTAL = {"root": 0.05, "log": 0.01}  # of a band's range: keeps the darkest v
 
 def stabilised(values: Array, kind: str) -> Features:
     """The features of a (bands, n) sample after a "root" or a "log"."""
-    values = thinned(values, 8192 if len(values) <= MOST_FEATURES else 2048).copy()
+    values = thinned(values, 8192 if len(values) <= MOST_FEATURES else 2048)
     low, high = np.quantile(values.astype(float), [0.001, 0.99], axis=1)
     step = Stabiliser(
         f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
