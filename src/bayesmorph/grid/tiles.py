@@ -20,6 +20,10 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 Fill = Callable[[Window, Array], None]
 
+# glibc hands freed memory back to the system once there is twice as much as the largest block that it has
+# freed, up to 32 MiB. Until then every tile would fault its pages in afresh. This block is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 @dataclass(frozen=True)
 class Reach:

@@ -239,8 +239,8 @@ class Features:
             like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
             kernels.of_records(values.T, like, *scaling, points)
         else:
-            memory, step = _in_memory(values)
-            kernels.of_bands(memory, step, n, *scaling, points)
+            memory, apart = _in_memory(values)
+            kernels.of_bands(memory, apart, n, *scaling, points)
         points[:, n:] = 0
         return points
 
