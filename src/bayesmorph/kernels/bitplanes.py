@@ -55,6 +55,7 @@ def _update(
             return [Traced(llvm.repeat(builder, mask, WORDS)) for mask in masks]
 
         def apply(asked: int) -> None:
+            """Among few classes, ties go to the first `asked` neighbours, and to all only if those fail."""
             neighbours = [read(x, offset) for offset in nears] + [read_shifted(offset) for offset in fars]
             before, seen, unsettled = read(x, word(0)), read(y, word(0)), []
             if len(leads) == 2:
@@ -87,7 +88,7 @@ def _update(
                     store()
 
         n, moved = len(near) + len(far), cgutils.alloca_once(builder, ir.IntType(1))
-        apply(3 * n // 8)
+        apply(3 * n // 8)  # unless neighbours are masked, so many settle nearly every tie
         return builder.load(moved)
 
     return types.boolean(current, observed, types.intp, bits, near, far, types.int64, ranks), lower
