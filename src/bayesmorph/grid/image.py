@@ -213,8 +213,8 @@ class Image:
         if np.ma.isMaskedArray(values):
             values, valid = np.ma.getdata(values), ~np.ma.getmaskarray(values)
         values = np.asarray(values, values.dtype.newbyteorder("="))
-        if values.dtype.kind == "f" and not _is_finite(values):
-            valid = _both(valid, np.isfinite(values))
+        if values.dtype.kind == "f" and (finite := _where_finite(values)) is not None:
+            valid = _both(valid, finite)
         for missing in self.nodata:
             # Against an int, integers are compared in their own type, which is quicker.
             missing = int(missing) if values.dtype.kind in "iu" and missing % 1 == 0 else missing
@@ -228,14 +228,16 @@ class Image:
         return values, valid
 
 
-def _is_finite(values: Array) -> bool:
-    """Checked at the speed of memory, if the values lie together there in any order."""
+def _where_finite(values: Array) -> Array | None:
+    """None if everywhere. That is found at the speed of memory, if the values lie together in any order."""
     stored = values.transpose(np.argsort(values.strides)[::-1])
     # A tile of separate bands is a long run in each.
     runs = [stored] if stored.flags.c_contiguous or stored[0].size < 1 << 14 else list(stored)
-    if values.itemsize not in (4, 8) or not runs[0].flags.c_contiguous:
-        return bool(np.isfinite(values).all())
-    return all(all_finite(read_only(run.reshape(-1))) for run in runs)
+    suits_kernel = values.itemsize in (4, 8) and runs[0].flags.c_contiguous
+    if suits_kernel and all(all_finite(read_only(run.reshape(-1))) for run in runs):
+        return None
+    finite: Array = np.isfinite(values)
+    return None if finite.all() else finite
 
 
 def _both(first: Array | None, second: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Triple, whole
+from bayesmorph.grid.image import Box, Image, Triple, whole
 from bayesmorph.grid.tiles import Reach, in_parallel, split, thread_count, within
 from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array, read_only
@@ -90,18 +90,15 @@ def by_tiles(
     operator: Callable[[Array], Array], image: Array, halo: Triple, wraps: bool, threads: int | None
 ) -> Array:
     """For an operator of several passes, whose intermediate images then stay small and in the cache."""
-    tiles = split(whole(image.shape), Reach(halo, pixels=TILE_BYTES // image.itemsize))
+    reach, source = Reach(halo, pixels=TILE_BYTES // image.itemsize), Image(image, wrap=(wraps,) * 3)
+    tiles = split(whole(image.shape), reach)
     if len(tiles) == 1:
         return operator(image)
     out = np.empty(image.shape, image.dtype)
 
-    def run(tile: tuple[slice, ...]) -> None:
-        box = tuple(slice(part.start - h, part.stop + h) for part, h in zip(tile, halo, strict=True))
-        if wraps:
-            window = image[np.ix_(*(np.r_[part] % n for part, n in zip(box, image.shape, strict=True)))]
-        else:
-            window = image[box := tuple(slice(max(part.start, 0), part.stop) for part in box)]
-        out[tile] = operator(window)[within(tile, box)]
+    def run(tile: Box) -> None:
+        needed = reach.around(tile, source)
+        out[tile] = operator(source.load(needed).data)[within(tile, needed)]
 
     in_parallel(run, tiles, threads)
     return out

@@ -12,12 +12,11 @@ from numba import types
 
 from bayesmorph.kernels import llvm, shuffles, simd
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
-from bayesmorph.kernels.simd import Vector
+from bayesmorph.kernels.simd import BYTE_LANES, Vector
 
 Three = tuple[Vector, Vector, Vector]
 LANES = 128
 CHUNK = 2048  # the first pass of a chunk stays in the first-level cache
-REGISTER_BYTES = 64
 
 
 @helper
@@ -105,7 +104,7 @@ def box_extreme(
     largest: bool,
 ) -> None:
     """The same for a small box, whose columns stay in the registers. It is compiled for each size."""
-    lanes = REGISTER_BYTES // source.itemsize
+    lanes = BYTE_LANES // source.itemsize
     first = _line_before(out, start) + lanes
     a = _column_extreme(source, first + along[0], across, largest)
     for at in range(first, stop - 2 * lanes, lanes):
@@ -145,7 +144,7 @@ def _median(lows: Three, middles: Three, highs: Three) -> Vector:
 @kernel
 def median_of_nine(source: Array, out: Array, start: int, stop: int, row: int) -> None:
     """The median of 3×3. Each column of three is sorted once, and serves three windows."""
-    lanes = REGISTER_BYTES // source.itemsize
+    lanes = BYTE_LANES // source.itemsize
     first = _line_before(out, start) + lanes
     a = _columns(source, first - 1, row)
     for at in range(first, stop - 2 * lanes, lanes):
@@ -174,7 +173,7 @@ def sorting_network(size: int) -> Iterator[tuple[int, int]]:
 @llvm.intrinsic
 def _select(_: Any, source: Any, out: Any, at: Any, above: Any, others: Any) -> Any:
     """Sort a register of windows and store one rank. LLVM drops the comparisons that it does not need."""
-    lanes = REGISTER_BYTES * 8 // source.dtype.bitwidth
+    lanes = BYTE_LANES * 8 // source.dtype.bitwidth
     vector = simd.VectorType(source.dtype, lanes)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -202,7 +201,7 @@ def select(
     source: Array, out: Array, start: int, stop: int, above: tuple[int, ...], others: tuple[int, ...]
 ) -> None:
     """The value with `len(above)` larger ones in the window `above + others`. Each split compiles anew."""
-    lanes = REGISTER_BYTES // source.itemsize
+    lanes = BYTE_LANES // source.itemsize
     for at in range(_line_before(out, start), stop, lanes):
         _select(source, out, max(start, min(at, stop - lanes)), above, others)
 

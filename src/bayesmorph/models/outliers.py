@@ -21,6 +21,9 @@ class Outliers:
     def level(self, bands: Array, valid: Array | None) -> None:
         """In place, for (features, z, y, x)."""
         despike(bands, valid, self.height)
+        self.clip(bands)
+
+    def clip(self, bands: Array) -> None:
         np.clip(bands, self.low.reshape(-1, 1, 1, 1), self.high.reshape(-1, 1, 1, 1), out=bands)
 
 
@@ -41,7 +44,8 @@ def without_outliers(view: View, wanted: bool | None) -> tuple[View, Outliers | 
     if wanted is False or (wanted is None and view.noise == 0):
         return view, None
     height, valid = max(1.0, 5 * (view.noise / len(view.bands)) ** 0.5), view.window.valid
-    count = despike(bands := view.bands.copy(), valid, height)
+    levelled = view.copy()
+    count = despike(bands := levelled.bands, valid, height)
     is_extreme = count and max(view.bands.max() - bands.max(), bands.min() - view.bands.min()) > 4 * height
     # So are a few within the classes' range.
     if not (wanted or is_extreme or count > 3e-3 * view.sample.pixels * len(bands)):
@@ -53,5 +57,5 @@ def without_outliers(view: View, wanted: bool | None) -> tuple[View, Outliers | 
     steps = np.moveaxis(runs, -1, 0)
     low, high = np.maximum.reduce(steps).min(axis=1), np.minimum.reduce(steps).max(axis=1)
     found = Outliers(height, low - height, high + height)
-    found.level((levelled := view.copy()).bands, valid)
+    found.clip(bands)
     return levelled, found

@@ -92,12 +92,8 @@ class Cells:
         The field starts as the local mean less the classes' overall mean. The class means
         stay fixed, unless `regroup` finds new ones from the corrected points.
         """
-        sigma, points, padded, cells = (
-            KINDS[kind],
-            self._points,
-            pad(self._points),
-            self._cell.astype(np.uint32),
-        )
+        sigma, points = KINDS[kind], self._points
+        padded, cells = pad(points), self._cell.astype(np.uint32)
         smooth = self._quadratic() if sigma is None else self._local(sigma)
         level, totals = self._classes.weights @ self._classes.means, self._sums(points)
 

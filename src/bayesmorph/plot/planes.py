@@ -52,7 +52,7 @@ def sections(given: Input, labelling: Labelling, labels: Any, posterior: Output 
             return np.flip(flat.swapaxes(-1, -2) if swapped else flat, flips)
 
         window = shown.load_strided(box).window()
-        values = unpacked(window.values.reshape(len(window.values), -1), window.packing)
+        values = unpacked(window.flat(), window.packing)
         rows, columns = axes[::-1] if swapped else axes
         centre = _centre(plane, POSTERIOR_SIDES[image.ndim])
         found.append(
