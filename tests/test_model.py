@@ -6,7 +6,8 @@ import pytest
 from scipy.special import softmax
 
 import bayesmorph
-from bayesmorph import Auto, Raster, scenes, storage
+from bayesmorph import Auto, Raster, scenes
+from bayesmorph.results import storage
 
 STORED = Path(__file__).parent / "saved_models"
 ROWS, COLUMNS = np.indices((48, 60))

@@ -11,7 +11,7 @@ from bayesmorph import Morphology, clean, operators, scenes
 from bayesmorph.grid import sliding
 from bayesmorph.grid.planes import Planes
 from bayesmorph.kernels.order import sorting_network
-from bayesmorph.models.potts import Criterion, log_odds
+from bayesmorph.stats.potts import Criterion, log_odds
 
 RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])
 SLANT = np.array([[1, 0, 0, 0, 1], [0, 1, 1, 1, 0], [1, 0, 0, 0, 1]]) | np.eye(3, 5, 1, dtype=int)

@@ -16,13 +16,17 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PACKAGE = ROOT / "src" / "bayesmorph"
 LAYERS = [
-    "colours kernels",
+    "kernels",
     "grid",
-    "models",
+    "inputs",
+    "stats",
+    "features",
+    "predictors",
+    "fitting",
     "methods",
-    "inputs labelled preparation",
+    "results",
     "io",
-    "model storage result labelling tally report plot metrics operators scenes",
+    "metrics operators scenes",
     "api video",
     "cli __main__ __init__",
 ]

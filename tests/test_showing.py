@@ -6,8 +6,9 @@ import pytest
 import xarray as xr
 
 import bayesmorph
-from bayesmorph import Raster, report, scenes
-from bayesmorph.plot import planes
+from bayesmorph import Raster, scenes
+from bayesmorph.results import report
+from bayesmorph.results.plot import planes
 
 TRUTH = scenes.blobs((50, 60), 3) + 1
 GREY = scenes.add_noise(TRUTH, 0.3)

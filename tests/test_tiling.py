@@ -34,7 +34,7 @@ def test_small_tiles_on_two_threads(verb, method, shape, wrap):
     mask[10:25, 5:20] = False
     result = run(verb, method, truth, mask=mask, wrap=wrap, threads=1)
     image, labels = result._labelling.image, result._labelling.labels
-    tiled = replace(labels, reach=replace(labels.reach, pixels=3000)).compute(image, whole(image.shape), 2)
+    tiled = replace(labels, tiling=replace(labels.tiling, pixels=3000)).compute(image, whole(image.shape), 2)
     np.testing.assert_array_equal(tiled.reshape(shape), result.labels)
 
 

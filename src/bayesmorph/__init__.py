@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from bayesmorph import operators as operators
     from bayesmorph import scenes as scenes
     from bayesmorph import video as video
-    from bayesmorph.api import clean as clean
-    from bayesmorph.api import refine as refine
-    from bayesmorph.api import segment as segment
+    from bayesmorph.api.clean import clean as clean
+    from bayesmorph.api.refine import refine as refine
+    from bayesmorph.api.segment import segment as segment
     from bayesmorph.grid.raster import Raster as Raster
-    from bayesmorph.methods.auto import Auto as Auto
+    from bayesmorph.methods.auto.method import Auto as Auto
     from bayesmorph.methods.chain import Chain as Chain
     from bayesmorph.methods.icm import ICM as ICM
     from bayesmorph.methods.learned import Learned as Learned
@@ -26,20 +26,20 @@ if TYPE_CHECKING:
     from bayesmorph.methods.mixture import Mixture as Mixture
     from bayesmorph.methods.morphology import Majority as Majority
     from bayesmorph.methods.morphology import Morphology as Morphology
-    from bayesmorph.model import Model as Model
-    from bayesmorph.model import load_model as load_model
-    from bayesmorph.result import Result as Result
+    from bayesmorph.results.model import Model as Model
+    from bayesmorph.results.model import load_model as load_model
+    from bayesmorph.results.result import Result as Result
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that `bayesmorph --help` does not wait for Numba.
 _MODULES = ("io", "metrics", "operators", "scenes", "video")
 _HOMES = {
-    "segment": "api",
-    "clean": "api",
-    "refine": "api",
+    "segment": "api.segment",
+    "clean": "api.clean",
+    "refine": "api.refine",
     "Raster": "grid.raster",
-    "Auto": "methods.auto",
+    "Auto": "methods.auto.method",
     "MeanField": "methods.meanfield",
     "Learned": "methods.learned",
     "Patterns": "methods.learned",
@@ -48,9 +48,9 @@ _HOMES = {
     "Mixture": "methods.mixture",
     "Majority": "methods.morphology",
     "Morphology": "methods.morphology",
-    "Model": "model",
-    "load_model": "model",
-    "Result": "result",
+    "Model": "results.model",
+    "load_model": "results.model",
+    "Result": "results.result",
 }
 __all__ = [*_MODULES, *_HOMES]
 

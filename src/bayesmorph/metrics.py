@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesmorph.grid.codes import encode
 from bayesmorph.grid.image import whole
-from bayesmorph.inputs import Input, as_class_map, interpret
+from bayesmorph.inputs.interpretation import Input, as_class_map, interpret
 from bayesmorph.kernels.compiler import Array
 
 __all__ = ["baddeley_delta", "best_matching", "confusion_matrix", "iou", "score", "wrong_percent"]

@@ -40,7 +40,7 @@ def potts(
     """
     # Imported here, so that the other scenes need no compiler.
     from bayesmorph.grid.neighbourhoods import neighbourhood_size
-    from bayesmorph.models.sampling import potts_draws
+    from bayesmorph.stats.sampling import potts_draws
 
     if len(shape) not in (2, 3) or min(*shape, n_classes, sweeps) < 1 or not beta >= 0:
         raise ValueError(

@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph import api, methods
+from bayesmorph import methods
+from bayesmorph.api.segment import segment as segment_image
+from bayesmorph.features.transforms import Transform
+from bayesmorph.fitting.contract import labelled_pixels
+from bayesmorph.fitting.settings import check_number
 from bayesmorph.grid.codes import look_up
 from bayesmorph.grid.image import Image, whole
 from bayesmorph.grid.planes import Planes
 from bayesmorph.grid.sample import lattice
-from bayesmorph.inputs import ChannelAxis, Input, as_measurements, interpret
+from bayesmorph.inputs.interpretation import ChannelAxis, Input, as_measurements, interpret
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.labelling import Labelling
-from bayesmorph.methods.base import check_number, labelled_pixels
-from bayesmorph.methods.mixture import MixtureRule
 from bayesmorph.methods.morphology import Morphology
-from bayesmorph.methods.ranks import CleanedMixture, RankSequence
-from bayesmorph.models.features import Transform
-from bayesmorph.result import Result
-from bayesmorph.tally import count_ids
+from bayesmorph.predictors.mixture import MixturePredictor
+from bayesmorph.predictors.ranks import CleanedMixture, RankSequence
+from bayesmorph.results.labelling import Labelling
+from bayesmorph.results.result import Result
+from bayesmorph.results.statistics import count_ids
 
 __all__ = ["Segmenter", "segment"]
 
@@ -37,17 +39,17 @@ class _Tracker:
     They go by the restored labels, since EM on the values alone wanders where classes overlap.
     """
 
-    def __init__(self, rule: MixtureRule, adaptation: float) -> None:
-        self.rule, self._adaptation = rule, adaptation
-        self._bias = np.full(rule.gaussians.means.shape, np.nan)
+    def __init__(self, predictor: MixturePredictor, adaptation: float) -> None:
+        self.predictor, self._adaptation = predictor, adaptation
+        self._bias = np.full(predictor.gaussians.means.shape, np.nan)
 
     def follow(self, image: Image, ids: Array) -> None:
-        box, means = lattice(image.shape, SAMPLE_POINTS), self.rule.gaussians.means
+        box, means = lattice(image.shape, SAMPLE_POINTS), self.predictor.gaussians.means
         values, sampled = labelled_pixels(image.load_strided(box).window(), ids[box])
         counts = np.bincount(sampled, minlength=len(means) + 1)[1:]
         if not (present := counts >= FEWEST_POINTS).any():
             return
-        points = self.rule.features.of_values(values)[:, : len(sampled)]
+        points = self.predictor.features.of_values(values)[:, : len(sampled)]
         sums = np.array([np.bincount(sampled, feature, len(means) + 1)[1:] for feature in points]).T
         gaps = sums / np.maximum(counts, 1)[:, None] - means
         # Labels cut off a class's tails. That gap, as first seen, is no change of light.
@@ -55,8 +57,8 @@ class _Tracker:
         moves = gaps - self._bias
         # A class that has left the scene goes with the others, and so can come back.
         moves[~present] = np.average(moves[present], axis=0, weights=counts[present])
-        moved = replace(self.rule.gaussians, means=means + self._adaptation * moves)
-        self.rule = replace(self.rule, gaussians=moved)
+        moved = replace(self.predictor.gaussians, means=means + self._adaptation * moves)
+        self.predictor = replace(self.predictor, gaussians=moved)
 
 
 class Segmenter:
@@ -144,18 +146,20 @@ class Segmenter:
         return np.min_scalar_type(0 if seeds is None else int(np.nanmax(given.on_grid("seeds", seeds))))
 
     def _fit(self, frame: Any, given: Input) -> None:
-        self.first = api.segment(
+        self.first = segment_image(
             copy.deepcopy(frame), self._n_classes, threads=self._threads, **self._reading, **self._fitting
         )
-        rule = self.first.model.rule
-        assert isinstance(rule, CleanedMixture) and isinstance(rule.restorer, RankSequence)
-        self._tracker = _Tracker(rule.mixture, self._adaptation)
-        self._ranks, self._votes = _in_time(rule.restorer, self._persistence)
+        predictor = self.first.model.predictor
+        assert isinstance(predictor, CleanedMixture) and isinstance(predictor.restorer, RankSequence)
+        self._tracker = _Tracker(predictor.mixture, self._adaptation)
+        self._ranks, self._votes = _in_time(predictor.restorer, self._persistence)
         self._layout = given.image.spatial_shape, given.image.n_bands
 
     def _ids(self, image: Image) -> Array:
-        classes = len(self._tracker.rule.gaussians)
-        marginal = Labelling(image, self._tracker.rule, np.arange(classes + 1, dtype=np.uint8), self._threads)
+        classes = len(self._tracker.predictor.gaussians)
+        marginal = Labelling(
+            image, self._tracker.predictor, np.arange(classes + 1, dtype=np.uint8), self._threads
+        )
         ids = marginal.labels.compute(image, whole(image.shape), self._threads)
         # For the first frame, an empty one stands in: it casts no votes, and needs no second kernel.
         previous = np.zeros_like(ids) if self._previous is None else self._previous

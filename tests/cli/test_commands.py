@@ -13,8 +13,8 @@ from PIL import Image
 import bayesmorph
 from bayesmorph import cli, io, methods
 from bayesmorph.cli.settings import choose
-from bayesmorph.colours import class_colours
 from bayesmorph.methods.morphology import Morphology
+from bayesmorph.results.colours import class_colours
 
 
 def names():

@@ -146,7 +146,8 @@ def test_an_interrupted_run_leaves_the_old_output(run, signal):
     before = set(Path().iterdir())
     # The signal comes when the labels are complete, but the model is not.
     script = f"""import signal
-from bayesmorph import cli, storage
+from bayesmorph import cli
+from bayesmorph.results import storage
 signal.signal(signal.SIGINT, signal.default_int_handler)
 storage.save = lambda *_: signal.raise_signal(signal.{signal})
 cli.main()"""

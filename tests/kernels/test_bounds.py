@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from bayesmorph import clean, operators, scenes
+from bayesmorph.features.transforms import Features
 from bayesmorph.grid import sliding
-from bayesmorph.models.features import Features
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 

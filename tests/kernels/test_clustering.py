@@ -4,9 +4,9 @@ from naive import clustering as naive
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
+from bayesmorph.grid.points import pad
 from bayesmorph.kernels import agglomeration, kmeans
-from bayesmorph.models.agglomeration import tree_groups
-from bayesmorph.models.features import pad
+from bayesmorph.stats.agglomeration import tree_groups
 
 
 def points_in(bands, n):

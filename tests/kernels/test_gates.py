@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from bayesmorph.kernels import circuits, gates
-from bayesmorph.kernels.gates import Traced
+from bayesmorph.kernels import circuits
+from bayesmorph.kernels.codegen import gates
+from bayesmorph.kernels.codegen.gates import Traced
 
 
 def tangle(wires):

@@ -5,8 +5,8 @@ from scipy.special import softmax
 
 from bayesmorph.kernels import learned
 from bayesmorph.kernels.stencils import pattern_class, pattern_kind
-from bayesmorph.methods.learned import Pass
-from bayesmorph.models.learned import Padded, bit_layout, counts_at
+from bayesmorph.predictors.learned import Pass
+from bayesmorph.stats.learned import Padded, bit_layout, counts_at
 
 
 def random_ids(shape, classes):
@@ -44,20 +44,22 @@ def test_there_are_51_pattern_classes_and_each_is_of_one_kind():
 @pytest.mark.parametrize("classes", [3, 11, 300])
 def test_a_pass_takes_the_posterior_mode(classes):
     rng, ids, names = np.random.default_rng(0), random_ids((1, 12, 70), classes), bit_layout("flat")[0]
-    rule, padded = (
+    predictor, padded = (
         Pass("flat", rng.normal(0, 0.2, len(names)), rng.normal(0, 0.3, classes), 2 * rng.random(classes)),
         Padded(ids.shape, "flat"),
     )
     scores = np.empty((classes, padded.length), np.uint8)
-    winners = padded.inside(rule.run(padded, padded.flat(ids), padded.flat(ids), classes, scores)).ravel()
+    winners = padded.inside(
+        predictor.run(padded, padded.flat(ids), padded.flat(ids), classes, scores)
+    ).ravel()
     scores = padded.inside(scores).reshape(classes, -1).astype(int)
 
     counts, seen = (
         counts_at(ids, classes, "flat", np.arange(ids.size)),
         ids.ravel() == np.arange(1, classes + 1)[:, None],
     )
-    exact = rule.weights @ counts + rule.offsets[:, None] + rule.odds[:, None] * seen
-    np.testing.assert_allclose((scores - scores[0]) * rule.in_bytes.nats, exact - exact[0], atol=0.7)
+    exact = predictor.weights @ counts + predictor.offsets[:, None] + predictor.odds[:, None] * seen
+    np.testing.assert_allclose((scores - scores[0]) * predictor.in_bytes.nats, exact - exact[0], atol=0.7)
     eligible = (2 * scores + seen) * (seen | (counts[:, names.index("path of 1")] > 0))
     np.testing.assert_array_equal(winners, np.where(ids.ravel(), eligible.argmax(axis=0) + 1, 0))
 

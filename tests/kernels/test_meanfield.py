@@ -4,15 +4,15 @@ from naive import fields as naive
 from scipy.interpolate import RegularGridInterpolator
 from scipy.special import softmax
 
+from bayesmorph.features.outliers import despike
+from bayesmorph.features.rims import intermediates
 from bayesmorph.grid.image import Window, whole
+from bayesmorph.grid.points import pad
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels import filters, meanfield
 from bayesmorph.kernels.scores import log_evidence
-from bayesmorph.models.features import pad
-from bayesmorph.models.field import Field, _stencil
-from bayesmorph.models.gaussians import Gaussians
-from bayesmorph.models.outliers import despike
-from bayesmorph.models.rims import intermediates
+from bayesmorph.stats.field import Field, _stencil
+from bayesmorph.stats.gaussians import Gaussians
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from bayesmorph.kernels import shuffles, simd
+from bayesmorph.kernels.codegen import shuffles, simd
 
 
 def run(function, *arrays, rows, dtype):

@@ -6,7 +6,7 @@ from naive import morphology as naive
 
 from bayesmorph.grid.codes import encode, look_up
 from bayesmorph.kernels import tables
-from bayesmorph.models.potts import Splits
+from bayesmorph.stats.potts import Splits
 
 
 @pytest.mark.parametrize(("count", "dtype"), [(3, "u1"), (40, "u1"), (300, "i8")])

@@ -2,16 +2,18 @@ import numpy as np
 import pytest
 
 from bayesmorph import Mixture, metrics, scenes, segment
-from bayesmorph.models.agglomeration import agglomerate
+from bayesmorph.stats.agglomeration import agglomerate
 
 
 @pytest.mark.parametrize(("share", "gap"), [(0.25, 2), (0.01, 4)])
 def test_em_finds_a_small_class_that_overlaps(share, gap):
     rng = np.random.default_rng(0)
-    rule = segment(rng.normal(gap * (rng.random((300, 300)) < share)), 2, method="mixture").model.rule
-    means = rule.gaussians.means.ravel() / rule.features.gain + rule.features.centre
+    predictor = segment(
+        rng.normal(gap * (rng.random((300, 300)) < share)), 2, method="mixture"
+    ).model.predictor
+    means = predictor.gaussians.means.ravel() / predictor.features.gain + predictor.features.centre
     np.testing.assert_allclose(means, [0, gap], atol=0.2)
-    assert rule.gaussians.weights[1] == pytest.approx(share, rel=0.2)
+    assert predictor.gaussians.weights[1] == pytest.approx(share, rel=0.2)
 
 
 @pytest.mark.parametrize(("spread", "covariance"), [(0.3, "shared"), (0.6, "separate")])

@@ -101,5 +101,5 @@ def test_idle_sweeps_are_left_out_within_the_tolerance():
     history, whole = result.summary()["history"], Planes(noisy[None] + 1, 4, 8)
     for step in history:
         whole.sweep((step["rank"],) * 2)
-    assert sum(sweeps for *_, sweeps in result.model.rule.restorer.schedule) < len(history)
+    assert sum(sweeps for *_, sweeps in result.model.predictor.restorer.schedule) < len(history)
     assert 0 < np.mean(whole.read(np.empty((1, 200, 200), "u1")) != result.labels + 1) <= 0.002

@@ -47,11 +47,11 @@ def test_any_box_in_any_tiles_equals_the_whole(run, shape, wrap):
     data = scenes.add_noise(scenes.blobs(shape, 3, 3), 0.5, 1)
     data[..., 10:20, 5:30] = np.nan
     result = run(data, channel_axis=None, wrap=(-1, -2) if wrap else None)
-    image, rule = Image(data, wrap=(False, wrap, wrap)), result.model.rule
-    reach = replace(rule.reach(image), pixels=2000)
+    image, predictor = Image(data, wrap=(False, wrap, wrap)), result.model.predictor
+    tiling = replace(predictor.tiling(image), pixels=2000)
     for box in whole(image.shape), tuple(slice(n // 3, n // 3 + 1 + n // 9) for n in image.shape):
         expected = result.labels.reshape(image.shape)[box]
-        fill_box(image, box, reach, rule.label, ids := np.empty(expected.shape, "u1"), 2)
+        fill_box(image, box, tiling, predictor.label, ids := np.empty(expected.shape, "u1"), 2)
         np.testing.assert_array_equal(result.model.codes[ids], expected)
 
 

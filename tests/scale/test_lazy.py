@@ -7,9 +7,10 @@ import pytest
 import xarray as xr
 
 import bayesmorph
-from bayesmorph import io, labelling, methods, scenes
+from bayesmorph import io, methods, scenes
 from bayesmorph.grid import blocks
 from bayesmorph.grid.windows import Wrapped
+from bayesmorph.results import labelling
 
 TRUTH = scenes.blobs((301, 411), 3)
 GREY, NOISY = scenes.add_noise(TRUTH, 0.4), scenes.flip(TRUTH, 0.15)

@@ -5,9 +5,9 @@ from typing import Any
 
 from bayesmorph.cli.tasks import Task
 from bayesmorph.cli.terminal import Advance
+from bayesmorph.grid.guards import byte_size, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.io.axes import band_axis, spatial_axes
-from bayesmorph.io.guards import byte_size, require
 
 CHUNK_BYTES = 1 << 25
 

@@ -78,7 +78,7 @@ def demo(
 
 
 def _coloured(labels: Any) -> Any:
-    from bayesmorph.colours import class_colours
+    from bayesmorph.results.colours import class_colours
 
     return class_colours(CLASSES)[labels - 1]
 

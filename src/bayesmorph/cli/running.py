@@ -10,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from bayesmorph import io, report
+from bayesmorph import io
 from bayesmorph.cli import cluster
 from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
@@ -19,8 +19,9 @@ from bayesmorph.cli.terminal import Terminal
 from bayesmorph.grid.codes import representable
 from bayesmorph.grid.windows import windowed
 from bayesmorph.io.formats.video import is_video
-from bayesmorph.model import Model
-from bayesmorph.result import Result
+from bayesmorph.results import report
+from bayesmorph.results.model import Model
+from bayesmorph.results.result import Result
 
 Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
 

@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph import report
 from bayesmorph.cli import options
+from bayesmorph.results import report
 
 
 @click.command(

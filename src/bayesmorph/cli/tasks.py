@@ -98,6 +98,6 @@ def check_side_outputs(task: Task, overwrite: bool, inputs: Sequence[Path]) -> N
     for path in filter(None, (task.plot, task.model, task.preview)):
         io.check_output(path, overwrite, inputs, image=False)
     if task.plot:
-        from bayesmorph import plot
+        from bayesmorph.results import plot
 
         plot.check_format(task.plot)

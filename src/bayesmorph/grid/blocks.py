@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from bayesmorph.grid.image import Box, Image, whole, wrapped_runs
-from bayesmorph.grid.tiles import Reach, within
+from bayesmorph.grid.tiles import Tiling, within
 from bayesmorph.grid.windows import is_dask, replaced
 from bayesmorph.kernels.compiler import Array
 
@@ -20,16 +20,18 @@ LARGEST_BLOCK = 1 << 27  # bytes of input and output, as in Dask's own chunks
 Parts = Sequence[Sequence[slice]]
 
 
-def _cores(image: Image, reach: Reach, value_bytes: int) -> Parts:
+def _cores(image: Image, tiling: Tiling, value_bytes: int) -> Parts:
     """The blocks along z, y and x: the input's chunks, unless those are mostly halo or too large to hold."""
     chunks = [each for axis, each in enumerate(image.data.chunks) if axis != image.channel_axis]
     chunks = [(1,), *chunks][-3:]
-    least = [max(HALOS_IN_A_BLOCK * halo, align) for halo, align in zip(reach.halo, reach.align, strict=True)]
+    least = [
+        max(HALOS_IN_A_BLOCK * halo, align) for halo, align in zip(tiling.halo, tiling.align, strict=True)
+    ]
     sides = [max(each) * math.ceil(side / max(each)) for each, side in zip(chunks, least, strict=True)]
     sides = list(map(min, sides, image.shape))
     pixels = LARGEST_BLOCK // (image.pixel_bytes + value_bytes)
     while math.prod(sides) > pixels and (free := [a for a in range(3) if sides[a] >= 2 * least[a]]):
-        axis = max(free, key=lambda a: sides[a] / (1 + reach.halo[a]))
+        axis = max(free, key=lambda a: sides[a] / (1 + tiling.halo[a]))
         sides[axis] = math.ceil(sides[axis] / 2)
     cores = []
     for each, side, length in zip(chunks, sides, image.shape, strict=True):
@@ -38,9 +40,9 @@ def _cores(image: Image, reach: Reach, value_bytes: int) -> Parts:
     return cores
 
 
-def _windows(cores: Parts, image: Image, reach: Reach) -> Parts:
+def _windows(cores: Parts, image: Image, tiling: Tiling) -> Parts:
     return [
-        [reach.around(replaced(whole(image.shape), axis, part), image)[axis] for part in parts]
+        [tiling.around(replaced(whole(image.shape), axis, part), image)[axis] for part in parts]
         for axis, parts in enumerate(cores)
     ]
 
@@ -114,16 +116,16 @@ def as_dask(array: Any, chunks: Any) -> Any:
 
 
 def map_pixels(
-    function: Callable[[Image, Box], Array], image: Image, reach: Reach, dtype: Any, extra: tuple[int, ...]
+    function: Callable[[Image, Box], Array], image: Image, tiling: Tiling, dtype: Any, extra: tuple[int, ...]
 ) -> Any:
     """A Dask array of `function(part of the image, box in that part)`, which gives (z, y, x, *extra)."""
-    cores = _cores(image, reach, np.dtype(dtype).itemsize * math.prod(extra))
+    cores = _cores(image, tiling, np.dtype(dtype).itemsize * math.prod(extra))
     lengths = [tuple(part.stop - part.start for part in parts) for parts in cores[-image.ndim :]]
     return _blockwise(
         function,
         image,
         cores,
-        _windows(cores, image, reach),
+        _windows(cores, image, tiling),
         adjust_chunks=dict(enumerate(lengths)),
         new_axes=dict(enumerate(extra, image.ndim)),
         meta=np.empty((0,) * (image.ndim + len(extra)), dtype),
@@ -135,11 +137,11 @@ def _boxed(function: Callable[..., object], *arguments: Any) -> Array:
 
 
 def summarise(
-    function: Callable[[Image, Box, Array], object], image: Image, reach: Reach, values: Any
+    function: Callable[[Image, Box, Array], object], image: Image, tiling: Tiling, values: Any
 ) -> Any:
     """A Dask array of one object for each block of `values`: `function(part of the image, box, block)`.
 
-    With the `reach` that made `values`, it shares their windows, and keeps no chunk in memory any longer.
+    With the `tiling` that made `values`, it shares their windows, and keeps no chunk in memory any longer.
     """
     edges = (itertools.accumulate(each, initial=0) for each in [(1,), *values.chunks][-3:])
     cores = [list(itertools.starmap(slice, itertools.pairwise(each))) for each in edges]
@@ -147,7 +149,7 @@ def summarise(
         partial(_boxed, function),
         image,
         cores,
-        _windows(cores, image, reach),
+        _windows(cores, image, tiling),
         values,
         adjust_chunks=dict.fromkeys(range(image.ndim), 1),
         meta=np.empty((0,) * image.ndim, object),

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from bayesmorph.grid.image import Triple
+from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.simd import BYTE_LANES
 
 SIZES = {2: (4, 8), 3: (6, 18, 26)}
 

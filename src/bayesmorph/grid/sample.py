@@ -16,7 +16,7 @@ GAP = 4  # masked columns between patches: wider than any neighbourhood, and eve
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class PixelSample:
     """Used pixels from all over an image: their `values` (bands, n) and flat `places`."""
 
     values: Array
@@ -24,7 +24,7 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class PatchSample:
     """Patches of an image, side by side in one window, with masked gaps between them.
 
     `corners` says where each patch lies in the image. A small image is its own single patch.
@@ -81,13 +81,13 @@ def lattice(shape: Triple, points: int) -> Box:
     return tuple(slice((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True))
 
 
-def survey(image: Image, points: int) -> Survey:
+def sample_pixels(image: Image, points: int) -> PixelSample:
     """The used pixels on a lattice. Where it meets too few, the whole image is searched."""
     box = lattice(image.shape, points)
     window = image.load_strided(box).window()
     z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
     places = ((z[:, None, None] * image.shape[1] + y[:, None]) * image.shape[2] + x).ravel()
-    found = Survey(
+    found = PixelSample(
         np.ascontiguousarray(window.pixels()),
         places if window.valid is None else places[window.valid.ravel()],
     )
@@ -98,7 +98,7 @@ def survey(image: Image, points: int) -> Survey:
     return found
 
 
-def search(image: Image, wanted: Callable[[Window], Array], points: int) -> Survey:
+def search(image: Image, wanted: Callable[[Window], Array], points: int) -> PixelSample:
     """Read the whole image for the pixels that are `wanted`, and keep up to `points`, evenly."""
 
     def visit(window: Window) -> tuple[int, Array, Array]:
@@ -111,13 +111,17 @@ def search(image: Image, wanted: Callable[[Window], Array], points: int) -> Surv
     tiles = scan(image, visit)
     hits = max(1, sum(count for count, _, _ in tiles))
     kept = [(v, p, spread(-(count * points // -hits), len(p))) for count, v, p in tiles]
-    return Survey(np.hstack([v[:, keep] for v, _, keep in kept]), np.hstack([p[keep] for _, p, keep in kept]))
+    return PixelSample(
+        np.hstack([v[:, keep] for v, _, keep in kept]), np.hstack([p[keep] for _, p, keep in kept])
+    )
 
 
-def draw_patches(image: Image, places: Array, pixels: int, count: int, extra: Sequence[int] = ()) -> Sample:
+def draw_patches(
+    image: Image, places: Array, pixels: int, count: int, extra: Sequence[int] = ()
+) -> PatchSample:
     """About `count` patches with `pixels` in all, spread over flat `places`, and one more at each `extra`."""
     if image.size <= pixels * 1.5:
-        return Sample(image.load(whole(image.shape)).window(), np.zeros((1, 3), int), image.shape)
+        return PatchSample(image.load(whole(image.shape)).window(), np.zeros((1, 3), int), image.shape)
     z, y, x = _sides(image.shape, pixels / count, [1 / step for step in image.spacing])
     x -= x % 2 if x < image.shape[2] else 0
     patch, room = np.array([z, y, x]), np.subtract(image.shape, [z, y, x])
@@ -135,4 +139,4 @@ def draw_patches(image: Image, places: Array, pixels: int, count: int, extra: Se
 
     valid = spaced(joined.used)
     window = replace(joined, values=spaced(joined.values), valid=valid, core=whole(valid.shape))
-    return Sample(window, np.array(corners), (z, y, x))
+    return PatchSample(window, np.array(corners), (z, y, x))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.image import Box, Image, Triple, whole
-from bayesmorph.grid.tiles import Reach, in_parallel, split, thread_count, within
+from bayesmorph.grid.tiles import Tiling, in_parallel, split, thread_count, within
 from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array, read_only
 
@@ -90,14 +90,14 @@ def by_tiles(
     operator: Callable[[Array], Array], image: Array, halo: Triple, wraps: bool, threads: int | None
 ) -> Array:
     """For an operator of several passes, whose intermediate images then stay small and in the cache."""
-    reach, source = Reach(halo, pixels=TILE_BYTES // image.itemsize), Image(image, wrap=(wraps,) * 3)
-    tiles = split(whole(image.shape), reach)
+    tiling, source = Tiling(halo, pixels=TILE_BYTES // image.itemsize), Image(image, wrap=(wraps,) * 3)
+    tiles = split(whole(image.shape), tiling)
     if len(tiles) == 1:
         return operator(image)
     out = np.empty(image.shape, image.dtype)
 
     def run(tile: Box) -> None:
-        needed = reach.around(tile, source)
+        needed = tiling.around(tile, source)
         out[tile] = operator(source.load(needed).data)[within(tile, needed)]
 
     in_parallel(run, tiles, threads)

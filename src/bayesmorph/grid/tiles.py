@@ -26,7 +26,7 @@ np.empty(31 << 20, np.uint8)
 
 
 @dataclass(frozen=True)
-class Reach:
+class Tiling:
     """What a local function needs of its windows, so that any tiling gives the same result.
 
     A pixel's result depends on nothing further off than `halo`. Windows start and end on multiples of `align`
@@ -95,20 +95,20 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_THREADS)
 
 
-def split(box: Box, reach: Reach) -> list[Box]:
+def split(box: Box, tiling: Tiling) -> list[Box]:
     """Tiles of about `reach.pixels`, cut where that adds the least halo, and across rows last."""
     shape, cuts = box_shape(box), [1, 1, 1]
     # Cutting rows costs a copy, which counts here as halo.
-    costs = [halo + extra for halo, extra in zip(reach.halo, (0.01, 0.1, 512), strict=True)]
+    costs = [halo + extra for halo, extra in zip(tiling.halo, (0.01, 0.1, 512), strict=True)]
     while True:
         sides = [-(length // -count) for length, count in zip(shape, cuts, strict=True)]
-        free = [a for a in range(3) if sides[a] > max(3 * reach.halo[a], 2 * reach.align[a] - 1)]
-        if math.prod(sides) <= reach.pixels or not free:
+        free = [a for a in range(3) if sides[a] > max(3 * tiling.halo[a], 2 * tiling.align[a] - 1)]
+        if math.prod(sides) <= tiling.pixels or not free:
             break
         axis = max(free, key=lambda a: sides[a] / costs[a])
         cuts[axis] += 1 + cuts[axis] // 8
     edges: list[Iterable[slice]] = []
-    for part, side, align in zip(box, sides, reach.align, strict=True):
+    for part, side, align in zip(box, sides, tiling.align, strict=True):
         step = -(side // -align) * align
         edges.append([slice(at, min(at + step, part.stop)) for at in range(part.start, part.stop, step)])
     return list(itertools.product(*edges))
@@ -119,20 +119,20 @@ def within(inner: Box, outer: Box) -> Box:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
-def loaded(image: Image, box: Box, reach: Reach) -> tuple[Image, Box]:
+def loaded(image: Image, box: Box, tiling: Tiling) -> tuple[Image, Box]:
     """In memory, all of the image that `box` needs; and where the box lies in that."""
     if image.in_memory:
         return image, box
-    needed = reach.around(box, image)
+    needed = tiling.around(box, image)
     return image.load(needed), within(box, needed)
 
 
-def fill_box(image: Image, box: Box, reach: Reach, fill: Fill, out: Array, threads: int | None) -> None:
+def fill_box(image: Image, box: Box, tiling: Tiling, fill: Fill, out: Array, threads: int | None) -> None:
     """Fill `out`, whose first three axes are `box`, by calling `fill(window, contiguous part of out)`."""
-    image, box = loaded(image, box, reach)
+    image, box = loaded(image, box, tiling)
 
     def run(tile: Box) -> None:
-        needed, part = reach.around(tile, image), out[within(tile, box)]
+        needed, part = tiling.around(tile, image), out[within(tile, box)]
         window = image.load(needed).window(within(tile, needed))
         if part.flags.c_contiguous:
             fill(window, part)
@@ -140,11 +140,11 @@ def fill_box(image: Image, box: Box, reach: Reach, fill: Fill, out: Array, threa
             fill(window, packed := np.empty(part.shape, part.dtype))
             part[...] = packed
 
-    in_parallel(run, split(box, reach), threads)
+    in_parallel(run, split(box, tiling), threads)
 
 
 def scan(image: Image, visit: Callable[[Window], Output], threads: int | None = 1) -> list[Output]:
     """Visit every pixel once, in tiles that depend only on the image's shape."""
     # Chunky tiles suit files and Dask arrays, which are stored in blocks.
-    tiles = split(whole(image.shape), Reach((16, 64, 64), pixels=(1 << 23) // image.n_bands))
+    tiles = split(whole(image.shape), Tiling((16, 64, 64), pixels=(1 << 23) // image.n_bands))
     return in_parallel(lambda tile: visit(image.load(tile).window()), tiles, threads)

@@ -2,7 +2,7 @@
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.io.reading import read, read_aligned, read_onto
-from bayesmorph.io.staging import atomic, together
 from bayesmorph.io.writing import check_output, write
+from bayesmorph.results.staging import atomic, together
 
 __all__ = ["Raster", "atomic", "check_output", "read", "read_aligned", "read_onto", "together", "write"]

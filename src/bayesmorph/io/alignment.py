@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError, describe_shape, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, all_of, at_index, with_axis
+from bayesmorph.inputs.origin import Origin, origin_of
 from bayesmorph.io.axes import band_axis, spatial_axes, spatial_shape, with_geometry
-from bayesmorph.io.guards import FileError, describe_shape, require
-from bayesmorph.io.origin import Origin
 
 # Coordinates stored as float32 are rounded, so grids match to within this share of a pixel.
 _TOLERANCE = 0.05
 Orientation = tuple[list[int], list[int]]
-
-
-def origin_of(raster: Raster) -> Origin:
-    return raster.origin if isinstance(raster.origin, Origin) else Origin()
 
 
 def without_bands(like: Raster, shape: Sequence[int]) -> Raster:

@@ -10,9 +10,9 @@ from functools import partial
 from types import EllipsisType
 from typing import Any
 
+from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import AllAlong, Taken, Windowed, at_index, nonzero, without
-from bayesmorph.io.guards import FileError
 
 AxisChoice = int | str | EllipsisType | None
 _CHANNEL_OPTION = "channel_axis= / --channel-axis"

@@ -10,13 +10,21 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import (
+    DEFAULT_MEMORY,
+    MAX_WHOLE_BYTES,
+    FileError,
+    byte_size,
+    check_whole,
+    decoding,
+)
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
-from bayesmorph.io.alignment import is_present, join_as_bands, orientation, origin_of, without_bands
+from bayesmorph.inputs.origin import origin_of
+from bayesmorph.io.alignment import is_present, join_as_bands, orientation, without_bands
 from bayesmorph.io.axes import AxisChoice, arrange, band_axis, describe_axes, spatial_shape
 from bayesmorph.io.formats import open_raw
-from bayesmorph.io.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size, check_whole, decoding
-from bayesmorph.io.staging import PathLike
+from bayesmorph.results.staging import PathLike
 
 Lazy = bool | Literal["auto"]
 # Labelling needs room beside the image, so "auto" loads only what takes this share of the budget.

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bayesmorph.grid.guards import FileError, byte_size, check_plausible, check_whole, decoding
 from bayesmorph.grid.windows import Box, Windowed, indices
-from bayesmorph.io.guards import FileError, byte_size, check_plausible, check_whole, decoding
 
 PIECE_BYTES = 16 * 2**20
 

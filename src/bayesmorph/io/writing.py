@@ -8,17 +8,17 @@ from typing import Any, get_args
 
 import numpy as np
 
-from bayesmorph.colours import class_colours
 from bayesmorph.grid import blanks
+from bayesmorph.grid.guards import DEFAULT_MEMORY, byte_size, describe_shape
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Windowed, is_dask, windowed
-from bayesmorph.io.alignment import origin_of, without_bands
+from bayesmorph.inputs.origin import Origin, origin_of
+from bayesmorph.io.alignment import without_bands
 from bayesmorph.io.axes import band_axis, spatial_axes, spatial_shape
 from bayesmorph.io.formats import choose_writer, gdal_writer, refuse_lossy_format
-from bayesmorph.io.guards import DEFAULT_MEMORY, byte_size, describe_shape
 from bayesmorph.io.job import Job, Kind, Progress
-from bayesmorph.io.origin import Origin
-from bayesmorph.io.staging import PathLike, atomic, check_target
+from bayesmorph.results.colours import class_colours
+from bayesmorph.results.staging import PathLike, atomic, check_target
 
 # A window computed on demand costs several times its input and output: a halo, and working copies.
 _WORKING_COPIES = 4

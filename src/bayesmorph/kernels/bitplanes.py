@@ -12,10 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from bayesmorph.kernels import circuits, gates, llvm, shuffles, simd
+from bayesmorph.kernels import circuits
+from bayesmorph.kernels.codegen import gates, llvm, shuffles, simd
+from bayesmorph.kernels.codegen.gates import Traced
+from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel
-from bayesmorph.kernels.gates import Traced
-from bayesmorph.kernels.simd import BYTE_LANES
 
 WORDS = 8  # updated at once
 SPAN = 128  # pixels of a row that fill a word of each column parity

@@ -6,9 +6,9 @@ starts afresh from `initial`. Scores are float32 of shape (classes, positions).
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen.simd import Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
-from bayesmorph.kernels.simd import Vector
 
 LANES = 64
 # Far below any two transitions together, so it changes no label, and it keeps the products off denormals.

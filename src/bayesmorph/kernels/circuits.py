@@ -92,9 +92,9 @@ def many_class_rule(neighbours: list[Number], current: Number, observed: Number,
     best, votes = current, count([equal(current, other) for other in neighbours])
     for position, label in enumerate(neighbours):
         # Only the first neighbour with a label gets its full count, and that is enough.
-        tally = count([equal(label, other) for other in neighbours[position:]])
-        leads = greater(tally, votes) & reduce(or_, label)
-        best, votes = choose(leads, label, best), choose(leads, tally, votes)
+        statistics = count([equal(label, other) for other in neighbours[position:]])
+        leads = greater(statistics, votes) & reduce(or_, label)
+        best, votes = choose(leads, label, best), choose(leads, statistics, votes)
     needed = add(count([equal(observed, other) for other in neighbours]), rank)
     return choose(~greater(needed, votes) & reduce(or_, observed), best, observed)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesmorph.kernels import shuffles, simd
+from bayesmorph.kernels.codegen import shuffles, simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
-from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 CHUNK = 4 * BYTE_LANES
 HELD = CHUNK + FLOAT_LANES  # rows a power of two apart would fight for one place in the cache

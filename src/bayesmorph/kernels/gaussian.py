@@ -5,9 +5,9 @@ Points are float32 of shape (bands, n), where n is a multiple of `FLOAT_LANES`.
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel, summing_kernel
-from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 CHUNK = 512
 

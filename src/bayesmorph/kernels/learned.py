@@ -11,10 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from bayesmorph.kernels import gates, llvm, shuffles, simd
+from bayesmorph.kernels.codegen import gates, llvm, shuffles, simd
+from bayesmorph.kernels.codegen.gates import Traced
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
-from bayesmorph.kernels.gates import Traced
-from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.stencils import Stencil
 
 GROUP = 8

@@ -9,10 +9,10 @@ lags one sheet behind the last and keeps only three, so the work stays in cache.
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.gaussian import log_densities
-from bayesmorph.kernels.simd import BYTE_LANES, FLOAT_LANES, Vector
 
 PULL = 112
 EVIDENCE = 255 - PULL

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from bayesmorph.kernels import llvm, shuffles, simd
+from bayesmorph.kernels.codegen import llvm, shuffles, simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
-from bayesmorph.kernels.simd import BYTE_LANES, Vector
 
 Three = tuple[Vector, Vector, Vector]
 LANES = 128

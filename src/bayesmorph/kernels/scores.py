@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, kernel
-from bayesmorph.kernels.simd import BYTE_LANES
 
 
 @kernel

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.hashing import empty_slots, find, scramble
-from bayesmorph.kernels.simd import BYTE_LANES
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmorph.kernels import simd
+from bayesmorph.kernels.codegen import simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.hashing import empty_slots, find
 

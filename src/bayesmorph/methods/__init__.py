@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bayesmorph.methods.auto import Auto
+from bayesmorph.methods.auto.method import Auto
 from bayesmorph.methods.chain import Chain
 from bayesmorph.methods.icm import ICM
 from bayesmorph.methods.learned import Learned, Patterns

@@ -1,92 +1,21 @@
 """Besag's unsupervised ICM on the measurements: the method that both papers compare themselves with."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.neighbourhoods import SIZES, Bordered, neighbourhood_size
-from bayesmorph.grid.tiles import Reach
-from bayesmorph.kernels import gaussian, icm
+from bayesmorph.fitting.contract import Fit, Measurements, labelled_pixels
+from bayesmorph.fitting.settings import check_choice, check_number
+from bayesmorph.grid.neighbourhoods import neighbourhood_size
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.simd import BYTE_LANES
-from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number, labelled_pixels
-from bayesmorph.methods.mixture import Mixture, MixtureRule, refitted
+from bayesmorph.methods.mixture import Mixture, refitted
 from bayesmorph.methods.morphology import PATCHES, SAMPLE_PIXELS
-from bayesmorph.methods.ranks import sweep_reach
-from bayesmorph.models import potts
-from bayesmorph.models.features import as_bands
-from bayesmorph.models.gaussians import Gaussians
+from bayesmorph.predictors.icm import Evidence, ICMPredictor, Labels
+from bayesmorph.predictors.mixture import MixturePredictor
+from bayesmorph.stats import potts
 
-FEW_CLASSES = 20  # up to here, trying every class is quicker than finding those that could win
 SETTLED = 1e-4  # the share of the sample that may still change
-
-
-class _Evidence(NamedTuple):
-    """The log densities and, among many classes, each pixel's likeliest. The sweep reads past their end."""
-
-    scores: Array
-    likeliest: Array
-
-    @classmethod
-    def of(cls, gaussians: Gaussians, points: Array) -> "_Evidence":
-        densities, n = gaussians.unweighted(), points.shape[1]
-        scores = np.empty((len(gaussians), n + BYTE_LANES), np.float32)
-        scores[:, n:] = 0
-        gaussian.log_densities(points, 0, n, *densities.factors, scores)
-        if len(gaussians) <= FEW_CLASSES:
-            return cls(scores, np.empty(0, np.uint8))
-        return cls(scores, np.pad(densities.classify(points), (0, BYTE_LANES)))
-
-
-class _Labels:
-    """Ids laid out for the sweep."""
-
-    def __init__(self, ids: Array, neighbours: int) -> None:
-        self._deep = int(neighbours in SIZES[3])
-        # A lone column has the neighbours and coding sets of a row, which is far quicker.
-        is_column = ids.shape[2] == 1 and not self._deep
-        slices, rows, self._columns = (ids.swapaxes(1, 2) if is_column else ids).shape
-        self._grid = Bordered(
-            (slices, rows, self._columns + -self._columns % BYTE_LANES), neighbours, np.uint8(0)
-        )
-        self.ids = self._grid.pixels[..., : self._columns].swapaxes(1 if is_column else 2, 2)
-        self.ids[...] = ids
-
-    def sweep(self, evidence: _Evidence, beta: float) -> None:
-        icm.sweep(self._grid.padded, self._grid.offsets, *evidence, self._columns, self._deep, float(beta))
-
-
-@dataclass(frozen=True, eq=False)
-class ICMRule:
-    """Label each pixel on its own, then sweep once with each of `betas`."""
-
-    mixture: MixtureRule
-    neighbours: int
-    betas: tuple[float, ...]
-
-    def reach(self, image: Image) -> Reach:
-        floats = max(image.n_bands, len(self.mixture.gaussians))
-        return sweep_reach(len(self.betas), self.neighbours, max((1 << 22) // floats, 1 << 16))
-
-    def _run(self, window: Window) -> tuple[Array, Array]:
-        points = self.mixture.features(window)
-        labels = _Labels(self.mixture.ids(window, points), self.neighbours)
-        evidence = _Evidence.of(self.mixture.gaussians, points)
-        for beta in self.betas:
-            labels.sweep(evidence, beta)
-        return labels.ids, evidence.scores
-
-    def label(self, window: Window, out: Array) -> None:
-        out[...] = self._run(window)[0][window.core]
-
-    def probabilities(self, window: Window) -> Array:
-        """P(class | measurement, the neighbours' final labels)."""
-        (ids, scores), core = self._run(window), (slice(None), *window.core)
-        densities = as_bands(scores, window.shape)
-        votes = potts.votes(ids, len(scores), self.neighbours)
-        return potts.normalised(densities[core] + votes[core] * np.float32(self.betas[-1]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,25 +53,25 @@ class ICM:
             neighbourhood_size(self.neighbours, problem.image.ndim),
             self.mixture.fit_segment(problem),
         )
-        assert isinstance(first.rule, MixtureRule)
-        rule, window = first.rule, problem.patches(SAMPLE_PIXELS, PATCHES).window
+        assert isinstance(first.predictor, MixturePredictor)
+        predictor, window = first.predictor, problem.patches(SAMPLE_PIXELS, PATCHES).window
         points = problem.features(window)
-        labels = _Labels(rule.ids(window, points), neighbours)
+        labels = Labels(predictor.ids(window, points), neighbours)
         history: list[dict[str, Any]] = []
         pixels, calls, converged = int(np.count_nonzero(labels.ids)), 0, False
         while not converged and len(history) < self.max_iterations:
             before = labels.ids.copy()
             # The first labels cut off each class's tails, so the first sweep keeps the mixture's estimates.
             if history and self.mixture.means is None:
-                rule = refitted(problem, first, rule, points, before)
+                predictor = refitted(problem, first, predictor, points, before)
             beta, used = self._beta(before, first.classes, neighbours)
-            labels.sweep(_Evidence.of(rule.gaussians, points), beta)
+            labels.sweep(Evidence.of(predictor.gaussians, points), beta)
             history.append({"beta": beta, "changed": int(np.count_nonzero(labels.ids != before))})
             calls, converged = calls + used, history[-1]["changed"] <= SETTLED * pixels
         estimator = self.estimator if self.beta is None else None
         details = {"criterion_calls": calls, "history": history, "sample_pixels": pixels}
         return Fit(
-            ICMRule(rule, neighbours, tuple(step["beta"] for step in history)),
+            ICMPredictor(predictor, neighbours, tuple(step["beta"] for step in history)),
             first.classes,
             len(history),
             converged and first.converged,

@@ -1,23 +1,20 @@
 """Cleaning with a prior learned from the map: the default, and the 3×3 patterns of the paper's §6."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.sample import Sample, spread
-from bayesmorph.grid.tiles import Reach
-from bayesmorph.kernels import learned
-from bayesmorph.kernels.compiler import Array, aligned_zeros
-from bayesmorph.kernels.learned import GROUP
+from bayesmorph.fitting.contract import Fit
+from bayesmorph.fitting.maps import ClassMap
+from bayesmorph.fitting.settings import check_number
+from bayesmorph.grid.sample import PatchSample, spread
+from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
-from bayesmorph.methods.base import Fit, check_number
-from bayesmorph.methods.maps import ClassMap, MapRule
-from bayesmorph.methods.ranks import RankSequence
-from bayesmorph.models.learned import Estimate, Padded, Surroundings, bit_layout
-from bayesmorph.models.potts import normalised
+from bayesmorph.predictors.learned import LearnedPrior, Pass
+from bayesmorph.predictors.maps import MapPredictor
+from bayesmorph.predictors.ranks import RankSequence
+from bayesmorph.stats.learned import Estimate, Surroundings, bit_layout
 
 SAMPLE_PIXELS = {2: 50_000, 3: 110_000}
 PATCHES = {2: 56, 3: 27}
@@ -30,108 +27,9 @@ PLAIN_NOISE = 0.04  # more dissent than this inside regions is flips, or else de
 FEW_SPECKS = 0.004  # a map with no more is a drawing, and loses only those
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
-NEGLIGIBLE = 0.1  # nats: a bit that weighs less is not worth adding
-_NO_SCORES = np.empty((0, 0), np.uint8)
 
 
-class _Bytes(NamedTuple):
-    """A pass's numbers in units of `nats`, which keep every score within a byte."""
-
-    weighed: Array
-    tables: Array
-    offsets: Array
-    loyalties: Array
-    nats: float
-
-
-@dataclass(frozen=True, eq=False)
-class Pass:
-    """One update of every pixel to its posterior mode.
-
-    `odds` are the log odds in favour of each class where it is observed. Their last entry, and that of
-    `offsets`, serves the classes that the sample lacked. With `specks_only`, a pixel stays if its own class
-    runs on for three more.
-    """
-
-    stencil: str
-    weights: Array
-    offsets: Array
-    odds: Array
-    specks_only: bool = False
-
-    @cached_property
-    def in_bytes(self) -> _Bytes:
-        _, terms, shifts = bit_layout(self.stencil)
-        weights = self.weights[terms] * 2.0**shifts
-        span = np.abs(weights).sum() + np.ptp(self.offsets)
-        odds = np.minimum(self.odds, span + 1)
-        for scale in 250 / (span + odds.max()) * 0.98 ** np.arange(64):
-            steps, offsets, loyalties = (
-                np.rint(weights * scale),
-                np.rint(self.offsets * scale),
-                np.ceil(odds * scale),
-            )
-            steps[np.abs(weights) < NEGLIGIBLE] = 0
-            offsets += 1 - steps[steps < 0].sum() - offsets.min()
-            if steps[steps > 0].sum() + (offsets + loyalties).max() < 256:
-                break
-        return _Bytes(
-            *learned.tabulate(steps), offsets.astype(np.uint8), loyalties.astype(np.uint8), 1 / scale
-        )
-
-    def run(
-        self, padded: Padded, current: Array, observed: Array, classes: int, scores: Array = _NO_SCORES
-    ) -> Array:
-        """The new flat ids. `scores` (classes, length), unless empty, gets each class's."""
-        (names, terms, _), numbers = bit_layout(self.stencil), self.in_bytes
-        bits = {name: int(np.searchsorted(terms, term)) for term, name in enumerate(names)}
-        presence, guard = bits.get("path of 1", -1), bits["path of 3"] if self.specks_only else -1
-        offsets, loyalties = (each.take(np.arange(classes), mode="clip") for each in numbers[2:4])
-        plane, winners = aligned_zeros(padded.length, np.uint8), aligned_zeros(padded.length, observed.dtype)
-        best = aligned_zeros(padded.length * (classes > GROUP), np.uint8)
-        for first in range(0, classes, GROUP):
-            group = slice(first, first + GROUP)
-            learned.mark(current, first + 1, plane)
-            learned.contest(
-                plane, padded.stencil, padded.start, padded.stop, *numbers[:2], presence, guard,
-                offsets[group], first + 1, observed, loyalties[group], best, winners, scores[group],
-            )  # fmt: skip
-        return winners
-
-
-@dataclass(frozen=True, eq=False)
-class LearnedPrior:
-    """Each pass takes its surroundings from the one before, and its evidence from the observed map."""
-
-    passes: tuple[Pass, ...]
-
-    def reach(self, image: Image) -> Reach:
-        halo = RADIUS * len(self.passes)
-        return Reach((halo * (image.ndim - 2), halo, halo), pixels=1 << (20 if image.ndim == 2 else 22))
-
-    def _run(self, ids: Array, classes: int, with_scores: bool = False) -> tuple[Array, Array]:
-        padded = Padded(ids.shape, self.passes[-1].stencil)
-        current = observed = padded.flat(ids)
-        scores = np.empty((classes, padded.length), np.uint8) if with_scores else _NO_SCORES
-        for each in self.passes:
-            current = each.run(Padded(ids.shape, each.stencil), current, observed, classes, scores)
-        return padded.inside(current), padded.inside(scores) if with_scores else scores
-
-    def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
-        out[...] = self._run(ids, classes)[0][window.core]
-
-    def restore_pair(self, window: Window, pair: Array, out: Array) -> bool:
-        return False
-
-    def posterior(self, ids: Array, classes: int, window: Window) -> Array:
-        scores = self._run(ids, classes, with_scores=True)[1][(slice(None), *window.core)]
-        # After the first pass the surroundings are cleaner than the weights expect, and overstate the case.
-        return normalised(
-            scores * np.float32(self.passes[-1].in_bytes.nats * (1 if len(self.passes) == 1 else 0.42))
-        )
-
-
-def _fitted_places(sample: Sample, ids: Array, classes: int, shape: tuple[int, ...]) -> Array:
+def _fitted_places(sample: PatchSample, ids: Array, classes: int, shape: tuple[int, ...]) -> Array:
     """Pixels whose surroundings the sample holds: not those near a patch's cut edges, if there are others."""
     whole = ids != 0
     inner = whole & sample.inner(RADIUS, shape)
@@ -141,7 +39,7 @@ def _fitted_places(sample: Sample, ids: Array, classes: int, shape: tuple[int, .
 
 def _unchanged(problem: ClassMap, codes: Array) -> Fit:
     nothing = RankSequence(8 if problem.image.ndim == 2 else 18, (), (14.0, 14.0))
-    return Fit(MapRule(nothing, codes, problem.protect), len(codes), 0, True, {"p": 0.0, "passes": 0})
+    return Fit(MapPredictor(nothing, codes, problem.protect), len(codes), 0, True, {"p": 0.0, "passes": 0})
 
 
 def _named(stencil: str, found: Estimate) -> dict[str, float]:
@@ -190,7 +88,9 @@ class Learned:
         specks_only = assumed and flips.specks < FEW_SPECKS and problem.strength <= 1
         passes = self.passes or 1 + (is_weak and not specks_only)
         # Scaling the prior is the same as dividing the evidence.
-        rule = LearnedPrior((Pass(stencil, weights, offsets, odds / problem.strength, specks_only),) * passes)
+        predictor = LearnedPrior(
+            (Pass(stencil, weights, offsets, odds / problem.strength, specks_only),) * passes
+        )
         parameters = {"p": flips.p, "assumed_noise": assumed, "log_odds": usual, "passes": passes}
         if specks_only:
             noise = "a clean drawing, so only specks were removed"
@@ -200,7 +100,7 @@ class Learned:
             noise = f"{flips.p:.1%} of the pixels flipped"
         explanation = f"Learned the shapes of the classes from the map, and found {noise}."
         details = {"weights": _named(stencil, found), "explanation": explanation}
-        cleaner = MapRule(rule, codes, problem.protect)
+        cleaner = MapPredictor(predictor, codes, problem.protect)
         return Fit(cleaner, len(codes), found.steps, found.converged, parameters, details)
 
 
@@ -232,13 +132,19 @@ class Patterns:
         flips = around.noise()
         first = around.prior(flips)
         odds = flips.odds / problem.strength
-        rule = LearnedPrior((Pass("flat", np.append(first.weights, 0), first.offsets, odds),))
+        predictor = LearnedPrior((Pass("flat", np.append(first.weights, 0), first.offsets, odds),))
         for _ in range(self.passes):
-            current = rule._run(ids, 2)[0]
+            current = predictor._run(ids, 2)[0]
             found = Surroundings(current, ids, 2, "cliques", places).prior(flips)
-            rule = replace(rule, passes=(*rule.passes, Pass("cliques", found.weights, found.offsets, odds)))
+            predictor = replace(
+                predictor, passes=(*predictor.passes, Pass("cliques", found.weights, found.offsets, odds))
+            )
         energies = {name: -weight for name, weight in _named("cliques", found).items()}
         parameters: dict[str, Any] = {"p": flips.p, **energies, "passes": self.passes}
         return Fit(
-            MapRule(rule, codes, problem.protect), len(codes), self.passes, found.converged, parameters
+            MapPredictor(predictor, codes, problem.protect),
+            len(codes),
+            self.passes,
+            found.converged,
+            parameters,
         )

@@ -7,19 +7,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from bayesmorph.features.residuals import Residuals, correlation, interior_share, skewness
+from bayesmorph.features.sample import FeatureSample
+from bayesmorph.fitting.contract import Fit, Measurements
+from bayesmorph.fitting.patches import draw_feature_sample
+from bayesmorph.fitting.settings import check_choice, check_number
 from bayesmorph.grid.image import whole
+from bayesmorph.grid.points import as_bands, pad
 from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
-from bayesmorph.methods.drawing import draw_view
-from bayesmorph.methods.fields import FieldRule
-from bayesmorph.models.features import as_bands, pad
-from bayesmorph.models.field import Field, estimate_beta
-from bayesmorph.models.gaussians import Gaussians, moments_of_ids
-from bayesmorph.models.mixture import Cloud
-from bayesmorph.models.partitions import APART, Partition
-from bayesmorph.models.residuals import Residuals, correlation, interior_share, skewness
-from bayesmorph.models.view import View
+from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.stats.field import Field, estimate_beta
+from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
+from bayesmorph.stats.mixture import WeightedPoints
+from bayesmorph.stats.partitions import APART, Partition
 
 MOST_CLASSES_TRIED = 12
 FITTING_SWEEPS = 6
@@ -28,21 +29,21 @@ SWEEPS = (2, 3, 4, 6, 9, 13)
 MOST_BETA = {2: 0.9, 3: 0.7}
 
 
-def starting_blur(view: View) -> float:
+def starting_blur(view: FeatureSample) -> float:
     """Enough smoothing for k-means to see the classes through the noise."""
     return 2.4 * math.sqrt(view.noise_share) * (1.0 if view.ndim == 2 else 0.6)
 
 
-def choose_class_count(view: View, rng: np.random.Generator) -> tuple[int, dict[str, Any]]:
+def choose_class_count(view: FeatureSample, rng: np.random.Generator) -> tuple[int, dict[str, Any]]:
     """Count the clusters that the insides of regions form. Edges, sharp or blurred, add none."""
-    blurred, probes = view.smoothed(max(1.0, starting_blur(view))), view.probes
+    blurred, subsample = view.smoothed(max(1.0, starting_blur(view))), view.subsample
     # A pattern that is no Gaussian field has a second class, however rare or ill-defined.
-    has_pattern = correlation(view.points[:, probes.firsts], view.points[:, probes.seconds]) > 0.04
-    inside, counts = Cloud.of(blurred.flattest(0.4)), np.arange(1, MOST_CLASSES_TRIED + 1)
+    has_pattern = correlation(view.points[:, subsample.firsts], view.points[:, subsample.seconds]) > 0.04
+    inside, counts = WeightedPoints.of(blurred.flattest(0.4)), np.arange(1, MOST_CLASSES_TRIED + 1)
     scores = np.array(
         [Partition.by_k_means(inside, k, view.features.floor, rng, 3).clustering for k in counts.tolist()]
     )
-    least = 2 if has_pattern and (skewness(blurred.probed) > 0.4 or scores[1:].max() > -0.12) else 1
+    least = 2 if has_pattern and (skewness(blurred.subsampled) > 0.4 or scores[1:].max() > -0.12) else 1
     # Texture fills a continuum that ever more classes fit ever better: only what beats that trend counts.
     is_textured = view.coarseness > 1.3
     trend = (
@@ -60,7 +61,7 @@ def choose_class_count(view: View, rng: np.random.Generator) -> tuple[int, dict[
 class FieldFit:
     """A hidden Potts model of a view, and the ids that it gives."""
 
-    view: View
+    view: FeatureSample
     gaussians: Gaussians
     shared: bool
     field: Field
@@ -75,16 +76,16 @@ class FieldFit:
     @cached_property
     def plic(self) -> float:
         """The mean log P(pixel | its neighbours' labels): Stanford and Raftery's PLIC, unpenalised."""
-        pixels = self.view.probes.pixels
+        pixels = self.view.subsample.pixels
         prior = pad(self.field.log_prior(self.ids, len(self.gaussians), pixels))
         weights = pad(np.ones(len(pixels)))
-        joint = prior + self.gaussians.unweighted().log_densities(pad(self.view.probed))
+        joint = prior + self.gaussians.unweighted().log_densities(pad(self.view.subsampled))
         return (gaussian.softmax(joint, weights) - gaussian.softmax(prior, weights)) / len(pixels)
 
     def spreads_differ(self) -> bool:
         """Whether separate covariances gain more than chance and a trifle."""
-        pixels, classes, floor = self.view.probes.pixels, len(self.gaussians), self.view.features.floor
-        sums = moments_of_ids(pad(self.view.probed), self.ids.reshape(-1)[pixels], classes)
+        pixels, classes, floor = self.view.subsample.pixels, len(self.gaussians), self.view.features.floor
+        sums = moments_of_ids(pad(self.view.subsampled), self.ids.reshape(-1)[pixels], classes)
         one, each = (Gaussians.from_moments(sums, shared, floor) for shared in (True, False))
         gain = (
             np.linalg.slogdet(one.covariances[0])[1] - each.weights @ np.linalg.slogdet(each.covariances)[1]
@@ -112,19 +113,25 @@ class FieldFit:
                 return replace(self, field=replace(self.field, sweeps=trial), ids=early)
         return replace(self, field=replace(self.field, sweeps=sweeps or SWEEPS[-1]), ids=ids)
 
-    def as_fit(self, rule: FieldRule, parameters: dict[str, Any], details: dict[str, Any]) -> Fit:
-        window, pixels = self.view.window, self.view.probes.pixels
-        probed = np.zeros(window.shape, bool)
-        probed.reshape(-1)[pixels] = True
+    def as_fit(self, predictor: FieldPredictor, parameters: dict[str, Any], details: dict[str, Any]) -> Fit:
+        window, pixels = self.view.window, self.view.subsample.pixels
+        subsampled = np.zeros(window.shape, bool)
+        subsampled.reshape(-1)[pixels] = True
         found = {
             "covariance": "shared" if self.shared else "separate",
             "beta": self.field.beta,
             "sweeps": self.field.sweeps,
             **self.view.features.describe(),
         }
-        labelled = window.pixels(probed), self.ids[probed]
+        labelled = window.pixels(subsampled), self.ids[subsampled]
         return Fit(
-            rule, len(self.gaussians), self.iterations, self.converged, found | parameters, details, labelled
+            predictor,
+            len(self.gaussians),
+            self.iterations,
+            self.converged,
+            found | parameters,
+            details,
+            labelled,
         )
 
 
@@ -157,21 +164,21 @@ class MeanField:
         check_number("max_iterations", self.max_iterations, 1, whole=True)
 
     def fit_segment(self, problem: Measurements) -> Fit:
-        view, rng = draw_view(problem), problem.generator()
+        view, rng = draw_feature_sample(problem), problem.generator()
         classes, details = (problem.n_classes, {}) if problem.n_classes else choose_class_count(view, rng)
         blurred = view.smoothed(starting_blur(view))
         ids = starting_ids(view, blurred, classes, problem.seeded_start(), rng)
         found = self.run_em(view, ids, classes, problem.anchor).with_enough_sweeps(self.sweeps)
-        return found.as_fit(FieldRule(view.features, found.gaussians, found.field), {}, details)
+        return found.as_fit(FieldPredictor(view.features, found.gaussians, found.field), {}, details)
 
     def run_em(
-        self, view: View, ids: Array, classes: int, anchor: Array | None, most: int | None = None
+        self, view: FeatureSample, ids: Array, classes: int, anchor: Array | None, most: int | None = None
     ) -> FieldFit:
         """Start from a labelling. Each E step solves the field afresh, just as the final labelling will."""
         window, floor, shared = view.window, view.features.floor, self.covariance != "separate"
         # With many features the M step is the costly part, and the probes are enough for it.
-        pixels = None if len(floor) == 1 else view.probes.pixels
-        points = view.points if pixels is None else pad(view.probed)
+        pixels = None if len(floor) == 1 else view.subsample.pixels
+        points = view.points if pixels is None else pad(view.subsampled)
         weights = pad(window.used.reshape(-1) if pixels is None else np.ones(len(pixels)))
         sums = moments_of_ids(points, ids if pixels is None else ids.reshape(-1)[pixels], classes)
         found: FieldFit | None = None
@@ -205,22 +212,28 @@ class MeanField:
         return found.spreads_differ()
 
 
-def first_ids(view: View, start: Gaussians) -> Array:
+def first_ids(view: FeatureSample, start: Gaussians) -> Array:
     """Each pixel's nearest class, whatever its neighbours."""
     ids: Array = as_bands(start.unweighted().classify(view.points)[None], view.window.shape)[0]
     return ids * view.window.used
 
 
 def starting_ids(
-    view: View, blurred: View, classes: int, seeded: Gaussians | None, rng: np.random.Generator
+    view: FeatureSample,
+    blurred: FeatureSample,
+    classes: int,
+    seeded: Gaussians | None,
+    rng: np.random.Generator,
 ) -> Array:
     """The seeds' classes or those of k-means; on the blurred view, unless they stand apart without that."""
     if seeded:
         return first_ids(blurred, seeded)
-    sharp = Partition.by_k_means(Cloud.of(view.probed, 1024), classes, view.features.floor, rng, 2)
+    sharp = Partition.by_k_means(
+        WeightedPoints.of(view.subsampled, 1024), classes, view.features.floor, rng, 2
+    )
     if classes > 1 and sharp.separation > APART:
         return first_ids(view, sharp.gaussians().sorted())
-    start = Partition.by_k_means(blurred.cloud, classes, view.features.floor, rng, 4)
+    start = Partition.by_k_means(blurred.weighted_points, classes, view.features.floor, rng, 4)
     return first_ids(blurred, start.gaussians().sorted())
 
 

@@ -1,61 +1,27 @@
 """Marginal mixture EM segmentation (Forbes and Raftery, §3.3 and §3.4): each pixel on its own."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesmorph.grid.codes import look_up
-from bayesmorph.grid.image import Image, Window
+from bayesmorph.fitting.contract import Fit, Measurements
+from bayesmorph.fitting.settings import check_choice, check_number
 from bayesmorph.grid.sample import thinned
-from bayesmorph.grid.tiles import Reach
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number
-from bayesmorph.models import mixture
-from bayesmorph.models.agglomeration import agglomerate
-from bayesmorph.models.features import Features, as_bands
-from bayesmorph.models.gaussians import Gaussians, moments_of_ids
-from bayesmorph.models.mixture import Cloud, MixtureFit
+from bayesmorph.predictors.mixture import MixturePredictor
+from bayesmorph.stats import mixture
+from bayesmorph.stats.agglomeration import agglomerate
+from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
+from bayesmorph.stats.mixture import MixtureFit, WeightedPoints
 
 MOST_CLASSES_TRIED = 9
 ForEachClass = tuple[float, ...] | tuple[tuple[float, ...], ...]
 
 
-@dataclass(frozen=True, eq=False)
-class MixtureRule:
-    features: Features
-    gaussians: Gaussians
-
-    def reach(self, image: Image) -> Reach:
-        return Reach(pixels=(1 << 20) // image.n_bands)
-
-    def ids(self, window: Window, points: Array | None = None) -> Array:
-        """The most probable class of every pixel of the window. `points` are its features, if at hand."""
-        values, size = window.values, math.prod(window.shape)
-        if len(values) == 1 and values.dtype.kind in "ui" and size > 2 * 256**values.itemsize:
-            unsigned = np.dtype(f"u{values.itemsize}")
-            every = np.arange(256**values.itemsize, dtype=unsigned).view(values.dtype)
-            table = self.gaussians.classify(self.features.of_values(every[None], window.packing))
-            ids = np.empty(window.shape, table.dtype)
-            look_up(values.view(unsigned), table, ids)
-        else:
-            points = self.features(window) if points is None else points
-            ids = self.gaussians.classify(points)[:size].reshape(window.shape)
-        if window.valid is not None:
-            ids *= window.valid
-        return ids
-
-    def label(self, window: Window, out: Array) -> None:
-        out[...] = self.ids(window)[window.core]
-
-    def probabilities(self, window: Window) -> Array:
-        return as_bands(self.gaussians.posterior(self.features(window)), window.shape)[
-            (slice(None), *window.core)
-        ]
-
-
-def refitted(problem: Measurements, first: Fit, rule: MixtureRule, points: Array, ids: Array) -> MixtureRule:
+def refitted(
+    problem: Measurements, first: Fit, predictor: MixturePredictor, points: Array, ids: Array
+) -> MixturePredictor:
     """The classes estimated from the `ids` of some points, with the kind of covariance of the `first` fit.
 
     They get equal weights, or a class that lost pixels in one round would lose more in the next.
@@ -64,8 +30,9 @@ def refitted(problem: Measurements, first: Fit, rule: MixtureRule, points: Array
     if problem.anchor is not None:
         sums += problem.anchor * sums[:, 0, 0].sum()
     shared = first.parameters["covariance"] == "shared"
-    return MixtureRule(
-        rule.features, Gaussians.from_moments(sums, shared, rule.features.floor, rule.gaussians).unweighted()
+    return MixturePredictor(
+        predictor.features,
+        Gaussians.from_moments(sums, shared, predictor.features.floor, predictor.gaussians).unweighted(),
     )
 
 
@@ -107,9 +74,9 @@ class Mixture:
     def fit_segment(self, problem: Measurements) -> Fit:
         details: dict[str, Any] = {}
         if self.means is None:
-            cloud = Cloud.of(problem.points)
+            weighted = WeightedPoints.of(problem.points)
             counts = [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1)
-            fits = [self.fit_cloud(problem, cloud, classes) for classes in counts]
+            fits = [self.fit_points(problem, weighted, classes) for classes in counts]
             best = max(fits, key=lambda fit: fit.bic)
             if not problem.n_classes:
                 details["n_classes_scores"] = [
@@ -120,9 +87,9 @@ class Mixture:
         else:
             gaussians, covariance, iterations, converged = self._known(problem), "known", 0, True
         gaussians = gaussians if problem.seeds else gaussians.sorted()
-        values = thinned(problem.survey.values, 8192)
+        values = thinned(problem.pixels.values, 8192)
         return Fit(
-            MixtureRule(problem.features, gaussians),
+            MixturePredictor(problem.features, gaussians),
             len(gaussians),
             iterations,
             converged,
@@ -131,14 +98,16 @@ class Mixture:
             (values, gaussians.classify(problem.features.of_values(values))[: values.shape[1]]),
         )
 
-    def fit_cloud(self, problem: Measurements, cloud: Cloud, classes: int) -> MixtureFit:
+    def fit_points(self, problem: Measurements, weighted: WeightedPoints, classes: int) -> MixtureFit:
         """EM on a cloud of the problem's points."""
         floor, seeded = problem.features.floor, problem.seeded_start()
-        small = cloud if len(floor) == 1 else Cloud.of(problem.points, mixture.TRIAL_SAMPLE)
+        small = weighted if len(floor) == 1 else WeightedPoints.of(problem.points, mixture.TRIAL_SAMPLE)
         names = [self.start] if self.start else ["k-means", "chunks" if len(floor) == 1 else "mst"]
         starts = [seeded] if seeded else [_start(name, problem, small, classes) for name in names]
         shared = None if self.covariance is None else self.covariance == "shared"
-        return mixture.fit_mixture(cloud, starts, shared, floor, self.max_iterations, problem.anchor, small)
+        return mixture.fit_mixture(
+            weighted, starts, shared, floor, self.max_iterations, problem.anchor, small
+        )
 
     def _known(self, problem: Measurements) -> Gaussians:
         """With equal weights, which makes the mixture the maximum likelihood classifier."""
@@ -155,13 +124,15 @@ class Mixture:
         return Gaussians(np.full(len(means), 1 / len(means)), *moments)
 
 
-def _start(name: str, problem: Measurements, cloud: Cloud, classes: int) -> Gaussians:
+def _start(name: str, problem: Measurements, weighted: WeightedPoints, classes: int) -> Gaussians:
     floor = problem.features.floor
     if name in ("sample", "mst"):
         return agglomerate(problem.points, classes, floor, on_tree=name == "mst")
     if name == "chunks":
-        return mixture.from_ids(cloud, mixture.equal_chunks(cloud, classes), classes, floor)
-    return mixture.from_ids(cloud, mixture.k_means(cloud, classes, problem.generator(), 3), classes, floor)
+        return mixture.from_ids(weighted, mixture.equal_chunks(weighted, classes), classes, floor)
+    return mixture.from_ids(
+        weighted, mixture.k_means(weighted, classes, problem.generator(), 3), classes, floor
+    )
 
 
 def _known_moments(means: Any, variances: Any) -> tuple[Array, Array]:

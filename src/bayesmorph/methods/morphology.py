@@ -7,17 +7,20 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from bayesmorph.fitting.contract import Fit, Measurements, labelled_pixels
+from bayesmorph.fitting.maps import ClassMap
+from bayesmorph.fitting.settings import check_choice, check_number
 from bayesmorph.grid.codes import encode
 from bayesmorph.grid.image import Image
 from bayesmorph.grid.neighbourhoods import SIZES, neighbourhood_size
 from bayesmorph.grid.planes import Planes
+from bayesmorph.grid.points import pad
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.base import Fit, Measurements, check_choice, check_number, labelled_pixels
-from bayesmorph.methods.maps import ClassMap, MapRule, unprotected
-from bayesmorph.methods.mixture import Mixture, MixtureRule, refitted
-from bayesmorph.methods.ranks import CleanedMixture, RankSequence
-from bayesmorph.models.features import pad
-from bayesmorph.models.potts import Splits, log_odds
+from bayesmorph.methods.mixture import Mixture, refitted
+from bayesmorph.predictors.maps import MapPredictor, unprotected
+from bayesmorph.predictors.mixture import MixturePredictor
+from bayesmorph.predictors.ranks import CleanedMixture, RankSequence
+from bayesmorph.stats.potts import Splits, log_odds
 
 SAMPLE_PIXELS = 32_000
 PATCHES = 24
@@ -117,25 +120,25 @@ class Morphology:
                 sample.window.values[0], unprotected(sample.window, problem.protect), np.sort(codes)
             )
         found = self._restore(ids, len(codes), problem.image, problem.strength)
-        return Fit(MapRule(found.sequence, codes, problem.protect), len(codes), *found[2:])
+        return Fit(MapPredictor(found.sequence, codes, problem.protect), len(codes), *found[2:])
 
     def fit_segment(self, problem: Measurements) -> Fit:
         first = self.mixture.fit_segment(problem)
-        assert isinstance(first.rule, MixtureRule)
-        rule, window = first.rule, problem.patches(SAMPLE_PIXELS, PATCHES).window
+        assert isinstance(first.predictor, MixturePredictor)
+        predictor, window = first.predictor, problem.patches(SAMPLE_PIXELS, PATCHES).window
         # The mixture's errors come in clumps that the labels alone would not show, but it knows their rate.
         doubt = (
             1
-            - rule.gaussians.posterior(pad(some := problem.points[:, ::9]))[:, : some.shape[1]]
+            - predictor.gaussians.posterior(pad(some := problem.points[:, ::9]))[:, : some.shape[1]]
             .max(axis=0)
             .mean()
         )
-        found = self._restore(rule.ids(window), first.classes, problem.image, 1.0, doubt)
+        found = self._restore(predictor.ids(window), first.classes, problem.image, 1.0, doubt)
         for _ in range(self.alternations):
-            rule = refitted(problem, first, rule, problem.features(window), found.ids)
-            found = self._restore(rule.ids(window), first.classes, problem.image, 1.0, doubt)
+            predictor = refitted(problem, first, predictor, problem.features(window), found.ids)
+            found = self._restore(predictor.ids(window), first.classes, problem.image, 1.0, doubt)
         return Fit(
-            CleanedMixture(rule, found.sequence),
+            CleanedMixture(predictor, found.sequence),
             first.classes,
             found.iterations,
             found.converged and first.converged,

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from bayesmorph.grid.guards import FileError, decoding
 from bayesmorph.grid.raster import Raster
+from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.formats import (
     dicom,
     gdal,
@@ -21,10 +23,8 @@ from bayesmorph.io.formats import (
     tiff_writer,
     zarr,
 )
-from bayesmorph.io.guards import FileError, decoding
 from bayesmorph.io.job import Job
-from bayesmorph.io.origin import Origin
-from bayesmorph.io.staging import is_zarr_store
+from bayesmorph.results.staging import is_zarr_store
 
 Writer = Callable[[Path, Raster, Job], None]
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError, require
 from bayesmorph.grid.raster import Raster, regular_step
 from bayesmorph.grid.windows import Mapped, Windowed
+from bayesmorph.inputs.origin import DEGREE, Georeference, Origin, spans_globe, standard_unit
 from bayesmorph.io.axes import band_axis, spatial_axes
-from bayesmorph.io.guards import FileError, require
 from bayesmorph.io.job import Job
-from bayesmorph.io.origin import DEGREE, Georeference, Origin, spans_globe, standard_unit
 from bayesmorph.io.stored import Sliceable
 
 OPEN_OPTIONS = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": False, "cache": False}

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError, check_whole, decoding, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Wrapped
+from bayesmorph.inputs.origin import Frame, Origin
 from bayesmorph.io.formats.picture import negative
-from bayesmorph.io.guards import FileError, check_whole, decoding, require
-from bayesmorph.io.origin import Frame, Origin
 
 _LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 # Enhanced files keep these in sequences, for each frame or shared by all.

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError, byte_size, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import AllAlong, Box, Windowed, all_of
+from bayesmorph.inputs.origin import DEGREE, Georeference, Origin, spans_globe, standard_unit
 from bayesmorph.io.axes import split_alpha
-from bayesmorph.io.guards import FileError, byte_size, require
-from bayesmorph.io.origin import DEGREE, Georeference, Origin, spans_globe, standard_unit
 from bayesmorph.io.stored import Handles, Stored
 
 # By default GDAL caches blocks up to a twentieth of the machine's memory.

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from bayesmorph.grid.guards import encoding, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, with_axis
 from bayesmorph.io.axes import band_axis, spatial_axes
 from bayesmorph.io.formats.gdal import environment, open_dataset
 from bayesmorph.io.formats.picture import alpha_band
-from bayesmorph.io.guards import encoding, require
 from bayesmorph.io.job import Job
 
 OTHER_SUFFIXES = (".img", ".dat", ".envi", ".bsq", ".bil", ".bip")

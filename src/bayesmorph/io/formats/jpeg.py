@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bayesmorph.grid.guards import check_whole
 from bayesmorph.grid.raster import Raster
 from bayesmorph.io.formats.picture import EXIF_ORIENTATION, picture, upright
-from bayesmorph.io.guards import check_whole
 
 
 def read(path: Path) -> Raster:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bayesmorph.grid.guards import byte_size, encoding, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.io.axes import band_axis
 from bayesmorph.io.formats import cf
-from bayesmorph.io.guards import byte_size, encoding, require
 from bayesmorph.io.job import Job
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import byte_size, check_whole, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Wrapped
+from bayesmorph.inputs.origin import Frame, Origin, standard_unit
 from bayesmorph.io.axes import band_axis, spatial_axes
-from bayesmorph.io.guards import byte_size, check_whole, require
 from bayesmorph.io.job import Job
-from bayesmorph.io.origin import Frame, Origin, standard_unit
 
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron"}
 _LONGEST_NIFTI1_AXIS = 32767

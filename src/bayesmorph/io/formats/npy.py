@@ -6,9 +6,9 @@ import numpy as np
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Reoriented, Windowed
+from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.axes import band_axis
 from bayesmorph.io.job import Job
-from bayesmorph.io.origin import Origin
 from bayesmorph.io.stored import RawFile
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
+from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.axes import map_masks, split_alpha
-from bayesmorph.io.origin import Origin
 
 EXIF_ORIENTATION = 274
 # The axes to reverse, after swapping rows with columns for orientations 5 to 8.

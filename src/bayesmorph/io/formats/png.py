@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError, check_whole
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Wrapped
 from bayesmorph.io.axes import band_axis, spatial_shape
 from bayesmorph.io.formats.picture import EXIF_ORIENTATION, alpha_band, colour_table, picture, upright
-from bayesmorph.io.guards import FileError, check_whole
 from bayesmorph.io.job import Job
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Windowed, windowed, with_axis
 from bayesmorph.io.alignment import orientation
 from bayesmorph.io.axes import arrange, band_axis, describe_axes, spatial_shape
-from bayesmorph.io.guards import FileError
 from bayesmorph.io.stored import Stored
 
 Opener = Callable[[Path], Raster]

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
+from bayesmorph.inputs.origin import Origin, standard_unit
 from bayesmorph.io.axes import split_alpha
 from bayesmorph.io.formats.gdal import has_georeference_beside
 from bayesmorph.io.formats.picture import EXIF_ORIENTATION, full_scale, negative, upright
-from bayesmorph.io.guards import FileError
-from bayesmorph.io.origin import Origin, standard_unit
 from bayesmorph.io.stored import Handles, RawFile, Stored, runs_by_block
 
 GDAL_NODATA = 42113

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesmorph.grid.guards import byte_size
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
 from bayesmorph.io.axes import band_axis, spatial_shape
 from bayesmorph.io.formats.npy import append_values
 from bayesmorph.io.formats.picture import alpha_band, colour_table
 from bayesmorph.io.formats.tiff import GDAL_NODATA
-from bayesmorph.io.guards import byte_size
 from bayesmorph.io.job import Job
 
 _TILE = 512

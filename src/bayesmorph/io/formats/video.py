@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.colours import class_colours
+from bayesmorph.grid.guards import FileError, decoding, require
 from bayesmorph.io.formats.tiff import GDAL_NODATA
 from bayesmorph.io.formats.tiff_writer import LARGEST_CLASSIC_TIFF
-from bayesmorph.io.guards import FileError, decoding, require
-from bayesmorph.io.staging import atomic
+from bayesmorph.results.colours import class_colours
+from bayesmorph.results.staging import atomic
 
 SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv", ".y4m")
 _NODATA = (GDAL_NODATA, "s", 0, "0", True)

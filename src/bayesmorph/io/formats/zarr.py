@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from bayesmorph.grid.guards import require
 from bayesmorph.grid.raster import Raster
+from bayesmorph.inputs.origin import Origin, standard_unit
 from bayesmorph.io.axes import band_axis
 from bayesmorph.io.formats import cf
 from bayesmorph.io.formats.npy import unnamed_axes
-from bayesmorph.io.guards import require
 from bayesmorph.io.job import Job
-from bayesmorph.io.origin import Origin, standard_unit
 from bayesmorph.io.stored import Sliceable
 
 

@@ -1,0 +1,1 @@
+"""The three verbs: check the input, fit, label, wrap the result."""

@@ -1,0 +1,64 @@
+"""A noisy class map to a class map."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from bayesmorph import methods
+from bayesmorph.fitting.contract import Fit
+from bayesmorph.fitting.maps import ClassMap
+from bayesmorph.fitting.settings import check_number
+from bayesmorph.grid.codes import representable
+from bayesmorph.inputs.interpretation import (
+    Axis,
+    ChannelAxis,
+    as_class_map,
+    interpret,
+)
+from bayesmorph.results.model import Model
+from bayesmorph.results.result import Result
+
+
+def clean(
+    labels: Any,
+    *,
+    method: Any = "auto",
+    protect: float | Iterable[float] = (),
+    strength: float = 1.0,
+    channel_axis: ChannelAxis = ...,
+    mask: Any = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Remove the noise from a class map.
+
+    Parameters
+    ----------
+    labels
+        A 2-D or 3-D map of up to 4,096 whole-numbered codes.
+    method
+        "auto", "morphology", "majority" or "patterns", or that method's settings.
+    protect
+        Codes that neither shrink nor grow.
+    strength
+        Scales the smoothing; 0 changes nothing.
+    channel_axis
+        The axis of red, green and blue, for a map saved as colours. Each colour is a class.
+    mask, nodata, spacing, wrap, threads
+        As for `segment`.
+
+    Returns
+    -------
+    Result
+        Its labels have the input's codes and type. Masked pixels keep their values.
+    """
+    settings = methods.resolve("clean", method)
+    check_number("strength", strength, 0)
+    given = as_class_map(interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None))
+    kept = representable(
+        list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
+    )
+    fit: Fit = settings.fit_clean(ClassMap(given.image, kept, float(strength)))
+    report = fit.report(settings.name, [], strength=float(strength), protect=kept.tolist())
+    return Model("clean", given.image.ndim, fit.predictor, report).run(given, threads)

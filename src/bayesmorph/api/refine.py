@@ -1,0 +1,97 @@
+"""A classifier's scores to a class map."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.fitting import preparation
+from bayesmorph.fitting.settings import check_number
+from bayesmorph.inputs.interpretation import (
+    Axis,
+    ChannelAxis,
+    as_scores,
+    interpret,
+)
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.refine import fit_scores
+from bayesmorph.results.model import CLASH, Bands, Model
+from bayesmorph.results.result import Result
+
+
+def refine(
+    probabilities: Any,
+    *,
+    channel_axis: ChannelAxis = ...,
+    classes: Sequence[float] | None = None,
+    logits: bool = False,
+    full_scale: float | None = None,
+    strength: float = 1.0,
+    mask: Any = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Turn a classifier's scores into a class map, trusting them as far as the map bears out.
+
+    Parameters
+    ----------
+    probabilities
+        One band for each class, on any scale.
+    channel_axis
+        The axis of the classes. None means one band, which holds the second of two classes.
+    classes
+        The code of each band, such as a classifier's `classes_`. By default 1 to K.
+    logits
+        Whether the scores are logits or log probabilities.
+    full_scale
+        The value that means certainty in a single band. Integers need it.
+    strength
+        Scales the smoothing; 0 gives each pixel its most probable class.
+    nodata
+        The score that marks a missing pixel; one that is also a possible score must fill every band. With
+        `classes` it is also the label of masked pixels, which is otherwise 0.
+    mask, spacing, wrap, threads
+        As for `segment`.
+    """
+    check_number("strength", strength, 0)
+    check_number("full_scale", full_scale, 1e-30)
+    given = as_scores(interpret(probabilities, channel_axis, mask, nodata, spacing, wrap))
+    count = max(2, given.image.n_bands)
+    if count > preparation.MOST_CLASSES:
+        raise ValueError(
+            f"the limit is {preparation.MOST_CLASSES} classes, not {count}; is channel_axis right?"
+        )
+    codes = _class_codes(classes, count, nodata)
+    fit = fit_scores(given.image, logits, full_scale, float(strength))
+    bands = Bands.of(given, None, np.zeros((given.image.n_bands, 1)))
+    return Model(
+        "refine",
+        given.image.ndim,
+        fit.predictor,
+        fit.report("auto", [], strength=float(strength)),
+        codes,
+        bands,
+    ).run(given, threads)
+
+
+def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:
+    """The label of masked pixels, then that of each class."""
+    if classes is None:
+        return np.arange(count + 1, dtype=np.uint8)
+    codes = np.asarray(classes)
+    if codes.dtype.kind not in "biuf":
+        raise TypeError(
+            f"classes must be numbers, not {codes.dtype}; leave it out to get 1 to K in band order"
+        )
+    if codes.shape != (count,) or len(np.unique(codes)) < count or (codes % 1).any():
+        raise ValueError(
+            f"classes needs {count} different whole numbers, one for each band, not {codes.tolist()}"
+        )
+    blank = 0 if nodata is None or nodata % 1 != 0 else int(nodata)
+    if nodata in codes.tolist():
+        raise ValueError(CLASH.format(nodata))
+    table = [blank, *map(int, codes)]
+    low, high = min(table), max(table)
+    return np.array(table, np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))

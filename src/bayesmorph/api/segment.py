@@ -1,0 +1,104 @@
+"""Measurements to classes."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesmorph import methods
+from bayesmorph.features.transforms import Transform
+from bayesmorph.fitting import preparation
+from bayesmorph.fitting.contract import Fit
+from bayesmorph.fitting.settings import check_number
+from bayesmorph.grid.codes import id_type
+from bayesmorph.grid.sample import thinned
+from bayesmorph.inputs.interpretation import (
+    Axis,
+    ChannelAxis,
+    as_measurements,
+    interpret,
+)
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.results.model import Bands, Model
+from bayesmorph.results.result import Result
+
+
+def segment(
+    image: Any,
+    n_classes: int | None = None,
+    *,
+    method: Any = "auto",
+    channel_axis: ChannelAxis = ...,
+    transform: Transform = None,
+    seeds: Any = None,
+    mask: Any = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    rng: int | np.random.Generator | None = 0,
+    threads: int | None = None,
+) -> Result:
+    """Turn measurements into classes.
+
+    Parameters
+    ----------
+    image
+        A NumPy, xarray or Dask array, or a `Raster`, with 2 or 3 spatial axes and perhaps one of bands.
+    n_classes
+        From 1 to 255. None estimates it.
+    method
+        "auto", "mixture", "morphology", "icm", "chain" or "meanfield", or that method's settings.
+    channel_axis
+        The axis of the bands, or None for none. Three axes need it unless metadata or `spacing` settles it.
+    transform
+        "log", "sqrt", an exponent, "standardize-bands" or "standardize-pixels", or several in order.
+    seeds
+        An array of the spatial shape, 0 except where it marks a pixel with its class's code.
+    mask
+        True where a pixel is used. NaN, infinity and `nodata` in any band mask a pixel too.
+    nodata
+        The value that marks a missing pixel.
+    spacing
+        The pixel size along each spatial axis, in array order.
+    wrap
+        The periodic axes.
+    rng
+        The seed of every random draw.
+    threads
+        How many to use; all cores by default. The labels do not depend on it.
+
+    Returns
+    -------
+    Result
+        Its labels are 1 to K in order of their mean in the first band, or the seeds' codes; 0 where masked.
+    """
+    settings = methods.resolve("segment", method)
+    check_number("n_classes", n_classes, 1, preparation.MOST_CLASSES, whole=True)
+    given = as_measurements(interpret(image, channel_axis, mask, nodata, spacing, wrap))
+    drawn = None if seeds is None else given.on_grid("seeds", seeds)
+    seed = int(np.random.default_rng(rng).integers(1 << 31))
+    problem, codes, notes = preparation.prepare(
+        given.image, n_classes and int(n_classes), transform, drawn, seed
+    )
+    fit: Fit = settings.fit_segment(problem)
+    assert fit.labelled is not None
+    notes += preparation.border_note(problem.pixels.values[:, [0, -1]], *fit.labelled)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    codes = _ordered_by_mean(fit.classes, *fit.labelled) if codes is None else codes
+    table = np.concatenate([np.zeros(1, codes.dtype), codes])
+    bands = Bands.of(given, problem.image.bands, problem.pixels.values)
+    return Model(
+        "segment", given.image.ndim, fit.predictor, fit.report(settings.name, notes), table, bands
+    ).run(given, threads)
+
+
+def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:
+    """The label of each id. A class that the sample lacks keeps its place."""
+    ids, first_band = thinned(ids, 8192), thinned(values[0], 8192)
+    counts = np.bincount(ids, minlength=classes + 1)[1:]
+    sums = np.bincount(ids, first_band.astype(float), classes + 1)[1:]
+    labels, met = np.arange(1, classes + 1, dtype=id_type(classes)), np.flatnonzero(counts)
+    labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
+    return labels

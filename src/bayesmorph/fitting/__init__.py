@@ -1,0 +1,1 @@
+"""What every method is given to fit, and the contract that it keeps."""

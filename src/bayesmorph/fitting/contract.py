@@ -1,0 +1,85 @@
+"""What every method is given, and what it gives back.
+
+A method is a frozen dataclass of settings with a `name` and, for each verb that it serves, a `fit_<verb>`.
+Fitting returns a rule: a small frozen dataclass that labels any window.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.features.transforms import Features
+from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.sample import PatchSample, PixelSample, draw_patches
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
+from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
+
+SEED_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A rule and how it was found. `parameters` and `details` are JSON-ready, and go into the summary.
+
+    `segment` orders the classes by `labelled`: some pixels' measurements (bands, n), and their ids.
+    """
+
+    predictor: Predictor
+    classes: int
+    iterations: int
+    converged: bool
+    parameters: dict[str, Any]
+    details: dict[str, Any] = field(default_factory=dict)
+    labelled: tuple[Array, Array] | None = None
+
+    def report(self, method: str, notes: list[str], **given: Any) -> dict[str, Any]:
+        """The fit's part of the summary. `given` holds the verb's own keywords."""
+        found = {"method": method, "converged": bool(self.converged), "iterations": int(self.iterations)}
+        return found | {"parameters": self.parameters | given, **self.details, "notes": notes}
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """An image to segment. `seeds` holds the measurements (bands, n) and ids of marked pixels."""
+
+    image: Image
+    pixels: PixelSample
+    features: Features
+    n_classes: int | None
+    seeds: tuple[Array, Array] | None
+    rng: int
+
+    @cached_property
+    def points(self) -> Array:
+        """The survey's features, without padding."""
+        return self.features.of_values(self.pixels.values)[:, : len(self.pixels.places)]
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.rng)
+
+    @cached_property
+    def anchor(self) -> Array | None:
+        """The seeds' moments, weighted for each pixel of a sample. In every M step they hold the classes."""
+        if self.seeds is None or self.n_classes is None:
+            return None
+        sums = moments_of_ids(self.features.of_values(self.seeds[0]), self.seeds[1], self.n_classes)
+        weighted: Array = sums / sums[:, :1, :1] * (SEED_SHARE / self.n_classes)
+        return weighted
+
+    def seeded_start(self) -> Gaussians | None:
+        if self.anchor is None:
+            return None
+        # One seed for each class says nothing of their spread.
+        return Gaussians.from_moments(self.anchor, True, np.maximum(self.features.floor, 0.01))
+
+    def patches(self, pixels: int, count: int, extra: Sequence[int] = ()) -> PatchSample:
+        return draw_patches(self.image, self.pixels.places, pixels, count, extra)
+
+
+def labelled_pixels(window: Window, ids: Array) -> tuple[Array, Array]:
+    """`Fit.labelled` for a window and its ids."""
+    return window.pixels(), ids.reshape(-1) if window.valid is None else ids[window.valid]

@@ -1,0 +1,56 @@
+"""Drawing the patches that a hidden Potts field is fitted on."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmorph.features.sample import FeatureSample
+from bayesmorph.fitting.contract import Measurements
+from bayesmorph.grid.points import pad
+from bayesmorph.grid.sample import spread
+from bayesmorph.kernels import kmeans
+from bayesmorph.kernels.compiler import Array
+
+SAMPLE_PIXELS = {2: 76_800, 3: 98_304}
+PATCHES = {2: 192, 3: 56}
+LANDMARKS = 16
+
+
+def draw_feature_sample(problem: Measurements) -> FeatureSample:
+    """Patches from all over the image, made to agree with the survey, which sees far more places.
+
+    Patches are added where the survey met values that they lack. Then the probed pixels are drawn again,
+    so that each range of values has the share that it has in the survey.
+    """
+    ndim, rng = problem.image.ndim, problem.generator()
+    # Many bands cost more, and tell more, for each pixel.
+    pixels = SAMPLE_PIXELS[ndim] // (2 if len(problem.features.floor) > 4 else 1)
+    view = FeatureSample.of(problem.patches(pixels, PATCHES[ndim]), ndim, problem.features)
+    if view.sample.patch == problem.image.shape:
+        return view
+    sampled, landmarks = problem.points, _landmarks(view.subsampled, rng)
+    strata, remoteness = _nearest(sampled, landmarks)
+    own_strata, own_remoteness = _nearest(view.subsampled, landmarks)
+    novel = np.flatnonzero(remoteness > 3 * own_remoteness.max() + 1e-3)
+    if len(novel) >= 3:
+        novel = novel[spread(math.ceil(PATCHES[ndim] * len(novel) / len(strata)) + 2, len(novel))]
+        patches = problem.patches(pixels, PATCHES[ndim], problem.pixels.places[novel].tolist())
+        view = FeatureSample.of(patches, ndim, problem.features)
+        landmarks = np.vstack([landmarks, sampled[:, novel].T])
+        strata, own_strata = (_nearest(points, landmarks)[0] for points in (sampled, view.subsampled))
+    wanted, held = (np.bincount(each, minlength=len(landmarks)) for each in (strata, own_strata))
+    mass = np.cumsum((wanted / np.maximum(held, 1))[own_strata])
+    drawn = np.searchsorted(mass, (np.arange(len(mass)) + 0.5) * (mass[-1] / len(mass)))
+    return replace(view, subsample=replace(view.subsample, pixels=view.subsample.pixels[drawn]))
+
+
+def _nearest(points: Array, landmarks: Array) -> tuple[Array, Array]:
+    owners, distances = kmeans.nearest(pad(points), landmarks)
+    return owners[: points.shape[1]], distances[: points.shape[1]]
+
+
+def _landmarks(points: Array, rng: np.random.Generator) -> Array:
+    """Some of the points, from every cluster and tail."""
+    some = points[:, :: 1 + points.shape[1] // 2048]
+    return kmeans.spread_centres(pad(some), pad(np.ones(some.shape[1])), rng.random((LANDMARKS, 1)))

@@ -1,0 +1,1 @@
+"""Any array, DataArray or Raster as one checked image, with its masks."""

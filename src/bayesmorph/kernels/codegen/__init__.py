@@ -1,0 +1,1 @@
+"""The only code that touches LLVM and Numba's private parts."""

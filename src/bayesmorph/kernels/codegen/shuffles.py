@@ -1,0 +1,79 @@
+"""Moving the lanes of vectors about."""
+
+from typing import Any
+
+from numba import types
+
+from bayesmorph.kernels.codegen import llvm
+from bayesmorph.kernels.codegen.llvm import address, intrinsic, shuffle
+from bayesmorph.kernels.codegen.simd import FLOAT_LANES, VectorType, converted
+
+
+@intrinsic
+def deinterleave(_: Any, vector: Any) -> Any:
+    """The even lanes and the odd lanes."""
+    result = types.UniTuple(VectorType(vector.dtype, vector.lanes // 2), 2)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = [shuffle(builder, range(i, vector.lanes, 2), values[0]) for i in (0, 1)]
+        return context.make_tuple(builder, result, halves)
+
+    return result(vector), lower
+
+
+@intrinsic
+def interleave(_: Any, even: Any, odd: Any) -> Any:
+    order = [lane + half * even.lanes for lane in range(even.lanes) for half in (0, 1)]
+    return (
+        VectorType(even.dtype, 2 * even.lanes)(even, odd),
+        lambda context, builder, signature, values: shuffle(builder, order, *values),
+    )
+
+
+@intrinsic
+def slid(_: Any, first: Any, second: Any, like: Any) -> Any:
+    """The vectors that start 0, 1, ... lanes into the first and run on into the second: as many as `like`."""
+    result = types.UniTuple(first, len(like))
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [shuffle(builder, range(i, i + first.lanes), *values[:2]) for i in range(len(like))]
+        return context.make_tuple(builder, result, vectors)
+
+    return result(first, second, like), lower
+
+
+@intrinsic
+def by_nibble(_: Any, table: Any, indices: Any) -> Any:
+    """`table[indices % 16]` for `BYTE_LANES` bytes. The table's 16 entries repeat to fill its lanes."""
+    return indices(table, indices), lambda context, builder, _, values: llvm.shuffle_bytes(
+        context, builder, *values
+    )
+
+
+@intrinsic
+def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
+    """`FLOAT_LANES` records as float32: a tuple as long as `like`, with a vector for each field.
+
+    If there are as many fields as lanes, the records start `step` apart. Else they follow one another.
+    """
+    fields, size = len(like), len(like) * FLOAT_LANES
+    result = types.UniTuple(VectorType(types.float32, FLOAT_LANES), fields)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def read(at: Any, lanes: int) -> Any:
+            return builder.load(address(context, builder, array, values[0], at, lanes), align=1)
+
+        def as_floats(vector: Any) -> Any:
+            return converted(context, builder, vector, VectorType(array.dtype, FLOAT_LANES), result.dtype)
+
+        if fields == FLOAT_LANES:
+            starts = (
+                builder.add(values[1], builder.mul(values[2], values[2].type(i))) for i in range(fields)
+            )
+            vectors = llvm.transposed(builder, [as_floats(read(at, fields)) for at in starts])
+        else:
+            whole = read(values[1], size)
+            vectors = [as_floats(shuffle(builder, range(i, size, fields), whole)) for i in range(fields)]
+        return context.make_tuple(builder, result, vectors)
+
+    return result(array, types.intp, types.intp, like), lower

@@ -1,1 +1,0 @@
-"""What is believed: emission laws, priors and their estimators."""

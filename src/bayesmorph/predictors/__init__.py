@@ -1,0 +1,1 @@
+"""What a fit returns and a model stores: local functions from pixels to labels."""

@@ -1,0 +1,112 @@
+"""The rule of `meanfield` and `auto`: correct the features, then solve the hidden Potts field."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.features import rims
+from bayesmorph.features.outliers import Outliers
+from bayesmorph.features.shading import POINTS, Cells, Shading
+from bayesmorph.features.transforms import Features
+from bayesmorph.grid.image import Image, Window, whole
+from bayesmorph.grid.points import as_bands, smoothed_points
+from bayesmorph.grid.sample import sample_pixels
+from bayesmorph.grid.smoothing import radii
+from bayesmorph.grid.tiles import Tiling
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.stats.field import Field
+from bayesmorph.stats.gaussians import Gaussians
+
+
+def field_tile(features: int, classes: int, depth: int) -> int:
+    """The pixels in a tile. In a volume, with a halo of some `depth`, more of it is halo, so it gets more."""
+    if not depth:
+        return (1 << 20) // max(features, classes // 16)
+    return min((1 << 22) // max(1, features // 2, classes // 16), max(1 << 20, (24 * depth) ** 3))
+
+
+@dataclass(frozen=True, eq=False)
+class FieldPredictor:
+    """In order: `outliers` are levelled, the `shading` is taken off, the features are
+    smoothed by `smoothing` pixels, the `field` is solved, and false `rims` are dissolved."""
+
+    features: Features
+    gaussians: Gaussians
+    field: Field
+    outliers: Outliers | None = None
+    shading: Shading | None = None
+    smoothing: float = 0.0
+    rims: bool = False
+
+    def tiling(self, image: Image) -> Tiling:
+        extra = (self.outliers is not None) + rims.WIDTH * self.rims
+        blur = radii(self.smoothing, image.spacing, image.ndim)
+        z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
+        copies = 2 if self.smoothing or self.shading or self.outliers else 1
+        z *= image.ndim - 2
+        pixels = field_tile(len(self.features.floor), len(self.gaussians), z) // copies
+        return Tiling((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
+
+    def adapted(self, image: Image) -> "FieldPredictor":
+        """The same rule with the shading of another image."""
+        if self.shading is None:
+            return self
+        found = sample_pixels(image, POINTS)
+        points = self.features.of_values(found.values)[:, : len(found.places)]
+        return replace(
+            self, shading=Cells(image, points, found.places, self.gaussians).fit(self.shading.kind)
+        )
+
+    def reduced(self) -> "FieldPredictor":
+        """Classes with one covariance differ in only K - 1 directions, so the others need not be computed."""
+        classes = self.gaussians
+        kept = max(1, len(classes) - 1)
+        if kept >= classes.means.shape[1] or self.outliers or self.shading:
+            return self
+        white = classes.whitening()
+        matrix = np.linalg.svd((classes.means - classes.means[0]) @ white.T)[2][:kept] @ white
+        reduced = Gaussians(
+            classes.weights, classes.means @ matrix.T, matrix @ classes.covariances @ matrix.T
+        )
+        return replace(self, features=self.features.projected(matrix), gaussians=reduced)
+
+    @cached_property
+    def _densities(self) -> Gaussians:
+        return self.gaussians.unweighted()
+
+    @cached_property
+    def _intermediates(self) -> Array:
+        return rims.intermediates(self.gaussians.means)
+
+    def _points(self, window: Window) -> Array:
+        points = self.features(window)
+        if self.outliers is not None:
+            self.outliers.level(as_bands(points, window.shape), window.valid)
+        if self.shading is not None:
+            self.shading.subtract(as_bands(points, window.shape), np.array([window.origin]))
+        return smoothed_points(points, window, self.smoothing, self.field.ndim)
+
+    def _without_rims(self, ids: Array, points: Array) -> Array:
+        return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)
+
+    def label(self, window: Window, out: Array) -> None:
+        points = self._points(window)
+        if self.rims:
+            self.field.solve(
+                points, self._densities, window, whole(window.shape), ids := np.empty(window.shape, np.uint8)
+            )
+            out[...] = self._without_rims(ids, points)[window.core]
+        else:
+            self.field.solve(points, self._densities, window, window.core, out)
+
+    def probabilities(self, window: Window) -> Array:
+        points = self._points(window)
+        ids, scores = self.field.posterior(points, self._densities, window, whole(window.shape))
+        if self.rims:
+            # A rim's pixel passes its probability to the class that it joins.
+            joined = self._without_rims(ids, points)
+            moved = np.nonzero(joined != ids)
+            old, new = (ids[moved] - 1, *moved), (joined[moved] - 1, *moved)
+            scores[old], scores[new] = scores[new], scores[old] + 1e-3
+        return self.field.probabilities(scores[(slice(None), *window.core)])

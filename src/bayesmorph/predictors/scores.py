@@ -1,0 +1,83 @@
+"""A classifier's probabilities as the evidence of a hidden Potts field."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.features.transforms import Features
+from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.tiles import Tiling
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.scores import log_evidence
+from bayesmorph.predictors.field import field_tile
+from bayesmorph.stats.field import Field
+from bayesmorph.stats.potts import normalised
+
+FLOOR = 0.02  # a classifier's zero is not certainty
+CALIBRATION = 0.85  # as `Field.probabilities` does
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """How to read the bands. `full_scale` is certainty in a lone band of probabilities."""
+
+    logits: bool
+    full_scale: float
+
+    def check(self, values: Array) -> None:
+        """Refuse a (bands, n) sample that cannot be probabilities."""
+        if self.logits:
+            return
+        low, high = float(values.min()), float(values.max())
+        if len(values) == 1:
+            is_odd = high > 1.001 * self.full_scale
+        else:
+            # Independent scores of 0 to 1 for each class are fine; larger ones must add up alike.
+            least, most = np.quantile(values.sum(axis=0, dtype=float), [0.25, 0.99])
+            is_odd = high > 1.001 and least > 0 and most > 1.25 * least and values.dtype.kind == "f"
+        if is_odd or low < -1e-3 * max(high, 1e-30):
+            scale = (
+                ", or give the value of certainty as full_scale (--full-scale)" if len(values) == 1 else ""
+            )
+            raise ValueError(
+                f"values from {low:g} to {high:g} are not probabilities; "
+                f"for logits give logits=True (--logits){scale}"
+            )
+
+    def read(self, window: Window) -> Array:
+        """As float32 (classes, n)."""
+        bands = len(window.values)
+        gain = np.full(bands, 1 if self.logits else 1 / self.full_scale)
+        scores = Features((), np.zeros(bands), gain, np.zeros(bands))(window)
+        return (
+            scores if bands > 1 else np.vstack([np.zeros_like(scores) if self.logits else 1 - scores, scores])
+        )
+
+    def evidence(self, scores: Array, trust: float, offsets: Array) -> Array:
+        """What `read` gave, turned into log evidence in place."""
+        log_evidence(scores, self.logits, FLOOR, trust, offsets.astype(np.float32))
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class ScorePredictor:
+    scores: Scores
+    trust: float
+    offsets: Array
+    field: Field
+
+    def tiling(self, image: Image) -> Tiling:
+        classes, halo = len(self.offsets), self.field.halo
+        return Tiling(halo, pixels=field_tile(classes, classes, halo[0]))
+
+    def _evidence(self, window: Window) -> Array:
+        return self.scores.evidence(self.scores.read(window), self.trust, self.offsets)
+
+    def label(self, window: Window, out: Array) -> None:
+        self.field.solve(self._evidence(window), None, window, window.core, out)
+
+    def probabilities(self, window: Window) -> Array:
+        evidence = self._evidence(window)
+        return normalised(
+            self.field.posterior(evidence, None, window, window.core)[1] * np.float32(CALIBRATION)
+        )

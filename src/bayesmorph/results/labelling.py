@@ -1,0 +1,144 @@
+"""A rule bound to an image: the labels or probabilities of any box of it, on demand."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.grid.codes import id_type, look_up
+from bayesmorph.grid.image import Box, Image, Window, box_shape, whole
+from bayesmorph.grid.tiles import Fill, Tiling, fill_box, loaded, split
+from bayesmorph.grid.windows import Windowed, indices, is_dask
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
+from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
+
+PIECE_BYTES = 1 << 27  # of input and output, held at once by an array that is computed on demand
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """What is computed for each pixel from those within `tiling`. `extra` is the shape of one value."""
+
+    fill: Fill
+    tiling: Tiling
+    dtype: Any
+    extra: tuple[int, ...] = ()
+
+    def compute(self, image: Image, box: Box, threads: int | None) -> Array:
+        """As (z, y, x, *extra)."""
+        out = np.empty((*box_shape(box), *self.extra), self.dtype)
+        fill_box(image, box, self.tiling, self.fill, out, threads)
+        return out
+
+    def array(self, image: Image, threads: int | None, running: RunningStatistics | None = None) -> Any:
+        """The values of every pixel, as lazy as the image is."""
+        if isinstance(image.data, np.ndarray):
+            return self.compute(image, whole(image.shape), threads).reshape(*image.spatial_shape, *self.extra)
+        if not is_dask(image.data):
+            return OnDemand(self, image, threads, running)
+        from bayesmorph.grid.blocks import map_pixels
+
+        # Dask brings the threads.
+        return map_pixels(partial(self.compute, threads=1), image, self.tiling, self.dtype, self.extra)
+
+
+class OnDemand(Windowed):
+    """An output that is computed when it is sliced. A `ledger` gets the tally of the labels as they pass."""
+
+    def __init__(
+        self, output: Output, image: Image, threads: int | None, running: RunningStatistics | None = None
+    ) -> None:
+        shape = (*image.spatial_shape, *output.extra)
+        super().__init__(shape, output.dtype, shape)
+        self.output, self.image, self.threads, self.running = output, image, threads, running
+
+    def pieces(self, box: Box) -> list[Box]:
+        pixel_bytes = self.image.pixel_bytes + self.dtype.itemsize * math.prod(self.output.extra)
+        return split(box, replace(self.output.tiling, pixels=PIECE_BYTES // pixel_bytes))
+
+    def piece(self, box: Box) -> Array:
+        part, inside = loaded(self.image, box, self.output.tiling)
+        values = self.output.compute(part, inside, self.threads)
+        if self.running and self.running.total is None:
+            self.running.record(
+                box, ClassStatistics.of_box(self.running.verb, part, inside, values, self.threads)
+            )
+        return values
+
+    def window(self, box: Box) -> Array:
+        ndim = self.image.ndim
+        wanted = [indices(part) for part in (slice(0, 1), *box[:ndim])[-3:]]
+        pieces = self.pieces(tuple(slice(run.start, run.stop) for run in wanted))
+        if len(pieces) == 1:
+            out = self.piece(pieces[0])[tuple(slice(None, None, run.step) for run in wanted)]
+        else:
+            out = np.empty((*map(len, wanted), *self.output.extra), self.dtype)
+            for piece in pieces:
+                place = tuple(
+                    slice(bisect_left(run, part.start), bisect_left(run, part.stop))
+                    for run, part in zip(wanted, piece, strict=True)
+                )
+                runs = [run[part] for run, part in zip(wanted, place, strict=True)]
+                if all(runs):
+                    values = self.piece(tuple(slice(run[0], run[-1] + 1) for run in runs))
+                    out[place] = values[tuple(slice(None, None, run.step) for run in runs)]
+        out = out[(slice(None),) * 3 + box[ndim:]]
+        return out[0] if ndim == 2 else out
+
+
+@dataclass(frozen=True, eq=False)
+class _Relabelled:
+    predictor: Predictor
+    codes: Array
+
+    def __call__(self, window: Window, out: Array) -> None:
+        self.predictor.label(window, ids := np.empty(out.shape, id_type(len(self.codes) - 1)))
+        look_up(ids, self.codes, out)
+
+
+@dataclass(frozen=True, eq=False)
+class _Posterior:
+    predictor: Predictor
+    rows: Array
+
+    def __call__(self, window: Window, out: Array) -> None:
+        found = self.predictor.probabilities(window)
+        if self.rows.ndim:
+            np.stack([found[row] for row in self.rows], axis=-1, out=out)
+        else:
+            out[...] = found[self.rows]
+        if window.valid is not None:
+            out[~window.valid[window.core]] = np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """`codes[id]` is the label of a rule's id. It is None for a rule that writes the image's own codes."""
+
+    image: Image
+    predictor: Predictor
+    codes: Array | None
+    threads: int | None
+
+    @cached_property
+    def labels(self) -> Output:
+        tiling, codes = self.predictor.tiling(self.image), self.codes
+        if codes is None:
+            return Output(self.predictor.label, tiling, np.dtype(self.image.data.dtype).newbyteorder("="))
+        are_ids = codes.dtype == id_type(len(codes) - 1) and (codes == np.arange(len(codes))).all()
+        return Output(
+            self.predictor.label if are_ids else _Relabelled(self.predictor, codes), tiling, codes.dtype
+        )
+
+    def probabilities(self, predictor: Predictor, classes: int, rows: Array) -> Output:
+        """Those `rows` of the rule's posterior; a single number gives no class axis."""
+        tiling = predictor.tiling(self.image)
+        # A posterior looks at the neighbours' final labels, and takes a float for each class.
+        z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)
+        floats = 1 << (20 if self.image.ndim == 2 and classes <= 16 else 22)
+        tiling = replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // classes))
+        return Output(_Posterior(predictor, rows), tiling, np.float32, rows.shape)

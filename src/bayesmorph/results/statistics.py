@@ -1,0 +1,121 @@
+"""The size of each class, and the mean and spread of its measurements, gathered a window at a time."""
+
+import itertools
+import math
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.grid.codes import encode
+from bayesmorph.grid.image import Box, Image, Window, box_shape, unpacked
+from bayesmorph.grid.tiles import Tiling, in_parallel, split, within
+from bayesmorph.kernels import tables
+from bayesmorph.kernels.compiler import Array
+
+_RECORDING = threading.Lock()  # not in the ledger itself, which can then be pickled
+
+
+def count_ids(ids: Array, classes: int) -> list[int]:
+    """The pixels of ids 1 to `classes`. A histogram stalls on the long runs of a map of few classes."""
+    if classes <= tables.FEW:
+        return [int(np.count_nonzero(ids == k)) for k in range(1, classes + 1)]
+    return list(tables.histogram(ids.reshape(-1), classes + 1)[1:].tolist())
+
+
+@dataclass
+class ClassStatistics:
+    """For each code, its pixels and each band's (mean, sum of squared deviations). Tallies add up."""
+
+    pixels: dict[Any, int] = field(default_factory=dict)
+    moments: dict[Any, tuple[Array, Array]] = field(default_factory=dict)
+    changed: int = 0
+
+    @classmethod
+    def of(cls, verb: str, window: Window, labels: Array) -> "ClassStatistics":
+        """`labels` covers the whole window."""
+        # A class that `clean` removed entirely is still listed.
+        known = encode(window.values[0], window.valid)[1] if verb == "clean" else None
+        ids, codes = encode(labels, window.valid, known)
+        statistics = cls(dict(zip(codes.tolist(), count_ids(ids, len(codes)), strict=True)))
+        if verb == "clean":
+            differs = labels != window.values[0]
+            statistics.changed = int(
+                np.count_nonzero(differs if window.valid is None else differs & window.valid)
+            )
+        elif verb == "segment":
+            means, squares = np.zeros((2, len(window.values), len(codes) + 1))
+            for band, values in enumerate(window.values):
+                measured = unpacked(
+                    values.reshape(1, -1), None if window.packing is None else window.packing[[band]]
+                )
+                tables.class_moments(measured[0].astype(float), ids.reshape(-1), means[band], squares[band])
+            statistics.moments = {
+                code: (means[:, k], squares[:, k]) for k, code in enumerate(codes.tolist(), 1)
+            }
+        return statistics
+
+    @classmethod
+    def of_box(
+        cls, verb: str, image: Image, box: Box, labels: Array, threads: int | None = 1
+    ) -> "ClassStatistics":
+        """`labels` covers `box`."""
+        labels = labels.reshape(box_shape(box))
+
+        def visit(tile: Box) -> ClassStatistics:
+            return cls.of(verb, image.load(tile).window(), labels[within(tile, box)])
+
+        tiles = split(box, Tiling(pixels=min(1 << 19, (1 << 23) // image.n_bands)))
+        return sum(in_parallel(visit, tiles, threads), cls())
+
+    def __add__(self, other: "ClassStatistics") -> "ClassStatistics":
+        total = ClassStatistics(dict(self.pixels), dict(self.moments), self.changed + other.changed)
+        for code, m in other.pixels.items():
+            n = total.pixels.get(code, 0)
+            total.pixels[code] = n + m
+            if code in other.moments:
+                (mean, squares), (own_mean, own) = (
+                    other.moments[code],
+                    self.moments.get(code, other.moments[code]),
+                )
+                gap = mean - own_mean
+                total.moments[code] = (
+                    own_mean + gap * m / (n + m),
+                    squares + (own + gap**2 * n * m / (n + m) if n else 0),
+                )
+        return total
+
+    def statistics(self, code: Any, as_lists: bool) -> dict[str, Any]:
+        """The mean, standard deviation and coefficient of variation; None where they do not exist."""
+        if code not in self.moments:
+            return {"mean": None, "std": None, "cv": None}
+        mean, squares = self.moments[code]
+        std = np.sqrt(squares / self.pixels[code])
+        with np.errstate(all="ignore"):
+            columns = {"mean": mean, "std": std, "cv": std / np.abs(mean)}
+        lists = {
+            name: [v if math.isfinite(v) else None for v in column.tolist()]
+            for name, column in columns.items()
+        }
+        return lists if as_lists else {name: values[0] for name, values in lists.items()}
+
+
+class RunningStatistics:
+    """The tallies of the boxes labelled so far. `total` is set once they cover the image."""
+
+    def __init__(self, verb: str, pixels: int) -> None:
+        self.verb, self._pixels = verb, pixels
+        self.total: ClassStatistics | None = None
+        self._parts: list[ClassStatistics] = []
+        self._edges = np.empty((0, 2, 3), np.int64)
+
+    def record(self, box: Box, statistics: ClassStatistics) -> None:
+        """A box replaces those that it overlaps, so no pixel counts twice."""
+        new = np.array([[part.start for part in box], [part.stop for part in box]])
+        with _RECORDING:
+            apart = ((self._edges[:, 0] >= new[1]) | (self._edges[:, 1] <= new[0])).any(axis=1)
+            self._edges = np.concatenate([self._edges[apart], new[None]])
+            self._parts = [*itertools.compress(self._parts, apart), statistics]
+            if np.diff(self._edges, axis=1).prod(axis=2).sum() == self._pixels:
+                self.total = sum(self._parts, ClassStatistics())

@@ -1,0 +1,1 @@
+"""Gaussians, mixtures, the Potts field, the chain, and their estimators."""

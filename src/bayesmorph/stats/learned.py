@@ -1,0 +1,182 @@
+"""A prior learned from a noisy map, by Qian and Titterington's criterion.
+
+A class's score at a pixel is a weighted sum of counts taken around it, plus the class's offset, and a softmax
+turns the scores into P(class | surroundings). The weights maximise
+Σ log Σ_c P(c | surroundings) f(observed | c).
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from bayesmorph.kernels import learned
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
+from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros
+from bayesmorph.kernels.learned import GROUP
+from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_widths
+
+MOST_OFFSETS = 32  # further classes share one
+MOST_STEPS = 25
+CALM_SHARE = 8  # the noise is measured on an eighth of the pixels
+
+
+@cache
+def bit_layout(stencil: str) -> tuple[list[str], Array, Array]:
+    """The terms' names, and for each stored bit its term and its place in that term."""
+    widths = term_widths(stencil)
+    terms, shifts = np.array([(t, bit) for t, width in enumerate(widths.values()) for bit in range(width)]).T
+    return list(widths), np.ascontiguousarray(terms), np.ascontiguousarray(shifts)
+
+
+class Padded:
+    """The flat form, with a masked border, in which the kernels see (z, y, x) arrays."""
+
+    def __init__(self, shape: tuple[int, ...], stencil: str) -> None:
+        self._shape, depth = shape, RADIUS * (stencil == "solid")
+        # Long rows start on cache lines.
+        lanes = BYTE_LANES if shape[2] > 16 * BYTE_LANES else 1
+        self._padded = shape[0], shape[1] + RADIUS, -((shape[2] + RADIUS) // -lanes) * lanes
+        self.stencil: Stencil = STENCILS[stencil](self._padded[1] * self._padded[2], self._padded[2])
+        reach = depth * self.stencil.slice_step + RADIUS * (self.stencil.row_step + 1)
+        self.start = -(reach // -BYTE_LANES) * BYTE_LANES
+        self.stop = self.start + shape[0] * self.stencil.slice_step
+        self.length = -(self.stop // -BYTE_LANES) * BYTE_LANES + self.start
+
+    def inside(self, flat: Array) -> Array:
+        """A view of the pixels. Leading axes stay."""
+        pixels = flat[..., self.start : self.stop].reshape(*flat.shape[:-1], *self._padded)
+        return pixels[..., : self._shape[1], : self._shape[2]]
+
+    def flat(self, array: Array) -> Array:
+        flat = aligned_zeros(self.length, array.dtype)
+        self.inside(flat)[...] = array
+        return flat
+
+
+def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
+    """The stencil's counts, as (classes, terms, places), at flat `places` of (z, y, x) ids."""
+    padded, (names, terms, shifts) = Padded(ids.shape, stencil), bit_layout(stencil)
+    flat, plane = padded.flat(ids), np.empty(padded.length, np.uint8)
+    z, y, x = np.unravel_index(places, ids.shape)
+    places = (padded.start + z * padded.stencil.slice_step + y * padded.stencil.row_step + x).astype(
+        np.uint32
+    )
+    bits, counts = (
+        np.empty((len(terms), padded.length), np.uint8),
+        np.zeros((classes, len(names), len(places)), np.uint8),
+    )
+    for first in range(0, classes, GROUP):
+        learned.mark(flat, first + 1, plane)
+        learned.count_bits(plane, padded.stencil, padded.start, padded.stop, bits)
+        learned.gather_counts(bits, places, terms, shifts, counts[first : first + GROUP])
+    return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """`rates[c]` is the chance that noise turns a pixel of another class into c, and `p` that of any change.
+
+    `specks` is the number of pixels unlike all their neighbours, for each pixel unlike any.
+    """
+
+    rates: Array
+    p: float
+    specks: float
+
+    @property
+    def odds(self) -> Array:
+        """The log odds in favour of each class where it is observed."""
+        odds: Array = np.log1p((1 - self.rates.sum()) / self.rates)
+        return odds
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """`weights` has an entry for each term of the stencil but `THIN`, and `offsets` for each class."""
+
+    weights: Array
+    offsets: Array
+    steps: int
+    converged: bool
+
+
+class Surroundings:
+    """The stencil's counts in `ids` around some flat `places`, and the class `observed` at each."""
+
+    def __init__(self, ids: Array, observed: Array, classes: int, stencil: str, places: Array) -> None:
+        places = np.resize(places, -(len(places) // -FLOAT_LANES) * FLOAT_LANES)
+        self._names, self._counts = bit_layout(stencil)[0], counts_at(ids, classes, stencil, places)
+        self._seen = observed.reshape(-1)[places].astype(np.int32) - 1
+
+    def noise(self, p: float | None = None) -> Noise:
+        """Measured, unless `p` is given, where the surroundings are most uniform: there dissent is noise.
+
+        The criterion cannot tell: to it, a prior that expects lone pixels does as well.
+        """
+        (classes, _, n), seen = self._counts.shape, self._seen
+        # A stencil's first three terms count the nearest neighbours, and its first six a wider ring.
+        nearest, wider = (self._counts[:, :terms].sum(axis=1, dtype=np.uint8) for terms in (3, 6))
+        own = seen * n + np.arange(n)
+        alike, most = nearest.take(own), wider.max(axis=0)
+        specks = int((alike == 0).sum()) / max(int((alike < nearest.sum(axis=0, dtype=np.uint8)).sum()), 1)
+        if p is not None:
+            return Noise(np.full(classes, p / (classes - 1)), p, specks)
+        lead = 2 * most.astype(np.int16) - wider.sum(axis=0, dtype=np.uint8)
+        calm = lead >= np.partition(lead, n - 1 - n // CALM_SHARE)[n - 1 - n // CALM_SHARE]
+        dissent = calm & (wider.take(own) < most)
+        # Noise makes every class equally often, except one that is too seldom seen to dissent for that.
+        made, could = np.bincount(seen[dissent], minlength=classes), ((wider < most) & calm).sum(axis=1)
+        shares = np.minimum(1, 2.5 * (made + 1) / (could * (made.sum() / max(could.sum(), 1)) + 1))
+        rate = min((made.sum() + 0.1) / (shares @ could + 1), 0.9 / shares.sum())
+        return Noise(rate * shares, float(rate * shares @ could / calm.sum()), specks)
+
+    def shows_flips(self) -> bool:
+        """Whether the pixels far from any of their kind are scattered noise, and not a classifier's specks.
+
+        Flips scatter every class alike. A classifier confuses only some, and seldom errs so far afield.
+        """
+        classes, _, n = self._counts.shape
+        absent = self._counts[:, self._names.index("path of 1")] == 0
+        strays = np.bincount(self._seen[absent.take(self._seen * n + np.arange(n))], minlength=classes)
+        rates = strays / np.maximum(absent.sum(axis=1), 1) * (classes - 1)
+        low = np.quantile(rates, 0.25)
+        return bool(low > 0.02 or (classes > 3 and low > max(0.004, 0.65 * rates.mean())))
+
+    def prior(self, noise: Noise) -> Estimate:
+        """Newton's method, with the curvature taken from the spread of the pixels' own slopes."""
+        classes, _, n = self._counts.shape
+        terms, free = len(self._names) - (THIN in self._names), min(classes, MOST_OFFSETS)
+        from_noise, kept = noise.rates.astype(np.float32)[self._seen], 1 - float(noise.rates.sum())
+        slopes = aligned_empty((terms + free, n), np.float32)
+        start = np.append(_starting_weights(self._names)[:terms], np.zeros(free))
+
+        def parts(theta: Array) -> tuple[Array, Array]:
+            return theta[:terms], np.append(theta[terms:], np.zeros(classes - free))
+
+        def evaluate(theta: Array) -> float:
+            """The criterion, with a standard normal prior about the start. It fills `slopes`."""
+            weights, offsets = (part.astype(np.float32) for part in parts(theta))
+            likelihood = learned.predict(self._counts, self._seen, weights, offsets, from_noise, kept, slopes)
+            return likelihood - float(np.square(theta - start).sum() / 2)
+
+        theta, value = start, evaluate(start)
+        for step in range(1, MOST_STEPS + 1):
+            gradient = slopes @ np.ones(n, np.float32) - (theta - start)
+            move = np.linalg.solve(slopes @ slopes.T + np.eye(len(theta)), gradient)
+            if gradient @ move < 2:  # less than a nat is left to gain
+                return Estimate(*parts(theta + move), step, True)
+            for size in 1, 0.4, 0.1, 0.02:
+                if (trial := evaluate(theta + size * move)) > value:
+                    theta, value = theta + size * move, trial
+                    break
+            else:
+                return Estimate(*parts(theta), step, True)
+        return Estimate(*parts(theta), MOST_STEPS, False)
+
+
+def _starting_weights(names: list[str]) -> Array:
+    """Roughly a Potts prior."""
+    potts = dict.fromkeys(("beside", "above and below", "diagonal", "z", "y", "x", "zy", "zx", "yx"), 0.4)
+    starts = potts | {"edge": -0.2, "line": -0.4, "noise": -0.8}
+    return np.array([starts.get(name, 0.4 * name.startswith("path")) for name in names])
