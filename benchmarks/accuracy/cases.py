@@ -19,18 +19,24 @@ import tifffile
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
+TASKS = ("segment", "clean", "refine")
 PHOTOGRAPHED = ("documents", "sar", "spectral", "microscopy", "mri")
 CLASSIFIED = ("sar", "spectral")
 
 
 @dataclass(frozen=True)
 class Case:
-    verb: str  # segment, clean or refine
+    task: str  # segment, clean or refine; on the wide board also seeded or steady
     family: str
     name: str
     data: np.ndarray  # bands, where there are any, come last
     truth: np.ndarray
     mask: np.ndarray | None = None
+
+    @property
+    def key(self) -> str:
+        """Its name among the peers' recorded figures."""
+        return f"{self.task}/{self.family}/{self.name}"
 
     @property
     def k(self) -> int:
@@ -44,7 +50,7 @@ class Case:
         """Mean IoU % under the best matching for segment; wrong pixels % otherwise."""
         known = self.truth >= 0
         found, truth = np.asarray(labels)[known], self.truth[known]
-        if self.verb != "segment":
+        if self.task in ("clean", "refine"):
             return float(100 * np.mean(found != truth))
         found = np.unique(found, return_inverse=True)[1]
         rows = max(int(found.max()) + 1, self.k)
@@ -133,7 +139,7 @@ def classified(case: Case, seed: int) -> Iterator[Case]:
     yield Case("refine", "classifier", case.name, chances, case.truth)
 
 
-def photographed(folder: Path, item: dict, seed: int, verbs: set[str]) -> Iterator[Case]:
+def photographed(folder: Path, item: dict, seed: int, tasks: set[str]) -> Iterator[Case]:
     image = read(folder / item["image"])
     if item["band_axis"] is not None:
         image = np.moveaxis(image, item["band_axis"], -1)
@@ -142,7 +148,7 @@ def photographed(folder: Path, item: dict, seed: int, verbs: set[str]) -> Iterat
     truth = renumber(read(folder / item["truth"]), item["unlabelled"])
     mask = read(folder / item["mask"]) > 0 if item.get("mask") else None
     name, family = item["name"], item["kind"]
-    if family in CLASSIFIED and verbs & {"clean", "refine"}:
+    if family in CLASSIFIED and tasks & {"clean", "refine"}:
         yield from classified(Case("segment", family, name, image, truth), seed)
     if item.get("derived"):
         image = read(folder / item["derived"])
@@ -166,13 +172,15 @@ def mapped(folder: Path, item: dict, seed: int) -> Iterator[Case]:
         yield Case("clean", item["kind"], name, flip(generator(name, seed), truth, p), truth)
 
 
-def load(folder: Path, seed: int, verbs: set[str]) -> Iterator[Case]:
+def load(folder: Path, seed: int, tasks: set[str], only: str = "") -> Iterator[Case]:
+    """The cases whose names contain `only`."""
+
     def every() -> Iterator[Case]:
         for item in json.loads((folder / "manifest.json").read_text()):
             if item["kind"] in PHOTOGRAPHED:
-                yield from photographed(folder, item, seed, verbs)
+                yield from photographed(folder, item, seed, tasks)
             elif item["kind"] in ("landcover", "binary"):
                 yield from mapped(folder, item, seed)
         yield from synthetic(seed)
 
-    return (case for case in every() if case.verb in verbs)
+    return (case for case in every() if case.task in tasks and only in case.name)
