@@ -28,7 +28,7 @@ LAYERS = [
     "io",
     "metrics operators scenes",
     "api video",
-    "cli __main__ __init__",
+    "cli napari __main__ __init__",
 ]
 
 

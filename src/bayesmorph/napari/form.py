@@ -1,0 +1,111 @@
+"""The panel's widgets and their layout. `panel.py` makes them work."""
+
+import re
+from typing import Any
+
+from napari.utils.colormaps.standardize_color import rgb_to_hex
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QFormLayout,
+    QHBoxLayout,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QSpinBox,
+    QTextBrowser,
+    QVBoxLayout,
+    QWidget,
+)
+
+from bayesmorph.napari.jobs import Report
+from bayesmorph.napari.pickers import ImageList, LayerBox, SlidersBox
+
+MOST_CLASSES = 255
+COMPILING = "Compiling for this computer, step {}. Later runs start at once."
+_TABLE_STYLE = "td, th { padding: 1px 4px; text-align: right; }"
+
+
+def _with_tip(widget: Any, tip: str) -> Any:
+    widget.setToolTip(tip)
+    return widget
+
+
+def _row(*widgets: Any) -> Any:
+    """Side by side, and the first takes the spare width."""
+    row = QHBoxLayout()
+    for widget in widgets:
+        row.addWidget(widget, stretch=int(widget is widgets[0]))
+    return row
+
+
+class Form(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.images = _with_tip(ImageList(), "Hold Ctrl, or ⌘ on a Mac, to pick several layers as channels.")
+        self.image_sliders, self.map_sliders = SlidersBox(), SlidersBox()
+        self.n_classes = _with_tip(QSpinBox(), "Strokes, where there are any, decide the classes instead.")
+        self.n_classes.setRange(0, MOST_CLASSES)
+        self.n_classes.setSpecialValueText("estimate")
+        self.strokes = _with_tip(LayerBox("none"), "The result follows what you paint in this Labels layer.")
+        self.class_map = _with_tip(LayerBox(), "The Labels layer to clean.")
+        self.segment_button = QPushButton("Segment")
+        self.paint_button = _with_tip(QPushButton("Paint"), "Mark each class with a label of its own.")
+        self.clean_button = _with_tip(QPushButton("Clean"), "Remove the specks, into a new layer.")
+        self.apply_button = _with_tip(QPushButton("Apply"), "Label the picked layer with the current model.")
+        self.save_button, self.open_button = QPushButton("Save…"), QPushButton("Open…")
+        self.progress, self.status, self.report = QProgressBar(), QLabel(), QTextBrowser()
+        self._compiled = 0
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        self._rows = QFormLayout()
+        self._rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        self._rows.addRow("Image", self.images)
+        self._rows.addRow("Sliders", self.image_sliders)
+        self._rows.addRow("Classes", _row(self.n_classes, self.segment_button))
+        self._rows.addRow("Strokes", _row(self.strokes, self.paint_button))
+        self._rows.addRow("Labels", _row(self.class_map, self.clean_button))
+        self._rows.addRow("Sliders", self.map_sliders)
+        self._rows.addRow("Model", _row(self.apply_button, self.save_button, self.open_button))
+        self.progress.setRange(0, 0)
+        self.progress.setFixedHeight(6)
+        # The report must not jump at every stroke.
+        policy = self.progress.sizePolicy()
+        policy.setRetainSizeWhenHidden(True)
+        self.progress.setSizePolicy(policy)
+        self.status.setWordWrap(True)
+        self.status.setTextFormat(Qt.TextFormat.PlainText)
+        self.report.document().setDefaultStyleSheet(_TABLE_STYLE)
+        column = QVBoxLayout(self)
+        column.addLayout(self._rows)
+        for widget in self.progress, self.status, self.report:
+            column.addWidget(widget)
+        self.show_busy(False)
+
+    def ask_for_sliders(self) -> None:
+        """Only where a layer does not say what they are."""
+        for box in self.image_sliders, self.map_sliders:
+            self._rows.setRowVisible(box, box.is_needed)
+
+    def show_busy(self, is_busy: bool) -> None:
+        self.progress.setVisible(is_busy)
+        if not is_busy:
+            self._compiled = 0
+            self.status.hide()
+
+    def show_compiling(self) -> None:
+        self._compiled += 1
+        self.status.setText(COMPILING.format(self._compiled))
+        self.status.setVisible(not self.progress.isHidden())
+
+    def show_report(self, report: Report, layer: Any) -> None:
+        """With the colours that the classes have in the Labels layer."""
+        swaps = {own: _colour(layer, label) for label, own in report.colours.items()}
+        self.report.setHtml(
+            re.sub(r'(?<=style="color:)#[0-9a-f]{6}', lambda own: swaps.get(own[0], own[0]), report.html)
+        )
+
+
+def _colour(layer: Any, label: int) -> str:
+    rgba = layer.get_color(label)
+    return "transparent" if rgba is None else str(rgb_to_hex(rgba)[0][:7])

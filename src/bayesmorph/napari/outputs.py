@@ -1,0 +1,71 @@
+"""The layers that the panel adds. It updates one only until the user edits or renames it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from napari.utils import Colormap
+
+from bayesmorph.napari.grid import Grid
+from bayesmorph.napari.source import Source
+
+# Yellow stands out from grey images, and from napari's first labels.
+_UNCERTAINTY = {
+    "colormap": Colormap([(1, 0.9, 0, 0), (1, 0.9, 0, 1)], name="bayesmorph uncertainty"),
+    "contrast_limits": (0, 0.5),
+    "rgb": False,
+}
+LABELS_OPACITY = 0.45  # fainter than the strokes, which have the same colours
+
+
+class Outputs:
+    def __init__(self, viewer: Any, on_release: Callable[[], object]) -> None:
+        self._viewer, self._on_release = viewer, on_release
+        # By what they show, and of which layers.
+        self._own: dict[tuple[str, tuple[Any, ...]], tuple[Any, Grid]] = {}
+
+    def owns(self, layer: Any) -> bool:
+        return any(layer.unique_id == own.unique_id for own, _ in self._own.values())
+
+    def show_labels(self, source: Source, suffix: str, levels: list[Any]) -> Any:
+        return self._show(source, suffix, levels, self._viewer.add_labels, opacity=LABELS_OPACITY)
+
+    def show_uncertainty(self, source: Source, levels: list[Any], *, reveal: bool) -> Any:
+        """`reveal` decides for a new layer. After that, the user does."""
+        return self._show(
+            source, "uncertainty", levels, self._viewer.add_image, visible=reveal, **_UNCERTAINTY
+        )
+
+    def reveal_uncertainty(self, layer_ids: tuple[Any, ...]) -> None:
+        if found := self._own.get(("uncertainty", layer_ids)):
+            found[0].visible = True
+
+    def release(self, layer: Any) -> None:
+        self._own = {key: own for key, own in self._own.items() if own[0].unique_id != layer.unique_id}
+
+    def _on_edit(self, event: Any) -> None:
+        if self.owns(event.source):
+            self.release(event.source)
+            self._on_release()
+
+    def _show(self, source: Source, suffix: str, levels: list[Any], add: Any, **looks: Any) -> Any:
+        key, data = (suffix, source.layer_ids), levels if len(levels) > 1 else levels[0]
+        layer, grid = self._own.get(key, (None, None))
+        if layer is not None and grid == source.grid:
+            with layer.events.data.blocker(self._on_edit):
+                layer.data = data
+            return layer
+        layers = self._viewer.layers
+        if layer is not None:
+            layers.remove(layer)
+        active = layers.selection.active
+        name, multiscale = f"{source.name} {suffix}", len(levels) > 1
+        layer = add(data, name=name, multiscale=multiscale, **source.grid.keywords, **looks)
+        # napari selects a new layer, which would take the brush out of the user's hand.
+        if active is not None and active.mode != "pan_zoom":
+            layers.move(layers.index(active), len(layers))
+            layers.selection.active = active
+        self._own[key] = layer, source.grid
+        for edit in {"paint", "data", "name"} & set(layer.events.emitters):
+            layer.events[edit].connect(self._on_edit)
+        self._on_release()
+        return layer

@@ -1,0 +1,115 @@
+"""Widgets that pick layers, and say what a layer's sliders are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
+from qtpy.QtWidgets import QAbstractItemView, QComboBox, QListWidget
+
+from bayesmorph.napari import axes
+
+VISIBLE_IMAGES = 4
+
+
+def ids(layers: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(layer.unique_id for layer in layers)
+
+
+class ImageList(QListWidget):
+    """One image layer, or several as the channels of one image."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._layers: list[Any] = []
+        self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFixedHeight((self.fontMetrics().height() + 8) * VISIBLE_IMAGES)
+        self.itemSelectionChanged.connect(self.changed)
+
+    @property
+    def picked(self) -> list[Any]:
+        return [layer for row, layer in enumerate(self._layers) if self.item(row).isSelected()]
+
+    def offer(self, layers: list[Any]) -> None:
+        before = ids(self.picked)
+        with QSignalBlocker(self):
+            self._layers = layers
+            self.clear()
+            self.addItems([layer.name for layer in layers])
+            kept = [row for row, layer in enumerate(layers) if layer.unique_id in before]
+            for row in kept or range(len(layers))[:1]:
+                self.item(row).setSelected(True)
+        if ids(self.picked) != before:
+            self.changed.emit()
+
+
+class LayerBox(QComboBox):
+    """One layer. Given a text for `nothing`, that is a choice too, and the first."""
+
+    changed = Signal()
+
+    def __init__(self, nothing: str | None = None) -> None:
+        super().__init__()
+        self._nothing = [] if nothing is None else [nothing]
+        self._layers: list[Any] = []
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.currentIndexChanged.connect(self.changed)
+
+    @property
+    def picked(self) -> list[Any]:
+        row = self.currentIndex() - len(self._nothing)
+        return [self._layers[row]] if row >= 0 else []
+
+    def pick(self, layer_id: Any) -> None:
+        """That layer, or else the first choice."""
+        offered = ids(self._layers)
+        row = offered.index(layer_id) + len(self._nothing) if layer_id in offered else 0
+        self.setCurrentIndex(row)
+
+    def offer(self, layers: list[Any]) -> None:
+        before = ids(self.picked)
+        with QSignalBlocker(self):
+            self._layers = layers
+            self.clear()
+            self.addItems(self._nothing + [layer.name for layer in layers])
+            self.pick(before[0] if before else None)
+        if ids(self.picked) != before:
+            self.changed.emit()
+
+
+class SlidersBox(QComboBox):
+    """The ways to read a layer's axes. Each layer keeps the one that was chosen for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._layer_id: Any = None
+        self._readings: list[axes.Roles] = []
+        self._chosen: dict[Any, str] = {}
+        self.setToolTip("What the layer's sliders are, from its first axis on. Its axis labels do not say.")
+        self.currentTextChanged.connect(self._remember)
+
+    @property
+    def is_needed(self) -> bool:
+        return len(self._readings) > 1
+
+    @property
+    def roles(self) -> axes.Roles:
+        if not self._readings:
+            raise ValueError(
+                "a layer needs two axes for its plane, and at most one each of depth, time and channels; "
+                "an RGB or Labels layer can have no axis of channels"
+            )
+        return self._readings[int(self.currentIndex())]
+
+    def offer(self, layers: Sequence[Any], *, has_channels: bool) -> None:
+        self._layer_id = layers[0].unique_id if layers else None
+        self._readings = axes.readings(layers[0], has_channels=has_channels) if layers else []
+        with QSignalBlocker(self):
+            self.clear()
+            self.addItems(list(map(axes.describe, self._readings)))
+            self.setCurrentText(self._chosen.get(self._layer_id, ""))
+
+    def _remember(self, text: str) -> None:
+        self._chosen[self._layer_id] = text

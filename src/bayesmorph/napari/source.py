@@ -1,0 +1,125 @@
+"""The picked layers as plain arrays, which a job reads off the main thread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import bayesmorph
+from bayesmorph.napari.axes import Role, Roles
+from bayesmorph.napari.grid import Grid, lies_at, placement
+from bayesmorph.napari.lazy import as_lazy
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """`levels` runs from the finest to the coarsest, each with a (time, *space, channels) array a layer.
+
+    `alphas` has each level's alpha, for an RGBA layer. `position` is the (time, *space) pixel on view.
+    """
+
+    name: str
+    layer_ids: tuple[Any, ...]
+    grid: Grid
+    levels: list[list[Any]]
+    alphas: list[Any] | None
+    spacing: tuple[float, ...] | None
+    unit: str | None
+    position: tuple[int, ...]
+
+    @classmethod
+    def of(cls, layers: Sequence[Any], roles: Roles, world_point: Sequence[float]) -> "Source":
+        first = layers[0]
+        for other in layers[1:]:
+            _check_same_grid(first, other)
+        grid = Grid.of(first, roles)
+        pyramids = [_pyramid(layer) for layer in layers]
+        is_lazy = any(not isinstance(pyramid[0], np.ndarray) for pyramid in pyramids)
+        levels, alphas = [], []
+        for arrays in zip(*pyramids, strict=True):
+            bands, alpha = [], None
+            for layer, array in zip(layers, arrays, strict=True):
+                array = grid.arrange(as_lazy(array) if is_lazy else array)
+                if getattr(layer, "rgb", False) and array.shape[-1] == 4:
+                    array, alpha = array[..., :3], array[..., 3]
+                bands.append(array)
+            levels.append(bands)
+            alphas.append(alpha)
+        pixel = np.clip(np.rint(first.world_to_data(world_point)), 0, np.subtract(grid.shape, 1)).astype(int)
+        frame = pixel[roles.index(Role.TIME)] if Role.TIME in roles else 0
+        return cls(
+            " + ".join(layer.name for layer in layers),
+            tuple(layer.unique_id for layer in layers),
+            grid,
+            levels,
+            None if alphas[0] is None else alphas,
+            *_pixel_size(first, grid.spatial_axes),
+            (int(frame), *pixel[grid.spatial_axes].tolist()),
+        )
+
+    @property
+    def is_lazy(self) -> bool:
+        return not isinstance(self.levels[0][0], np.ndarray)
+
+    @property
+    def n_frames(self) -> int:
+        return len(self.levels[0][0])
+
+    @property
+    def frame_on_view(self) -> int:
+        return self.position[0]
+
+    def shape(self, level: int = 0) -> tuple[int, ...]:
+        """The spatial shape."""
+        return tuple(self.levels[level][0].shape[1:-1])
+
+    def raster(self, frames: Sequence[int], level: int = 0) -> bayesmorph.Raster:
+        """One frame, or several joined along their first axis."""
+        data = joined([joined([layer[t] for layer in self.levels[level]], -1) for t in frames], 0)
+        axes = ("z", "y", "x")[-len(self.shape()) :]
+        has_bands, spacing = data.shape[-1] > 1, self.spacing
+        if level:
+            spacing = tuple(np.divide(self.shape(), self.shape(level)) * (spacing or 1))
+        return bayesmorph.Raster(
+            data if has_bands else data[..., 0],
+            (*axes, "channel") if has_bands else axes,
+            len(axes) if has_bands else None,
+            mask=None if self.alphas is None else joined([self.alphas[level][t] > 0 for t in frames], 0),
+            spacing=spacing,
+            unit=self.unit,
+        )
+
+    def lazily(self) -> "Source":
+        alphas = self.alphas and [as_lazy(alpha) for alpha in self.alphas]
+        return replace(self, levels=[list(map(as_lazy, level)) for level in self.levels], alphas=alphas)
+
+
+def joined(arrays: Sequence[Any], axis: int) -> Any:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
+
+
+def _pyramid(layer: Any) -> list[Any]:
+    arrays = list(layer.data) if layer.multiscale else [layer.data]
+    bare = [array.data if hasattr(array, "dims") else array for array in arrays]  # from within xarray
+    return list(map(as_lazy, bare)) if layer.multiscale else bare
+
+
+def _check_same_grid(first: Any, other: Any) -> None:
+    shapes = [layer.level_shapes[:, : layer.ndim].tolist() for layer in (first, other)]
+    if shapes[0] != shapes[1]:
+        first_shape, other_shape = (", ".join(str(tuple(level)) for level in each) for each in shapes)
+        raise ValueError(f"channels must have one shape, but the layers have {first_shape} and {other_shape}")
+    if not lies_at(other, placement(first)):
+        raise ValueError("channels must lie on one another, but the layers differ in scale or position")
+
+
+def _pixel_size(layer: Any, axes: Sequence[int]) -> tuple[tuple[float, ...] | None, str | None]:
+    """The spacing along those axes, and its unit. An uncalibrated layer has neither."""
+    origin, unit = layer.data_to_world(np.zeros(layer.ndim)), layer.units[axes[-1]]
+    steps = [np.subtract(layer.data_to_world(np.eye(layer.ndim)[axis]), origin) for axis in axes]
+    sizes = [float(np.linalg.norm(step)) * layer.units[axis] for step, axis in zip(steps, axes, strict=True)]
+    if all(size.check("[length]") for size in sizes):
+        return tuple(size.m_as(unit) for size in sizes), f"{unit:~}"
+    spacing = tuple(size.magnitude for size in sizes)
+    return None if np.allclose(spacing, 1) else spacing, None

@@ -1,0 +1,46 @@
+"""A real viewer, and a user who works it with the mouse."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+# Where Qt cannot start it ends the whole process, so another one tries first.
+PROBE = """
+import importlib.metadata; importlib.metadata.version("napari")
+from qtpy import QtGui
+application = QtGui.QGuiApplication([])
+assert QtGui.QOpenGLContext().create(), "there is no OpenGL"
+"""
+
+
+@pytest.fixture(scope="session")
+def viewer():
+    probe = subprocess.run([sys.executable, "-c", PROBE], capture_output=True, text=True)
+    if probe.returncode:
+        lines = probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"]
+        cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
+        stop = pytest.fail if os.environ.get("BAYESMORPH_REQUIRE_VIEWER") else pytest.skip
+        stop(f"napari cannot open a window here; on Linux without a screen, see .ci/run ({cause})")
+    os.environ["NAPARI_CONFIG"] = ""  # neither read nor write the developer's own settings
+    import napari
+
+    opened = napari.Viewer()
+    opened.window.resize(1100, 700)
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def user(viewer, monkeypatch):
+    from napari_user import User
+
+    # Qt hands an exception in a slot to this hook, and goes on.
+    faults = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, traceback: faults.append(error))
+    with User(viewer) as working:
+        yield working
+    if faults:
+        raise faults[0]
+    assert working.notifications() == []
