@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from bayesmorph.features.texture import directions
+from bayesmorph.grid.cells import interpolate, pooled
+
+
+def naive_pooled(image, cell, step):
+    sums, counts = np.zeros((2, *(-(np.array(image.shape) // np.negative(cell)))))
+    for at in np.ndindex(image.shape):
+        other = np.add(at, step)
+        if (other >= 0).all() and (other < image.shape).all():
+            value = abs(image[at] - image[tuple(other)]) if any(step) else image[at]
+            if not np.isnan(value):
+                sums[tuple(np.array(at) // cell)] += value
+                counts[tuple(np.array(at) // cell)] += 1
+    return sums / np.where(counts, counts, np.nan)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cell"), [((1, 19, 37), (1, 8, 8)), ((5, 6, 7), (2, 4, 1)), ((1, 9, 1), (1, 2, 2))]
+)
+def test_cells_hold_the_means_of_what_is_not_masked(shape, cell):
+    rng = np.random.default_rng(0)
+    image = np.where(rng.random(shape) < 0.3, np.nan, rng.normal(size=shape)).astype("f4")
+    for step in (0, 0, 0), *directions(3):
+        np.testing.assert_allclose(pooled(image, cell, step), naive_pooled(image, cell, step), atol=1e-5)
+
+
+def test_interpolation_runs_through_the_centres_of_the_cells():
+    grids, bands = np.random.default_rng(0).random((1, 3, 4, 5), "f4"), np.empty((1, 6, 16, 37), "f4")
+    interpolate(grids, (2, 4, 8), bands)
+    places = (np.indices(bands.shape[1:]) + 0.5) / np.reshape((2, 4, 8), (3, 1, 1, 1)) - 0.5
+    inside = np.s_[1:-1, 2:-2, 4:-1]
+    np.testing.assert_allclose(
+        bands[0][inside], ndimage.map_coordinates(grids[0], places, order=1)[inside], 1e-5
+    )
