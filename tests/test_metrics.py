@@ -16,12 +16,49 @@ def test_the_score_of_a_small_map():
         "wrong_pixels": 2,
         "wrong_percent": 25.0,
         "mean_iou": pytest.approx(0.65),
-        "classes": [{"label": 5, "iou": 0.5, "pixels": 4}, {"label": 9, "iou": 0.8, "pixels": 4}],
+        "kappa": pytest.approx(5 / 9),
+        "classes": [
+            {
+                "label": 5,
+                "pixels": 4,
+                "iou": 0.5,
+                "users_accuracy": 1,
+                "producers_accuracy": 0.5,
+                "f1": 2 / 3,
+            },
+            {
+                "label": 9,
+                "pixels": 4,
+                "iou": 0.8,
+                "users_accuracy": 0.8,
+                "producers_accuracy": 1,
+                "f1": 8 / 9,
+            },
+        ],
         "confusion": {"labels": [2, 5, 9], "truth": [5, 9], "counts": [[1, 0], [2, 0], [1, 4]]},
         "matching": None,
     }
     assert metrics.confusion_matrix(LABELS, TRUTH)[0].tolist() == found["confusion"]["counts"]
     assert metrics.iou(LABELS == 9, TRUTH == 9) == 0.8
+
+
+@pytest.mark.parametrize("match", [False, True])
+def test_the_figures_are_those_of_scikit_learn(match):
+    reference = pytest.importorskip("sklearn.metrics")
+    rng = np.random.default_rng(0)
+    truth = rng.choice(4, (30, 40), p=[0.5, 0.3, 0.15, 0.05])
+    labels = np.where(rng.random(truth.shape) < 0.3, rng.integers(5, size=truth.shape), truth)
+    found = metrics.score(9 - labels if match else labels, truth, match=match)
+    expected = reference.precision_recall_fscore_support(truth.ravel(), labels.ravel(), labels=range(4))
+    for key, figures in zip(("users_accuracy", "producers_accuracy", "f1", "pixels"), expected, strict=True):
+        assert [entry[key] for entry in found["classes"]] == pytest.approx(figures)
+    assert found["kappa"] == pytest.approx(reference.cohen_kappa_score(truth.ravel(), labels.ravel()))
+
+
+def test_figures_that_do_not_exist_are_none():
+    assert metrics.score(np.ones((2, 2)), np.ones((2, 2)))["kappa"] is None
+    missed = metrics.score(np.full_like(TRUTH, 9), TRUTH)["classes"][0]
+    assert (missed["users_accuracy"], missed["producers_accuracy"], missed["f1"]) == (None, 0, 0)
 
 
 def test_matching_finds_huge_and_negative_codes():

@@ -156,23 +156,25 @@ def score(
     Returns
     -------
     dict
-        JSON-ready. `classes` describes each true class, and `mean_iou` averages over those.
+        JSON-ready. `classes` gives each true class's `iou`, `users_accuracy` (precision; None if no pixel has
+        its label), `producers_accuracy` (recall) and `f1`, from 0 to 1. `mean_iou` averages over those.
+        `kappa` is Cohen's; None where both maps hold just one class, the same.
         `confusion["counts"][i][j]` is the number of pixels with `labels[i]` and `truth[j]`.
         `matching` lists the pairs as `{"label", "truth"}`, or is None without `match`.
     """
-    given = _class_map(labels, mask, nodata, spacing)
-    found, true = _on_common_pixels(given, _class_map(truth, None, truth_nodata, None))
+    given, reference = _class_map(labels, mask, nodata, spacing), _class_map(truth, None, truth_nodata, None)
+    found, true = _on_common_pixels(given, reference)
     counts = _counts(found, true)
     row_of_code = {code: row for row, code in enumerate(found.codes)}
     same_code = {column: row_of_code[code] for column, code in enumerate(true.codes) if code in row_of_code}
     rows = best_matching(counts) if match else same_code
     classes: list[dict[str, Any]] = []
-    right, pixels = 0, int(counts.sum())
+    right, by_chance, pixels = 0, 0, int(counts.sum())
     for column, code in enumerate(true.codes):
         row, size = rows.get(column), int(counts[:, column].sum())
         shared, labelled = (0, 0) if row is None else (int(counts[row, column]), int(counts[row].sum()))
-        right += shared
-        classes.append({"label": code, "iou": shared / (size + labelled - shared), "pixels": size})
+        right, by_chance = right + shared, by_chance + size * labelled
+        classes.append({"label": code, **_class_figures(shared, labelled, size)})
         if baddeley:
             own = np.zeros(found.ids.shape, bool) if row is None else found.ids == row + 1
             classes[-1]["baddeley"] = baddeley_delta(
@@ -184,9 +186,21 @@ def score(
         "wrong_pixels": pixels - right,
         "wrong_percent": 100 * (pixels - right) / pixels,
         "mean_iou": sum(entry["iou"] for entry in classes) / len(classes),
+        "kappa": (right * pixels - by_chance) / (pixels**2 - by_chance) if by_chance < pixels**2 else None,
         "classes": classes,
         "confusion": {"labels": found.codes, "truth": true.codes, "counts": counts.tolist()},
         "matching": pairs if match else None,
+    }
+
+
+def _class_figures(shared: int, labelled: int, true: int) -> dict[str, Any]:
+    """From the pixels that have a class's label, those that truly are of it, and those that are both."""
+    return {
+        "pixels": true,
+        "iou": shared / (true + labelled - shared),
+        "users_accuracy": shared / labelled if labelled else None,
+        "producers_accuracy": shared / true,
+        "f1": 2 * shared / (true + labelled),
     }
 
 

@@ -7,6 +7,15 @@ import bayesmorph
 from bayesmorph.cli import options
 from bayesmorph.results import report
 
+_HEADINGS = {
+    "pixels": "pixels",
+    "iou": "IoU",
+    "users_accuracy": "user's",
+    "producers_accuracy": "producer's",
+    "f1": "F1",
+    "baddeley": "Δ",
+}
+
 
 @click.command(
     epilog="""\b
@@ -36,8 +45,8 @@ def score(
 ) -> None:
     """Compare a class map with the truth.
 
-    Prints the wrong pixels, each class's intersection over union (IoU), and the confusion matrix. Only pixels
-    that both files have are scored.
+    Prints the wrong pixels and kappa; each class's intersection over union (IoU), user's and producer's
+    accuracy and F1; and the confusion matrix. Only pixels that both files have are scored.
     """
     from bayesmorph import io
     from bayesmorph.cli.terminal import Terminal
@@ -56,6 +65,7 @@ def score(
     terminal.say(
         f"{wrong:,} of {pixels:,} pixels are wrong ({scores['wrong_percent']:.2f} %), "
         f"and the mean IoU is {scores['mean_iou']:.3f}."
+        + ("" if scores["kappa"] is None else f" Kappa is {scores['kappa']:.3f}.")
     )
     if not keywords["match"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
         terminal.note("the two maps have different codes; --match pairs them")
@@ -68,7 +78,7 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
     if scores["matching"] is not None:
         label_of = {pair["truth"]: pair["label"] for pair in scores["matching"]}
         columns["label"] = [str(label_of.get(entry["label"], "–")) for entry in classes]
-    for key, name in ("pixels", "pixels"), ("iou", "IoU"), ("baddeley", "Δ"):
+    for key, name in _HEADINGS.items():
         if key in classes[0]:
             columns[name] = [report.number(entry[key]) for entry in classes]
     return report.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
