@@ -1,6 +1,5 @@
-"""The docs' examples run, their links hold, and imports go one way."""
+"""The docs' examples run and their links hold."""
 
-import ast
 import re
 import shlex
 import subprocess
@@ -14,22 +13,6 @@ from bayesmorph.cli import commands
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PACKAGE = ROOT / "src" / "bayesmorph"
-LAYERS = [
-    "kernels",
-    "grid",
-    "inputs",
-    "stats",
-    "features",
-    "predictors",
-    "fitting",
-    "methods",
-    "results",
-    "io",
-    "metrics operators scenes",
-    "api video",
-    "cli napari __main__ __init__",
-]
 
 
 def blocks(page, language):
@@ -61,16 +44,6 @@ def test_links_hold(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-
-
-def test_imports_run_one_way():
-    level = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
-    for path in PACKAGE.rglob("*.py"):
-        own = level[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesmorph"):
-                parts = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert all(level.get(part, 0) <= own for part in parts), f"{path.name} imports {node.module}"
 
 
 def test_the_kernels_compile_where_no_cache_can_be_written():

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from bayesmorph.methods.mixture import Mixture as Mixture
     from bayesmorph.methods.morphology import Majority as Majority
     from bayesmorph.methods.morphology import Morphology as Morphology
-    from bayesmorph.results.model import Model as Model
-    from bayesmorph.results.model import load_model as load_model
+    from bayesmorph.results.result import Model as Model
     from bayesmorph.results.result import Result as Result
+    from bayesmorph.results.result import load_model as load_model
 
 __version__ = "0.1.0"
 
@@ -48,8 +48,8 @@ _HOMES = {
     "Mixture": "methods.mixture",
     "Majority": "methods.morphology",
     "Morphology": "methods.morphology",
-    "Model": "results.model",
-    "load_model": "results.model",
+    "Model": "results.result",
+    "load_model": "results.result",
     "Result": "results.result",
 }
 __all__ = [*_MODULES, *_HOMES]

@@ -52,7 +52,7 @@ def test_any_box_in_any_tiles_equals_the_whole(run, shape, wrap):
     for box in whole(image.shape), tuple(slice(n // 3, n // 3 + 1 + n // 9) for n in image.shape):
         expected = result.labels.reshape(image.shape)[box]
         fill_box(image, box, tiling, predictor.label, ids := np.empty(expected.shape, "u1"), 2)
-        np.testing.assert_array_equal(result.model.codes[ids], expected)
+        np.testing.assert_array_equal(result.model.kind.codes[ids], expected)
 
 
 def test_a_saved_model_gives_the_same_labels(run, tmp_path):

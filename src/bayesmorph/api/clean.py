@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bayesmorph import methods
-from bayesmorph.fitting.contract import Fit
+from bayesmorph.fitting.contract import CleanMethod
 from bayesmorph.fitting.maps import ClassMap
 from bayesmorph.fitting.settings import check_number
 from bayesmorph.grid.codes import representable
@@ -14,14 +14,14 @@ from bayesmorph.inputs.interpretation import (
     as_class_map,
     interpret,
 )
-from bayesmorph.results.model import Model
-from bayesmorph.results.result import Result
+from bayesmorph.results.result import Model, Result
+from bayesmorph.results.verbs import Clean
 
 
 def clean(
     labels: Any,
     *,
-    method: Any = "auto",
+    method: str | CleanMethod = "auto",
     protect: float | Iterable[float] = (),
     strength: float = 1.0,
     channel_axis: ChannelAxis = ...,
@@ -59,6 +59,6 @@ def clean(
     kept = representable(
         list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
     )
-    fit: Fit = settings.fit_clean(ClassMap(given.image, kept, float(strength)))
+    fit = settings.fit_clean(ClassMap(given.image, kept, float(strength)))
     report = fit.report(settings.name, [], strength=float(strength), protect=kept.tolist())
-    return Model("clean", given.image.ndim, fit.predictor, report).run(given, threads)
+    return Result(Model(Clean(), given.image.ndim, fit.predictor, report), given, threads)

@@ -15,8 +15,9 @@ from bayesmorph.inputs.interpretation import (
 )
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.refine import fit_scores
-from bayesmorph.results.model import CLASH, Bands, Model
-from bayesmorph.results.result import Result
+from bayesmorph.results.bands import Bands
+from bayesmorph.results.result import Model, Result
+from bayesmorph.results.verbs import CLASH, Refine
 
 
 def refine(
@@ -65,15 +66,9 @@ def refine(
         )
     codes = _class_codes(classes, count, nodata)
     fit = fit_scores(given.image, logits, full_scale, float(strength))
-    bands = Bands.of(given, None, np.zeros((given.image.n_bands, 1)))
-    return Model(
-        "refine",
-        given.image.ndim,
-        fit.predictor,
-        fit.report("auto", [], strength=float(strength)),
-        codes,
-        bands,
-    ).run(given, threads)
+    report = fit.report("auto", [], strength=float(strength))
+    model = Model(Refine(codes, Bands.of(given)), given.image.ndim, fit.predictor, report)
+    return Result(model, given, threads)
 
 
 def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from bayesmorph import methods
 from bayesmorph.features.transforms import Transform
 from bayesmorph.fitting import preparation
-from bayesmorph.fitting.contract import Fit
+from bayesmorph.fitting.contract import SegmentMethod
 from bayesmorph.fitting.settings import check_number
 from bayesmorph.grid.codes import id_type
 from bayesmorph.grid.sample import thinned
@@ -20,15 +20,16 @@ from bayesmorph.inputs.interpretation import (
     interpret,
 )
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.results.model import Bands, Model
-from bayesmorph.results.result import Result
+from bayesmorph.results.bands import Bands, Ranges
+from bayesmorph.results.result import Model, Result
+from bayesmorph.results.verbs import Segment
 
 
 def segment(
     image: Any,
     n_classes: int | None = None,
     *,
-    method: Any = "auto",
+    method: str | SegmentMethod = "auto",
     channel_axis: ChannelAxis = ...,
     transform: Transform = None,
     seeds: Any = None,
@@ -81,17 +82,16 @@ def segment(
     problem, codes, notes = preparation.prepare(
         given.image, n_classes and int(n_classes), transform, drawn, seed
     )
-    fit: Fit = settings.fit_segment(problem)
+    fit = settings.fit_segment(problem)
     assert fit.labelled is not None
     notes += preparation.border_note(problem.pixels.values[:, [0, -1]], *fit.labelled)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     codes = _ordered_by_mean(fit.classes, *fit.labelled) if codes is None else codes
     table = np.concatenate([np.zeros(1, codes.dtype), codes])
-    bands = Bands.of(given, problem.image.bands, problem.pixels.values)
-    return Model(
-        "segment", given.image.ndim, fit.predictor, fit.report(settings.name, notes), table, bands
-    ).run(given, threads)
+    verb = Segment(table, Bands.of(given, problem.image.bands), Ranges.of(problem.pixels.values))
+    model = Model(verb, given.image.ndim, fit.predictor, fit.report(settings.name, notes))
+    return Result(model, given, threads)
 
 
 def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:

@@ -20,8 +20,7 @@ from bayesmorph.grid.codes import representable
 from bayesmorph.grid.windows import windowed
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.results import report
-from bayesmorph.results.model import Model
-from bayesmorph.results.result import Result
+from bayesmorph.results.result import Model, Result
 
 Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
 
@@ -135,7 +134,7 @@ class Runner:
                 )
 
         description: dict[str, Any] = {"kind": "cleaned"}
-        if result.model.verb != "clean":
+        if not result.model.kind.keeps_values:
             description = {"kind": "classes", "colours": result.colours()}
         elif raster.nodata is None:
             description["nodata"] = _storable(options.nodata, raster.data.dtype)

@@ -1,17 +1,18 @@
 """What every method is given, and what it gives back.
 
 A method is a frozen dataclass of settings with a `name` and, for each verb that it serves, a `fit_<verb>`.
-Fitting returns a rule: a small frozen dataclass that labels any window.
+Fitting returns a predictor: a small frozen dataclass that labels any window.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from bayesmorph.features.transforms import Features
+from bayesmorph.fitting.maps import ClassMap
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.sample import PatchSample, PixelSample, draw_patches
 from bayesmorph.kernels.compiler import Array
@@ -23,7 +24,7 @@ SEED_SHARE = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A rule and how it was found. `parameters` and `details` are JSON-ready, and go into the summary.
+    """A predictor and how it was found. `parameters` and `details` are JSON-ready, and go into the summary.
 
     `segment` orders the classes by `labelled`: some pixels' measurements (bands, n), and their ids.
     """
@@ -55,7 +56,7 @@ class Measurements:
 
     @cached_property
     def points(self) -> Array:
-        """The survey's features, without padding."""
+        """The pixel sample's features, without padding."""
         return self.features.of_values(self.pixels.values)[:, : len(self.pixels.places)]
 
     def generator(self) -> np.random.Generator:
@@ -78,6 +79,21 @@ class Measurements:
 
     def patches(self, pixels: int, count: int, extra: Sequence[int] = ()) -> PatchSample:
         return draw_patches(self.image, self.pixels.places, pixels, count, extra)
+
+
+class Method(Protocol):
+    """A frozen dataclass of settings. The command line offers its fields to `--set`, by their types."""
+
+    name: ClassVar[str]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class SegmentMethod(Method, Protocol):
+    def fit_segment(self, problem: Measurements) -> Fit: ...
+
+
+class CleanMethod(Method, Protocol):
+    def fit_clean(self, problem: ClassMap) -> Fit: ...
 
 
 def labelled_pixels(window: Window, ids: Array) -> tuple[Array, Array]:

@@ -1,7 +1,9 @@
-"""One file for each method: its settings, its fit and its labelling."""
+"""One file for each method: its settings and its fit."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Literal, overload
 
+from bayesmorph.fitting.contract import CleanMethod, Method, SegmentMethod
 from bayesmorph.methods.auto.method import Auto
 from bayesmorph.methods.chain import Chain
 from bayesmorph.methods.icm import ICM
@@ -10,25 +12,26 @@ from bayesmorph.methods.meanfield import MeanField
 from bayesmorph.methods.mixture import Mixture
 from bayesmorph.methods.morphology import Majority, Morphology
 
-METHODS: dict[str, dict[str, type[Any]]] = {
-    "segment": {
-        "auto": Auto,
-        "mixture": Mixture,
-        "morphology": Morphology,
-        "icm": ICM,
-        "chain": Chain,
-        "meanfield": MeanField,
-    },
-    "clean": {"auto": Learned, "morphology": Morphology, "majority": Majority, "patterns": Patterns},
+_SEGMENT: list[type[SegmentMethod]] = [Auto, Mixture, Morphology, ICM, Chain, MeanField]
+_CLEAN: list[type[CleanMethod]] = [Learned, Morphology, Majority, Patterns]
+METHODS: dict[str, Mapping[str, type[Method]]] = {
+    "segment": {method.name: method for method in _SEGMENT},
+    "clean": {method.name: method for method in _CLEAN},
 }
 
 
-def resolve(verb: str, method: object) -> Any:
+@overload
+def resolve(verb: Literal["segment"], method: str | SegmentMethod) -> SegmentMethod: ...
+@overload
+def resolve(verb: Literal["clean"], method: str | CleanMethod) -> CleanMethod: ...
+@overload
+def resolve(verb: str, method: str | Method) -> Method: ...
+def resolve(verb: str, method: str | Method) -> Method:
     """The settings for a method's name, or the settings themselves."""
     known = METHODS[verb]
     if isinstance(method, str) and method in known:
         return known[method]()
-    if type(method) in known.values():
+    if not isinstance(method, str) and type(method) in known.values():
         return method
     error = ValueError if isinstance(method, str) else TypeError
     raise error(f"{verb} has no method {method!r}; use one of {', '.join(known)}, or its settings class")

@@ -1,6 +1,7 @@
 """What labels the pixels, once a method has fitted it."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.tiles import Tiling
@@ -8,7 +9,10 @@ from bayesmorph.kernels.compiler import Array
 
 
 class Predictor(Protocol):
-    """A local function of the pixels: the result in a window's core depends only on what is within reach."""
+    """A local function of the pixels: the result in a window's core depends only on the core and its halo.
+
+    A predictor is a frozen dataclass that inherits from this protocol, and so gets the last two methods.
+    """
 
     def tiling(self, image: Image) -> Tiling: ...
 
@@ -17,3 +21,11 @@ class Predictor(Protocol):
 
     def probabilities(self, window: Window) -> Array:
         """The core's posterior, as float32 (K, z, y, x). It may be anything where masked."""
+
+    def adapted(self, image: Image) -> "Predictor":
+        """The predictor for another image than the fitted one. Raises ValueError if that does not suit it."""
+        return self
+
+    def covering(self, labels: Sequence[Any]) -> tuple["Predictor", list[Any]]:
+        """A predictor whose posterior has a row for each of `labels`, and the label of each of its rows."""
+        return self, list(labels)

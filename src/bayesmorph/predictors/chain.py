@@ -12,11 +12,12 @@ from bayesmorph.grid.scans import Scan
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels import chain
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.stats.chain import Chains, HiddenChain
 
 
 @dataclass(frozen=True, eq=False)
-class ChainPredictor:
+class ChainPredictor(Predictor):
     """The most probable class of each pixel (MPM), from the mean of the posteriors of `scans` scans."""
 
     features: Features

@@ -15,6 +15,7 @@ from bayesmorph.grid.sample import sample_pixels
 from bayesmorph.grid.smoothing import radii
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.gaussians import Gaussians
 
@@ -27,7 +28,7 @@ def field_tile(features: int, classes: int, depth: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class FieldPredictor:
+class FieldPredictor(Predictor):
     """In order: `outliers` are levelled, the `shading` is taken off, the features are
     smoothed by `smoothing` pixels, the `field` is solved, and false `rims` are dissolved."""
 

@@ -12,6 +12,7 @@ from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels import gaussian, icm
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.predictors.mixture import MixturePredictor
 from bayesmorph.predictors.ranks import sweep_tiling
 from bayesmorph.stats import potts
@@ -56,7 +57,7 @@ class Labels:
 
 
 @dataclass(frozen=True, eq=False)
-class ICMPredictor:
+class ICMPredictor(Predictor):
     """Label each pixel on its own, then sweep once with each of `betas`."""
 
     mixture: MixturePredictor

@@ -1,14 +1,16 @@
 """What the methods of `clean` share: the way from a map's codes to ids and back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from bayesmorph.grid.codes import encode, look_up
+from bayesmorph.grid.codes import encode, look_up, representable
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
 
 
 class Restorer(Protocol):
@@ -34,8 +36,8 @@ def unprotected(window: Window, protect: Array) -> Array | None:
 
 
 @dataclass(frozen=True, eq=False)
-class MapPredictor:
-    """A restorer as a rule. Its labels are the map's own codes, and pixels that are not used keep theirs."""
+class MapPredictor(Predictor):
+    """A restorer as a predictor. Its labels are the map's own codes, and unused pixels keep theirs."""
 
     restorer: Restorer
     codes: Array
@@ -58,8 +60,18 @@ class MapPredictor:
         if valid is not None:
             np.copyto(out, values[window.core], where=~valid[window.core])
 
+    def adapted(self, image: Image) -> "MapPredictor":
+        codes, protect = (representable(list(each), image.data.dtype) for each in (self.codes, self.protect))
+        if len(codes) < len(self.codes):
+            raise ValueError(f"a map of {codes.dtype} cannot hold the model's codes {self.codes.tolist()}")
+        return replace(self, codes=codes, protect=protect)
+
+    def covering(self, labels: Sequence[Any]) -> tuple["MapPredictor", list[Any]]:
+        predictor = self.knowing(np.array(labels, self.codes.dtype))
+        return predictor, predictor.codes.tolist()
+
     def knowing(self, codes: Array) -> "MapPredictor":
-        """The same rule, with an id for each of `codes`."""
+        """The same predictor, with an id for each of `codes`."""
         return replace(self, codes=encode(codes, None, self.codes)[1])
 
     def probabilities(self, window: Window) -> Array:

@@ -11,11 +11,12 @@ from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.points import as_bands
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.stats.gaussians import Gaussians
 
 
 @dataclass(frozen=True, eq=False)
-class MixturePredictor:
+class MixturePredictor(Predictor):
     features: Features
     gaussians: Gaussians
 

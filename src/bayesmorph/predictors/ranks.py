@@ -1,4 +1,4 @@
-"""The rules of Bayesian morphology: a sequence of rank operators."""
+"""The predictors of Bayesian morphology: a sequence of rank operators."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from bayesmorph.grid.neighbourhoods import SIZES
 from bayesmorph.grid.planes import Planes
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.predictors.maps import Restorer
 from bayesmorph.predictors.mixture import MixturePredictor
 from bayesmorph.stats import potts
@@ -68,7 +69,7 @@ class RankSequence:
 
 
 @dataclass(frozen=True, eq=False)
-class CleanedMixture:
+class CleanedMixture(Predictor):
     """Label each pixel on its own, then restore that map."""
 
     mixture: MixturePredictor

@@ -6,9 +6,11 @@ import numpy as np
 
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.sample import sample_pixels
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.scores import log_evidence
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.predictors.field import field_tile
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.potts import normalised
@@ -60,7 +62,7 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class ScorePredictor:
+class ScorePredictor(Predictor):
     scores: Scores
     trust: float
     offsets: Array
@@ -69,6 +71,10 @@ class ScorePredictor:
     def tiling(self, image: Image) -> Tiling:
         classes, halo = len(self.offsets), self.field.halo
         return Tiling(halo, pixels=field_tile(classes, classes, halo[0]))
+
+    def adapted(self, image: Image) -> "ScorePredictor":
+        self.scores.check(sample_pixels(image, 4096).values)
+        return self
 
     def _evidence(self, window: Window) -> Array:
         return self.scores.evidence(self.scores.read(window), self.trust, self.offsets)

@@ -1,4 +1,4 @@
-"""A rule bound to an image: the labels or probabilities of any box of it, on demand."""
+"""A predictor bound to an image: the labels or probabilities of any box of it, on demand."""
 
 import math
 from bisect import bisect_left
@@ -47,7 +47,7 @@ class Output:
 
 
 class OnDemand(Windowed):
-    """An output that is computed when it is sliced. A `ledger` gets the tally of the labels as they pass."""
+    """An output that is computed when it is sliced. `running` counts the labels as they pass."""
 
     def __init__(
         self, output: Output, image: Image, threads: int | None, running: RunningStatistics | None = None
@@ -65,7 +65,7 @@ class OnDemand(Windowed):
         values = self.output.compute(part, inside, self.threads)
         if self.running and self.running.total is None:
             self.running.record(
-                box, ClassStatistics.of_box(self.running.verb, part, inside, values, self.threads)
+                box, ClassStatistics.of_box(self.running.gather, part, inside, values, self.threads)
             )
         return values
 
@@ -117,7 +117,7 @@ class _Posterior:
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    """`codes[id]` is the label of a rule's id. It is None for a rule that writes the image's own codes."""
+    """`codes[id]` is the label of a predictor's id. It is None where that writes the image's own codes."""
 
     image: Image
     predictor: Predictor
@@ -135,7 +135,7 @@ class Labelling:
         )
 
     def probabilities(self, predictor: Predictor, classes: int, rows: Array) -> Output:
-        """Those `rows` of the rule's posterior; a single number gives no class axis."""
+        """Those `rows` of the predictor's posterior; a single number gives no class axis."""
         tiling = predictor.tiling(self.image)
         # A posterior looks at the neighbours' final labels, and takes a float for each class.
         z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)

@@ -1,28 +1,79 @@
-"""What the verbs return."""
+"""The two objects that users hold. Each gives the other: `Model.apply` a result, and `Result.model`."""
 
 import copy
 import math
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesmorph.grid import blanks
-from bayesmorph.grid.codes import representable
 from bayesmorph.grid.image import whole
 from bayesmorph.grid.windows import is_dask
-from bayesmorph.inputs.interpretation import Input
-from bayesmorph.predictors.maps import MapPredictor
+from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
+from bayesmorph.predictors.base import Predictor
 from bayesmorph.results import report
-from bayesmorph.results.colours import label_colours
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
+from bayesmorph.results.verbs import Verb
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from bayesmorph.results.model import Model
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What a verb estimated. `report` is the fit's part of the summary."""
+
+    kind: Verb
+    ndim: int
+    predictor: Predictor
+    report: dict[str, Any]
+
+    @property
+    def verb(self) -> str:
+        """The one that made it: "segment", "clean" or "refine"."""
+        return self.kind.name
+
+    def __repr__(self) -> str:
+        return f"Model(verb={self.verb!r}, ndim={self.ndim})"
+
+    def apply(
+        self,
+        image: Any,
+        *,
+        channel_axis: ChannelAxis = ...,
+        mask: Any = None,
+        nodata: float | None = None,
+        spacing: Sequence[float] | None = None,
+        wrap: Axis | Sequence[Axis] | None = None,
+        threads: int | None = None,
+    ) -> "Result":
+        """Label another image without fitting again. The keywords are those of `segment`."""
+        given = interpret(image, channel_axis, mask, nodata, spacing, wrap, self.kind.implied_channel_axis)
+        if given.image.ndim != self.ndim:
+            raise ValueError(
+                f"the model is for {self.ndim} spatial axes, but the image has {given.image.ndim}"
+            )
+        verb, given = self.kind.matched(given)
+        predictor = self.predictor.adapted(verb.image(given))
+        return Result(replace(self, kind=verb, predictor=predictor), given, threads)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
+        """Write the model as versioned JSON."""
+        from bayesmorph.results import storage
+
+        storage.save(self, path, overwrite)
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read what `Model.save` wrote. The file holds only data, and no code is run."""
+    from bayesmorph.results import storage
+
+    return Model(**storage.load(path))
 
 
 class Result:
@@ -36,29 +87,27 @@ class Result:
         The fitted `Model`, to apply to other images or to save.
     """
 
-    def __init__(self, model: "Model", given: Input, labelling: Labelling) -> None:
-        self.model, self._given, self._labelling = model, given, labelling
-        self._running = RunningStatistics(model.verb, labelling.image.size)
-        self._labels = labelling.labels.array(labelling.image, labelling.threads, self._running)
-        self.labels = given.dress(self._labels, keep_values=model.verb == "clean")
-        blanks.remember(self.labels, self._blank())
+    def __init__(self, model: Model, given: Input, threads: int | None) -> None:
+        """Label an input that is known to suit the model."""
+        verb, image = model.kind, model.kind.image(given)
+        self.model, self._given = model, given
+        self._labelling = Labelling(image, model.predictor, verb.code_table, threads)
+        self._running = RunningStatistics(verb.statistics, image.size)
+        self._labels = self._labelling.labels.array(image, threads, self._running)
+        self.labels = given.dress(self._labels, keep_values=verb.keeps_values)
+        blanks.remember(self.labels, self.masked_label)
 
-    def _blank(self) -> float:
+    @property
+    def masked_label(self) -> float:
         """The label of masked pixels, or NaN if none is set aside for them."""
-        codes, image = self.model.codes, self._labelling.image
-        if codes is None:
-            spare = representable(image.nodata, self.labels.dtype)
-        else:
-            # Where nothing is masked, refine lets a class have the code of masked pixels.
-            spare = codes[: int(codes[0] not in codes[1:])]
-        return spare.tolist()[0] if len(spare) else math.nan
+        return self.model.kind.masked_label(self._labelling.image, self.labels.dtype)
 
     @cached_property
     def _block_statistics(self) -> Any:
         from bayesmorph.grid.blocks import summarise
 
         image, tiling = self._labelling.image, self._labelling.labels.tiling
-        return summarise(partial(ClassStatistics.of_box, self.model.verb), image, tiling, self._labels)
+        return summarise(partial(ClassStatistics.of_box, self._running.gather), image, tiling, self._labels)
 
     @property
     def _statistics(self) -> ClassStatistics:
@@ -72,7 +121,7 @@ class Result:
             else:
                 threads = self._labelling.threads
                 running.total = ClassStatistics.of_box(
-                    self.model.verb, image, whole(image.shape), labels, threads
+                    running.gather, image, whole(image.shape), labels, threads
                 )
         assert running.total is not None
         return running.total
@@ -87,10 +136,7 @@ class Result:
     @property
     def classes(self) -> list[Any]:
         """The labels, in the order of the summary and of the probabilities."""
-        if self.model.codes is None:
-            return sorted(self._statistics.pixels)
-        codes = self.model.codes[1:].tolist()
-        return sorted(codes) if self.model.verb == "segment" else list(codes)
+        return self.model.kind.classes(lambda: self._statistics)
 
     def probabilities(self, label: Any = None) -> Any:
         """The posterior as float32, with the classes last and NaN where masked; or that of one `label`."""
@@ -98,64 +144,32 @@ class Result:
         return self._given.dress(array, classes=self.classes if label is None else None)
 
     def _posterior(self, label: Any = None) -> Output:
-        predictor, classes = self.model.predictor, self.classes
+        classes, codes = self.classes, self._labelling.codes
         if label is not None and label not in classes:
             raise ValueError(f"there is no class {label!r}; the labels are {classes}")
-        if isinstance(predictor, MapPredictor):
-            predictor = predictor.knowing(np.array(classes, predictor.codes.dtype))
-            order = predictor.codes.tolist()
-        else:
-            assert self.model.codes is not None
-            order = self.model.codes[1:].tolist()
+        predictor, order = self.model.predictor.covering(classes if codes is None else codes[1:].tolist())
         rows = np.array([order.index(code) for code in classes] if label is None else order.index(label))
         return self._labelling.probabilities(predictor, len(order), rows)
 
     def summary(self) -> dict[str, Any]:
         """A JSON-ready account of the fit, the axes and the classes."""
-        statistics, image, bands = self._statistics, self._labelling.image, self.model.bands
-        summary = {
-            "verb": self.model.verb,
-            **copy.deepcopy(self.model.report),
-            "axes": self._given.describe(),
-        }
-        spacing = self._given.raster.spacing
-        summary["classes"] = []
-        for code in self.classes:
-            entry = {
-                "label": int(code) if isinstance(code, float) else code,
-                "pixels": statistics.pixels.get(code, 0),
-            }
-            if self._is_map_of_colours:
-                entry["name"] = f"#{code:06x}"
-            if spacing is not None:
-                entry["area" if image.ndim == 2 else "volume"] = entry["pixels"] * math.prod(spacing)
-            if self.model.verb == "segment":
-                entry |= statistics.statistics(code, as_lists=image.n_bands > 1)
-            summary["classes"].append(entry)
-        summary["masked_pixels"] = image.size - report.used_pixels(summary)
-        if self.model.verb == "clean":
-            summary["changed_pixels"] = statistics.changed
-        elif bands is not None and self.model.verb == "segment":
-            summary["bands_used"] = [band + 1 for band in bands.used]
-            summary["bands_left_out"] = [band + 1 for band in range(bands.count) if band not in bands.used]
-            if summary["bands_left_out"]:
-                summary["notes"].append(
-                    f"bands left out as empty, constant or not in the model: {summary['bands_left_out']}"
-                )
-        return summary
+        verb, statistics = self.model.kind, self._statistics
+        summary = {"verb": verb.name, **copy.deepcopy(self.model.report), "axes": self._given.describe()}
+        summary["classes"] = [self._describe_class(label) for label in self.classes]
+        summary["masked_pixels"] = self._labelling.image.size - report.used_pixels(summary)
+        entries, notes = verb.describe(statistics)
+        return summary | entries | {"notes": summary["notes"] + notes}
 
-    @property
-    def _is_map_of_colours(self) -> bool:
-        raster = self._given.raster
-        is_rgb = isinstance(raster.channel_axis, int) and raster.data.shape[raster.channel_axis] == 3
-        return self.model.verb == "clean" and is_rgb and raster.data.dtype == np.uint8
+    def _describe_class(self, label: Any) -> dict[str, Any]:
+        pixels, spacing = self._statistics.pixels.get(label, 0), self._given.raster.spacing
+        entry = {"label": int(label) if isinstance(label, float) else label, "pixels": pixels}
+        if spacing is not None:
+            entry["area" if len(spacing) == 2 else "volume"] = pixels * math.prod(spacing)
+        return entry | self.model.kind.describe_class(label, self._statistics, self._given)
 
     def colours(self) -> dict[Any, str]:
         """The "#rrggbb" of each class in plots and tables: a cleaned map's own, where it has them."""
-        labels = [int(code) for code in self.classes]
-        if self._is_map_of_colours:
-            return {label: f"#{label:06x}" for label in labels}
-        return label_colours(labels, self._given.raster.palette if self.model.verb == "clean" else None)
+        return self.model.kind.colours([int(label) for label in self.classes], self._given.raster)
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> "Figure":
         """Draw the input, the labels, the uncertainty or the changes, and the classes' statistics.
@@ -164,10 +178,16 @@ class Result:
         """
         from bayesmorph.results import plot
 
-        posterior = None if self.model.verb == "clean" else self._posterior()
+        posterior = None if self.model.kind.keeps_values else self._posterior()
         sections = plot.sections(self._given, self._labelling, self._labels, posterior)
         figure = plot.draw(
-            self.summary(), self.colours(), self._given.raster, self._labelling.image, sections, title
+            self.model.kind,
+            self.summary(),
+            self.colours(),
+            self._given.raster,
+            self._labelling.image,
+            sections,
+            title,
         )
         if path is not None:
             plot.save(figure, path)

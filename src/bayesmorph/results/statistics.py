@@ -3,18 +3,19 @@
 import itertools
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.codes import encode
 from bayesmorph.grid.image import Box, Image, Window, box_shape, unpacked
 from bayesmorph.grid.tiles import Tiling, in_parallel, split, within
 from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array
 
-_RECORDING = threading.Lock()  # not in the ledger itself, which can then be pickled
+Gather = Callable[[Window, Array], "ClassStatistics"]  # from a window and its labels
+_RECORDING = threading.Lock()  # not in `RunningStatistics` itself, which can then be pickled
 
 
 def count_ids(ids: Array, classes: int) -> list[int]:
@@ -26,45 +27,35 @@ def count_ids(ids: Array, classes: int) -> list[int]:
 
 @dataclass
 class ClassStatistics:
-    """For each code, its pixels and each band's (mean, sum of squared deviations). Tallies add up."""
+    """For each code, its pixels and each band's (mean, sum of squared deviations). They add up."""
 
     pixels: dict[Any, int] = field(default_factory=dict)
     moments: dict[Any, tuple[Array, Array]] = field(default_factory=dict)
     changed: int = 0
 
     @classmethod
-    def of(cls, verb: str, window: Window, labels: Array) -> "ClassStatistics":
-        """`labels` covers the whole window."""
-        # A class that `clean` removed entirely is still listed.
-        known = encode(window.values[0], window.valid)[1] if verb == "clean" else None
-        ids, codes = encode(labels, window.valid, known)
-        statistics = cls(dict(zip(codes.tolist(), count_ids(ids, len(codes)), strict=True)))
-        if verb == "clean":
-            differs = labels != window.values[0]
-            statistics.changed = int(
-                np.count_nonzero(differs if window.valid is None else differs & window.valid)
-            )
-        elif verb == "segment":
-            means, squares = np.zeros((2, len(window.values), len(codes) + 1))
-            for band, values in enumerate(window.values):
-                measured = unpacked(
-                    values.reshape(1, -1), None if window.packing is None else window.packing[[band]]
-                )
-                tables.class_moments(measured[0].astype(float), ids.reshape(-1), means[band], squares[band])
-            statistics.moments = {
-                code: (means[:, k], squares[:, k]) for k, code in enumerate(codes.tolist(), 1)
-            }
-        return statistics
+    def counted(cls, ids: Array, codes: Array) -> "ClassStatistics":
+        return cls(dict(zip(codes.tolist(), count_ids(ids, len(codes)), strict=True)))
+
+    @classmethod
+    def measured(cls, ids: Array, codes: Array, window: Window) -> "ClassStatistics":
+        means, squares = np.zeros((2, len(window.values), len(codes) + 1))
+        for band, values in enumerate(window.values):
+            packing = None if window.packing is None else window.packing[[band]]
+            measurements = unpacked(values.reshape(1, -1), packing)[0].astype(float)
+            tables.class_moments(measurements, ids.reshape(-1), means[band], squares[band])
+        moments = {code: (means[:, k], squares[:, k]) for k, code in enumerate(codes.tolist(), 1)}
+        return cls(cls.counted(ids, codes).pixels, moments)
 
     @classmethod
     def of_box(
-        cls, verb: str, image: Image, box: Box, labels: Array, threads: int | None = 1
+        cls, gather: Gather, image: Image, box: Box, labels: Array, threads: int | None = 1
     ) -> "ClassStatistics":
         """`labels` covers `box`."""
         labels = labels.reshape(box_shape(box))
 
         def visit(tile: Box) -> ClassStatistics:
-            return cls.of(verb, image.load(tile).window(), labels[within(tile, box)])
+            return gather(image.load(tile).window(), labels[within(tile, box)])
 
         tiles = split(box, Tiling(pixels=min(1 << 19, (1 << 23) // image.n_bands)))
         return sum(in_parallel(visit, tiles, threads), cls())
@@ -86,7 +77,7 @@ class ClassStatistics:
                 )
         return total
 
-    def statistics(self, code: Any, as_lists: bool) -> dict[str, Any]:
+    def describe(self, code: Any, as_lists: bool) -> dict[str, Any]:
         """The mean, standard deviation and coefficient of variation; None where they do not exist."""
         if code not in self.moments:
             return {"mean": None, "std": None, "cv": None}
@@ -102,10 +93,10 @@ class ClassStatistics:
 
 
 class RunningStatistics:
-    """The tallies of the boxes labelled so far. `total` is set once they cover the image."""
+    """The statistics of the boxes labelled so far. `total` is set once they cover the image."""
 
-    def __init__(self, verb: str, pixels: int) -> None:
-        self.verb, self._pixels = verb, pixels
+    def __init__(self, gather: Gather, pixels: int) -> None:
+        self.gather, self._pixels = gather, pixels
         self.total: ClassStatistics | None = None
         self._parts: list[ClassStatistics] = []
         self._edges = np.empty((0, 2, 3), np.int64)

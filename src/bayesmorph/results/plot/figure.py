@@ -23,6 +23,7 @@ from bayesmorph.results import report
 from bayesmorph.results.plot import charts
 from bayesmorph.results.plot.planes import Section
 from bayesmorph.results.staging import atomic
+from bayesmorph.results.verbs import Verb
 
 WIDTH = 13.0  # inches
 MOST_IN_LEGEND = 20
@@ -53,6 +54,7 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
 
 @matplotlib.rc_context(_STYLE)
 def draw(
+    verb: Verb,
     summary: report.Summary,
     colours: Mapping[Any, str],
     raster: Raster,
@@ -71,21 +73,17 @@ def draw(
         cells, heights = [*cells, ["chart"] * 3], [*heights, 2.8]
     figure = _NotebookFigure((WIDTH, sum(heights) + 1.5), layout="constrained")
     axes = figure.subplot_mosaic(cells, height_ratios=heights)  # type: ignore[arg-type]
-    is_cleaned = summary["verb"] == "clean"
     sample = np.hstack([section.values[:, section.valid] for section in sections])
     for at, (section, aspect) in enumerate(zip(sections, aspects, strict=True)):
-        if is_cleaned:
-            name, picture = "Input", _coloured(section.values[0], section.valid, colours)
-        elif summary["verb"] == "refine" and len(section.values) > 1:
-            likeliest = np.array(list(colours))[section.values.argmax(axis=0)]
-            name, picture = "Input: the most probable class", _coloured(likeliest, section.valid, colours)
+        if shown := verb.input_as_classes(section.values, list(colours)):
+            name, picture = shown[0], _coloured(shown[1], section.valid, colours)
         else:
             name, picture = _measured(section, sample, raster, image)
         _show(axes[f"input {at}"], picture, aspect, name, at)
         axes[f"input {at}"].set_ylabel(section.name)
         labels = _coloured(section.labels, section.valid, colours)
-        _show(axes[f"labels {at}"], labels, aspect, "Cleaned" if is_cleaned else "Labels", at)
-        if is_cleaned:
+        _show(axes[f"labels {at}"], labels, aspect, "Cleaned" if verb.keeps_values else "Labels", at)
+        if section.doubt is None:
             _show_changes(axes[f"third {at}"], section, aspect, at, summary)
         else:
             _show_doubt(axes[f"third {at}"], axes[f"labels {at}"], section, aspect, at, len(colours))

@@ -1,0 +1,63 @@
+"""The hidden Potts field of `meanfield` and `auto`, with its corrections."""
+
+from bayesmorph.features import rims
+from bayesmorph.features.outliers import Outliers
+from bayesmorph.features.shading import KINDS, Shading
+from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.results.storage.schema import (
+    FLAG,
+    Choice,
+    Facts,
+    Field,
+    Nullable,
+    Number,
+    Numbers,
+    Part,
+    Several,
+    Size,
+    Whole,
+    declare,
+    require,
+)
+from bayesmorph.results.storage.sizes import FEATURES, NDIM
+from bayesmorph.stats import field
+
+_CELLS = Size(1, 512)
+
+
+def _check_rims(predictor: FieldPredictor, facts: Facts) -> None:
+    is_fine = not predictor.rims or facts["classes"] <= rims.MOST_CLASSES
+    require(is_fine, f"can dissolve rims among at most {rims.MOST_CLASSES} classes")
+
+
+declare(
+    "potts", field.Field, {"ndim": NDIM, "beta": Number(0), "sweeps": Whole(0, 100), "trust": Number(0, 1e6)}
+)
+declare(
+    "outliers", Outliers, {"height": Number(0), "low": Numbers((FEATURES,)), "high": Numbers((FEATURES,))}
+)
+declare(
+    "shading",
+    Shading,
+    {
+        "kind": Choice(KINDS),
+        "grid": Numbers((FEATURES, _CELLS, _CELLS, _CELLS)),
+        "image_shape": Field(Several(Whole(1, 1 << 40), 3, 3), "shape"),
+    },
+)
+declare(
+    "hidden_potts",
+    FieldPredictor,
+    {
+        "features": Part("features"),
+        "gaussians": Part("gaussians"),
+        "prior": Field(Part("potts"), "field"),
+        "outliers": Nullable(Part("outliers")),
+        "shading": Nullable(Part("shading")),
+        "smoothing": Number(0, 4),
+        "dissolve_rims": Field(FLAG, "rims"),
+    },
+    role="predictor",
+    facts={"verb": "segment"},
+    check=_check_rims,
+)

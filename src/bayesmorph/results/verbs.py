@@ -1,0 +1,191 @@
+"""All that differs between the models and results of `segment`, `clean` and `refine`, a class for each."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from types import EllipsisType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayesmorph.grid.codes import encode, representable
+from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.sample import sample_pixels
+from bayesmorph.grid.tiles import scan
+from bayesmorph.inputs.interpretation import Input, as_class_map, as_measurements, as_scores
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.results.bands import Bands, Ranges
+from bayesmorph.results.colours import label_colours
+from bayesmorph.results.statistics import ClassStatistics
+
+CLASH = "masked pixels would get the label {}, which is a class too; give refine another nodata (--nodata)"
+
+
+class Verb(ABC):
+    """How a model reads its input, which labels it writes, and what is reported about them."""
+
+    name: ClassVar[str]
+    keeps_values: ClassVar[bool] = False
+    """Whether the labels are the input's own values, so that its nodata, palette and units still hold."""
+
+    @property
+    def code_table(self) -> Array | None:
+        """The label of each id, from 0. None if the predictor writes the labels itself."""
+        return None
+
+    @property
+    def implied_channel_axis(self) -> EllipsisType | None:
+        """None if the model settles that an image has no axis of bands."""
+        return None
+
+    @abstractmethod
+    def matched(self, given: Input) -> tuple[Self, Input]:
+        """The verb for another input, and that input as it reads it. Refuses one that does not suit."""
+
+    def image(self, given: Input) -> Image:
+        """What the predictor sees."""
+        return given.image
+
+    @abstractmethod
+    def masked_label(self, image: Image, dtype: Any) -> float:
+        """The label of masked pixels, or NaN if none is set aside for them."""
+
+    def statistics(self, window: Window, labels: Array) -> ClassStatistics:
+        """`labels` covers the whole window."""
+        return ClassStatistics.counted(*encode(labels, window.valid))
+
+    @abstractmethod
+    def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
+        """The labels, in the order of the summary. Asking for the `statistics` computes lazy labels."""
+
+    def describe_class(self, label: Any, statistics: ClassStatistics, given: Input) -> dict[str, Any]:
+        """The verb's own part of a class's entry in the summary."""
+        return {}
+
+    def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
+        """The verb's own part of the summary, and its notes."""
+        return {}, []
+
+    def colours(self, labels: list[int], raster: Raster) -> dict[Any, str]:
+        return label_colours(labels, None)
+
+    def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array] | None:
+        """A title and a class map to show for (bands, y, x) of the input, unless it is shown as measured."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class _Classifying(Verb):
+    """Bands to classes. `codes[id]` is an id's label, and `codes[0]` that of masked pixels."""
+
+    codes: Array
+    bands: Bands
+
+    @property
+    def code_table(self) -> Array:
+        return self.codes
+
+    @property
+    def implied_channel_axis(self) -> EllipsisType | None:
+        return None if self.bands.count == 1 else ...
+
+    def image(self, given: Input) -> Image:
+        image = replace(given.image, bands=self.bands.used)
+        if self._is_ambiguous and any(scan(image, lambda window: window.valid is not None)):
+            raise ValueError(CLASH.format(self.codes[0]))
+        return image
+
+    @property
+    def _is_ambiguous(self) -> bool:
+        """A class may have the code of masked pixels, as long as nothing is masked."""
+        return self.codes[0] in self.codes[1:]
+
+    def masked_label(self, image: Image, dtype: Any) -> float:
+        return math.nan if self._is_ambiguous else int(self.codes[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Segment(_Classifying):
+    name: ClassVar[str] = "segment"
+    ranges: Ranges
+
+    def matched(self, given: Input) -> tuple[Self, Input]:
+        given = as_measurements(given)
+        verb = replace(self, bands=self.bands.matching(given))
+        self.ranges.check(sample_pixels(verb.image(given), 1024).values, verb.bands)
+        return verb, given
+
+    def statistics(self, window: Window, labels: Array) -> ClassStatistics:
+        return ClassStatistics.measured(*encode(labels, window.valid), window)
+
+    def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
+        return sorted(self.codes[1:].tolist())
+
+    def describe_class(self, label: Any, statistics: ClassStatistics, given: Input) -> dict[str, Any]:
+        return statistics.describe(label, as_lists=given.image.n_bands > 1)
+
+    def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
+        left_out = [band + 1 for band in range(self.bands.count) if band not in self.bands.used]
+        notes = [f"bands left out as empty, constant or not in the model: {left_out}"] if left_out else []
+        return {"bands_used": [band + 1 for band in self.bands.used], "bands_left_out": left_out}, notes
+
+
+@dataclass(frozen=True, eq=False)
+class Refine(_Classifying):
+    name: ClassVar[str] = "refine"
+
+    def matched(self, given: Input) -> tuple[Self, Input]:
+        given = as_scores(given)
+        return replace(self, bands=self.bands.matching(given)), given
+
+    def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
+        return list(self.codes[1:].tolist())
+
+    def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array] | None:
+        if len(values) == 1:
+            return None
+        return "Input: the most probable class", np.array(labels)[values.argmax(axis=0)]
+
+
+@dataclass(frozen=True, eq=False)
+class Clean(Verb):
+    name: ClassVar[str] = "clean"
+    keeps_values: ClassVar[bool] = True
+
+    def matched(self, given: Input) -> tuple[Self, Input]:
+        return self, as_class_map(given)
+
+    def masked_label(self, image: Image, dtype: Any) -> float:
+        spare = representable(image.nodata, dtype).tolist()
+        return spare[0] if spare else math.nan
+
+    def statistics(self, window: Window, labels: Array) -> ClassStatistics:
+        # A class that was removed entirely is still listed.
+        before = encode(window.values[0], window.valid)[1]
+        differs = labels != window.values[0]
+        changed = int(np.count_nonzero(differs if window.valid is None else differs & window.valid))
+        return replace(ClassStatistics.counted(*encode(labels, window.valid, before)), changed=changed)
+
+    def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
+        return sorted(statistics().pixels)
+
+    def describe_class(self, label: Any, statistics: ClassStatistics, given: Input) -> dict[str, Any]:
+        return {"name": f"#{label:06x}"} if _is_map_of_colours(given.raster) else {}
+
+    def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
+        return {"changed_pixels": statistics.changed}, []
+
+    def colours(self, labels: list[int], raster: Raster) -> dict[Any, str]:
+        if _is_map_of_colours(raster):
+            return {label: f"#{label:06x}" for label in labels}
+        return label_colours(labels, raster.palette)
+
+    def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array]:
+        return "Input", values[0]
+
+
+def _is_map_of_colours(raster: Raster) -> bool:
+    is_rgb = isinstance(raster.channel_axis, int) and raster.data.shape[raster.channel_axis] == 3
+    return is_rgb and raster.data.dtype == np.uint8

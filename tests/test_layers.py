@@ -1,0 +1,104 @@
+"""Imports run one way, with no circle, and each kind of knowledge stays in its place."""
+
+import ast
+import re
+from graphlib import CycleError, TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parents[1] / "src"
+LAYERS = [
+    "kernels",
+    "grid",
+    "inputs",
+    "stats",
+    "features",
+    "predictors",
+    "fitting",
+    "methods",
+    "results",
+    "io",
+    "metrics operators scenes",
+    "api video",
+    "cli napari __main__ __init__",
+]
+HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+SOURCES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts): path.read_text("utf-8")
+    for path in SOURCE.rglob("*.py")
+}
+
+
+def imported_names(module, text):
+    """Every dotted name that a module imports, anywhere in it and in any way."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield from (f"{origin}.{alias.name}" for alias in node.names)
+
+
+def home(name):
+    """The module that a dotted name lies in."""
+    found = [module for module in (name, f"{name}.__init__") if module in SOURCES]
+    return found[0] if found else home(name.rpartition(".")[0])
+
+
+def imports(sources):
+    return {
+        module: {home(name) for name in imported_names(module, text) if name.split(".")[0] == "bayesmorph"}
+        for module, text in sources.items()
+    }
+
+
+def climbs(sources):
+    """A package that is in no layer raises KeyError."""
+    heights = {module: HEIGHTS[module.split(".")[1]] for module in SOURCES | sources}
+    graph = imports(sources)
+    return [(low, high) for low in graph for high in graph[low] if heights[high] > heights[low]]
+
+
+def test_imports_run_one_way():
+    assert climbs(SOURCES) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import bayesmorph.cli",
+        "import bayesmorph",
+        "from bayesmorph import segment",
+        "from bayesmorph import io",
+        "from ..results.result import Result",
+        "from .. import stats",
+        "def later():\n    import bayesmorph.io.reading as reading",
+    ],
+)
+def test_a_climb_is_seen(line):
+    assert climbs({"bayesmorph.grid.new": line})
+
+
+def test_a_package_needs_a_layer():
+    with pytest.raises(KeyError, match="unplaced"):
+        climbs({"bayesmorph.unplaced.new": ""})
+
+
+def test_no_modules_import_each_other():
+    graph = imports(SOURCES)
+    TopologicalSorter(graph).prepare()
+    graph["bayesmorph.results.verbs"].add("bayesmorph.results.result")
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()
+
+
+def test_only_methods_and_predictors_ask_what_they_are_given():
+    question = re.compile(
+        r'isinstance\([^)]*(predictor|restorer)|(\bverb(\.name)?|summary\["verb"\]) (==|!=)'
+    )
+    asking = [module for module, text in SOURCES.items() if question.search(text)]
+    assert [
+        module for module in asking if module.split(".")[1] not in ("methods", "predictors", "napari")
+    ] == []
