@@ -17,7 +17,7 @@ class User:
 
     def __init__(self, viewer):
         self.viewer = viewer
-        self._canvas = viewer.window._qt_viewer.canvas
+        self._canvas = viewer.window._qt_viewer.canvas.native
 
     def __enter__(self):
         notification_manager.records.clear()
@@ -57,7 +57,7 @@ class User:
 
     def stroke(self, label, *points, wait=True):
         """Drag through these (row, column) pixels of the active layer, in the plane on view."""
-        layer, widget = self.viewer.layers.selection.active, self._canvas.native
+        layer, widget = self.viewer.layers.selection.active, self._canvas
         layer.selected_label = label
         spots = [self._on_screen(layer, point) for point in points]
         QTest.mousePress(widget, LEFT, pos=spots[0])
@@ -69,11 +69,8 @@ class User:
 
     def _on_screen(self, layer, point):
         world = np.array(layer.data_to_world([0] * (layer.ndim - 2) + list(point))[-2:])
-        origin, across = (
-            np.array(self._canvas._map_canvas2world(spot, self._canvas.view)[-2:])
-            for spot in ((0, 0), (1, 1))
-        )
-        row, column = np.rint((world - origin) / (across - origin)).astype(int).tolist()
+        camera, middle = self.viewer.scene.camera, np.divide([self._canvas.height(), self._canvas.width()], 2)
+        row, column = np.rint(middle + (world - camera.center[-2:]) * camera.zoom).astype(int).tolist()
         return QPoint(column, row)
 
     def report(self):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
 
@@ -21,8 +22,10 @@ def viewer():
     if probe.returncode:
         lines = probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"]
         cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
-        stop = pytest.fail if os.environ.get("BAYESMORPH_REQUIRE_VIEWER") else pytest.skip
-        stop(f"napari cannot open a window here; on Linux without a screen, see .ci/run ({cause})")
+        reason = f"napari cannot open a window here ({cause}). On Linux without a screen, see .ci/run."
+        assert not os.environ.get("BAYESMORPH_REQUIRE_VIEWER"), reason
+        warnings.warn(f"The viewer's tests are skipped: {reason}", stacklevel=1)
+        pytest.skip(reason)
     os.environ["NAPARI_CONFIG"] = ""  # neither read nor write the developer's own settings
     import napari
 

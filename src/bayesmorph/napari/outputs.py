@@ -27,13 +27,11 @@ class Outputs:
         return any(layer.unique_id == own.unique_id for own, _ in self._own.values())
 
     def show_labels(self, source: Source, suffix: str, levels: list[Any]) -> Any:
-        return self._show(source, suffix, levels, self._viewer.add_labels, opacity=LABELS_OPACITY)
+        return self._show(source, suffix, levels, self._viewer.add_labels, True, opacity=LABELS_OPACITY)
 
     def show_uncertainty(self, source: Source, levels: list[Any], *, reveal: bool) -> Any:
         """`reveal` decides for a new layer. After that, the user does."""
-        return self._show(
-            source, "uncertainty", levels, self._viewer.add_image, visible=reveal, **_UNCERTAINTY
-        )
+        return self._show(source, "uncertainty", levels, self._viewer.add_image, reveal, **_UNCERTAINTY)
 
     def reveal_uncertainty(self, layer_ids: tuple[Any, ...]) -> None:
         if found := self._own.get(("uncertainty", layer_ids)):
@@ -47,7 +45,9 @@ class Outputs:
             self.release(event.source)
             self._on_release()
 
-    def _show(self, source: Source, suffix: str, levels: list[Any], add: Any, **looks: Any) -> Any:
+    def _show(
+        self, source: Source, suffix: str, levels: list[Any], add: Any, visible: bool, **looks: Any
+    ) -> Any:
         key, data = (suffix, source.layer_ids), levels if len(levels) > 1 else levels[0]
         layer, grid = self._own.get(key, (None, None))
         if layer is not None and grid == source.grid:
@@ -59,7 +59,9 @@ class Outputs:
             layers.remove(layer)
         active = layers.selection.active
         name, multiscale = f"{source.name} {suffix}", len(levels) > 1
-        layer = add(data, name=name, multiscale=multiscale, **source.grid.keywords, **looks)
+        # A layer that starts visible computes its first slice, whichever is on view.
+        layer = add(data, name=name, multiscale=multiscale, visible=False, **source.grid.keywords, **looks)
+        layer.visible = visible
         # napari selects a new layer, which would take the brush out of the user's hand.
         if active is not None and active.mode != "pan_zoom":
             layers.move(layers.index(active), len(layers))
