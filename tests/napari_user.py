@@ -9,6 +9,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 LEFT = Qt.MouseButton.LeftButton
+MOUSE_PAUSE = 0.015  # seconds; the canvas drops moves that come sooner
 PATIENCE = 600  # seconds; only there so that a fault cannot hang the tests
 
 
@@ -27,6 +28,11 @@ class User:
 
     def __exit__(self, *_):
         self.close_panel()
+        self.close_layers()
+
+    def close_layers(self):
+        # napari then flushes its drawing to whichever OpenGL context is current, which can crash Mesa.
+        self._canvas.makeCurrent()
         self.viewer.layers.clear()
 
     def close_panel(self):
@@ -62,10 +68,16 @@ class User:
         spots = [self._on_screen(layer, point) for point in points]
         QTest.mousePress(widget, LEFT, pos=spots[0])
         for spot in spots[1:]:
+            self._pause()
             QTest.mouseMove(widget, spot)
+        self._pause()
         QTest.mouseRelease(widget, LEFT, pos=spots[-1])
         if wait:
             self.wait()
+
+    def _pause(self):
+        time.sleep(MOUSE_PAUSE)
+        QApplication.processEvents()
 
     def _on_screen(self, layer, point):
         world = np.array(layer.data_to_world([0] * (layer.ndim - 2) + list(point))[-2:])

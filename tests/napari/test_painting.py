@@ -45,6 +45,7 @@ class Gate:
 def test_a_whole_job(painter, tmp_path, monkeypatch):
     viewer, path = painter.viewer, str(tmp_path / "model.json")
     paint_stripe(painter, 5, 0)
+    assert (painter.data("rock strokes")[[20, 50, 80], [12, 20, 28]] == 5).all()
     assert "second class" in painter.report() and "rock classes" not in viewer.layers
     paint_stripe(painter, 2, 1)
     assert set(np.unique(painter.data("rock classes"))) == {2, 5}
@@ -130,7 +131,7 @@ def test_a_run_whose_image_is_closed_adds_nothing(user, monkeypatch):
     gate = Gate(monkeypatch)
     user.press("segment", wait=False)
     user.wait(lambda: gate.threads)
-    user.viewer.layers.clear()
+    user.close_layers()
     gate.opened.set()
     user.viewer.add_image(IMAGE, name="next")
     user.press("segment")

@@ -22,7 +22,7 @@ from bayesmorph.napari.pickers import ImageList, LayerBox, SlidersBox
 
 MOST_CLASSES = 255
 COMPILING = "Compiling for this computer, step {}. Later runs start at once."
-_TABLE_STYLE = "td, th { padding: 1px 4px; text-align: right; }"
+_TABLE_STYLE = "td, th { padding: 1px 3px; text-align: right; white-space: nowrap; font-size: small; }"
 
 
 def _with_tip(widget: Any, tip: str) -> Any:

@@ -67,7 +67,7 @@ def apply(source: Source, model: bayesmorph.Model) -> Iterator[Outcome]:
         yield from _measured(source, model, {})
 
 
-def clean(source: Source, nodata: int | None) -> Iterator[Outcome]:
+def clean(source: Source, nodata: float | None) -> Iterator[Outcome]:
     """Each frame and level is cleaned by a fit of its own."""
     cleaned = remembering(lambda t, level: bayesmorph.clean(source.raster([t], level), nodata=nodata))
     yield from _labelled(source, cleaned, {})

@@ -18,8 +18,9 @@ LABELS_OPACITY = 0.45  # fainter than the strokes, which have the same colours
 
 
 class Outputs:
-    def __init__(self, viewer: Any, on_release: Callable[[], object]) -> None:
-        self._viewer, self._on_release = viewer, on_release
+    def __init__(self, viewer: Any, on_change: Callable[[], object]) -> None:
+        """`on_change` is called when the layers that are ours have changed."""
+        self._viewer, self._on_change = viewer, on_change
         # By what they show, and of which layers.
         self._own: dict[tuple[str, tuple[Any, ...]], tuple[Any, Grid]] = {}
 
@@ -40,10 +41,13 @@ class Outputs:
     def release(self, layer: Any) -> None:
         self._own = {key: own for key, own in self._own.items() if own[0].unique_id != layer.unique_id}
 
+    def release_all(self) -> None:
+        self._own.clear()
+
     def _on_edit(self, event: Any) -> None:
         if self.owns(event.source):
             self.release(event.source)
-            self._on_release()
+            self._on_change()
 
     def _show(
         self, source: Source, suffix: str, levels: list[Any], add: Any, visible: bool, **looks: Any
@@ -55,8 +59,6 @@ class Outputs:
                 layer.data = data
             return layer
         layers = self._viewer.layers
-        if layer is not None:
-            layers.remove(layer)
         active = layers.selection.active
         name, multiscale = f"{source.name} {suffix}", len(levels) > 1
         # A layer that starts visible computes its first slice, whichever is on view.
@@ -69,5 +71,5 @@ class Outputs:
         self._own[key] = layer, source.grid
         for edit in {"paint", "data", "name"} & set(layer.events.emitters):
             layer.events[edit].connect(self._on_edit)
-        self._on_release()
+        self._on_change()
         return layer

@@ -49,7 +49,7 @@ class Panel(Form):
         self._runner.busy_changed.connect(self.show_busy)
         self._runner.compiling.connect(self.show_compiling)
         self._runner.failed.connect(self._notify)
-        self._watcher.changed.connect(partial(self._attempt, self._segment))
+        self._watcher.changed.connect(self._on_strokes_changed)
         for button, action in {
             self.segment_button: self._segment,
             self.paint_button: self._paint,
@@ -76,6 +76,8 @@ class Panel(Form):
             self._viewer.layers.events.disconnect(self._on_layers_event)
             self._watcher.watch(None)
             self._runner.drop()
+            self._outputs.release_all()
+            self.deleteLater()
         super().changeEvent(event)
 
     def _attempt(self, action: Callable[[], object], *_: object) -> None:
@@ -126,6 +128,9 @@ class Panel(Form):
         self._watcher.watch(layer)
         self._strokes_of |= dict.fromkeys(ids(self.images.picked), layer and layer.unique_id)
 
+    def _on_strokes_changed(self) -> None:
+        self._attempt(self._segment)
+
     def _picked_images(self) -> list[Any]:
         if not (layers := self.images.picked):
             raise ValueError("open an image, and pick its layer in the panel")
@@ -162,9 +167,9 @@ class Panel(Form):
 
     def _clean(self) -> None:
         layer, source = self._picked_map()
-        # In our own classes 0 marks masked pixels. In any other map it is a class.
+        # Only our own layers are known to have a label for masked pixels. In any other map, 0 is a class.
         made_by = layer.metadata.get(RESULT_KEY)
-        nodata = 0 if made_by is not None and made_by.model.verb == "segment" else None
+        nodata = None if made_by is None else made_by.masked_label
         self._start(jobs.clean(source, nodata), _Showing(source, "cleaned", layer.colormap))
 
     def _apply(self) -> None:
