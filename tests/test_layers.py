@@ -94,6 +94,15 @@ def test_no_modules_import_each_other():
         TopologicalSorter(graph).prepare()
 
 
+def test_only_codegen_touches_the_compiler():
+    touching = {
+        module.rpartition(".")[0]
+        for module, text in SOURCES.items()
+        if any(name.split(".")[0] in ("numba", "llvmlite") for name in imported_names(module, text))
+    }
+    assert touching - {"bayesmorph.napari"} == {"bayesmorph.kernels.codegen"}
+
+
 def test_only_methods_and_predictors_ask_what_they_are_given():
     question = re.compile(
         r'isinstance\([^)]*(predictor|restorer)|(\bverb(\.name)?|summary\["verb"\]) (==|!=)'

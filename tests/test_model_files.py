@@ -102,7 +102,7 @@ def test_a_predictor_must_suit_its_verb(tmp_path):
 
 
 def edits(value, seen):
-    """Copies of a JSON value with one thing changed: each number, shape and key of parts not yet `seen`."""
+    """Copies of a JSON value with one thing changed: each number, shape and key not yet `seen`."""
     yield from (None, "text", [], {})
     if isinstance(value, bool):
         yield not value
@@ -112,21 +112,23 @@ def edits(value, seen):
         yield from (value[1:], value + value[-1:], value * 3000 if len(str(value)) < 30 else [])
         for index in {0, len(value) - 1} if len(value) > 4 else range(len(value)):
             yield from ([*value[:index], item, *value[index + 1 :]] for item in edits(value[index], seen))
-    elif isinstance(value, dict) and is_new(value, seen):
+    elif isinstance(value, dict):
         yield value | {"extra": 1}
         if "values" in value:
             yield from resized(value)
         for key in value:
-            yield {name: item for name, item in value.items() if name != key}
-            yield from (value | {key: item} for item in edits(value[key], seen))
+            if is_new(value, key, seen):
+                yield {name: item for name, item in value.items() if name != key}
+                yield from (value | {key: item} for item in edits(value[key], seen))
 
 
-def is_new(value, seen):
-    """A part or a report is new if its mix of inner parts and choices has not been met."""
-    if not {"part", "method"} & set(value):
+def is_new(value, key, seen):
+    """Whether a field has not been met with these names and choices in its part, and within itself."""
+    if "values" in value or "type" in value:
         return True
-    words = frozenset(re.findall(r'"(?:part|name|stencil|curve)": "[^"]*"|"history"', json.dumps(value)))
-    return words not in seen and not seen.add(words)
+    words = re.findall(r'"(?:part|name|stencil|curve)": "[^"]*"', json.dumps(value[key]))
+    mark = value.get("part"), value.get("name"), value.get("stencil"), key, value[key] is None, *words
+    return key in ("rule", "predictor") or (mark not in seen and not seen.add(mark))
 
 
 def resized(array):
@@ -155,7 +157,8 @@ def is_refused(document, case, folder):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # absurd numbers may overflow
 def test_an_edited_file_is_refused_or_works(tmp_path):
     documents = [(name, saved(fitted(name).model, tmp_path)) for name in CASES]
-    documents.append(("mixture", json.loads((STORED / "v1" / "mixture.json").read_text())))
+    documents.sort(key=lambda pair: len(str(pair)))
+    documents.append(("refine", json.loads((STORED / "v1" / "refine.json").read_text())))
     seen = set()
     refused = Counter(
         is_refused(document | {"model": model}, CASES[name], tmp_path)

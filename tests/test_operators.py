@@ -10,7 +10,7 @@ from scipy import ndimage
 from bayesmorph import Morphology, clean, operators, scenes
 from bayesmorph.grid import sliding
 from bayesmorph.grid.planes import Planes
-from bayesmorph.kernels.order import sorting_network
+from bayesmorph.kernels.codegen.sorting import sorting_network
 from bayesmorph.stats.potts import Criterion, log_odds
 
 RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])

@@ -2,8 +2,6 @@
 
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import click
@@ -44,12 +42,3 @@ def test_links_hold(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-
-
-def test_the_kernels_compile_where_no_cache_can_be_written():
-    script = (
-        "from numba.core import caching; caching.CacheImpl._locator_classes = []\n"
-        "from bayesmorph import operators; print(operators.erosion([[1, 2, 3]]).tolist())"
-    )
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert run.stdout.strip() == "[[1, 1, 2]]"

@@ -105,9 +105,9 @@ class Segmenter:
         return np.min_scalar_type(0 if seeds is None else int(np.nanmax(given.on_grid("seeds", seeds))))
 
     def _fit(self, frame: Any, given: Input) -> None:
-        self.first = segment_image(
-            copy.deepcopy(frame), self._n_classes, threads=self._threads, **self._reading, **self._fitting
-        )
+        # The result reads these again for its summary, when the caller may have reused them.
+        frame, reading = copy.deepcopy((frame, self._reading))
+        self.first = segment_image(frame, self._n_classes, threads=self._threads, **reading, **self._fitting)
         self._stream = Stream(self.first.model.predictor, self._persistence, self._adaptation)
         self._layout = given.image.spatial_shape, given.image.n_bands
 

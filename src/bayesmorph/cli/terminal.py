@@ -7,30 +7,19 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-from numba.core import event
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from bayesmorph.cli.failures import printable
+from bayesmorph.kernels.codegen.jit import on_compile
 from bayesmorph.results import report
 
 Advance = Callable[[int, int | None], object]
 COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"
 # Tables keep their natural width, since cutting a column would lose digits.
 _UNLIMITED = 10_000
-
-
-class _OnCompile(event.Listener):  # type: ignore[misc]
-    def __init__(self, call: Callable[[], object]) -> None:
-        self.call = call
-
-    def on_start(self, _: object) -> None:
-        self.call()
-
-    def on_end(self, _: object) -> None:
-        pass
 
 
 class Terminal:
@@ -48,8 +37,7 @@ class Terminal:
     @contextmanager
     def listening(self, prefix: str = "") -> Iterator[None]:
         """Show warnings as notes, and say so if Numba has to compile."""
-        listener = _OnCompile(lambda: None if self.quiet else self.note(COMPILING))
-        with warnings.catch_warnings(), event.install_listener("numba:compile", listener):
+        with warnings.catch_warnings(), on_compile(lambda: None if self.quiet else self.note(COMPILING)):
             warnings.showwarning = lambda message, *_, **__: self.note(f"{prefix}{message}")
             yield
 

@@ -49,7 +49,7 @@ def unpacked(values: Array, packing: Array | None) -> Array:
 class Window:
     """Pixels in memory: `values` is (bands, z, y, x), and `valid` is None where all are used.
 
-    A rule labels the `core`; the rest is its halo. `origin` is where the window starts in the whole image.
+    A predictor labels the `core`; the rest is its halo. The window starts at `origin` in the whole image.
     """
 
     values: Array
@@ -58,6 +58,7 @@ class Window:
     origin: Triple = (0, 0, 0)
     spacing: Spacing = (1.0, 1.0, 1.0)
     packing: Array | None = None
+    periods: Triple = (0, 0, 0)  # as in `Tiling`
 
     @property
     def shape(self) -> Triple:

@@ -69,10 +69,10 @@ class Planes:
         if classes <= FEW_CLASSES:
             depth = self._ranks = max(classes, 2)
             targets = np.arange(1, depth + 1, dtype=values.dtype) if pair is None else as_bits(pair)
-            masks, self._targets = tuple(targets | ~targets), tuple(targets)
+            self._masks, self._targets = tuple(targets | ~targets), tuple(targets)
         else:
             depth, self._ranks = classes.bit_length(), 1
-            masks = self._targets = tuple(values.dtype.type(1 << bit) for bit in range(depth))
+            self._masks = self._targets = tuple(values.dtype.type(1 << bit) for bit in range(depth))
         self._largest_rank = neighbours + persistence + 1
         self._layout = layout = _layout(values.shape, depth, neighbours)
         shape = 3 if persistence else 2, *layout.shape
@@ -82,12 +82,12 @@ class Planes:
         if persistence:
             assert previous is not None
             # It follows the current planes in memory, so it too is a neighbour at a constant offset.
-            bitplanes.pack(read_only_bits(previous), masks, self._targets, past[0], layout.strides)
+            bitplanes.pack(read_only_bits(previous), self._masks, self._targets, past[0], layout.strides)
             near = tuple((self._current.size,) * persistence + each for each in layout.near)
             self._layout = layout._replace(near=near)
         self._flags = (1 + len(past)) * self._current.size // bitplanes.WORDS + 128
         self._bits = tuple(bit * layout.shape[2] for bit in range(depth))
-        self.complete = bitplanes.pack(values, masks, self._targets, self._observed, layout.strides)
+        self.complete = bitplanes.pack(values, self._masks, self._targets, self._observed, layout.strides)
         self.restart()
 
     def restart(self) -> None:
@@ -107,6 +107,12 @@ class Planes:
         geometry = self._bits, layout.near, layout.far
         return bitplanes.sweep(
             self._current, self._observed, *geometry, leads, layout.strides[0], changed, repeats
+        )
+
+    def write(self, labels: Array) -> None:
+        """Make `labels`, of the kind that `read` gives, the current restoration."""
+        bitplanes.pack(
+            read_only_bits(labels), self._masks, self._targets, self._current, self._layout.strides
         )
 
     def read(self, out: Array, corner: Triple = (0, 0, 0)) -> Array:

@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeVar
 
@@ -16,13 +16,10 @@ from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape, whole
 from bayesmorph.kernels.compiler import Array
 
 MOST_THREADS = 256
+HALOS_IN_A_TILE = 3  # a shorter side is not cut: its windows would be mostly halo
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 Fill = Callable[[Window, Array], None]
-
-# glibc hands freed memory back to the system once there is twice as much as the largest block that it has
-# freed, up to 32 MiB. Until then every tile would fault its pages in afresh. This block is never touched.
-np.empty(31 << 20, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -31,22 +28,67 @@ class Tiling:
 
     A pixel's result depends on nothing further off than `halo`. Windows start and end on multiples of `align`
     in the whole image, or at its edge. `pixels` is the size of tile that suits its use of the cache.
+
+    A periodic axis is unrolled: a window runs on past its end and repeats its start. For a short axis and
+    many sweeps, that would be mostly halo. So a function that calls `wrap_round` after each sweep states the
+    halo of all sweeps but one as `spared`, and `on` may then give the axis one of its `periods` instead.
     """
 
     halo: Triple = (0, 0, 0)
     align: Triple = (1, 1, 1)
     pixels: int = 1 << 18
+    spared: Triple = (0, 0, 0)
+    periods: Triple = (0, 0, 0)
+
+    def on(self, image: Image) -> "Tiling":
+        """The tiling for the periodic axes of a whole image."""
+        if not any(image.wrap):
+            return self
+        periods, pixels = [0, 0, 0], self.pixels
+        for axis in np.flatnonzero(image.wrap):
+            length, halo, align = image.shape[axis], self.halo[axis], self.align[axis]
+            if length > max(HALOS_IN_A_TILE * halo, align):
+                continue
+            # An odd axis takes two turns to come back to the same coding set.
+            period, unrolled = math.lcm(length, align), max(length + 2 * halo, align)
+            closed = period + 2 * (halo - self.spared[axis])
+            periods[axis] = period if self.spared[axis] and closed < unrolled else 0
+            # No tile can be cut along this axis, so its halo comes off the others.
+            pixels = pixels * length // (closed if periods[axis] else unrolled)
+        z, y, x = periods
+        return replace(self, pixels=max(pixels, 1), periods=(z, y, x))
 
     def around(self, core: Box, image: Image) -> Box:
         """The window that `core` needs."""
         box = []
-        for part, halo, align, length, origin, wraps in zip(
-            core, self.halo, self.align, image.shape, image.origin, image.wrap, strict=True
-        ):
+        for axis, part in enumerate(core):
+            halo, align, origin = self.halo[axis], self.align[axis], image.origin[axis]
+            if period := self.periods[axis]:
+                part, halo = slice(-origin, period - origin), halo - self.spared[axis]
             start = (origin + part.start - halo) // align * align - origin
             stop = -((origin + part.stop + halo) // -align) * align - origin
-            box.append(slice(start, stop) if wraps else slice(max(start, 0), min(stop, length)))
+            box.append(
+                slice(start, stop) if image.wrap[axis] else slice(max(start, 0), min(stop, image.shape[axis]))
+            )
         return tuple(box)
+
+
+def wrap_round(labels: Array, window: Window) -> None:
+    """Along each axis of which the window holds a whole period, copy that period's labels into the halo."""
+    for axis in np.flatnonzero(window.periods):
+        along, first, period = np.moveaxis(labels, axis, 0), -window.origin[axis], window.periods[axis]
+        halo = np.r_[:first, first + period : len(along)]
+        along[halo] = along[first + (halo - first) % period]
+
+
+@cache
+def _make_malloc_keep_freed_memory() -> None:
+    """Or every tile would fault its pages in afresh. The block is never touched, so it costs no memory.
+
+    glibc hands freed memory back to the system once there is twice as much as the largest block that it has
+    freed, up to 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def thread_count(threads: int | None) -> int:
@@ -61,6 +103,7 @@ def thread_count(threads: int | None) -> int:
 def in_parallel(
     function: Callable[[Item], Output], items: Sequence[Item], threads: int | None
 ) -> list[Output]:
+    _make_malloc_keep_freed_memory()
     workers = min(thread_count(threads), len(items))
     if workers <= 1:
         return [function(item) for item in items]
@@ -96,13 +139,15 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def split(box: Box, tiling: Tiling) -> list[Box]:
-    """Tiles of about `reach.pixels`, cut where that adds the least halo, and across rows last."""
+    """Tiles of about `tiling.pixels`, cut where that adds the least halo, and across rows last."""
     shape, cuts = box_shape(box), [1, 1, 1]
     # Cutting rows costs a copy, which counts here as halo.
     costs = [halo + extra for halo, extra in zip(tiling.halo, (0.01, 0.1, 512), strict=True)]
     while True:
         sides = [-(length // -count) for length, count in zip(shape, cuts, strict=True)]
-        free = [a for a in range(3) if sides[a] > max(3 * tiling.halo[a], 2 * tiling.align[a] - 1)]
+        free = [
+            a for a in range(3) if sides[a] > max(HALOS_IN_A_TILE * tiling.halo[a], 2 * tiling.align[a] - 1)
+        ]
         if math.prod(sides) <= tiling.pixels or not free:
             break
         axis = max(free, key=lambda a: sides[a] / costs[a])
@@ -134,6 +179,7 @@ def fill_box(image: Image, box: Box, tiling: Tiling, fill: Fill, out: Array, thr
     def run(tile: Box) -> None:
         needed, part = tiling.around(tile, image), out[within(tile, box)]
         window = image.load(needed).window(within(tile, needed))
+        window = replace(window, periods=tiling.periods) if any(tiling.periods) else window
         if part.flags.c_contiguous:
             fill(window, part)
         else:

@@ -4,15 +4,9 @@ A *plane* is a flat, padded image of bytes in which bit c marks the pixels of on
 of the stencil's circuit counts for all eight, and gives bytes in which bit c is a bit of class c's count.
 """
 
-from functools import cache
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
 
-from bayesmorph.kernels.codegen import gates, llvm, shuffles, simd
-from bayesmorph.kernels.codegen.gates import Traced
+from bayesmorph.kernels.codegen import counting, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
 from bayesmorph.kernels.stencils import Stencil
@@ -20,40 +14,6 @@ from bayesmorph.kernels.stencils import Stencil
 GROUP = 8
 MOST_BITS = 64  # of any stencil
 _MARKS = np.resize(1 << np.arange(GROUP, dtype=np.uint8), BYTE_LANES)
-
-
-@llvm.intrinsic
-def _count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, step: Any) -> Any:
-    """Run the stencil on the vector at `at`, and store its bits `step` apart from `start` on."""
-    word = ir.IntType(64)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        slice_step, row_step = (builder.extract_value(values[2], i) for i in (0, 1))
-
-        first = context.make_array(bits)(context, builder, values[3]).data
-
-        @cache
-        def tap(z: int, y: int, x: int) -> Traced:
-            row = builder.add(builder.mul(slice_step, word(z)), builder.mul(row_step, word(y)))
-            index = builder.add(builder.add(values[1], row), word(x))
-            pointer = llvm.address(context, builder, plane, values[0], index, BYTE_LANES)
-            return Traced(
-                builder.load(builder.bitcast(pointer, ir.VectorType(word, 8).as_pointer()), align=1)
-            )
-
-        wires = [wire for number in stencil.instance_class.terms(tap).values() for wire in number]
-        end = builder.block
-        for place, vector in enumerate(gates.emit(context, builder, wires)):
-            # Stored as soon as it is known, a bit frees its register.
-            builder.position_after(vector)
-            index = builder.add(values[4], builder.mul(values[5], word(place)))
-            builder.store(
-                vector, builder.bitcast(builder.gep(first, [index]), vector.type.as_pointer()), align=1
-            )
-        builder.position_at_end(end)
-        return context.get_dummy_value()
-
-    return types.none(plane, types.intp, stencil, bits, types.intp, types.intp), lower
 
 
 @kernel
@@ -69,7 +29,7 @@ def mark(ids: Array, first: int, plane: Array) -> None:
 def count_bits(plane: Array, stencil: Stencil, start: int, stop: int, bits: Array) -> None:
     """Fill `bits[:, start:stop]`."""
     for i in range(start, stop, BYTE_LANES):
-        _count(plane, i, stencil, bits, i, bits.shape[1])
+        counting.count(plane, i, stencil, bits, i, bits.shape[1])
 
 
 @kernel
@@ -159,7 +119,7 @@ def contest(
     bits, sums = aligned_zeros(MOST_BITS * BYTE_LANES, np.uint8), aligned_zeros(GROUP * BYTE_LANES, np.uint8)
     nothing, classes = simd.splat(np.uint8(0), BYTE_LANES), len(offsets)
     for i in range(start, stop, BYTE_LANES):
-        _count(plane, i, stencil, bits, 0, BYTE_LANES)
+        counting.count(plane, i, stencil, bits, 0, BYTE_LANES)
         seen, top, winner = simd.load(observed, i, BYTE_LANES), nothing, simd.load(observed, i, BYTE_LANES)
         if first > 1:
             top, winner = simd.load(best, i, BYTE_LANES), simd.load(winners, i, BYTE_LANES)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.neighbourhoods import SIZES, Bordered
 from bayesmorph.grid.points import as_bands
-from bayesmorph.grid.tiles import Tiling
+from bayesmorph.grid.tiles import Tiling, wrap_round
 from bayesmorph.kernels import gaussian, icm
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
@@ -74,6 +74,7 @@ class ICMPredictor(Predictor):
         evidence = Evidence.of(self.mixture.gaussians, points)
         for beta in self.betas:
             labels.sweep(evidence, beta)
+            wrap_round(labels.ids, window)
         return labels.ids, evidence.scores
 
     def label(self, window: Window, out: Array) -> None:

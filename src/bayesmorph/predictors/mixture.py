@@ -29,7 +29,8 @@ class MixturePredictor(Predictor):
         if len(values) == 1 and values.dtype.kind in "ui" and size > 2 * 256**values.itemsize:
             unsigned = np.dtype(f"u{values.itemsize}")
             every = np.arange(256**values.itemsize, dtype=unsigned).view(values.dtype)
-            table = self.gaussians.classify(self.features.of_values(every[None], window.packing))
+            points = self.features.of_values(every[None], window.packing)
+            table = self.gaussians.classify(points)[: len(every)]  # no index reaches the padding
             ids = np.empty(window.shape, table.dtype)
             look_up(values.view(unsigned), table, ids)
         else:

@@ -1,13 +1,13 @@
 """The predictors of Bayesian morphology: a sequence of rank operators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.image import Image, Window, whole
 from bayesmorph.grid.neighbourhoods import SIZES
 from bayesmorph.grid.planes import Planes
-from bayesmorph.grid.tiles import Tiling
+from bayesmorph.grid.tiles import Tiling, wrap_round
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor
 from bayesmorph.predictors.maps import Restorer
@@ -17,9 +17,9 @@ from bayesmorph.stats import potts
 
 def sweep_tiling(sweeps: int, neighbours: int, pixels: int) -> Tiling:
     """How far a change can travel. It moves a pixel each time that the coding sets swap an axis's parity."""
-    if neighbours in SIZES[2]:
-        return Tiling((0, 2 * sweeps, 4 * sweeps), (1, 2, 2), pixels)
-    return Tiling((2 * sweeps, 4 * sweeps, 8 * sweeps), (2, 2, 2), pixels)
+    step, align = ((0, 2, 4), (1, 2, 2)) if neighbours in SIZES[2] else ((2, 4, 8), (2, 2, 2))
+    halo, spared = ((step[0] * n, step[1] * n, step[2] * n) for n in (sweeps, max(sweeps - 1, 0)))
+    return Tiling(halo, align, pixels, spared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,13 @@ class RankSequence:
 
     def _run(self, planes: Planes, window: Window, out: Array) -> None:
         for first, second, sweeps in self.schedule:
-            planes.sweep((first, second), sweeps)
+            if not any(window.periods):
+                planes.sweep((first, second), sweeps)
+                continue
+            for _ in range(sweeps):
+                planes.sweep((first, second))
+                wrap_round(labels := planes.read(np.empty(window.shape, out.dtype)), window)
+                planes.write(labels)
         planes.read(out, window.corner)
 
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
@@ -57,7 +63,7 @@ class RankSequence:
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
         """P(class | observed label, restored neighbours), with β amid the last rank's region."""
-        everywhere = Window(window.values, window.valid, tuple(slice(0, n) for n in ids.shape))
+        everywhere = replace(window, core=whole(ids.shape))
         self.restore(ids, classes, everywhere, restored := np.empty_like(ids))
         core, seen = (slice(None), *window.core), ids[window.core]
         ranks = np.array(self.schedule[-1][:2] if self.schedule else (np.inf, np.inf))
@@ -77,7 +83,7 @@ class CleanedMixture(Predictor):
 
     def tiling(self, image: Image) -> Tiling:
         tiling = self.restorer.tiling(image)
-        return Tiling(tiling.halo, tiling.align, min(tiling.pixels, max((1 << 22) // image.n_bands, 1 << 16)))
+        return replace(tiling, pixels=min(tiling.pixels, max((1 << 22) // image.n_bands, 1 << 16)))
 
     def label(self, window: Window, out: Array) -> None:
         self.restorer.restore(self.mixture.ids(window), len(self.mixture.gaussians), window, out)

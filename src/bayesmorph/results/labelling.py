@@ -126,7 +126,7 @@ class Labelling:
 
     @cached_property
     def labels(self) -> Output:
-        tiling, codes = self.predictor.tiling(self.image), self.codes
+        tiling, codes = self.predictor.tiling(self.image).on(self.image), self.codes
         if codes is None:
             return Output(self.predictor.label, tiling, np.dtype(self.image.data.dtype).newbyteorder("="))
         are_ids = codes.dtype == id_type(len(codes) - 1) and (codes == np.arange(len(codes))).all()
@@ -141,4 +141,4 @@ class Labelling:
         z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)
         floats = 1 << (20 if self.image.ndim == 2 and classes <= 16 else 22)
         tiling = replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // classes))
-        return Output(_Posterior(predictor, rows), tiling, np.float32, rows.shape)
+        return Output(_Posterior(predictor, rows), tiling.on(self.image), np.float32, rows.shape)

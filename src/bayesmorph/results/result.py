@@ -16,12 +16,18 @@ from bayesmorph.grid.windows import is_dask
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.predictors.base import Predictor
 from bayesmorph.results import report
+from bayesmorph.results.fingerprint import fingerprint
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
 from bayesmorph.results.verbs import Verb
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+INPUT_CHANGED = (
+    "the input or its mask has been written to since it was labelled, and a result keeps no copy; ask for "
+    "the summary, probabilities or plot before you reuse the array, or label a copy of it"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +98,7 @@ class Result:
         verb, image = model.kind, model.kind.image(given)
         self.model, self._given = model, given
         self._labelling = Labelling(image, model.predictor, verb.code_table, threads)
+        self._fingerprint = fingerprint(image)
         self._running = RunningStatistics(verb.statistics, image.size)
         self._labels = self._labelling.labels.array(image, threads, self._running)
         self.labels = given.dress(self._labels, keep_values=verb.keeps_values)
@@ -101,6 +108,14 @@ class Result:
     def masked_label(self) -> float:
         """The label of masked pixels, or NaN if none is set aside for them."""
         return self.model.kind.masked_label(self._labelling.image, self.labels.dtype)
+
+    @property
+    def _input_has_changed(self) -> bool:
+        return fingerprint(self._labelling.image) != self._fingerprint
+
+    def _check_input(self) -> None:
+        if self._input_has_changed:
+            raise ValueError(INPUT_CHANGED)
 
     @cached_property
     def _block_statistics(self) -> Any:
@@ -113,6 +128,7 @@ class Result:
     def _statistics(self) -> ClassStatistics:
         image, labels, running = self._labelling.image, self._labels, self._running
         if running.total is None:
+            self._check_input()
             if isinstance(labels, OnDemand):
                 for box in labels.pieces(whole(image.shape)):
                     labels.piece(box)
@@ -144,6 +160,7 @@ class Result:
         return self._given.dress(array, classes=self.classes if label is None else None)
 
     def _posterior(self, label: Any = None) -> Output:
+        self._check_input()
         classes, codes = self.classes, self._labelling.codes
         if label is not None and label not in classes:
             raise ValueError(f"there is no class {label!r}; the labels are {classes}")
@@ -178,6 +195,7 @@ class Result:
         """
         from bayesmorph.results import plot
 
+        self._check_input()
         posterior = None if self.model.kind.keeps_values else self._posterior()
         sections = plot.sections(self._given, self._labelling, self._labels, posterior)
         figure = plot.draw(
@@ -195,9 +213,11 @@ class Result:
 
     def _shown(self) -> tuple[report.Table | None, list[str], list[str]]:
         """The table, its colours and the words, as far as they are known without computing lazy labels."""
-        if self._running.total is None and not isinstance(self._labels, np.ndarray):
+        is_lazy = not isinstance(self._labels, np.ndarray)
+        if self._running.total is None and (is_lazy or self._input_has_changed):
             waiting = f"The labels, of shape {self._labels.shape}, are lazy; summary() counts the classes."
-            return None, [], [report.sentence(self.model.report), *self.model.report["notes"], waiting]
+            why = waiting if is_lazy else "The classes are not counted, since the input has changed."
+            return None, [], [report.sentence(self.model.report), *self.model.report["notes"], why]
         summary, colours = self.summary(), self.colours()
         swatches = [colours[entry["label"]] for entry in report.listed_classes(summary)]
         return report.class_table(summary), swatches, [report.sentence(summary), *summary["notes"]]

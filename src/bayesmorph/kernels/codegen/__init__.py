@@ -1,1 +1,1 @@
-"""The only code that touches LLVM and Numba's private parts."""
+"""The only code that touches LLVM and Numba: vectors, circuits, the compiler's options and its cache."""

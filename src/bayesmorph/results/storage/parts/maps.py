@@ -33,6 +33,7 @@ def _check_pass(one: Pass, facts: Facts) -> None:
     facts.agree("ndim", 3 if one.stencil == "solid" else 2)
     terms = term_widths(one.stencil)
     require(len(one.weights) == len(terms), f"needs {len(terms)} weights")
+    require(len(one.offsets) == len(one.odds), "needs as many offsets as log odds")
     require("path of 3" in terms or not one.specks_only, "cannot tell specks with this stencil")
 
 

@@ -1,0 +1,46 @@
+"""Numba's decorator and its events, with the options that it does not document."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+from bayesmorph.kernels.codegen import cache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def cached(function: Function, **options: Any) -> Function:
+    cache.enable(compiled := numba.njit(function, **_OPTIONS, **options))
+    return cast(Function, compiled)
+
+
+def inlined(function: Function) -> Function:
+    options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return cast(Function, numba.njit(function, **_OPTIONS, **options))
+
+
+def also_in_kernels(function: Function) -> Function:
+    """Leave a Python function as it is, and let kernels call it too."""
+    return cast(Function, register_jitable(function))
+
+
+class _Listener(event.Listener):  # type: ignore[misc]
+    def __init__(self, call: Callable[[], object]) -> None:
+        self.call = call
+
+    def on_start(self, _: object) -> None:
+        self.call()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+def on_compile(call: Callable[[], object]) -> AbstractContextManager[None]:
+    """Within this context, `call` is told of each compilation as it starts."""
+    return cast(AbstractContextManager[None], event.install_listener("numba:compile", _Listener(call)))

@@ -1,0 +1,25 @@
+"""Noticing that the caller has written to an input that a result still has to read."""
+
+import zlib
+
+import numpy as np
+
+from bayesmorph.grid.image import Image, whole
+from bayesmorph.grid.sample import lattice
+
+# Reading all of a large image again would take as long as labelling it does.
+MOST_BYTES = 1 << 18
+LATTICE_PIXELS = 8192
+
+
+def fingerprint(image: Image) -> int:
+    """A checksum of the values and masks: of all of a small image, and of a lattice over a large one."""
+    if not image.in_memory:
+        return 0
+    pixels = MOST_BYTES // image.pixel_bytes
+    box = whole(image.shape) if image.size <= pixels else lattice(image.shape, min(pixels, LATTICE_PIXELS))
+    part, checksum = image.load_strided(box), 0
+    for array in part.data, *part.masks:
+        for layer in np.ma.getdata(array), np.ma.getmask(array):
+            checksum = zlib.crc32(np.ascontiguousarray(layer).view(np.uint8).data, checksum)
+    return checksum
