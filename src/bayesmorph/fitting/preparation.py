@@ -34,7 +34,7 @@ def _bands_with_values(image: Image) -> tuple[int, ...]:
 
 
 def _varied_sample(image: Image) -> PixelSample:
-    """The survey, with some of the pixels that differ if it met just one value."""
+    """The pixel sample, with some of the pixels that differ if it met just one value."""
     found = sample_pixels(image, SAMPLED_PIXELS)
     first = found.values[:, :1]
     if (

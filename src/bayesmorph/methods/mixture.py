@@ -99,7 +99,7 @@ class Mixture:
         )
 
     def fit_points(self, problem: Measurements, weighted: WeightedPoints, classes: int) -> MixtureFit:
-        """EM on a cloud of the problem's points."""
+        """EM on the problem's points, as a histogram or a sample."""
         floor, seeded = problem.features.floor, problem.seeded_start()
         small = weighted if len(floor) == 1 else WeightedPoints.of(problem.points, mixture.TRIAL_SAMPLE)
         names = [self.start] if self.start else ["k-means", "chunks" if len(floor) == 1 else "mst"]

@@ -137,10 +137,10 @@ class Splits:
 def votes(labels: Array, classes: int, neighbours: int) -> Array:
     """u_i(c), the neighbours of each pixel that have label c, as (classes, z, y, x)."""
     around, ids = Bordered.of(labels, neighbours), np.arange(1, classes + 1, dtype=id_type(classes))
-    hits, reach = (around.flat == ids[:, None]).view(np.uint8), around.offsets[-1]
+    hits, margin = (around.flat == ids[:, None]).view(np.uint8), around.offsets[-1]
     counts = np.zeros_like(hits)
     for offset in around.offsets:
-        counts[:, reach:-reach] += hits[:, reach + offset :][:, : len(around.flat) - 2 * reach]
+        counts[:, margin:-margin] += hits[:, margin + offset :][:, : len(around.flat) - 2 * margin]
     return around.inside(counts)
 
 
