@@ -66,8 +66,8 @@ def time_strokes(user, image, strokes):
     layers["image classes"].events.data.connect(lambda: shown.append(time.perf_counter()), position="last")
     for turn in range(STROKES):
         label, *points = strokes[turn % len(strokes)]
-        user.stroke(label, *np.add(points, (2 + turn // len(strokes), 0)))
-        assert len(ended) == len(shown) == turn + 1
+        user.stroke(label, *np.add(points, (0, 3 + 3 * (turn // len(strokes)))))
+        assert len(ended) == len(shown) == turn + 1, "each stroke must give one result"
         times.append((shown[-1] - ended[-1], time.perf_counter() - ended[-1]))
     return np.transpose(times)
 

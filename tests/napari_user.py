@@ -36,8 +36,9 @@ class User:
         self.viewer.layers.clear()
 
     def close_panel(self):
-        if self.panel.parent() is not None:
+        if self._dock is not None:
             self.viewer.window.remove_dock_widget(self._dock)
+        self._dock = None
 
     def wait(self, until=None):
         """Run the window until the panel is idle, or until that function returns true."""

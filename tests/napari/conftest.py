@@ -1,5 +1,6 @@
 """A real viewer, and a user who works it with the mouse."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -30,8 +31,10 @@ def viewer():
     import napari
 
     opened = napari.Viewer()
-    opened.window.resize(1100, 700)
+    opened.window.resize(1000, 500)
+    gc.freeze()  # napari collects garbage whenever a layer is closed, and most objects are its own modules'
     yield opened
+    gc.unfreeze()
     opened.close()
 
 

@@ -33,6 +33,11 @@ def test_too_many_axes(user):
     assert "at most one each" in refusal(user, "segment")
 
 
+def test_a_class_map_with_channels(user):
+    user.viewer.add_labels(np.ones((3, 8, 8), np.uint8), axis_labels=("c", "y", "x"))
+    assert "no axis of channels" in refusal(user, "clean")
+
+
 @pytest.mark.parametrize(
     ("other", "cause"),
     [({"data": IMAGE[1:]}, "(95, 112)"), ({"data": IMAGE, "translate": (0, 9)}, "position")],

@@ -59,6 +59,8 @@ def test_the_labels_of_an_axis_of_channels_show_with_each(user):
     for channel in range(2):
         user.viewer.dims.set_current_step(0, channel)
         assert labels.get_value((channel, 50, 60), world=True) == expected[50, 60]
+    user.press("clean")
+    assert (user.data("stack classes cleaned") == bayesmorph.clean(expected).labels[None]).all()
 
 
 def test_a_slider_with_no_name_is_asked_about_and_is_depth_at_first(user):

@@ -141,8 +141,8 @@ def test_a_run_whose_image_is_closed_adds_nothing(user, monkeypatch):
 def test_a_closed_panel_follows_no_strokes(painter):
     paint_stripe(painter, 1, 0)
     painter.close_panel()
-    paint_stripe(painter, 2, 2)
-    assert len(painter.viewer.layers) == 2
+    paint_stripe(painter, 2, 2, wait=False)
+    assert not painter.panel.is_busy and len(painter.viewer.layers) == 2
 
 
 @pytest.mark.parametrize("edit", ["paint", "rename"])

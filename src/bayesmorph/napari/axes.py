@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
+from napari.layers import Labels
+
 
 class Role(StrEnum):
     TIME = "time"
@@ -31,7 +33,7 @@ def _stated(label: str, unit: Any) -> Role | None:
     return next((role for role, names in _NAMES.items() if label.lower() in names), None)
 
 
-def readings(layer: Any, *, has_channels: bool = True) -> list[Roles]:
+def readings(layer: Any) -> list[Roles]:
     """Every way to read the layer's axes that its labels and units allow, the most usual first."""
     stated = list(map(_stated, layer.axis_labels, layer.units))
     unnamed = [axis for axis, role in enumerate(stated) if role is None]
@@ -39,14 +41,21 @@ def readings(layer: Any, *, has_channels: bool = True) -> list[Roles]:
         stated[unnamed.pop()] = Role.PLANE
     if stated.count(Role.PLANE) != 2 or len(stated) - 2 >= len(_USUAL):
         return []
-    allowed = [role for role in LETTERS if has_channels or role != Role.CHANNELS]
     sliders = [role for role in stated if role != Role.PLANE]
-    orders = sorted(itertools.permutations(allowed, len(sliders)), key=lambda order: order not in _USUAL)
-    return [
+    orders = sorted(itertools.permutations(LETTERS, len(sliders)), key=lambda order: order not in _USUAL)
+    found = [
         _filled(stated, order)
         for order in orders
         if all(said in (None, role) for said, role in zip(sliders, order, strict=True))
     ]
+    return [roles for roles in found if Role.CHANNELS not in roles or _takes_channels(layer, roles)]
+
+
+def _takes_channels(layer: Any, roles: Roles) -> bool:
+    """RGB has its channels already. A class map has just the one that `Grid` gives it."""
+    if isinstance(layer, Labels):
+        return bool(layer.data.shape[roles.index(Role.CHANNELS)] == 1)
+    return not layer.rgb
 
 
 def _filled(stated: Sequence[Role | None], sliders: Roles) -> Roles:

@@ -1,4 +1,4 @@
-"""Where a layer's pixels lie, and arrays between its axes and ours: (time, *space, channels)."""
+"""Where a layer's pixels lie, and the way between its axes and ours: (time, *space, channels)."""
 
 from dataclasses import dataclass
 from typing import Any

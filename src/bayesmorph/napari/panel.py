@@ -112,9 +112,8 @@ class Panel(Form):
         self._offer_readings()
 
     def _offer_readings(self) -> None:
-        images = self.images.picked
-        self.image_sliders.offer(images, has_channels=not any(layer.rgb for layer in images))
-        self.map_sliders.offer(self.class_map.picked, has_channels=True)
+        self.image_sliders.offer(self.images.picked)
+        self.map_sliders.offer(self.class_map.picked)
         self.ask_for_sliders()
 
     def _on_images_picked(self) -> None:

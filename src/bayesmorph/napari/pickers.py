@@ -103,9 +103,9 @@ class SlidersBox(QComboBox):
             )
         return self._readings[int(self.currentIndex())]
 
-    def offer(self, layers: Sequence[Any], *, has_channels: bool) -> None:
+    def offer(self, layers: Sequence[Any]) -> None:
         self._layer_id = layers[0].unique_id if layers else None
-        self._readings = axes.readings(layers[0], has_channels=has_channels) if layers else []
+        self._readings = axes.readings(layers[0]) if layers else []
         with QSignalBlocker(self):
             self.clear()
             self.addItems(list(map(axes.describe, self._readings)))

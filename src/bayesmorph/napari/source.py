@@ -1,5 +1,6 @@
 """The picked layers as plain arrays, which a job reads off the main thread."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,14 +17,14 @@ from bayesmorph.napari.lazy import as_lazy
 class Source:
     """`levels` runs from the finest to the coarsest, each with a (time, *space, channels) array a layer.
 
-    `alphas` has each level's alpha, for an RGBA layer. `position` is the (time, *space) pixel on view.
+    `has_alpha` says which layers are RGBA. `position` is the (time, *space) pixel on view.
     """
 
     name: str
     layer_ids: tuple[Any, ...]
     grid: Grid
     levels: list[list[Any]]
-    alphas: list[Any] | None
+    has_alpha: tuple[bool, ...]
     spacing: tuple[float, ...] | None
     unit: str | None
     position: tuple[int, ...]
@@ -36,16 +37,10 @@ class Source:
         grid = Grid.of(first, roles)
         pyramids = [_pyramid(layer) for layer in layers]
         is_lazy = any(not isinstance(pyramid[0], np.ndarray) for pyramid in pyramids)
-        levels, alphas = [], []
-        for arrays in zip(*pyramids, strict=True):
-            bands, alpha = [], None
-            for layer, array in zip(layers, arrays, strict=True):
-                array = grid.arrange(as_lazy(array) if is_lazy else array)
-                if getattr(layer, "rgb", False) and array.shape[-1] == 4:
-                    array, alpha = array[..., :3], array[..., 3]
-                bands.append(array)
-            levels.append(bands)
-            alphas.append(alpha)
+        levels = [
+            [grid.arrange(as_lazy(array) if is_lazy else array) for array in level]
+            for level in zip(*pyramids, strict=True)
+        ]
         pixel = np.clip(np.rint(first.world_to_data(world_point)), 0, np.subtract(grid.shape, 1)).astype(int)
         frame = pixel[roles.index(Role.TIME)] if Role.TIME in roles else 0
         return cls(
@@ -53,7 +48,7 @@ class Source:
             tuple(layer.unique_id for layer in layers),
             grid,
             levels,
-            None if alphas[0] is None else alphas,
+            tuple(getattr(layer, "rgb", False) and layer.data.shape[-1] == 4 for layer in layers),
             *_pixel_size(first, grid.spatial_axes),
             (int(frame), *pixel[grid.spatial_axes].tolist()),
         )
@@ -76,7 +71,10 @@ class Source:
 
     def raster(self, frames: Sequence[int], level: int = 0) -> bayesmorph.Raster:
         """One frame, or several joined along their first axis."""
-        data = joined([joined([layer[t] for layer in self.levels[level]], -1) for t in frames], 0)
+        arrays = [joined([layer[t] for t in frames], 0) for layer in self.levels[level]]
+        pairs = list(zip(arrays, self.has_alpha, strict=True))
+        data = joined([array[..., :3] if has_alpha else array for array, has_alpha in pairs], -1)
+        opaque = [array[..., 3] > 0 for array, has_alpha in pairs if has_alpha]
         axes = ("z", "y", "x")[-len(self.shape()) :]
         has_bands, spacing = data.shape[-1] > 1, self.spacing
         if level:
@@ -85,14 +83,13 @@ class Source:
             data if has_bands else data[..., 0],
             (*axes, "channel") if has_bands else axes,
             len(axes) if has_bands else None,
-            mask=None if self.alphas is None else joined([self.alphas[level][t] > 0 for t in frames], 0),
+            mask=functools.reduce(np.logical_and, opaque) if opaque else None,
             spacing=spacing,
             unit=self.unit,
         )
 
     def lazily(self) -> "Source":
-        alphas = self.alphas and [as_lazy(alpha) for alpha in self.alphas]
-        return replace(self, levels=[list(map(as_lazy, level)) for level in self.levels], alphas=alphas)
+        return replace(self, levels=[list(map(as_lazy, level)) for level in self.levels])
 
 
 def joined(arrays: Sequence[Any], axis: int) -> Any:
