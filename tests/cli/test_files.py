@@ -63,7 +63,8 @@ def test_a_palette_is_indices_to_clean_and_colours_to_segment(run):
     picture.putpalette(COLOURS.tobytes())
     picture.save("map.png")
     assert run("clean map.png cleaned.png").status == 0
-    assert Image.open("cleaned.png").getpalette() == picture.getpalette()
+    # Pillow before 13 adds black entries at the end.
+    assert Image.open("cleaned.png").getpalette()[: COLOURS.size] == picture.getpalette()
     means = [
         entry["mean"] for entry in run("segment map.png out.png -k 3 --method mixture --json").json["classes"]
     ]
