@@ -81,8 +81,8 @@ def lattice(shape: Triple, points: int) -> Box:
     return tuple(slice((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True))
 
 
-def sample_pixels(image: Image, points: int) -> PixelSample:
-    """The used pixels on a lattice. Where it meets too few, the whole image is searched."""
+def used_pixels(image: Image, points: int) -> PixelSample:
+    """The used pixels on a lattice, perhaps none. Where it meets too few, the whole image is searched."""
     box = lattice(image.shape, points)
     window = image.load_strided(box).window()
     z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
@@ -93,6 +93,12 @@ def sample_pixels(image: Image, points: int) -> PixelSample:
     )
     if len(found.places) < points // 16 and len(places) < image.size:
         found = search(image, lambda window: window.used, points)
+    return found
+
+
+def sample_pixels(image: Image, points: int) -> PixelSample:
+    """The same for a fit, which needs some."""
+    found = used_pixels(image, points)
     if not len(found.places):
         raise ValueError("every pixel is masked, nodata or NaN, so there is nothing to classify")
     return found

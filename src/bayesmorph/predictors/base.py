@@ -1,6 +1,7 @@
 """What labels the pixels, once a method has fitted it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from bayesmorph.grid.image import Image, Window
@@ -29,3 +30,10 @@ class Predictor(Protocol):
     def covering(self, labels: Sequence[Any]) -> tuple["Predictor", list[Any]]:
         """A predictor whose posterior has a row for each of `labels`, and the label of each of its rows."""
         return self, list(labels)
+
+
+def posterior_tiling(tiling: Tiling, ndim: int, classes: int) -> Tiling:
+    """From that of the labels. A posterior looks at the neighbours' labels, and takes a float a class."""
+    z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)
+    floats = 1 << (20 if ndim == 2 and classes <= 16 else 22)
+    return replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // classes))

@@ -13,7 +13,7 @@ from bayesmorph.grid.image import Box, Image, Window, box_shape, whole
 from bayesmorph.grid.tiles import Fill, Tiling, fill_box, loaded, split
 from bayesmorph.grid.windows import Windowed, indices, is_dask
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.predictors.base import Predictor
+from bayesmorph.predictors.base import Predictor, posterior_tiling
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
 
 PIECE_BYTES = 1 << 27  # of input and output, held at once by an array that is computed on demand
@@ -136,9 +136,5 @@ class Labelling:
 
     def probabilities(self, predictor: Predictor, classes: int, rows: Array) -> Output:
         """Those `rows` of the predictor's posterior; a single number gives no class axis."""
-        tiling = predictor.tiling(self.image)
-        # A posterior looks at the neighbours' final labels, and takes a float for each class.
-        z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)
-        floats = 1 << (20 if self.image.ndim == 2 and classes <= 16 else 22)
-        tiling = replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // classes))
+        tiling = posterior_tiling(predictor.tiling(self.image), self.image.ndim, classes)
         return Output(_Posterior(predictor, rows), tiling.on(self.image), np.float32, rows.shape)
