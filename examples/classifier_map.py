@@ -26,5 +26,5 @@ chances[valid] = forest.predict_proba(pixels[valid])
 # The probabilities say more than the map does. With only a map, use bayesmorph.clean(map, nodata=0).
 result = bayesmorph.refine(chances, channel_axis=-1, classes=forest.classes_)
 
-bayesmorph.io.write(output_path, result.labels, like=image, kind="classes")
+bayesmorph.io.write(output_path, result, like=image)
 print(result)

@@ -10,7 +10,7 @@ import bayesmorph
 scan_path, mask_path, output_path = sys.argv[1:]
 scan = bayesmorph.io.read(scan_path)
 result = bayesmorph.segment(scan, 3, mask=bayesmorph.io.read_aligned(mask_path, scan))
-bayesmorph.io.write(output_path, result.labels, like=scan, kind="classes")
+bayesmorph.io.write(output_path, result)
 
 # Classes run from dark to bright, and the voxels are measured in millimetres.
 tissues = "cerebrospinal fluid", "grey matter", "white matter"

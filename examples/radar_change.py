@@ -17,5 +17,5 @@ amplitudes = np.where(dates.data == dates.nodata, np.nan, dates.data.astype(np.f
 before, after = np.log(amplitudes + 0.01 * np.nanmedian(amplitudes))
 result = bayesmorph.segment(np.abs(after - before), 2, mask=dates.mask, spacing=dates.spacing)
 
-bayesmorph.io.write(output_path, result.labels, like=dates, kind="classes")
+bayesmorph.io.write(output_path, result, like=dates)
 print(result)

@@ -22,7 +22,7 @@ def test_georeference_carries_over(geotiff, codes, tmp_path, name, shear):
     transform = rasterio.Affine(30, shear, 5e5, shear, -30, 4e6)
     raster = io.read(geotiff(codes * 50, transform=transform))
     io.write(tmp_path / name, codes, like=raster)
-    io.write(tmp_path / "back.tif", codes, like=io.read(tmp_path / name), kind="classes")
+    io.write(tmp_path / "back.tif", codes, like=io.read(tmp_path / name), nodata=0)
     with rasterio.open(tmp_path / "back.tif") as out:
         assert (out.crs.to_epsg(), out.nodata) == (32633, 0)
         assert out.transform.almost_equals(transform)
@@ -38,7 +38,7 @@ def test_cleaned_keeps_what_describes_values(geotiff, codes, tmp_path):
 
     raster = io.read(geotiff(codes, nodata=3, edit=edit))
     assert (raster.spacing, raster.unit) == ((30, 30), "m")
-    io.write(tmp_path / "out.tif", codes, like=raster)
+    io.write(tmp_path / "out.tif", clean(raster))
     out = io.read(tmp_path / "out.tif")
     assert (out.nodata, out.scale, out.offset, out.palette[1]) == (3, (2,), (1,), (9, 8, 7, 255))
     np.testing.assert_array_equal(out.mask, codes != 2)
@@ -138,13 +138,13 @@ def test_a_fourth_layer_is_not_alpha(geotiff, codes, tmp_path, name):
     [({}, 0), ({"classes": [0, 1, 2]}, None), ({"classes": [0, 1, 2], "nodata": 255}, 255)],
 )
 def test_only_the_label_of_masked_pixels_is_tagged(codes, tmp_path, wrapped, options, nodata):
-    io.write(tmp_path / "out.tif", refine(wrapped(np.eye(3)[codes - 1]), channel_axis=-1, **options).labels)
+    io.write(tmp_path / "out.tif", refine(wrapped(np.eye(3)[codes - 1]), channel_axis=-1, **options))
     assert io.read(tmp_path / "out.tif").nodata == nodata
 
 
 @pytest.mark.parametrize("nodata", [None, 2])
 def test_a_cleaned_array_keeps_its_class_zero(codes, tmp_path, nodata):
-    io.write(tmp_path / "out.tif", clean(codes - 1, nodata=nodata).labels)
+    io.write(tmp_path / "out.tif", clean(codes - 1, nodata=nodata))
     assert io.read(tmp_path / "out.tif").nodata == nodata
 
 
@@ -171,7 +171,8 @@ def test_a_world_file_places_a_picture(codes, tmp_path):
 
 
 def test_erdas_stays_erdas(geotiff, codes, tmp_path):
-    io.write(tmp_path / "out.img", codes, like=io.read(geotiff(codes, "in.img", driver="HFA", nodata=3)))
+    raster = io.read(geotiff(codes, "in.img", driver="HFA", nodata=3))
+    io.write(tmp_path / "out.img", codes, like=raster, kind="cleaned")
     with rasterio.open(tmp_path / "out.img") as out:
         assert (out.driver, out.crs.to_epsg(), out.nodata) == ("HFA", 32633, 3)
         np.testing.assert_array_equal(out.read(1), codes)

@@ -15,7 +15,7 @@ def test_palette_is_kept(codes, tmp_path, suffix):
     image = Image.fromarray(codes)
     image.putpalette([0, 0, 0, 10, 20, 30, 40, 50, 60, 70, 80, 90])
     image.save(tmp_path / f"in{suffix}")
-    io.write(tmp_path / f"out{suffix}", codes, like=io.read(tmp_path / f"in{suffix}"))
+    io.write(tmp_path / f"out{suffix}", codes, like=io.read(tmp_path / f"in{suffix}"), kind="cleaned")
     out = io.read(tmp_path / f"out{suffix}")
     np.testing.assert_array_equal(out.data, codes)
     assert (out.palette[2], out.nodata) == ((40, 50, 60, 255), None)
@@ -75,12 +75,3 @@ def test_a_mask_saved_as_colour(codes, tmp_path):
     np.testing.assert_array_equal(
         io.read_aligned(tmp_path / "mask.png", io.read(tmp_path / "mask.png")), codes
     )
-
-
-def test_kind_is_inferred_on_a_background_of_zeros(tmp_path):
-    shape = np.zeros((60, 60), np.uint8)
-    shape[:8, :8] = 1
-    specks = np.random.default_rng(0).random(shape.shape) < 0.1
-    for name, source, nodata in (("cleaned.tif", shape ^ specks, None), ("classes.tif", shape * 90, 0)):
-        io.write(tmp_path / name, shape, like=io.Raster(source, ("y", "x")))
-        assert io.read(tmp_path / name).nodata == nodata

@@ -56,7 +56,7 @@ def test_valid_pixels_and_round_trip(entry, tmp_path):
     io.write(tmp_path / f"labels{suffix}", labels, like=raster, kind="classes")
     np.testing.assert_array_equal(io.read_aligned(tmp_path / f"labels{suffix}", raster), labels)
 
-    io.write(tmp_path / f"cleaned{suffix}", raster.data, like=raster)
+    io.write(tmp_path / f"cleaned{suffix}", raster.data, like=raster, kind="cleaned")
     cleaned = io.read(tmp_path / f"cleaned{suffix}", channel_axis=3 if "functional" in path.name else ...)
     np.testing.assert_array_equal(valid(cleaned), valid(raster))
     np.testing.assert_array_equal(bands_last(cleaned), bands_last(raster))

@@ -90,7 +90,7 @@ def test_dicom_series_to_nifti(tmp_path, photometric):
         file.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
         file.save_as(tmp_path / "series" / f"IM{9 - depth}", enforce_file_format=True)
     raster = io.read(tmp_path / "series")
-    np.testing.assert_array_equal(raster.data, VOLUME if photometric == "MONOCHROME2" else 255 - VOLUME)
+    np.testing.assert_array_equal(raster.data, VOLUME)
     assert raster.spacing == (2, 0.5, 0.25)
     io.write(tmp_path / "out.nii", VOLUME, like=raster, kind="classes")
     out = nibabel.load(tmp_path / "out.nii")

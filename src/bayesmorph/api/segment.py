@@ -18,6 +18,7 @@ from bayesmorph.inputs.interpretation import (
     ChannelAxis,
     as_measurements,
     interpret,
+    without_zero_background,
 )
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results.bands import Bands, Ranges
@@ -76,7 +77,9 @@ def segment(
     """
     settings = methods.resolve("segment", method)
     check_number("n_classes", n_classes, 1, preparation.MOST_CLASSES, whole=True)
-    given = as_measurements(interpret(image, channel_axis, mask, nodata, spacing, wrap))
+    given = without_zero_background(
+        as_measurements(interpret(image, channel_axis, mask, nodata, spacing, wrap))
+    )
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
     seed = int(np.random.default_rng(rng).integers(1 << 31))
     problem, codes, notes = preparation.prepare(

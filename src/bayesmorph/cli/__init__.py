@@ -1,6 +1,7 @@
 """The command line. Its modules import NumPy and Numba only inside a command, so that --help is instant."""
 
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -54,10 +55,19 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return 1
 
 
+def _hide_messages_of_c_libraries() -> None:
+    """libtiff and others print what Python then raises, which would make a failure several lines."""
+    own = os.dup(2)
+    sys.stderr = os.fdopen(own, "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main() -> NoReturn:
     # As an exception, a polite kill removes the unfinished outputs on its way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Not every encoding has the signs in the tables.
         sys.stdout.reconfigure(errors="replace")
+    if sys.stderr and not os.environ.get("BAYESMORPH_TRACEBACK"):
+        _hide_messages_of_c_libraries()
     sys.exit(run())

@@ -7,7 +7,7 @@ from bayesmorph.cli.tasks import Task
 from bayesmorph.cli.terminal import Advance
 from bayesmorph.grid.guards import byte_size, require
 from bayesmorph.grid.raster import Raster
-from bayesmorph.io.axes import band_axis, spatial_axes
+from bayesmorph.inputs.axes import band_axis, spatial_axes
 
 CHUNK_BYTES = 1 << 25
 

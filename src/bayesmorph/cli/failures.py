@@ -4,6 +4,8 @@ import os
 
 import click
 
+from bayesmorph.results.text import printable
+
 
 def describe(error: Exception) -> str:
     """With BAYESMORPH_TRACEBACK set, this raises the error again instead."""
@@ -16,11 +18,6 @@ def describe(error: Exception) -> str:
     if isinstance(error, ValueError | TypeError | ImportError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (set BAYESMORPH_TRACEBACK=1 to see where)"
-
-
-def printable(text: str) -> str:
-    """One line, without the control characters that a file's name or metadata may hold."""
-    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
 
 
 def report_failure(message: str) -> None:

@@ -1,6 +1,6 @@
 """What segment, clean, refine and apply share: from each input file to its outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from bayesmorph import io
 from bayesmorph.cli import cluster
@@ -16,7 +15,6 @@ from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal
-from bayesmorph.grid.codes import representable
 from bayesmorph.grid.windows import windowed
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.results import report
@@ -86,7 +84,7 @@ class Runner:
             check_side_outputs(task, options.overwrite, raster.origin.paths)
             result = self._fit(task, raster)
         with io.together():
-            self._write(task, raster, result, terminal)
+            self._write(task, result, terminal)
             outcome = result.summary(), result.colours()
         if options.shared_model:
             self._shared = self._shared or result.model
@@ -116,44 +114,27 @@ class Runner:
         verb = self._shared.apply if self._shared else self.verb
         return verb(replace(raster, data=data), **keywords)
 
-    def _write(self, task: Task, raster: io.Raster, result: Result, terminal: Terminal) -> None:
+    def _write(self, task: Task, result: Result, terminal: Terminal) -> None:
         options = self.options
 
-        def write(path: Path, array: Any, persist: Callable[[Any], Any], **description: Any) -> None:
+        def write(path: Path, kind: Any, persist: Callable[[Any], Any]) -> None:
             with terminal.progress(f"Writing {path.name}") as advance:
                 io.write(
                     path,
-                    array,
-                    like=_with_spacing(raster, options.spacing),
+                    result,
+                    kind=kind,
                     overwrite=options.overwrite,
                     creation_options=options.co,
                     memory=options.memory,
                     progress=advance,
                     compute=partial(cluster.finish, persist=persist, advance=advance),
-                    **description,
                 )
 
-        description: dict[str, Any] = {"kind": "cleaned"}
-        if not result.model.kind.keeps_values:
-            description = {"kind": "classes", "colours": result.colours()}
-        elif raster.nodata is None:
-            description["nodata"] = _storable(options.nodata, raster.data.dtype)
-        write(task.labels, result.labels, result.persist_with_summary, **description)
+        write(task.labels, None, result.persist_with_summary)
         if task.probabilities:
-            names = [f"class {report.class_name(entry)}" for entry in result.summary()["classes"]]
-            description = {"kind": "probabilities", "band_names": names}
-            write(task.probabilities, result.probabilities(), lambda array: array.persist(), **description)
+            write(task.probabilities, "probabilities", lambda array: array.persist())
         if task.plot:
             with terminal.progress(f"Drawing {task.plot.name}"):
                 result.plot(task.plot, title=task.source.name)
         if task.model:
             result.model.save(task.model, overwrite=options.overwrite)
-
-
-def _storable(nodata: float | None, dtype: np.dtype[Any]) -> float | None:
-    return nodata if nodata is not None and len(representable([nodata], dtype)) else None
-
-
-def _with_spacing(raster: io.Raster, spacing: Sequence[float] | None) -> io.Raster:
-    """An output without a georeference of its own records the spacing that the user gave."""
-    return raster if spacing is None else replace(raster, spacing=tuple(spacing))

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bayesmorph.cli.failures import printable
 from bayesmorph.kernels.codegen.jit import on_compile
 from bayesmorph.results import report
+from bayesmorph.results.text import printable
 
 Advance = Callable[[int, int | None], object]
 COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"

@@ -34,6 +34,8 @@ def decoding(path: Path) -> Iterator[None]:
         yield
     except (FileError, ImportError, PermissionError):
         raise
+    except UnicodeEncodeError as error:
+        raise FileError(f"Cannot read {path}: its library takes only names in UTF-8. Rename it.") from error
     except MemoryError as error:
         raise FileError(f"Cannot read {path}: there is not enough memory for it.") from error
     except Exception as error:

@@ -49,6 +49,8 @@ class Raster:
         Whether the bands are red, green and blue, so that `clean` can take each colour as a class.
     origin
         What a writer needs to put a result on the same grid. It belongs to `bayesmorph.io`.
+    class_names
+        The name of each code of a class map.
     """
 
     data: Any
@@ -65,3 +67,4 @@ class Raster:
     palette: Mapping[int, tuple[int, int, int, int]] | None = field(default=None, repr=False)
     is_colour: bool = False
     origin: Any = field(default=None, repr=False)
+    class_names: Mapping[int, str] | None = field(default=None, repr=False)

@@ -5,12 +5,15 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Box = tuple[slice, ...]
+FORWARDS, BACKWARDS = slice(None), slice(None, None, -1)
+Picks = slice | NDArray[np.intp]  # one of those two, or any positions along an axis
 
 
 def is_dask(array: Any) -> bool:
@@ -198,13 +201,60 @@ def at_index(source: Windowed, axis: int, index: int) -> Windowed:
     return Reshaped(source, without(source.shape, axis))
 
 
-def nonzero(source: Windowed) -> Windowed:
-    return Mapped(np.asarray, bool, source)
+def _has_numpy_functions(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or is_dask(array)
 
 
-def all_of(masks: Sequence[Windowed | None]) -> Windowed | None:
-    combined = None
-    for mask in masks:
-        if mask is not None:
-            combined = mask if combined is None else Mapped(np.logical_and, bool, combined, mask)
-    return combined
+# The functions below take NumPy, Dask or windowed arrays, and give one that is as lazy.
+
+
+def mapped(function: Callable[..., Any], dtype: DTypeLike, *arrays: Any) -> Any:
+    """A picklable function applied value by value to arrays of one shape."""
+    if not all(map(_has_numpy_functions, arrays)):
+        return Mapped(function, dtype, *map(windowed, arrays))
+    if not any(map(is_dask, arrays)):
+        return np.asanyarray(function(*arrays), dtype)
+    import dask.array
+
+    axes, typed = tuple(range(arrays[0].ndim)), partial(mapped, function, dtype)
+    operands = [each for array in arrays for each in (dask.array.asanyarray(array), axes)]
+    return dask.array.blockwise(typed, axes, *operands, meta=np.empty((0,) * len(axes), dtype))
+
+
+def rearranged(array: Any, order: Sequence[int], picks: Sequence[Picks]) -> Any:
+    """The axes in `order`, and then along each of them the positions that it `picks`."""
+    if _has_numpy_functions(array):
+        array = array.transpose(order)
+        for axis, chosen in enumerate(picks):
+            array = array[(slice(None),) * axis + (chosen,)]
+        return array
+    flipped = [axis for axis, chosen in enumerate(picks) if chosen is BACKWARDS]
+    array = Reoriented(windowed(array), order, flipped)
+    for axis, chosen in enumerate(picks):
+        array = array if isinstance(chosen, slice) else Taken(array, axis, chosen.tolist())
+    return array
+
+
+def repeated(array: Any, axis: int, count: int) -> Any:
+    """The same values at each index of a new axis."""
+    if not _has_numpy_functions(array):
+        return Taken(with_axis(windowed(array), axis), axis, [0] * count)
+    shape = (*array.shape[:axis], count, *array.shape[axis:])
+    return np.broadcast_to(array[(slice(None),) * axis + (None,)], shape)
+
+
+def without_axis(array: Any, axis: int) -> Any:
+    """Drop an axis of length one."""
+    return array.squeeze(axis) if _has_numpy_functions(array) else at_index(windowed(array), axis, 0)
+
+
+def all_along(mask: Any, axis: int) -> Any:
+    if mask.shape[axis] == 1:
+        return without_axis(mask, axis)
+    return mask.all(axis) if _has_numpy_functions(mask) else at_index(AllAlong(windowed(mask), axis), axis, 0)
+
+
+def all_of(masks: Sequence[Any]) -> Any:
+    """Where all the masks that are not None are true. None if there is none."""
+    given = [mask for mask in masks if mask is not None]
+    return reduce(partial(mapped, np.logical_and, bool), given) if given else None

@@ -1,115 +1,108 @@
-"""xarray's DataArray, whose axes have names and coordinates. xarray is never imported for other inputs."""
+"""xarray's DataArray and Dataset in, and a DataArray out. xarray is never imported for other inputs."""
 
+import math
 import sys
 from collections.abc import Sequence
-from types import EllipsisType
+from dataclasses import replace
 from typing import Any
 
-from bayesmorph.grid.raster import Raster, regular_step
+import numpy as np
 
-BAND_NAMES = {"band", "bands", "channel", "channels", "c", "wavelength", "rgb", "class", "variable"}
-SPACE_NAMES = {
-    "x",
-    "y",
-    "z",
-    "lat",
-    "lon",
-    "latitude",
-    "longitude",
-    "depth",
-    "height",
-    "row",
-    "column",
-    "slice",
-}
-GEOREFERENCE = ("crs", "crs_wkt", "transform", "grid_mapping", "res", "AREA_OR_POINT")
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import all_along
+from bayesmorph.inputs import cf
+from bayesmorph.inputs.axes import band_axis, spatial_shape, time_axis, with_band_names, with_geometry
+from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, mapping_path
+from bayesmorph.inputs.values import plain_values
 
 
 def is_data_array(value: object) -> bool:
     return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
 
 
-def _step(array: Any, name: str) -> tuple[float, str] | None:
-    """The even step of a coordinate, and its unit."""
-    if name not in array.coords or not (step := regular_step(array[name].values)):
-        return None
-    unit = str(array[name].attrs.get("units", ""))
-    return abs(step), "degrees" if unit.startswith("degree") else unit
+def is_dataset(value: object) -> bool:
+    return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].Dataset)
 
 
 def as_raster(array: Any) -> Raster:
-    axes = tuple(map(str, array.dims))
-    named = [axis for axis, name in enumerate(axes) if name.lower() in BAND_NAMES]
-    channel_axis: int | EllipsisType | None = ...
-    if len(axes) > 2 and len(named) == 1:
-        channel_axis = named[0]
-    elif len(axes) <= 3 and all(name.lower() in SPACE_NAMES for name in axes):
-        channel_axis = None
-    steps = [_step(array, name) for axis, name in enumerate(axes) if axis != channel_axis]
-    known = [step for step in steps if step is not None]
-    comparable = len(known) == len(steps) and len({unit for _, unit in known}) == 1
-    attributes = array.attrs
-    return Raster(
-        array.data,
-        axes,
-        channel_axis,
-        nodata=next(
-            (attributes[key] for key in ("_FillValue", "nodata", "missing_value") if key in attributes), None
-        ),
-        spacing=tuple(step for step, _ in known) if comparable else None,
-        unit=(known[0][1] or None) if comparable else None,
-        scale=(float(attributes["scale_factor"]),) if "scale_factor" in attributes else None,
-        offset=(float(attributes["add_offset"]),) if "add_offset" in attributes else None,
-    )
+    """As in a file, an axis whose role the names do not give is left for the caller to settle."""
+    raster = cf.describe(array, array.data)
+    unknown = [axis for axis, name in enumerate(raster.axes) if name not in raster.origin.spatial]
+    bands = band_axis(raster)
+    if bands is not None:
+        if time_axis(raster) and 1 not in (array.shape[bands], *spatial_shape(raster)):
+            return replace(raster, channel_axis=...)
+    elif array.ndim == 3 and len(unknown) == 1 and array.shape[unknown[0]] == 1:
+        # Beside a known plane, such an axis is no depth.
+        bands = unknown[0]
+    elif array.ndim > 2 and unknown:
+        return replace(raster, channel_axis=...)
+    mask = raster.mask if raster.mask is None or bands is None else all_along(raster.mask, bands)
+    return with_geometry(with_band_names(replace(raster, channel_axis=bands, mask=mask)))
 
 
-def band_names(array: Any, axis: int) -> tuple[str, ...] | None:
-    """Only text names a band: numbers and dates change from one scene to the next."""
-    name = array.dims[axis]
-    if name not in array.coords or array[name].dtype.kind not in "UO":
-        return None
-    return tuple(map(str, array[name].values))
+def image_variables(dataset: Any) -> list[str]:
+    ends = {each.attrs.get(key) for each in dataset.variables.values() for key in ("bounds", "climatology")}
+    return [
+        name
+        for name, each in dataset.data_vars.items()
+        if each.ndim >= 2 and each.dtype.kind in "biuf" and name not in ends
+    ]
 
 
-def aligned(name: str, other: Any, image: Any, axes: Sequence[str]) -> Any:
-    """The data of `other`, in the order of the image's axes and coordinates."""
-    if not is_data_array(image):
-        if set(other.dims) == set(axes) and not other.indexes:
-            return other.transpose(*axes).data
-        if other.indexes:
-            raise ValueError(f"{name} has coordinates but the image has none to match; pass {name}.values")
-        return other.data
-    if set(other.dims) != set(axes):
-        raise ValueError(f"{name} has the axes {other.dims}, but the image's spatial axes are {tuple(axes)}")
-    for axis in axes:
-        if (
-            axis in other.indexes
-            and axis in image.indexes
-            and not other.indexes[axis].equals(image.indexes[axis])
-        ):
-            ours, theirs, step = image.indexes[axis], other.indexes[axis], _step(image, axis)
-            near = {"method": "nearest", "tolerance": step[0] / 100} if step else {}
-            try:
-                other = other.sortby(axis).sel({axis: ours}, **near)
-            except KeyError:
-                raise ValueError(
-                    f"{name} is on another grid: its {axis} has {len(theirs)} values from {theirs[0]} to "
-                    f"{theirs[-1]}, and the image's has {len(ours)} from {ours[0]} to {ours[-1]}"
-                ) from None
-    return other.transpose(*axes).data
+def as_bands(dataset: Any) -> Any:
+    """A Dataset's variables as the bands of one DataArray, without the axes of length one beside a plane."""
+    names = image_variables(dataset)
+    if len({frozenset(dataset[name].dims) for name in names}) != 1:
+        found = "; ".join(f"{name} {dataset[name].dims}" for name in names) or "none"
+        raise ValueError(
+            f"a Dataset needs variables on one grid to be its bands, but has {found}; pick them with "
+            "dataset[[name, ...]]"
+        )
+    first = dataset[names[0]]
+    if (mapping := mapping_path(first)) in dataset.data_vars:
+        dataset = dataset.set_coords(mapping)
+    plane = cf.describe(first, first.data).origin.spatial
+    single = [name for name in first.dims if plane and name not in plane and first.sizes[name] == 1]
+    layers = [dataset[name].transpose(*first.dims).squeeze(single) for name in names]
+    rasters = [cf.describe(layer, layer.data) for layer in layers]
+    attributes = {
+        key: value for key, value in (dataset.attrs | first.attrs).items() if key in GRID_ATTRIBUTES
+    }
+    if len({(each.data.dtype, each.nodata, each.scale, each.offset) for each in rasters}) == 1 and all(
+        each.mask is None for each in rasters
+    ):
+        values, alike = [each.data for each in rasters], rasters[0]
+        attributes |= {} if alike.nodata is None else {"_FillValue": alike.nodata}
+        if alike.scale and alike.offset:
+            attributes |= {"scale_factor": alike.scale[0], "add_offset": alike.offset[0]}
+    else:
+        floats = (replace(each, data=each.data.astype(np.result_type(each.data, "f4"))) for each in rasters)
+        values = [plain_values(replace(each, channel_axis=None), math.nan) for each in floats]
+    data, axes, coordinates = values[0], layers[0].dims, dict(layers[0].coords)
+    if len(names) > 1:
+        data, axes, coordinates = np.stack(values), ("variable", *axes), coordinates | {"variable": names}
+    return _placed(type(first)(data, coordinates, axes, attrs=attributes), first)
 
 
-def as_data_array(
-    data: Any, like: Any, axes: Sequence[str], keep_values: bool, classes: Sequence[Any] | None
-) -> Any:
-    if keep_values:
-        return like.copy(data=data)
+def as_data_array(data: Any, like: Any, axes: Sequence[str], classes: Sequence[Any] | None = None) -> Any:
+    """Other values on the grid of a DataArray. `classes` names their extra last axis."""
     coordinates = {name: value for name, value in like.coords.items() if set(value.dims) <= set(axes)}
     if classes is not None:
         axes, coordinates = [*axes, "class"], coordinates | {"class": list(classes)}
-    attributes = {key: like.attrs[key] for key in GEOREFERENCE if key in like.attrs}
-    result = type(like)(data, dims=axes, coords=coordinates, attrs=attributes)
-    result.name = None  # xarray would borrow the key of a Dask array
+    attributes = {key: like.attrs[key] for key in GRID_ATTRIBUTES if key in like.attrs}
+    return _placed(type(like)(data, dims=axes, coords=coordinates, attrs=attributes), like)
+
+
+def _placed(array: Any, like: Any) -> Any:
+    array.name = None  # xarray would borrow the key of a Dask array
     if "grid_mapping" in like.encoding:
-        result.encoding["grid_mapping"] = like.encoding["grid_mapping"]
-    return result
+        array.encoding["grid_mapping"] = like.encoding["grid_mapping"]
+    return array
+
+
+def declare_nodata(array: Any, nodata: float) -> None:
+    """Put it where rioxarray and xarray look. NaN stands for none among integers."""
+    is_declared = set(cf.FILL_ATTRIBUTES) & {*array.attrs, *array.encoding}
+    if not is_declared and (array.dtype.kind == "f" or not math.isnan(nodata)):
+        array.attrs["_FillValue"] = array.dtype.type(nodata)

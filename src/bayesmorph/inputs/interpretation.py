@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from types import EllipsisType
 from typing import Any
 
@@ -12,8 +12,20 @@ import numpy as np
 from bayesmorph.grid.image import Image
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.rgb import ColourCodes
-from bayesmorph.grid.windows import Windowed, is_dask, with_axis
-from bayesmorph.inputs.dataarrays import aligned, as_data_array, as_raster, band_names, is_data_array
+from bayesmorph.grid.windows import Windowed, is_dask, mapped, repeated, with_axis
+from bayesmorph.inputs.alignment import as_layer, one_slice, onto
+from bayesmorph.inputs.axes import spatial_axes, with_bands_along, with_geometry
+from bayesmorph.inputs.dataarrays import (
+    as_bands,
+    as_data_array,
+    as_raster,
+    declare_nodata,
+    is_data_array,
+    is_dataset,
+)
+from bayesmorph.inputs.earth import GroundAreas
+from bayesmorph.inputs.origin import origin_of
+from bayesmorph.inputs.values import Packing, plain_values
 
 MOST_BANDS = 2048
 Axis = int | str
@@ -27,36 +39,58 @@ class Input:
     image: Image
     raster: Raster
     original: Any
+    nodata: tuple[float, ...] = ()  # as the user gave it
     # How `clean` gets from its labels back to the input's form.
     restore: Callable[[Any], Any] = lambda labels: labels
 
     @property
     def spatial_axes(self) -> list[str]:
-        return [name for axis, name in enumerate(self.raster.axes) if axis != self.raster.channel_axis]
+        return list(spatial_axes(self.raster))
 
-    def on_grid(self, name: str, array: Any) -> Any:
-        """A mask or seeds, checked against the image and lined up with it."""
-        if isinstance(array, Raster):
-            array = array.data
-        if is_data_array(array):
-            array = aligned(name, array, self.original, self.spatial_axes)
-        array = _as_array(name, array)
-        if tuple(array.shape) != self.image.spatial_shape:
-            raise ValueError(
-                f"{name} has shape {tuple(array.shape)}, but the image's spatial axes have "
-                f"{self.image.spatial_shape}"
-            )
-        return array
+    def on_grid(self, name: str, layer: Any, *, bands: bool = False, every_slice: bool = False) -> Any:
+        """The values of a mask, seeds or priors, lined up with the image, and 0 where they are missing.
 
-    def dress(self, array: Any, keep_values: bool = False, classes: Sequence[Any] | None = None) -> Any:
+        With `bands` they have one more axis, which comes out last. With `every_slice` a plane serves a stack.
+        """
+        is_bare = not (is_data_array(self.original) or isinstance(self.original, Raster))
+        if is_bare and is_data_array(layer) and layer.indexes:
+            raise ValueError(f"{name} has coordinates but the image has none to match; pass {name}.values")
+        raster = as_layer(_as_raster(name, layer), name, self.raster, bands=bands)
+        if not (every_slice and (len(raster.axes), self.image.ndim) == (2, 3)):
+            return plain_values(onto(raster, self.raster, name), 0)
+        plane, across = one_slice(self.raster, raster)
+        return repeated(plain_values(onto(raster, plane, name), 0), across, self.image.spatial_shape[across])
+
+    def dress(
+        self,
+        array: Any,
+        keep_values: bool = False,
+        classes: Sequence[Any] | None = None,
+        nodata: float = math.nan,
+    ) -> Any:
         """A result as the kind of array that came in. `classes` names its extra last axis."""
         if keep_values:
             array = self.restore(array)
         if is_data_array(self.original):
-            return as_data_array(array, self.original, self.spatial_axes, keep_values, classes)
-        if keep_values and np.ma.isMaskedArray(self.original):
+            if keep_values:
+                array = self.original.copy(data=mapped(np.asarray, self.original.dtype, array))
+            else:
+                array = as_data_array(array, self.original, self.spatial_axes, classes)
+            declare_nodata(array, nodata)
+        elif keep_values and np.ma.isMaskedArray(self.original):
             return np.ma.array(array, mask=self.original.mask.copy(), fill_value=self.original.fill_value)
         return array
+
+    @cached_property
+    def ground(self) -> GroundAreas | None:
+        """The areas of a map's pixels, unless the user's spacing has replaced its own."""
+        raster, geo = self.raster, origin_of(self.raster).geo
+        if not (geo and geo.transform and self.image.ndim == 2 and raster.spacing):
+            return None
+        if with_geometry(raster).spacing != raster.spacing:
+            return None
+        rows, columns = (raster.data.shape[raster.axes.index(n)] for n in (geo.row_axis, geo.column_axis))
+        return GroundAreas.of(geo, (rows, columns), self.spatial_axes[0] == geo.row_axis)
 
     def describe(self) -> dict[str, Any]:
         raster = self.raster
@@ -66,6 +100,7 @@ class Input:
             "bands": raster.axes[raster.channel_axis] if isinstance(raster.channel_axis, int) else None,
             "spacing": None if raster.spacing is None else list(raster.spacing),
             "unit": raster.unit,
+            "size_unit": self.ground.unit if self.ground else raster.unit,
             "wrap": [raster.axes[axis] for axis in raster.wrap],
         }
 
@@ -79,6 +114,16 @@ def _as_array(name: str, array: Any) -> Any:
     if np.dtype(array.dtype).kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     return array
+
+
+def _as_raster(name: str, source: Any) -> Raster:
+    if is_data_array(source):
+        _as_array(name, source.data)
+        return as_raster(source)
+    if isinstance(source, Raster):
+        return replace(source, data=_as_array(name, source.data))
+    data = _as_array(name, source)
+    return Raster(data, tuple(f"axis {axis}" for axis in range(len(data.shape))), ...)
 
 
 def _axis_index(name: str, axis: Axis, names: Sequence[str]) -> int:
@@ -121,14 +166,9 @@ def interpret(
     unknown_axis: ChannelAxis = ...,
 ) -> Input:
     """Settle the axes and masks. Keywords outrank metadata, and `unknown_axis` comes last."""
-    if isinstance(original, Raster):
-        raster = original
-    elif is_data_array(original):
-        raster = as_raster(original)
-    else:
-        data = _as_array("the image", original)
-        raster = Raster(data, tuple(f"axis {axis}" for axis in range(len(data.shape))), ...)
-    data = _as_array("the image", raster.data)
+    original = as_bands(original) if is_dataset(original) else original
+    raster = _as_raster("the image", original)
+    data = raster.data
     if channel_axis is ... and raster.channel_axis is ...:
         channel_axis = unknown_axis
     bands = _channel_axis(raster, channel_axis, spacing)
@@ -142,8 +182,8 @@ def interpret(
         raise ValueError(f"the image has no pixels: its shape is {tuple(data.shape)}")
     if bands is not None and data.shape[bands] > MOST_BANDS:
         raise ValueError(f"the limit is {MOST_BANDS} bands, not {data.shape[bands]}; is channel_axis right?")
-    if spacing is None and raster.spacing is not None and len(raster.spacing) == len(spatial):
-        spacing = raster.spacing
+    raster = with_bands_along(raster, bands)
+    spacing = raster.spacing if spacing is None else spacing
     steps = None if spacing is None else _checked_spacing(spacing, len(spatial))
     periodic = raster.wrap
     if wrap is not None:
@@ -153,9 +193,10 @@ def interpret(
         raise ValueError("wrap names the axis of the bands; only a spatial axis can be periodic")
     if nodata is not None and not isinstance(nodata, int | float | np.number):
         raise TypeError(f"nodata must be a number, not {nodata!r}")
-    raster = replace(raster, channel_axis=bands, spacing=steps, wrap=periodic)
-    if is_data_array(original) and bands is not None:
-        raster = replace(raster, band_names=band_names(original, bands))
+    origin = origin_of(raster)
+    if origin.has_zero_background and not (nodata is None and mask is None):
+        origin = replace(origin, has_zero_background=False)
+    raster = replace(raster, spacing=steps, wrap=periodic, origin=origin)
     missing = [value for value in (nodata, raster.nodata) if value is not None and value == value]
     image = Image(
         data,
@@ -164,15 +205,17 @@ def interpret(
         spacing=(1.0,) * 3 if steps is None else (min(steps), *steps)[-3:],
         wrap=(False, *(axis in periodic for axis in spatial))[-3:],
     )
-    found = Input(image, raster, original)
-    masks = tuple(found.on_grid("mask", each) for each in (raster.mask, mask) if each is not None)
+    found = Input(image, raster, original, () if nodata is None else (nodata,))
+    masks = tuple(
+        found.on_grid("mask", each, every_slice=True) for each in (raster.mask, mask) if each is not None
+    )
     return replace(found, image=replace(image, masks=masks))
 
 
 def as_measurements(given: Input) -> Input:
     """Read packed values in their units, and a palette's indices as their colours."""
     raster, image = given.raster, given.image
-    if raster.palette is not None and image.n_bands == 1:
+    if raster.palette is not None and image.n_bands == 1 and not raster.origin.palette_is_for_display:
         colours = np.zeros((3, max(raster.palette) + 1), np.uint8)
         colours[:, list(raster.palette)] = np.array(list(raster.palette.values()))[:, :3].T
         image = replace(image, palette=colours[:1] if (colours == colours[0]).all() else colours)
@@ -181,6 +224,22 @@ def as_measurements(given: Input) -> Input:
         packing[:, 0], packing[:, 1] = raster.scale or 1.0, raster.offset or 0.0
         image = replace(image, packing=None if (packing == (1, 0)).all() else packing)
     return replace(given, image=image)
+
+
+def without_zero_background(given: Input) -> Input:
+    """Mask the zeros of a scan that has them in most of its corners, as a skull-stripped brain does."""
+    image, raster = given.image, given.raster
+    if not raster.origin.has_zero_background or image.nodata:
+        return given
+    corners = image.load_strided(tuple(slice(0, n, max(n - 1, 1)) for n in image.shape)).window().flat()
+    packing = Packing.of(raster)
+    are_zero = ((packing.unpack(corners) if packing else corners) == 0).all(axis=0)
+    if are_zero.mean() < 0.5:
+        return given
+    note = "the zeros around the subject were masked; to classify them, give nodata=nan (--nodata nan)"
+    origin = replace(raster.origin, notes=(*raster.origin.notes, note))
+    image = replace(image, blank=(corners[0, are_zero.argmax()].item(),))
+    return replace(given, image=image, raster=replace(raster, origin=origin))
 
 
 def as_scores(given: Input) -> Input:
@@ -198,6 +257,8 @@ def as_class_map(given: Input) -> Input:
     dtype = np.dtype(image.data.dtype)
     if dtype.itemsize > 8:
         raise TypeError(f"a class map's codes must fit in 64 bits, not {dtype}")
+    if image.n_bands == 1 and (packing := Packing.of(given.raster)):
+        return _as_unpacked_codes(given, packing)
     if axis is None:
         if dtype.isnative or not image.in_memory:
             return given
@@ -216,6 +277,21 @@ def as_class_map(given: Input) -> Input:
         image, data=colours.pack(image.data), channel_axis=None, masks=(*image.masks, *hidden), nodata=blanks
     )
     return replace(given, image=flat, restore=colours.unpack)
+
+
+def _as_unpacked_codes(given: Input, packing: Packing) -> Input:
+    """The codes are the scaled values. A DataArray's labels are packed again, to suit its attributes."""
+    nodata = tuple(value for value in given.image.nodata if value != packing.missing)
+    image = replace(given.image, data=mapped(packing.unpack, float, given.image.data), nodata=nodata)
+    plain = as_class_map(replace(given, image=image, raster=replace(given.raster, scale=None, offset=None)))
+    # A writer tells packed values from codes by their type, which it cannot for float64.
+    if is_data_array(given.original) or packing.dtype == np.float64:
+        return replace(
+            given,
+            image=plain.image,
+            restore=lambda labels: plain.restore(mapped(packing.pack, packing.dtype, labels)),
+        )
+    return replace(plain, raster=given.raster)
 
 
 def _with_band_axis(labels: Any, axis: int) -> Any:

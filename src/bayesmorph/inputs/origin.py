@@ -1,5 +1,6 @@
 """What a file says about its grid, kept so that a result can be written on the same one."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,23 +11,7 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Windowed
-
-DEGREE = "degree"
-_UNIT_SPELLINGS = {
-    "m": ("metre", "metres", "meter", "meters"),
-    "km": ("kilometre", "kilometres", "kilometer", "kilometers"),
-    "mm": ("millimetre", "millimeter"),
-    "µm": ("um", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"),
-    "nm": ("nanometer", "nanometre"),
-    None: ("", "unknown", "pixel", "pixels"),
-}
-
-
-def standard_unit(unit: str | None) -> str | None:
-    spelling = (unit or "").lower()
-    if spelling.startswith(DEGREE):
-        return DEGREE
-    return next((name for name, others in _UNIT_SPELLINGS.items() if spelling in others), unit)
+from bayesmorph.inputs.units import Step
 
 
 def spans_globe(step: float, length: int) -> bool:
@@ -44,6 +29,20 @@ class Georeference:
     unit: str | None = None
     gcps: tuple[Any, ...] = ()
     rpcs: Any = None
+
+    def steps(self) -> dict[str, Step]:
+        if self.transform is None:
+            return {}
+        a, b, _, d, e, _ = self.transform
+        return {self.row_axis: (math.hypot(b, e), self.unit), self.column_axis: (math.hypot(a, d), self.unit)}
+
+    def centres(self, axis: str, length: int) -> NDArray[np.float64] | None:
+        """The x of each column or the y of each row, unless the grid is rotated."""
+        if self.transform is None or axis not in (self.row_axis, self.column_axis):
+            return None
+        a, b, c, d, e, f = self.transform
+        start, step = (c, a) if axis == self.column_axis else (f, e)
+        return None if b or d else start + step * (np.arange(length) + 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,27 +64,38 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """The part of a `Raster` that only readers and writers use. Axes go by name.
+    """The part of a `Raster` that users do not handle. Axes go by name.
 
     Attributes
     ----------
     paths
         The files read, which no output may replace.
-    spatial, steps, periodic
-        The axes that the file calls spatial; the size and unit of a step; the axes that wrap.
+    spatial, periodic
+        The axes that the file calls spatial, and those that wrap.
+    steps, starts
+        The size and unit of a step along an axis, and the first pixel's place on it, counted in steps.
     geo, scanner, coordinates
-        The georeference; the frame in a scanner's RAS space; an xarray Dataset of coordinates.
+        The georeference; the frame in a scanner's RAS space; for what came through xarray, a Dataset of
+        its coordinates.
     header, driver
         The NIfTI header; the GDAL driver.
-    alpha
-        The alpha band, shaped like the mask.
-    name, attributes
-        The variable's name, and what describes its values, such as `units`.
+    ends_in_alpha, alpha
+        Whether the last band of a raw raster is opacity; and that band, shaped like the mask, once it is
+        split off.
+    name, attributes, tags, attribute_table
+        What describes the values: the variable's name; its attributes, such as `units`; GDAL's tags of the
+        file and then of each band; and GDAL's attribute table as XML.
+    palette_is_for_display
+        Whether the palette is a viewer's look-up table, so that the values are measurements.
+    has_zero_background
+        Whether zeros around the subject stand for nodata, as they do in NIfTI.
+    notes
+        What the user should know of how it was read.
     """
 
     paths: tuple[Path, ...] = ()
     spatial: tuple[str, ...] = ()
-    steps: Mapping[str, tuple[float, str | None]] = field(default_factory=dict)
+    steps: Mapping[str, Step] = field(default_factory=dict)
     periodic: tuple[str, ...] = ()
     geo: Georeference | None = None
     scanner: Frame | None = None
@@ -95,10 +105,33 @@ class Origin:
     alpha: Windowed | None = None
     name: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    starts: Mapping[str, float] = field(default_factory=dict)
+    ends_in_alpha: bool = False
+    tags: tuple[Mapping[str, str], ...] = ()
+    attribute_table: str | None = None
+    palette_is_for_display: bool = False
+    has_zero_background: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def has_coordinates(self) -> bool:
+        return self.coordinates is not None and bool(self.coordinates.coords)
 
     @property
     def frame(self) -> Frame | None:
         return Frame.from_georeference(self.geo) if self.geo and self.geo.transform else self.scanner
+
+    def without_values(self) -> "Origin":
+        """The grid alone, for other values."""
+        return replace(
+            self,
+            alpha=None,
+            name=None,
+            attributes={},
+            tags=(),
+            attribute_table=None,
+            palette_is_for_display=False,
+        )
 
     def heading(self, axis: str) -> tuple[int, bool] | None:
         """Return the world axis that an array axis follows most closely, and whether it runs the same way."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,7 @@ class Job:
     """`target` is the name for messages, and `pixels` the most that one window may hold.
 
     `deferred` is the values as a Dask array, if they are one, and `compute` runs a Dask array made from it.
+    `classes` are the labels, if they are known before they are written.
     """
 
     target: Path
@@ -35,6 +36,7 @@ class Job:
     progress: Progress | None
     deferred: Any
     compute: Callable[[Any], object]
+    classes: Collection[int] | None = None
 
     def windows(
         self, data: Windowed, block: Sequence[int], bands: int | None
@@ -73,7 +75,7 @@ class Job:
         elif origin.scanner:
             if "scanner" not in keeps:
                 self.warn_lost("affine", ".nii.gz")
-        elif origin.coordinates is not None and "coordinates" not in keeps:
+        elif origin.has_coordinates and "coordinates" not in keeps:
             self.warn_lost("grid's coordinates", ".nc or .zarr")
 
     def warn_if_masked(self, raster: Raster) -> None:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,17 +12,24 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import (
     DEFAULT_MEMORY,
     MAX_WHOLE_BYTES,
-    FileError,
     byte_size,
     check_whole,
     decoding,
 )
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
-from bayesmorph.inputs.origin import origin_of
-from bayesmorph.io.alignment import is_present, join_as_bands, orientation, without_bands
-from bayesmorph.io.axes import AxisChoice, arrange, band_axis, describe_axes, spatial_shape
+from bayesmorph.grid.windows import Windowed, Wrapped
+from bayesmorph.inputs.alignment import as_layer, one_slice, onto
+from bayesmorph.inputs.axes import (
+    AxisChoice,
+    arrange,
+    band_axis,
+    spatial_shape,
+    with_bands_along,
+    without_bands,
+)
+from bayesmorph.inputs.values import plain_values
 from bayesmorph.io.formats import open_raw
+from bayesmorph.io.joining import join_as_bands
 from bayesmorph.results.staging import PathLike
 
 Lazy = bool | Literal["auto"]
@@ -73,13 +79,7 @@ def read(
     else:
         parts = [arrange(open_raw(each, variable), None, channel_axis, select) for each in paths]
         raster = arrange(join_as_bands(parts), bands)
-    if _stays_in_file(raster.data, lazy, memory):
-        return raster
-    source = raster.origin.paths[0]
-    data, mask = _load(source, raster.data), None if raster.mask is None else _load(source, raster.mask)
-    alpha = raster.origin.alpha and Wrapped(_load(source, raster.origin.alpha))
-    mask = None if mask is None or mask.all() else mask
-    return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
+    return raster if _stays_in_file(raster.data, lazy, memory) else _loaded(raster, raster.origin.paths[0])
 
 
 def read_aligned(
@@ -93,25 +93,18 @@ def read_aligned(
     """Read a mask, seeds or true labels as an array on the spatial grid of `like`.
 
     A file whose coordinates run the other way, or in another order, is turned to match. A file on another
-    grid is refused. Pixels that the file marks as missing get `fill`, or keep their stored values if that
-    is None. Unless `lazy` says otherwise, the result is windowed when `like` is.
+    grid is refused, but for a single plane of a stack. The values are unpacked, and those that the file marks
+    as missing get `fill` unless that is None. Unless `lazy` says otherwise, the result is windowed when
+    `like` is.
     """
     raster = read(path, variable=variable, lazy=True)
-    if raster.channel_axis is ...:
-        raster = replace(raster, channel_axis=None)
     if _is_grey_as_colour(raster):
         raster = read(path, variable=variable, bands=1, lazy=True)
-    if band_axis(raster) is not None:
-        raise FileError(f"{path} must have one band to serve as a mask or labels: {describe_axes(raster)}.")
-    order, flipped = orientation(raster, without_bands(like, spatial_shape(raster)))
-    values = raster.data
-    if fill is not None:
-        function = partial(
-            _fill_missing, nodata=np.nan if raster.nodata is None else raster.nodata, fill=fill
-        )
-
-        values = Mapped(function, values.dtype, values, *([] if raster.mask is None else [raster.mask]))
-    values = Reoriented(values, order, flipped)
+    grid = without_bands(like, spatial_shape(raster))
+    raster = as_layer(raster, str(path), grid)
+    if len(raster.axes) < len(spatial_shape(grid)):
+        grid = one_slice(grid, raster)[0]
+    values = plain_values(onto(raster, grid), fill)
     if _stays_in_file(values, not isinstance(like.data, np.ndarray) if lazy is None else lazy, None):
         return values
     return _load(Path(path), values)
@@ -120,22 +113,8 @@ def read_aligned(
 def read_onto(path: PathLike, like: Raster, *, variable: str | None = None) -> Raster:
     """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused."""
     raster = read(path, variable=variable, lazy=True)
-    if raster.channel_axis is ...:
-        raster = replace(raster, channel_axis=None)
-    like, bands = without_bands(like, spatial_shape(raster)), band_axis(raster)
-    order, flipped = orientation(raster, like)
-    space = [axis for axis in range(len(raster.axes)) if axis != bands]
-    full_order = [space[axis] for axis in order] + ([] if bands is None else [bands])
-    return replace(
-        raster,
-        data=_load(Path(path), Reoriented(raster.data, full_order, flipped)),
-        mask=raster.mask and _load(Path(path), Reoriented(raster.mask, order, flipped)),
-        axes=tuple(raster.axes[axis] for axis in full_order),
-        channel_axis=None if bands is None else len(space),
-        spacing=like.spacing,
-        wrap=(),
-        origin=origin_of(like),
-    )
+    raster = with_bands_along(raster, band_axis(raster))
+    return _loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(path))
 
 
 def _is_grey_as_colour(raster: Raster) -> bool:
@@ -146,16 +125,19 @@ def _is_grey_as_colour(raster: Raster) -> bool:
     return bool((values.min(band_axis(raster)) == values.max(band_axis(raster))).all())
 
 
-def _fill_missing(values: NDArray[Any], mask: Any = True, *, nodata: float, fill: float) -> NDArray[Any]:
-    return np.where(is_present(values, nodata) & mask, values, values.dtype.type(fill))
-
-
 def _stays_in_file(data: Windowed, lazy: Lazy, memory: int | None) -> bool:
     if lazy != "auto":
         return bool(lazy)
     return byte_size(data.shape, data.dtype) > min(
         _LOADED_SHARE * (memory or DEFAULT_MEMORY), MAX_WHOLE_BYTES
     )
+
+
+def _loaded(raster: Raster, source: Path) -> Raster:
+    data, mask = _load(source, raster.data), None if raster.mask is None else _load(source, raster.mask)
+    alpha = raster.origin.alpha and Wrapped(_load(source, raster.origin.alpha))
+    mask = None if mask is None or mask.all() else mask
+    return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
 
 
 def _load(path: Path, array: Windowed) -> NDArray[Any]:

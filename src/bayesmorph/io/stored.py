@@ -13,9 +13,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bayesmorph.grid.guards import FileError, byte_size, check_plausible, check_whole, decoding
-from bayesmorph.grid.windows import Box, Windowed, indices
+from bayesmorph.grid.windows import Box, Mapped, Windowed, indices
 
 PIECE_BYTES = 16 * 2**20
+
+
+def storable(data: Windowed) -> Windowed:
+    """Few formats have booleans or half floats."""
+    if data.dtype in (bool, np.float16):
+        return Mapped(np.asarray, np.uint8 if data.dtype == bool else np.float32, data)
+    return data
 
 
 def runs_by_block(part: slice, block: int) -> Iterator[tuple[slice, range]]:
@@ -33,6 +40,10 @@ class Stored(Windowed):
 
     def __init__(self, path: Path, shape: Sequence[int], dtype: DTypeLike, chunks: Sequence[int]) -> None:
         check_plausible(path, shape)
+        if np.dtype(dtype).kind not in "biuf":
+            raise FileError(
+                f"{path} holds values of type {np.dtype(dtype)}, but an image needs real numbers."
+            )
         super().__init__(shape, dtype, chunks)
         check_whole(path, self.chunks, dtype)
         self.path = path.absolute()

@@ -4,6 +4,8 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from bayesmorph.results.text import printable
+
 Summary = Mapping[str, Any]
 MOST_ROWS = 40
 MOST_BANDS = 4
@@ -49,7 +51,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def class_name(entry: Summary) -> str:
-    return str(entry.get("name", entry["label"]))
+    return printable(str(entry.get("name", entry["label"])))
 
 
 def used_pixels(summary: Summary) -> int:
@@ -79,7 +81,7 @@ def listed_classes(summary: Summary, most: int = MOST_ROWS) -> list[Summary]:
 
 
 def class_table(summary: Summary) -> Table:
-    classes, unit = listed_classes(summary), summary["axes"]["unit"]
+    classes, unit = listed_classes(summary), summary["axes"]["size_unit"]
     total = used_pixels(summary)
     columns = {
         "class": [class_name(entry) for entry in classes],

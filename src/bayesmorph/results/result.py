@@ -3,22 +3,24 @@
 import copy
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmorph.grid import blanks
+from bayesmorph.grid.codes import representable
 from bayesmorph.grid.image import whole
+from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import is_dask
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
+from bayesmorph.inputs.values import present_pixels
 from bayesmorph.predictors.base import Predictor
 from bayesmorph.results import report
 from bayesmorph.results.fingerprint import fingerprint
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
-from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
+from bayesmorph.results.statistics import ClassStatistics, RunningStatistics, with_areas
 from bayesmorph.results.verbs import Verb
 
 if TYPE_CHECKING:
@@ -99,15 +101,30 @@ class Result:
         self.model, self._given = model, given
         self._labelling = Labelling(image, model.predictor, verb.code_table, threads)
         self._fingerprint = fingerprint(image)
-        self._running = RunningStatistics(verb.statistics, image.size)
+        self._running = RunningStatistics(partial(with_areas, verb.statistics, given.ground), image.size)
         self._labels = self._labelling.labels.array(image, threads, self._running)
-        self.labels = given.dress(self._labels, keep_values=verb.keeps_values)
-        blanks.remember(self.labels, self.masked_label)
+        self.labels = given.dress(self._labels, keep_values=verb.keeps_values, nodata=self.masked_label)
+
+    @property
+    def source(self) -> Raster:
+        """The input as it was understood: its axes, spacing and nodata, and its place."""
+        raster, data = self._given.raster, self._given.raster.data
+        if raster.nodata is None:
+            stated = representable(self._given.nodata, data.dtype).tolist()
+            raster = replace(raster, nodata=next(iter(stated), None))
+        if np.ma.isMaskedArray(data):
+            raster = replace(raster, mask=present_pixels(raster))
+        return raster
+
+    @property
+    def class_names(self) -> Mapping[int, str]:
+        """The name of each class that has one."""
+        return self.model.kind.class_names(self._given.raster)
 
     @property
     def masked_label(self) -> float:
         """The label of masked pixels, or NaN if none is set aside for them."""
-        return self.model.kind.masked_label(self._labelling.image, self.labels.dtype)
+        return self.model.kind.masked_label(self._labelling.image, self._labels.dtype)
 
     @property
     def _input_has_changed(self) -> bool:
@@ -175,12 +192,16 @@ class Result:
         summary["classes"] = [self._describe_class(label) for label in self.classes]
         summary["masked_pixels"] = self._labelling.image.size - report.used_pixels(summary)
         entries, notes = verb.describe(statistics)
-        return summary | entries | {"notes": summary["notes"] + notes}
+        return summary | entries | {"notes": [*summary["notes"], *self._given.raster.origin.notes, *notes]}
 
     def _describe_class(self, label: Any) -> dict[str, Any]:
         pixels, spacing = self._statistics.pixels.get(label, 0), self._given.raster.spacing
         entry = {"label": int(label) if isinstance(label, float) else label, "pixels": pixels}
-        if spacing is not None:
+        if label in self.class_names:
+            entry["name"] = self.class_names[label]
+        if self._given.ground is not None:
+            entry["area"] = self._statistics.areas.get(label, 0.0)
+        elif spacing is not None:
             entry["area" if len(spacing) == 2 else "volume"] = pixels * math.prod(spacing)
         return entry | self.model.kind.describe_class(label, self._statistics, self._given)
 

@@ -1,8 +1,8 @@
 """Outputs appear whole or not at all, and replace only what they may."""
 
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -57,8 +57,10 @@ def together() -> Iterator[None]:
 @contextmanager
 def _staged(target: Path, overwrite: bool, inputs: list[PathLike]) -> Iterator[Path]:
     check_target(target, overwrite, inputs)
-    folder = Path(tempfile.mkdtemp(prefix=".", suffix=".partial", dir=target.parent))
+    folder = target.parent / f".{secrets.token_hex(8)}.partial"
     try:
+        # Not by `mkdtemp`: on Windows a file would take that folder's owner-only rights along.
+        folder.mkdir()
         yield folder / target.name
         _publish(folder, target, overwrite, inputs)
     except OSError as error:
@@ -77,7 +79,7 @@ def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]
         if (folder / name).is_file():
             with (folder / name).open("r+b") as file:
                 os.fsync(file.fileno())
-    old = Path(tempfile.mkdtemp(dir=folder))
+    (old := folder / f"{folder.name}.old").mkdir()
     # One rename replaces a file, but not a folder or a set of files: those step aside first.
     displaced = [target.name + suffix for suffix in _STALE_SIDECARS if target.is_file()] + names[:-1]
     if target.is_dir() or (folder / target.name).is_dir():

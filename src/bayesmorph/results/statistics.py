@@ -4,13 +4,15 @@ import itertools
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from bayesmorph.grid.codes import encode
 from bayesmorph.grid.image import Box, Image, Window, box_shape, unpacked
 from bayesmorph.grid.tiles import Tiling, in_parallel, split, within
+from bayesmorph.inputs.earth import GroundAreas
 from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array
 
@@ -32,6 +34,7 @@ class ClassStatistics:
     pixels: dict[Any, int] = field(default_factory=dict)
     moments: dict[Any, tuple[Array, Array]] = field(default_factory=dict)
     changed: int = 0
+    areas: dict[Any, float] = field(default_factory=dict)
 
     @classmethod
     def counted(cls, ids: Array, codes: Array) -> "ClassStatistics":
@@ -62,6 +65,7 @@ class ClassStatistics:
 
     def __add__(self, other: "ClassStatistics") -> "ClassStatistics":
         total = ClassStatistics(dict(self.pixels), dict(self.moments), self.changed + other.changed)
+        total.areas = self.areas | {code: self.areas.get(code, 0) + a for code, a in other.areas.items()}
         for code, m in other.pixels.items():
             n = total.pixels.get(code, 0)
             total.pixels[code] = n + m
@@ -90,6 +94,20 @@ class ClassStatistics:
             for name, column in columns.items()
         }
         return lists if as_lists else {name: values[0] for name, values in lists.items()}
+
+
+def with_areas(gather: Gather, ground: GroundAreas | None, window: Window, labels: Array) -> ClassStatistics:
+    """What `gather` finds, and on a map the area of each class on the ground."""
+    found = gather(window, labels)
+    if ground is None:
+        return found
+    if (each := ground.constant) is not None:
+        return replace(found, areas={code: count * each for code, count in found.pixels.items()})
+    ids, codes = encode(labels, window.valid)
+    sums = np.bincount(
+        ids.ravel(), ground.within(window.origin[1:], window.shape[1:]).ravel(), len(codes) + 1
+    )
+    return replace(found, areas=dict(zip(codes.tolist(), sums[1:].tolist(), strict=True)))
 
 
 class RunningStatistics:

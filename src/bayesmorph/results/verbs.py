@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
 from typing import Any, ClassVar, Self
@@ -14,7 +14,13 @@ from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.sample import sample_pixels
 from bayesmorph.grid.tiles import scan
-from bayesmorph.inputs.interpretation import Input, as_class_map, as_measurements, as_scores
+from bayesmorph.inputs.interpretation import (
+    Input,
+    as_class_map,
+    as_measurements,
+    as_scores,
+    without_zero_background,
+)
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results.bands import Bands, Ranges
 from bayesmorph.results.colours import label_colours
@@ -71,6 +77,9 @@ class Verb(ABC):
     def colours(self, labels: list[int], raster: Raster) -> dict[Any, str]:
         return label_colours(labels, None)
 
+    def class_names(self, raster: Raster) -> Mapping[int, str]:
+        return {}
+
     def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array] | None:
         """A title and a class map to show for (bands, y, x) of the input, unless it is shown as measured."""
         return None
@@ -113,6 +122,8 @@ class Segment(_Classifying):
 
     def matched(self, given: Input) -> tuple[Self, Input]:
         given = as_measurements(given)
+        # A model whose values start at zero was fitted with the background, and has a class for it.
+        given = without_zero_background(given) if self.ranges.low.any() else given
         verb = replace(self, bands=self.bands.matching(given))
         self.ranges.check(sample_pixels(verb.image(given), 1024).values, verb.bands)
         return verb, given
@@ -181,6 +192,9 @@ class Clean(Verb):
         if _is_map_of_colours(raster):
             return {label: f"#{label:06x}" for label in labels}
         return label_colours(labels, raster.palette)
+
+    def class_names(self, raster: Raster) -> Mapping[int, str]:
+        return raster.class_names or {}
 
     def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array]:
         return "Input", values[0]

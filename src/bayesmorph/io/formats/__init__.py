@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bayesmorph.grid.guards import FileError, decoding
@@ -17,7 +18,9 @@ from bayesmorph.io.formats import (
     netcdf,
     nifti,
     npy,
+    ome_zarr,
     png,
+    sidecar,
     slices,
     tiff,
     tiff_writer,
@@ -32,12 +35,26 @@ _TIFF = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 _JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
 _NIFTI = (".nii", ".nii.gz")
 _NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
-_SLICES = (*_TIFF, *_JPEG, ".png", ".npy", ".bmp", ".jp2")
+_HDF5 = (".h5", ".hdf5")
+# What a folder's slices may be. It is the first group of which the folder has any.
+_SLICES = (
+    (*_TIFF, *_JPEG, ".png", ".npy", ".bmp", ".jp2"),
+    (*_NIFTI, *_NETCDF, *_HDF5, ".gif", ".webp", ".pgm", ".ppm", ".pnm", ".tga", ".j2k", ".img", ".asc"),
+)
+# A file is read as what its first bytes say, whatever its name.
+_SIGNATURES = {
+    ".png": (b"\x89PNG",),
+    ".jpg": (b"\xff\xd8\xff",),
+    ".tif": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    ".npy": (b"\x93NUMPY",),
+    ".nc": (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF"),
+}
 _WRITERS: dict[tuple[str, ...], Writer] = {
     (".tif", ".tiff"): tiff_writer.write,
     (".png",): png.write,
     _NIFTI: nifti.write,
     _NETCDF: netcdf.write,
+    (".ome.zarr",): ome_zarr.write,
     (".zarr",): zarr.write,
     (".npy",): npy.write,
     gdal_writer.OTHER_SUFFIXES: gdal_writer.write,
@@ -45,34 +62,61 @@ _WRITERS: dict[tuple[str, ...], Writer] = {
 
 
 def open_raw(path: Path, variable: str | None = None) -> Raster:
-    """Return a file's raw raster, as `bayesmorph.io.axes` describes it."""
-    if not path.exists():
-        raise FileError(f"There is no file {path}. Check the path.")
+    """Return a file's raw raster, as `bayesmorph.inputs.axes` describes it."""
+    source, inside = gdal.in_archive(path) or (path, None)
+    if not source.exists():
+        raise FileError(f"There is no file {source}. Check the path.")
     with decoding(path):
-        raster = _open_folder(path, variable) if path.is_dir() else _open_file(path, variable)
-    paths = dict.fromkeys(each.absolute() for each in (path, *raster.origin.paths))
+        if inside:
+            raster = _open_with_gdal(inside, variable)
+        else:
+            raster = _open_folder(path, variable) if path.is_dir() else _open_file(path, variable)
+    paths = dict.fromkeys(each.absolute() for each in (path, source, *raster.origin.paths))
     return replace(raster, origin=replace(raster.origin, paths=tuple(paths)))
 
 
 def _open_file(path: Path, variable: str | None) -> Raster:
     name = path.name.lower()
-    if name.endswith(_NETCDF):
-        return netcdf.read(path, variable)
-    if name.endswith(_TIFF):
-        return gdal.read(path, variable) if tiff.is_for_gdal(path) else tiff.read(path, variable)
-    if name.endswith(_NIFTI) or nifti.is_pair(path):
-        reader = nifti.read
-    elif name.endswith(".npy"):
-        reader = npy.read
-    elif name.endswith((".png", *_JPEG)) and not gdal.has_georeference_beside(path):
-        reader = png.read if name.endswith(".png") else jpeg.read
-    elif dicom.is_dicom(path):
+    with path.open("rb") as file:
+        start = file.read(8)
+    if not start:
+        raise FileError(f"{path} is empty.")
+    # DICOM may hide a TIFF header in its preamble.
+    if dicom.is_dicom(path):
         return dicom.read([path], variable)
-    else:
-        return gdal.read(path, variable)
+    if name.endswith(_NIFTI) or nifti.is_pair(path):
+        return _read_single(nifti.read, path, variable)
+    kind = next((suffix for suffix, starts in _SIGNATURES.items() if start.startswith(starts)), None)
+    if name.endswith((*_TIFF, *_JPEG, *_NETCDF, *_HDF5, ".png", ".npy")):
+        # HDF5 may start after a block of the user's own.
+        if kind == ".nc" or (kind is None and name.endswith(_HDF5)):
+            return netcdf.read(path, variable)
+        if kind == ".npy":
+            return _read_single(npy.read, path, variable)
+        if kind == ".tif" and not tiff.is_for_gdal(path):
+            return sidecar.applied(tiff.read(path, variable), path)
+        if kind in (".png", ".jpg") and not gdal.has_sidecar(path):
+            return sidecar.applied(
+                _read_single(png.read if kind == ".png" else jpeg.read, path, variable), path
+            )
+    return _open_with_gdal(path, variable)
+
+
+def _read_single(reader: Callable[[Path], Raster], path: Path, variable: str | None) -> Raster:
     if variable is not None:
         raise FileError(f"{path} holds one image, so leave out variable= / --variable.")
     return reader(path)
+
+
+def _open_with_gdal(path: Path, variable: str | None) -> Raster:
+    try:
+        return gdal.read(path, variable)
+    except OSError as error:
+        if "not recognized as" in str(error):
+            raise FileError(f"{path} is not an image in any format that can be read.") from error
+        if "does not exist" in str(error):
+            raise FileError(f"There is no file {path}. Check the path.") from error
+        raise
 
 
 def _open_folder(path: Path, variable: str | None) -> Raster:
@@ -81,8 +125,11 @@ def _open_folder(path: Path, variable: str | None) -> Raster:
     files = slices.list_files(path)
     if series := [each for each in files if dicom.is_dicom(each)]:
         return dicom.read(series, variable)
-    if images := [each for each in files if each.name.lower().endswith(_SLICES)]:
-        return slices.read(images, open_raw)
+    if products := [each for each in files if each.match("MTD_MSI*.xml")]:
+        return gdal.read(products[0], variable)
+    for suffixes in _SLICES:
+        if images := [each for each in files if each.name.lower().endswith(suffixes)]:
+            return slices.read(images, partial(open_raw, variable=variable))
     if any(each.suffix.lower() == ".adf" for each in files):
         return gdal.read(path, variable)
     raise FileError(f"The folder {path} is not a Zarr store and holds no slices or DICOM files.")

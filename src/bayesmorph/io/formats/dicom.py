@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.guards import FileError, check_whole, decoding, require
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Wrapped
+from bayesmorph.grid.windows import Wrapped, all_of
 from bayesmorph.inputs.origin import Frame, Origin
-from bayesmorph.io.formats.picture import negative
 
 _LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 # Enhanced files keep these in sequences, for each frame or shared by all.
@@ -45,27 +44,28 @@ def read(files: Sequence[Path], variable: str | None) -> Raster:
     check_whole(path, shape, f"u{max(1, first.BitsAllocated // 8)}")
     order, origin = _locate(path, planes)
     values = np.concatenate([_decode(header, shape[1:]) for header in headers])[order]
-    slopes, intercepts = (
-        np.array([float(_value(planes[at], name) or default) for at in order])
-        for name, default in (("RescaleSlope", 1), ("RescaleIntercept", 0))
-    )
-    padding = first.get("PixelPaddingValue")
-    nodata = None if not isinstance(padding, int) else np.array(padding).astype(values.dtype)
-    if first.PhotometricInterpretation == "MONOCHROME1":
-        values = negative(values, first.BitsStored)
-        nodata = None if nodata is None else negative(nodata, first.BitsStored)
+    slopes = np.array([_slope(planes[at]) for at in order])
+    intercepts = np.array([float(_value(planes[at], "RescaleIntercept") or 0) for at in order])
+    nodata, mask = _padding(first, values)
     scale = offset = None
-    if np.ptp(slopes) or np.ptp(intercepts):
-        # One scale cannot describe slices that each have their own, as in PET.
-        scaled = (values.T * slopes.astype(np.float32) + intercepts.astype(np.float32)).T
-        values, nodata = np.where(values == nodata, np.float32("nan"), scaled), None
+    if first.get("ModalityLUTSequence") or np.ptp(slopes) or np.ptp(intercepts):
+        # One scale cannot describe a table, or slices that each have their own, as in PET.
+        mask, nodata = all_of([mask, None if nodata is None else values != nodata]), None
+        if first.get("ModalityLUTSequence"):
+            values = require("pydicom.pixels", "medical").apply_modality_lut(values, first)
+        else:
+            values = (values.T * slopes.astype(np.float32) + intercepts.astype(np.float32)).T
     elif (slopes[0], intercepts[0]) != (1, 0):
         scale, offset = (float(slopes[0]),), (float(intercepts[0]),)
+    depth = "z" if "z" in origin.spatial or len(planes) == 1 else "frame"
+    if depth == "frame" and first.get("FrameTime"):
+        depth, origin = "t", replace(origin, steps={**origin.steps, "t": (float(first.FrameTime), "ms")})
     return Raster(
         Wrapped(values),
-        ("z" if "z" in origin.spatial or len(planes) == 1 else "frame", "y", "x", "band"),
+        (depth, "y", "x", "band"),
         channel_axis=3,
-        nodata=None if nodata is None else float(nodata),
+        mask=None if mask is None else Wrapped(mask),
+        nodata=nodata,
         scale=scale,
         offset=offset,
         palette=_palette(first, values.dtype),
@@ -74,18 +74,34 @@ def read(files: Sequence[Path], variable: str | None) -> Raster:
     )
 
 
+def _slope(plane: Plane) -> float:
+    return float(plane[0].get("DoseGridScaling") or _value(plane, "RescaleSlope") or 1)
+
+
+def _padding(header: Any, values: NDArray[Any]) -> tuple[float | None, NDArray[np.bool] | None]:
+    """Return the value that pads the image, and a mask if a whole range of them does."""
+    given = [header.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    # A signed image's padding is often tagged as unsigned.
+    ends = np.array([value for value in given if isinstance(value, int)]).astype(values.dtype)
+    mask = (values < ends.min()) | (values > ends.max()) if len(ends) == 2 else None
+    return float(ends[0]) if len(ends) else None, mask
+
+
 def _choose_series(files: Sequence[Path], variable: str | None) -> list[Any]:
     pydicom = require("pydicom", "medical")
     series: dict[str, list[Any]] = {}
     for path in files:
         with decoding(path):
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        kind = getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", "")
         if "Rows" in header:
             series.setdefault(str(header.get("SeriesInstanceUID")), []).append(header)
-        elif "Image Storage" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", ""):
+        elif "Image Storage" in kind:
             raise FileError(f"{path} is truncated: it ends before its image does.")
     if not series:
-        raise FileError(f"{files[0]} holds no DICOM image; it may be truncated.")
+        raise FileError(
+            f"{files[0]} holds no DICOM image; it {f'is {kind}' if kind else 'may be truncated'}."
+        )
     labels = {
         uid: (str(found[0].get("SeriesNumber", "")), str(found[0].get("SeriesDescription", "")), uid)
         for uid, found in series.items()
@@ -104,10 +120,12 @@ def _decode(header: Any, plane_shape: tuple[int, ...]) -> NDArray[Any]:
     path = Path(header.filename)
     if (header.Rows, header.Columns) != plane_shape[:2]:
         raise FileError(f"{path} differs in size from the rest of its series. Move it out of the folder.")
+    syntax, pixels = header.file_meta.get("TransferSyntaxUID"), require("pydicom.pixels", "medical")
     with decoding(path):
-        return np.reshape(
-            require("pydicom", "medical").dcmread(path, force=True).pixel_array, (-1, *plane_shape)
-        )
+        if syntax and syntax.is_compressed and not pixels.get_decoder(syntax).is_available:
+            raise FileError(f"{path} is compressed as {syntax.name}: pip install 'bayesmorph[medical]'")
+        file = require("pydicom", "medical").dcmread(path, force=True)
+        return np.reshape(file.pixel_array, (-1, *plane_shape))
 
 
 def _value(plane: Plane, name: str) -> Any:

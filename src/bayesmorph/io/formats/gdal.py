@@ -1,6 +1,7 @@
 """Read GeoTIFF, ENVI and whatever else GDAL reads, through rasterio."""
 
 import math
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -8,19 +9,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.grid.guards import FileError, byte_size, require
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import AllAlong, Box, Windowed, all_of
-from bayesmorph.inputs.origin import DEGREE, Georeference, Origin, spans_globe, standard_unit
-from bayesmorph.io.axes import split_alpha
+from bayesmorph.grid.windows import Box, Joined, Windowed, with_axis
+from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
+from bayesmorph.inputs.units import DEGREE, standard_unit
+from bayesmorph.io.formats import sidecar
+from bayesmorph.io.formats.picture import with_tagged_alpha
 from bayesmorph.io.stored import Handles, Stored
 
 # By default GDAL caches blocks up to a twentieth of the machine's memory.
 _CACHE_BYTES = 64 * 2**20
+_EXACT_IN_FLOAT32 = 2**24
 _WARNING_FILTERS = threading.Lock()
 
 
@@ -37,13 +42,37 @@ def open_dataset(name: Path | str, mode: str = "r", **profile: Any) -> Any:
         return rasterio.open(name, mode, **profile)
 
 
+def in_archive(path: Path) -> tuple[Path, Path] | None:
+    """Return the archive that a path such as /vsizip/scenes.zip/a.tif points into, and a path for GDAL."""
+    found = re.fullmatch(
+        r"/(vsizip|vsitar)/\{?(.+?\.(?:zip|tar|tgz|tar\.gz))\}?(/.*)?", path.as_posix(), re.I
+    )
+    if found is None:
+        return None
+    # A Path has lost the second slash that made the archive's own path absolute. Braces keep it.
+    archive = Path(found[2] if Path(found[2]).exists() else f"/{found[2]}").absolute()
+    return archive, Path(f"/{found[1]}/{{{archive.as_posix()}}}{found[3] or ''}")
+
+
 def has_georeference_beside(path: Path) -> bool:
     suffix = path.suffix
-    worlds = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld")
+    worlds = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld") if suffix else ()
     if any(path.with_suffix(case(each)).exists() for each in worlds for case in (str.lower, str.upper)):
         return True
-    notes = Path(f"{path}.aux.xml")
+    notes = sidecar.beside(path)
     return notes.exists() and any(tag in notes.read_bytes() for tag in (b"<GeoTransform", b"<GCPList"))
+
+
+def has_sidecar(path: Path) -> bool:
+    """Say whether a picture has a georeference or a mask beside it, which takes GDAL to read."""
+    return has_georeference_beside(path) or Path(f"{path}.msk").exists()
+
+
+def may_be_rounded(nodata: float | None, dtype: Any) -> bool:
+    """Say whether a nodata tag may be only near the value that it means, as -3.4e38 is."""
+    if nodata is None or np.dtype(dtype).kind != "f" or not math.isfinite(nodata):
+        return False
+    return abs(nodata) > _EXACT_IN_FLOAT32 or nodata % 1 != 0
 
 
 class _Subdataset:
@@ -58,12 +87,20 @@ class _Bands(Stored):
     def __init__(self, handles: Handles, dataset: Any) -> None:
         together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
         shape, chunks = (dataset.count, *dataset.shape), (together, *dataset.block_shapes[0])
-        super().__init__(handles.path, shape, dataset.dtypes[0], chunks)
+        super().__init__(handles.path, shape, dataset.dtypes[0].replace("complex_int16", "complex64"), chunks)
         self.handles = handles
+        # GDAL's mask knows which values a rounded tag stands for.
+        by_tag = all([flag.name for flag in band] == ["nodata"] for band in dataset.mask_flag_enums)
+        self.snaps = (
+            by_tag and len(set(dataset.nodatavals)) == 1 and may_be_rounded(dataset.nodata, self.dtype)
+        )
 
     def read(self, box: Box) -> NDArray[Any]:
         with environment(), self.handles.borrow() as dataset:
-            return np.asarray(dataset.read(**_request(box)))
+            values = dataset.read(**_request(box))
+            if self.snaps:
+                values[dataset.read_masks(**_request(box)) == 0] = dataset.nodata
+            return np.asarray(values)
 
 
 class _Masks(Stored):
@@ -83,12 +120,21 @@ def _request(box: Box) -> dict[str, Any]:
 
 def read(path: Path, variable: str | None) -> Raster:
     handles = Handles(open_dataset, _data_file(path))
-    with environment():
-        with handles.borrow() as dataset:
-            if variable is not None or not dataset.count:
-                handles = Handles(_choose_subdataset(path, dataset, variable), path)
-        with handles.borrow() as dataset:
+    with environment(), handles.borrow() as dataset:
+        names = _subdatasets(dataset)
+        if variable is None and dataset.count and not (names and dataset.driver == "GTiff"):
             return _describe(handles, dataset)
+        if not names:
+            raise FileError(f"{path} has no subdatasets for variable= / --variable to choose from.")
+        # A part of a name will do, such as a Sentinel-2 product's 10m.
+        chosen = [variable] if variable in names else [name for name in names if variable in name.split(":")]
+        if len(chosen) == 1:
+            return _read_subdataset(path, names[str(chosen[0])])
+        if variable is None and dataset.count:
+            pages = [_read_subdataset(path, name) for name in names.values()]
+            if stack := _stacked(pages):
+                return stack
+    raise FileError(f"{path} holds {', '.join(names)}. Pick one with variable= / --variable.")
 
 
 def _data_file(path: Path) -> Path:
@@ -99,40 +145,79 @@ def _data_file(path: Path) -> Path:
     return next((each for each in candidates if each.is_file()), path)
 
 
-def _choose_subdataset(path: Path, dataset: Any, variable: str | None) -> _Subdataset:
-    names = {name.rsplit(":", 1)[-1].strip("/"): name for name in dataset.subdatasets}
-    if not names:
-        raise FileError(f"{path} has no subdatasets for variable= / --variable to choose from.")
-    if variable not in names:
-        raise FileError(f"{path} holds {', '.join(names)}. Pick one with variable= / --variable.")
-    return _Subdataset(names[variable])
+def _subdatasets(dataset: Any) -> dict[str, str]:
+    """GDAL's name for each, by what is left of it without the driver and the file."""
+    names = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if key.endswith("_NAME")]
+    return {
+        ":".join(part.strip('/"') for part in parts if part and part != '""'): name
+        for name in names
+        if (
+            parts := re.sub(
+                rf'"[^"]*"|([A-Z]:)?[^:]*{re.escape(Path(dataset.name).name)}[^:]*', "", name, count=1
+            ).split(":")[1:]
+        )
+    }
+
+
+def _read_subdataset(path: Path, name: str) -> Raster:
+    handles = Handles(_Subdataset(name), path)
+    with handles.borrow() as dataset:
+        return _describe(handles, dataset)
+
+
+def _stacked(pages: list[Raster]) -> Raster | None:
+    """The pages of a GeoTIFF along one more axis, if they are alike but for their values."""
+
+    def layout(page: Raster) -> tuple[Any, ...]:
+        placed = page.origin.geo if page.origin.geo and page.origin.geo.transform else pages[0].origin.geo
+        return (
+            page.data.shape,
+            page.data.dtype,
+            str(page.nodata),
+            page.scale,
+            page.offset,
+            placed and placed.transform,
+        )
+
+    if len(set(map(layout, pages))) > 1 or any(page.mask for page in pages):
+        return None
+    data = Joined([with_axis(page.data, 0) for page in pages], 0)
+    return replace(pages[0], data=data, axes=("page", *pages[0].axes), channel_axis=1)
 
 
 def _describe(handles: Handles, dataset: Any) -> Raster:
     data = _Bands(handles, dataset)
     _check_complete(dataset, data)
     roles = [role.name for role in dataset.colorinterp]
-    has_alpha = "alpha" in roles[1:]
+    has_alpha = roles[1:][-1:] == ["alpha"]
     nodata, mask = _missing(handles, dataset)
     packed = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
+    origin = _origin(dataset)
+    # Sentinel-2's descriptions go on to give the wavelength, after a comma.
+    names = tuple(
+        tags.get("BANDNAME") or name for tags, name in zip(origin.tags[1:], dataset.descriptions, strict=True)
+    )
     raster = Raster(
         data,
         ("band", "y", "x"),
         channel_axis=0,
+        mask=mask,
         nodata=nodata,
-        band_names=dataset.descriptions,
+        band_names=tuple(name or "alpha" for name in names) if all(names[: len(names) - has_alpha]) else None,
         scale=dataset.scales if packed else None,
         offset=dataset.offsets if packed else None,
         palette=dataset.colormap(1) if roles[0] == "palette" and dataset.count == 1 + has_alpha else None,
-        is_colour=[role for role in roles if role != "alpha"] == ["red", "green", "blue"],
-        origin=_origin(dataset),
+        is_colour=roles[: len(roles) - has_alpha] == ["red", "green", "blue"],
+        origin=replace(origin, ends_in_alpha=has_alpha and dataset.driver != "GTiff"),
     )
-    if has_alpha:
-        raster = split_alpha(raster, roles.index("alpha", 1))
-    if mask is not None and has_alpha:
-        mask = AllAlong(mask, 0)
-    names = raster.band_names if all(raster.band_names or [None]) else None
-    return replace(raster, mask=all_of([raster.mask, mask]), band_names=names)
+    raster = with_tagged_alpha(raster) if has_alpha and dataset.driver == "GTiff" else raster
+    return sidecar.with_classes(raster, _first_band_as_xml(dataset)) if data.dtype.kind in "iu" else raster
+
+
+def _first_band_as_xml(dataset: Any) -> ElementTree.Element:
+    with require("rasterio", "geo").MemoryFile(ext=".vrt") as file:
+        require("rasterio.shutil", "geo").copy(dataset, file.name, driver="VRT")
+        return ElementTree.fromstring(file.read().decode(errors="replace")).findall("VRTRasterBand")[0]
 
 
 def _check_complete(dataset: Any, data: Windowed) -> None:
@@ -140,7 +225,7 @@ def _check_complete(dataset: Any, data: Windowed) -> None:
     if dataset.driver != "ENVI" or (header := dataset.tags(ns="ENVI")).get("file_compression") == "1":
         return
     needed = int(header.get("header_offset", 0)) + byte_size(data.shape, data.dtype)
-    if Path(dataset.name).stat().st_size < needed:
+    if Path(dataset.name).is_file() and Path(dataset.name).stat().st_size < needed:
         raise ValueError(f"its header needs {needed:,} bytes")
 
 
@@ -159,6 +244,10 @@ def _missing(handles: Handles, dataset: Any) -> tuple[float | None, Windowed | N
     return nodata, _Masks(handles, dataset, 1 if shared else dataset.count)
 
 
+def _lasting(tags: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in tags.items() if not key.startswith("STATISTICS_")}
+
+
 def _origin(dataset: Any) -> Origin:
     gcps, gcp_crs = dataset.gcps
     crs, matrix = dataset.crs or gcp_crs, dataset.transform
@@ -166,6 +255,7 @@ def _origin(dataset: Any) -> Origin:
         paths=tuple(Path(name) for name in dataset.files),
         spatial=("y", "x"),
         driver=dataset.driver,
+        tags=tuple(_lasting(dataset.tags(band)) for band in range(dataset.count + 1)),
         attributes={"units": dataset.units[0]} if len(set(dataset.units)) == 1 and dataset.units[0] else {},
     )
     if not (crs or gcps or dataset.rpcs or not matrix.is_identity):
@@ -175,6 +265,5 @@ def _origin(dataset: Any) -> Origin:
     geo = Georeference("y", "x", crs.to_wkt() if crs else None, transform, unit, tuple(gcps), dataset.rpcs)
     if transform is None:
         return replace(origin, geo=geo)
-    steps = {"y": (math.hypot(matrix.b, matrix.e), unit), "x": (math.hypot(matrix.a, matrix.d), unit)}
     wraps = unit == DEGREE and not matrix.d and spans_globe(matrix.a, dataset.width)
-    return replace(origin, geo=geo, steps=steps, periodic=("x",) if wraps else ())
+    return replace(origin, geo=geo, steps=geo.steps(), periodic=("x",) if wraps else ())

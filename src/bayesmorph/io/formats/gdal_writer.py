@@ -1,6 +1,7 @@
 """Write GeoTIFF, cloud-optimised GeoTIFF, ENVI and Erdas Imagine, through rasterio."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ import numpy as np
 
 from bayesmorph.grid.guards import encoding, require
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, with_axis
-from bayesmorph.io.axes import band_axis, spatial_axes
+from bayesmorph.grid.windows import Reoriented, Windowed, with_axis
+from bayesmorph.inputs.axes import band_axis, spatial_axes
+from bayesmorph.io.formats import sidecar
 from bayesmorph.io.formats.gdal import environment, open_dataset
-from bayesmorph.io.formats.picture import alpha_band
+from bayesmorph.io.formats.picture import alpha_band, colour_table
 from bayesmorph.io.job import Job
+from bayesmorph.io.stored import storable
+from bayesmorph.results.text import printable
 
 OTHER_SUFFIXES = (".img", ".dat", ".envi", ".bsq", ".bil", ".bip")
 # No NUM_THREADS: with it, GDAL carries on after a write has failed.
@@ -51,27 +55,58 @@ def checked_options(options: Mapping[str, object] | None) -> dict[str, str]:
 def write(path: Path, raster: Raster, job: Job) -> None:
     job.warn_if_placed(raster, keeps=["geo"])
     geo = raster.origin.geo
-    if geo and not geo.crs and raster.origin.coordinates is not None:
-        job.warn_lost("projection, which the input does not give as well-known text", ".nc")
-    if is_cog(path):
-        plain = path.with_name("plain.tif")
+    if geo and not geo.crs and raster.origin.has_coordinates:
+        job.warn_lost("projection, which PROJ does not know", ".nc")
+    profile = _driver_profile(path, raster, job)
+    if geo and geo.transform and profile["driver"] == "ENVI" and _is_sheared(geo.transform):
+        job.warn_lost("shear of the grid", ".tif")
+    if profile["driver"] in ("COG", "HFA"):
+        # GDAL makes a COG, and an attribute table inside an Erdas file, only as a copy.
+        plain = path.with_name(f"{path.name}.plain.tif")
         _write_dataset(plain, raster, job, {"driver": "GTiff", **_GEOTIFF_DEFAULTS, **_photometric(raster)})
-        options = {"COMPRESS": "DEFLATE", "BIGTIFF": "IF_SAFER", "RESAMPLING": "NEAREST", **job.options}
+        sidecar.write(plain, raster)
         with environment():
-            require("rasterio.shutil", "geo").copy(plain, path, driver="COG", **options)
+            require("rasterio.shutil", "geo").copy(plain, path, **profile)
             _check_room(path)
             require("rasterio.shutil", "geo").delete(plain)
-        return
-    profile = _driver_profile(path, raster, job)
-    _write_dataset(path, raster, job, profile)
-    if profile["driver"] == "ENVI":
-        # GDAL records the path it wrote to, which is only temporary.
-        for header in path.parent.glob("*.hdr"):
-            header.write_bytes(header.read_bytes().replace(os.fsencode(path), os.fsencode(path.name)))
+    else:
+        highest = _write_dataset(path, raster, job, profile)
+        if profile["driver"] == "ENVI":
+            _finish_envi_header(path, raster, highest)
+    sidecar.write(path, raster)
+
+
+def _is_sheared(transform: tuple[float, ...]) -> bool:
+    a, b, _, d, e, _ = transform
+    return abs(a * b + d * e) > 1e-6 * abs(a * e - b * d)
+
+
+def _finish_envi_header(path: Path, raster: Raster, highest: int) -> None:
+    """Add the classes up to the `highest` code, which GDAL writes only by a call that rasterio lacks."""
+    (header,) = path.parent.glob("*.hdr")
+    # GDAL records the path it wrote to, which is only temporary.
+    text = header.read_bytes().replace(os.fsencode(path), os.fsencode(path.name))
+    if (raster.palette or raster.class_names) and raster.data.ndim == 2 and raster.data.dtype == np.uint8:
+        names = raster.class_names or {}
+        count = min(max([highest, *names]), 255) + 1
+        listed = (re.sub("[,{}]", " ", printable(names.get(code, str(code)))) for code in range(count))
+        lines = [f"classes = {count}", f"class names = {{{', '.join(listed)}}}"]
+        if raster.palette:
+            lines.append(f"class lookup = {{{', '.join(map(str, colour_table(raster, count)[:, :3].flat))}}}")
+        text = text.replace(b"ENVI Standard", b"ENVI Classification") + "\n".join([*lines, ""]).encode()
+    header.write_bytes(text)
 
 
 def _driver_profile(path: Path, raster: Raster, job: Job) -> dict[str, str]:
     suffix = path.suffix.lower()
+    if is_cog(path):
+        return {
+            "driver": "COG",
+            "COMPRESS": "DEFLATE",
+            "BIGTIFF": "IF_SAFER",
+            "RESAMPLING": "NEAREST",
+            **job.options,
+        }
     if suffix not in OTHER_SUFFIXES:
         striped = job.options.get("TILED", "YES").upper() in ("NO", "FALSE")
         defaults = {k: v for k, v in _GEOTIFF_DEFAULTS.items() if not (striped and k.startswith("BLOCK"))}
@@ -123,12 +158,11 @@ def _placement(raster: Raster, height: int) -> dict[str, Any]:
     return placement
 
 
-def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]) -> None:
+def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]) -> int:
+    """Return the highest code, if the values are bytes."""
     if raster.data.ndim > 3:
         raise ValueError(f"{job.target} cannot hold both depth and bands. Write .nc or .zarr.")
-    data = _as_bands(raster.data, raster.axes, raster)
-    if data.dtype in (bool, np.float16):
-        data = Mapped(np.asarray, np.uint8 if data.dtype == bool else np.float32, data)
+    data, highest = storable(_as_bands(raster.data, raster.axes, raster)), 0
     count, height, width = data.shape
     alpha = mask = None
     if len(spatial_axes(raster)) == 3:
@@ -151,9 +185,11 @@ def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]
             plane = (slice(None), *box[1:])
             window = tuple((part.start, part.stop) for part in box[1:])
             dataset.write(values if alpha is None else np.concatenate([values, alpha[plane]]), window=window)
+            highest = max(highest, int(values.max())) if data.dtype == np.uint8 else 0
             if mask is not None:
                 dataset.write_mask(mask[plane][0], window=window)
     _check_room(path)
+    return highest
 
 
 def _describe_bands(dataset: Any, raster: Raster, count: int) -> None:
@@ -162,10 +198,16 @@ def _describe_bands(dataset: Any, raster: Raster, count: int) -> None:
 
     if dataset.count > count:
         dataset.colorinterp = [*dataset.colorinterp[:-1], require("rasterio.enums", "geo").ColorInterp.alpha]
-    # ENVI would list every one of a 16-bit table's entries as a class.
-    indexed = ("uint8", "uint16") if dataset.driver == "GTiff" else ("uint8",)
-    if raster.palette and count == 1 and dataset.dtypes[0] in indexed:
+    if (
+        raster.palette
+        and count == 1
+        and dataset.driver == "GTiff"
+        and dataset.dtypes[0] in ("uint8", "uint16")
+    ):
         dataset.write_colormap(1, raster.palette)
+    for band, tags in enumerate(raster.origin.tags[: count + 1]):
+        # These two are the method's own keywords.
+        dataset.update_tags(band, **{key: value for key, value in tags.items() if key not in ("bidx", "ns")})
     if raster.scale and raster.offset:
         dataset.scales, dataset.offsets = for_each_band(raster.scale, 1), for_each_band(raster.offset, 0)
     if units := raster.origin.attributes.get("units"):

@@ -1,32 +1,28 @@
-"""NetCDF, through xarray and netCDF4."""
+"""NetCDF and HDF5, through xarray and netCDF4."""
 
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from bayesmorph.grid.guards import byte_size, encoding, require
 from bayesmorph.grid.raster import Raster
-from bayesmorph.io.axes import band_axis
+from bayesmorph.inputs.axes import band_axis
+from bayesmorph.inputs.cf import RANGE_ATTRIBUTES
 from bayesmorph.io.formats import cf
 from bayesmorph.io.job import Job
+from bayesmorph.io.stored import storable
 
 
 def read(path: Path, variable: str | None) -> Raster:
-    netcdf4, xarray = require("netCDF4", "netcdf"), require("xarray", "netcdf")
-    group, _, name = (variable or "").rpartition("/")
-    options = {"engine": "netcdf4", "group": group or None, **cf.OPEN_OPTIONS}
+    require("netCDF4", "netcdf")
+    groups = require("xarray", "netcdf").open_groups(path.absolute(), engine="netcdf4", **cf.OPEN_OPTIONS)
     # xarray reopens the file whenever a window is read after this.
-    with xarray.open_dataset(path.absolute(), **options) as dataset:
+    with ExitStack() as stack:
+        for dataset in groups.values():
+            stack.enter_context(dataset)
         _check_complete(path)
-        raster = cf.describe(path, dataset, name or None)
-        stored = dataset[raster.origin.name]
-    # Values never written hold the library's default. Among integers that could be a real code.
-    if raster.nodata is None and "_FillValue" not in stored.attrs and stored.dtype.kind == "f":
-        return replace(
-            raster, nodata=stored.dtype.type(netcdf4.default_fillvals[stored.dtype.str[1:]]).item()
-        )
-    return raster
+        return cf.read(path, groups, variable)
 
 
 def _check_complete(path: Path) -> None:
@@ -42,9 +38,17 @@ def _check_complete(path: Path) -> None:
 
 def write(path: Path, raster: Raster, job: Job) -> None:
     netcdf4 = require("netCDF4", "netcdf")
-    name, data, attributes = cf.output_variable(raster, job)
-    grid, chunks = cf.output_coordinates(raster, job, "netcdf"), cf.output_chunks(raster)
-    attributes, grid.attrs = attributes | grid.attrs, {"Conventions": "CF-1.9"}
+    name, attributes, grid = cf.output(raster, job, "netcdf")
+    data, chunks = storable(raster.data), cf.output_chunks(raster)
+    if (
+        raster.nodata is None
+        and data.dtype.kind != "f"
+        and data.dtype.itemsize > 1
+        and not set(RANGE_ATTRIBUTES) & set(attributes)
+    ):
+        # Else the library's default fill value, such as 65535, would pass for missing.
+        limits = np.iinfo(data.dtype.name)
+        attributes["valid_range"] = np.array([limits.min, limits.max], data.dtype)
     grid.to_netcdf(path, engine="netcdf4")
     with encoding(job.target, RuntimeError), netcdf4.Dataset(path, "a") as dataset:
         for axis, length in zip(raster.axes, data.shape, strict=True):

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import byte_size, check_whole, require
+from bayesmorph.grid.guards import FileError, byte_size, check_whole, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Wrapped
-from bayesmorph.inputs.origin import Frame, Origin, standard_unit
-from bayesmorph.io.axes import band_axis, spatial_axes
+from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axis
+from bayesmorph.inputs.origin import Frame, Origin
+from bayesmorph.inputs.units import METRES, in_one_unit, standard_unit
 from bayesmorph.io.job import Job
 
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron"}
+_TIME_UNITS = {"s": "sec", "ms": "msec"}
+_SECONDS: dict[str | None, float] = {"min": 60, "h": 3600}
 _LONGEST_NIFTI1_AXIS = 32767
 _BEST_GZIP_RATIO = 1032
 # NIfTI has no field for nodata, so labels state it as the name of their intent.
@@ -33,6 +36,8 @@ def is_pair(path: Path) -> bool:
 
 def read(path: Path) -> Raster:
     image = require("nibabel", "medical").load(path, mmap=False)
+    if not hasattr(image, "affine"):
+        raise FileError(f"{path} is a {type(image).__name__}, which holds values on surfaces, not a volume.")
     stored, header = image.dataobj, image.header
     files = tuple(Path(holder.filename) for holder in image.file_map.values())
     check_whole(path, stored.shape, stored.dtype)
@@ -44,7 +49,13 @@ def read(path: Path) -> Raster:
     values = stored.get_unscaled()
     axes: tuple[str, ...] = ("x", "y", "z", "t", "u", "v", "w")[: values.ndim]
     is_nifti = hasattr(header, "get_xyzt_units")
-    unit = standard_unit(header.get_xyzt_units()[0]) if is_nifti else None
+    unit, time_unit = map(standard_unit, header.get_xyzt_units()) if is_nifti else (None, None)
+    # The affine says where the voxels are, if the stated sizes disagree with it.
+    sizes, stated = np.linalg.norm(image.affine[:3, :3], axis=0)[: values.ndim], header.get_zooms()
+    sizes = np.where(np.isclose(sizes, stated[:3], 1e-4), stated[:3], sizes)
+    steps = {name: (float(size), unit) for name, size in zip("xyz", sizes, strict=False) if size > 0}
+    if time_unit and values.ndim > 3 and stated[3] > 0:
+        steps["t"] = (float(stated[3]), time_unit)
     bands = 4 if values.ndim == 5 and values.shape[3] == 1 else None
     if is_nifti and values.ndim == 4 and header.get_intent()[2] == "probabilities":
         bands, axes = 3, ("x", "y", "z", "class")
@@ -55,11 +66,10 @@ def read(path: Path) -> Raster:
     origin = Origin(
         paths=files,
         spatial=tuple(name for name in axes if name in "xyz"),
-        steps={
-            n: (float(size), unit) for n, size in zip("xyz", header.get_zooms(), strict=False) if size > 0
-        },
+        steps=steps,
         scanner=Frame.from_affine(image.affine, "xyz"),
         header=header if is_nifti else None,
+        has_zero_background=is_nifti,
     )
     return Raster(
         Wrapped(values),
@@ -82,7 +92,8 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     nibabel = require("nibabel", "medical")
     job.warn_if_placed(raster, keeps=["scanner"])
     job.warn_if_masked(raster)
-    values, affine, source = _stored_values(raster, job), _affine(raster), raster.origin.header
+    values, source = _stored_values(raster, job), raster.origin.header
+    affine, unit = _affine(raster)
     wide = isinstance(source, nibabel.Nifti2Header) or max(values.shape) > _LONGEST_NIFTI1_AXIS
     image = (nibabel.Nifti2Image if wide else nibabel.Nifti1Image)(values, affine, dtype=values.dtype)
     header = image.header
@@ -91,10 +102,18 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         image.set_qform(*source.get_qform(coded=True), update_affine=False)
         image.set_sform(*source.get_sform(coded=True), update_affine=False)
     elif raster.origin.scanner:
-        image.set_qform(affine, "scanner")
+        image.set_qform(affine, "scanner", update_affine=False)
+        # A qform cannot hold the shear of a tilted gantry.
+        if not np.allclose(header.get_qform(), affine, atol=1e-3):
+            image.set_qform(None, update_affine=False)
         image.set_sform(affine, "scanner")
-    units = [raster.unit, *(unit for _, unit in raster.origin.steps.values())]
-    header.set_xyzt_units(next((_UNITS[unit] for unit in units if unit in _UNITS), "unknown"))
+    interval, time_unit = axis_steps(raster).get(time_axis(raster) or "", (1.0, None))
+    interval, time_unit = (
+        (interval * _SECONDS[time_unit], "s") if time_unit in _SECONDS else (interval, time_unit)
+    )
+    if time_axis(raster):
+        header["pixdim"][4] = interval
+    header.set_xyzt_units(_UNITS.get(unit or "", "unknown"), _TIME_UNITS.get(time_unit or "", "unknown"))
     if job.kind == "cleaned":
         if len(set(raster.scale or ())) > 1 or len(set(raster.offset or ())) > 1:
             raise ValueError(f"{job.target} cannot hold a scale for each band. Write .tif.")
@@ -119,23 +138,34 @@ def _stored_values(raster: Raster, job: Job) -> NDArray[Any]:
     values = job.whole(raster.data, bands)
     if values.dtype in (bool, np.float16):
         values = values.astype(np.uint8 if values.dtype == bool else np.float32)
-    if bands is None:
-        return values
-    values = np.moveaxis(values, bands, -1)
+    time = [raster.axes.index(name) for name in filter(None, [time_axis(raster)])]
+    last = [*time, *([] if bands is None else [bands])]
+    values, depth = np.moveaxis(values, last, range(-len(last), 0)), values.ndim - len(last)
     if raster.is_colour and values.dtype == np.uint8:
-        return np.ascontiguousarray(values).view([(name, "u1") for name in "RGB"])[..., 0]
+        values = np.ascontiguousarray(values).view([(name, "u1") for name in "RGB"])[..., 0]
     # The first three axes are always space.
-    return values if values.ndim == 4 else values[:, :, None]
+    return values[:, :, None] if depth == 2 < values.ndim else values
 
 
-def _affine(raster: Raster) -> NDArray[np.float64]:
-    """Return the affine for the array's own order of axes, so that nothing is transposed."""
-    axes, frame = spatial_axes(raster), raster.origin.scanner
+def _affine(raster: Raster) -> tuple[NDArray[np.float64], str | None]:
+    """Return the affine for the array's own order of axes, so that nothing is transposed, and its unit."""
+    axes = [name for name in spatial_axes(raster) if name != time_axis(raster)]
+    frame, steps = raster.origin.scanner, axis_steps(raster)
+    known = [name for name in axes if name in steps]
+    lengths, unit = (known and in_one_unit([steps[name] for name in known])) or ((), None)
     if frame is None or not set(axes) <= set(frame.moves):
-        sizes = dict(zip(axes, raster.spacing or [1.0] * len(axes), strict=True))
-        names = (*axes[::-1], "")[:3]
-        frame = Frame(np.zeros(3), {n: np.eye(3)[at] * sizes.get(n, 1.0) for at, n in enumerate(names)})
+        sizes, names = dict(zip(known, lengths, strict=False)), (*axes[::-1], "")[:3]
+        if unit in METRES and unit not in _UNITS:
+            # NIfTI knows three units.
+            nearest = "µm" if METRES[unit] < METRES["mm"] else "mm"
+            sizes, unit = (
+                {name: size * METRES[unit] / METRES[nearest] for name, size in sizes.items()},
+                nearest,
+            )
+        moves = np.diag([sizes.get(name, 1.0) for name in names])
+        start = moves @ [raster.origin.starts.get(name, 0.0) for name in names]
+        frame = Frame(start, dict(zip(names, moves, strict=True)))
     affine = np.eye(4)
     order = (*axes, *(name for name in frame.moves if name not in axes))
     affine[:3] = np.column_stack([*(frame.moves[name] for name in order), frame.start])
-    return affine
+    return affine, unit

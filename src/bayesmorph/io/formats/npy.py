@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Reoriented, Windowed
+from bayesmorph.inputs.axes import band_axis
 from bayesmorph.inputs.origin import Origin
-from bayesmorph.io.axes import band_axis
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import RawFile
 

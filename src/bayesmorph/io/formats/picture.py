@@ -1,5 +1,6 @@
 """What PNG, JPEG and TIFF share: colour bands, alpha, and showing an image as a viewer would."""
 
+import itertools
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,21 +10,58 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
+from bayesmorph.inputs.axes import band_axis, map_masks
 from bayesmorph.inputs.origin import Origin
-from bayesmorph.io.axes import map_masks, split_alpha
 
 EXIF_ORIENTATION = 274
 # The axes to reverse, after swapping rows with columns for orientations 5 to 8.
 _FLIPS = {2: "x", 3: "xy", 4: "y", 5: "", 6: "x", 7: "xy", 8: "y"}
+# A band that is tagged as alpha is judged by a window at each of these shares of the height and the width.
+_SAMPLED_AT, _SAMPLED_SIDE = (0.1, 0.5, 0.9), 64
+_ROUNDING = 0.04  # of the sum of four probabilities that are stored as whole percentages
 
 
 def picture(values: NDArray[Any]) -> Raster:
     """Describe grey or RGB values, with or without alpha."""
     values = np.atleast_3d(values)
     count = values.shape[2]
-    origin = Origin(spatial=("y", "x"))
-    raster = Raster(Wrapped(values), ("y", "x", "band"), 2, is_colour=count > 2, origin=origin)
-    return split_alpha(raster, count - 1) if count in (2, 4) else raster
+    origin = Origin(spatial=("y", "x"), ends_in_alpha=count in (2, 4))
+    return Raster(Wrapped(values), ("y", "x", "band"), 2, is_colour=count > 2, origin=origin)
+
+
+def with_tagged_alpha(raster: Raster) -> Raster:
+    """Take the last band of a TIFF for opacity if it looks it: writers tag any second or fourth band so.
+
+    Opacity is mostly all or nothing, and does not make up a constant total with the other bands, as
+    probabilities do.
+    """
+    axis, shape = band_axis(raster), raster.data.shape
+    assert axis is not None
+    windows = []
+    for shares in itertools.product(_SAMPLED_AT, repeat=2):
+        box = [slice(None) if at == axis else slice(n // 2, n // 2 + 1) for at, n in enumerate(shape)]
+        for at, share in zip(map(raster.axes.index, "yx"), shares, strict=True):
+            start = int(max(0, shape[at] - _SAMPLED_SIDE) * share)
+            box[at] = slice(start, start + _SAMPLED_SIDE)
+        windows.append(np.moveaxis(raster.data[tuple(box)], axis, 0).reshape(shape[axis], -1))
+    values = np.nan_to_num(np.hstack(windows).astype(float))
+    values = values[:, values.any(axis=0)]
+    shown, totals = values[-1][values[-1] != 0], values.sum(axis=0)
+    are_shares = shown.size and np.ptp(totals) <= _ROUNDING * totals.max() < np.ptp(values[-1])
+    if not shown.size or ((shown == shown.max()).mean() > 0.5 and not are_shares):
+        return replace(raster, origin=replace(raster.origin, ends_in_alpha=True))
+    note = f"band {shape[axis]} is tagged as alpha but holds measurements, so it was read as data"
+    return replace(raster, palette=None, is_colour=False, origin=replace(raster.origin, notes=(note,)))
+
+
+def with_display_palette(raster: Raster, colours: NDArray[Any]) -> Raster:
+    """`colours` are rows of red, green and blue that a viewer shows for the values 0, 1, 2 and so on."""
+    palette = {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours.tolist())}
+    return replace(raster, palette=palette, origin=replace(raster.origin, palette_is_for_display=True))
+
+
+def greys(count: int) -> NDArray[np.uint8]:
+    return np.repeat(np.linspace(0, 255, count).round().astype(np.uint8)[:, None], 3, axis=1)
 
 
 def upright(raster: Raster, orientation: int) -> Raster:

@@ -10,13 +10,23 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import FileError, check_whole
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Wrapped
-from bayesmorph.io.axes import band_axis, spatial_shape
-from bayesmorph.io.formats.picture import EXIF_ORIENTATION, alpha_band, colour_table, picture, upright
+from bayesmorph.inputs.axes import band_axis, spatial_shape
+from bayesmorph.io.formats import sidecar
+from bayesmorph.io.formats.picture import (
+    EXIF_ORIENTATION,
+    alpha_band,
+    colour_table,
+    greys,
+    picture,
+    upright,
+    with_display_palette,
+)
 from bayesmorph.io.job import Job
+
+_BIT_DEPTH_AT = 24
 
 
 def read(path: Path) -> Raster:
-    import imagecodecs
     from PIL import Image
     from PIL.PngImagePlugin import PngImageFile
 
@@ -33,8 +43,20 @@ def read(path: Path) -> Raster:
         else:
             with PngImageFile(path) as whole:
                 whole.verify()
-            raster = picture(imagecodecs.png_decode(path.read_bytes()))
+            raster = _read_direct(path.read_bytes())
     return upright(raster, exif.get(EXIF_ORIENTATION, 1))
+
+
+def _read_direct(file: bytes) -> Raster:
+    import imagecodecs
+
+    raster, bits = picture(imagecodecs.png_decode(file)), file[_BIT_DEPTH_AT]
+    if bits >= 8:
+        return raster
+    # libpng stretches the codes to 255 for display.
+    codes = raster.data[...] // np.uint8(255 // (2**bits - 1))
+    codes[..., 1:] = raster.data[..., 1:]
+    return with_display_palette(replace(raster, data=Wrapped(codes)), greys(2**bits))
 
 
 def _read_indexed(image: Any) -> Raster:
@@ -60,6 +82,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     if bands is not None:
         values = np.moveaxis(values, bands, -1)
     nodata = int(raster.nodata or 0) if raster.nodata in range(np.iinfo(values.dtype).max + 1) else None
+    sidecar.write(path, raster)
     if raster.palette and values.dtype == np.uint8 and bands is None:
         table = colour_table(raster, 256)
         if nodata is not None:

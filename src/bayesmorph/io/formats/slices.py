@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, Windowed, windowed, with_axis
-from bayesmorph.io.alignment import orientation
-from bayesmorph.io.axes import arrange, band_axis, describe_axes, spatial_shape
+from bayesmorph.grid.windows import FORWARDS, Box, Windowed, windowed, with_axis
+from bayesmorph.inputs.alignment import placement
+from bayesmorph.inputs.axes import arrange, band_axis, describe_axes, spatial_axes, spatial_shape
 from bayesmorph.io.stored import Stored
 
 Opener = Callable[[Path], Raster]
@@ -57,8 +57,8 @@ class _Slices(Stored):
 
     def _layer(self, raster: Raster) -> Windowed:
         bands = band_axis(raster)
-        order, flipped = orientation(raster, self.grid)
-        if (order, flipped) != ([0, 1], []):
+        order, picks = placement(raster, self.grid)
+        if order != [0, 1] or any(each is not FORWARDS for each in picks):
             raise FileError(f"{raster.origin.paths[0]} is turned differently from {self.files[0]}.")
         if self.masks:
             return windowed(raster.mask) if bands is None else with_axis(raster.mask, bands)
@@ -90,8 +90,12 @@ def read(files: Sequence[Path], opener: Opener) -> Raster:
     first = _open_slice(files[0], opener)
     bands = band_axis(first)
     # Maps in one folder are as likely to be bands or dates as to be depths.
-    depth = () if first.origin.geo else ("z",)
-    origin = replace(first.origin, paths=tuple(files), spatial=(*depth, "y", "x"), alpha=None)
+    depth = () if first.origin.geo or first.origin.has_coordinates else ("z",)
+    # That GDAL decoded the slices does not make the stack a map, whose layers would be written as bands.
+    driver = first.origin.driver if first.origin.geo else None
+    origin = replace(
+        first.origin, paths=tuple(files), spatial=(*depth, *spatial_axes(first)), alpha=None, driver=driver
+    )
     return replace(
         first,
         data=_Slices(files, opener, first, masks=False),

@@ -17,19 +17,28 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
-from bayesmorph.inputs.origin import Origin, standard_unit
-from bayesmorph.io.axes import split_alpha
-from bayesmorph.io.formats.gdal import has_georeference_beside
-from bayesmorph.io.formats.picture import EXIF_ORIENTATION, full_scale, negative, upright
+from bayesmorph.inputs.axes import split_alpha
+from bayesmorph.inputs.origin import Origin
+from bayesmorph.io.formats import microscopy
+from bayesmorph.io.formats.gdal import has_sidecar, may_be_rounded
+from bayesmorph.io.formats.picture import (
+    EXIF_ORIENTATION,
+    full_scale,
+    greys,
+    negative,
+    upright,
+    with_display_palette,
+    with_tagged_alpha,
+)
 from bayesmorph.io.stored import Handles, RawFile, Stored, runs_by_block
 
 GDAL_NODATA = 42113
+SOFTWARE = "bayesmorph"  # our own files tag no measurements as alpha
 _GDAL_METADATA = 42112
 _GEO_TAGS = (33550, 33922, 34264, 34735, 50844)
 _WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 2, 3, 5, 6
 _JPEG_COMPRESSIONS = (6, 7)
 _ALPHA_SAMPLES = (1, 2)
-_METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
 
 
 @contextmanager
@@ -80,8 +89,14 @@ def is_for_gdal(path: Path) -> bool:
                 return True
             if not second.keyframe.is_reduced:
                 return False
-        marked = _GDAL_METADATA in file.pages.first.tags or Path(f"{path}.msk").exists()
-        return marked or has_georeference_beside(path)
+        page = file.pages.first
+        return _GDAL_METADATA in page.tags or may_be_rounded(_nodata(page), page.dtype) or has_sidecar(path)
+
+
+def _nodata(page: Any) -> float | None:
+    text = page.tags.valueof(GDAL_NODATA)
+    # Some writers follow their locale.
+    return float(text.replace(",", ".")) if text else None
 
 
 class _Pages(Stored):
@@ -98,6 +113,7 @@ class _Pages(Stored):
         super().__init__(path, (*self.stack, *page.shaped), series.dtype, chunks)
         self.blocks = [math.ceil(n / c) for n, c in zip(self.shape, self.chunks, strict=True)][-5:]
         self.handles, self.number = Handles(_open, path), number
+        self.unwritten = page.nodata
         last = series[len(series) - 1]
         if last is None or len(series) < math.prod(self.stack):
             raise ValueError("pages are missing")
@@ -106,7 +122,7 @@ class _Pages(Stored):
             raise ValueError("it ends before its pixels do")
 
     def read(self, box: Box) -> NDArray[Any]:
-        out = np.zeros([len(indices(part)) for part in box], self.dtype)
+        out = np.full([len(indices(part)) for part in box], self.unwritten, self.dtype)
         runs = [list(runs_by_block(part, chunk)) for part, chunk in zip(box, self.chunks, strict=True)]
         with _strict(), self.handles.borrow() as file:
             series = file.series[self.number]
@@ -163,19 +179,20 @@ def read(path: Path, variable: str | None) -> Raster:
             data = Reshaped(_Pages(path, series, number), series.shape)
         axes = _name_axes(series.axes)
         bands = next((axes.index(name) for name in "sc" if name in axes), None)
-        steps, names = _read_metadata(file, number)
-        nodata = page.tags.valueof(GDAL_NODATA)
+        steps, names = microscopy.steps_and_channels(file, number)
         # Without metadata, tifffile calls the last two axes Y and X whatever they hold.
         spatial = () if "Q" in series.axes and 1 not in series.shape else ("z", "y", "x")
         raster = Raster(
             data,
             axes,
             bands,
-            nodata=None if nodata is None else float(nodata),
+            nodata=_nodata(page),
             band_names=names if bands is not None and len(names) == data.shape[bands] else None,
             origin=Origin(_files_of(series), tuple(name for name in axes if name in spatial), steps),
         )
-        return upright(_as_shown(raster, page), int(page.tags.valueof(EXIF_ORIENTATION, 1)))
+        raster = _as_shown(raster, page, is_measured=file.is_imagej or file.is_ome or file.is_lsm)
+        raster = microscopy.calibrated(raster, file.imagej_metadata or {})
+        return upright(raster, int(page.tags.valueof(EXIF_ORIENTATION, 1)))
 
 
 def _files_of(series: Any) -> tuple[Path, ...]:
@@ -204,65 +221,29 @@ def _name_axes(codes: str) -> tuple[str, ...]:
     return tuple(f"{name}{at}" if names.count(name) > 1 else name for at, name in enumerate(names))
 
 
-def _read_metadata(file: Any, number: int) -> tuple[dict[str, tuple[float, str | None]], tuple[str, ...]]:
-    """Return the step along each axis, and the names of the channels."""
-    if file.series[number].kind == "ome":
-        return _read_ome(file.ome_metadata, number)
-    page = file.series[number].keyframe
-    described = file.imagej_metadata or (file.shaped_metadata or [{}] * (number + 1))[number]
-    unit = standard_unit(described.get("unit"))
-    # Dots per inch say how to print an image, not how large its subject is.
-    if unit is None and page.resolutionunit == 3:
-        unit = "cm"
-    steps = {}
-    if unit or "spacing" in described:
-        steps = {name: (1 / dots, unit) for name, dots in zip("xy", page.resolution, strict=True) if dots}
-        if described.get("spacing") or file.is_imagej:
-            # ImageJ leaves out a spacing of one.
-            steps["z"] = (abs(described.get("spacing") or 1.0), standard_unit(described.get("zunit")) or unit)
-    names = described.get("Labels", ())
-    return _in_one_unit(steps), tuple(names) if isinstance(names, list) and all(names) else ()
-
-
-def _read_ome(xml: str, number: int) -> tuple[dict[str, tuple[float, str | None]], tuple[str, ...]]:
-    from xml.etree import ElementTree
-
-    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[number]
-    steps = {
-        name.lower(): (float(size), standard_unit(pixels.get(f"PhysicalSize{name}Unit", "µm")))
-        for name in "XYZ"
-        if (size := pixels.get(f"PhysicalSize{name}")) and float(size) > 0
-    }
-    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
-    return _in_one_unit(steps), names if all(names) else ()
-
-
-def _in_one_unit(steps: dict[str, tuple[float, Any]]) -> dict[str, tuple[float, str | None]]:
-    if "x" not in steps or not all(unit in _METRES for _, unit in steps.values()):
-        return steps
-    common = steps["x"][1]
-    return {name: (size * (_METRES[unit] / _METRES[common]), common) for name, (size, unit) in steps.items()}
-
-
-def _as_shown(raster: Raster, page: Any) -> Raster:
-    """Apply the page's photometric interpretation and alpha."""
-    colours = page.samplesperpixel - len(page.extrasamples)
-    alpha = [colours + at for at, use in enumerate(page.extrasamples) if use in _ALPHA_SAMPLES]
-    if alpha:
-        raster = split_alpha(raster, alpha[0])
-    data, photometric = raster.data, page.photometric
-    samples = data.shape[raster.axes.index("s")] if "s" in raster.axes else 1
+def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
+    """Apply the page's alpha and photometric interpretation. In a microscope's file that is for display."""
+    photometric, colours = page.photometric, page.samplesperpixel - len(page.extrasamples)
+    is_rgb = photometric == _RGB or (photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS)
+    has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA_SAMPLES
+    raster = replace(raster, is_colour=is_rgb and page.samplesperpixel - has_alpha == 3)
+    if has_alpha and page.software == SOFTWARE:
+        raster = replace(raster, origin=replace(raster.origin, ends_in_alpha=True))
+    elif has_alpha:
+        raster = with_tagged_alpha(raster)
+    if photometric == _PALETTE and page.colormap is not None:
+        # Some writers store 8-bit colours in the 16-bit table.
+        raster = with_display_palette(raster, page.colormap.T >> (8 if page.colormap.max() > 255 else 0))
+        return replace(raster, origin=replace(raster.origin, palette_is_for_display=is_measured))
+    if photometric == _WHITE_IS_ZERO and is_measured:
+        return with_display_palette(raster, greys(256)[::-1]) if page.bitspersample == 8 else raster
     if photometric == _WHITE_IS_ZERO:
-        invert = partial(negative, bits=page.bitspersample)
-        nodata = raster.nodata
+        raster = split_alpha(raster)
+        data, nodata, invert = raster.data, raster.nodata, partial(negative, bits=page.bitspersample)
         if nodata is not None:
             nodata = float(invert(np.array(nodata).astype(data.dtype)))
         return replace(raster, data=Mapped(invert, data.dtype, data), nodata=nodata)
-    if photometric == _CMYK and samples == 4:
-        return replace(raster, data=_InksAsRgb(data, raster.axes.index("s")), is_colour=True)
-    if photometric == _PALETTE and page.colormap is not None:
-        # Some writers store 8-bit colours in the 16-bit table.
-        table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
-        return replace(raster, palette={i: (r, g, b, 255) for i, (r, g, b) in enumerate(table.tolist())})
-    is_rgb = photometric == _RGB or (photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS)
-    return replace(raster, is_colour=is_rgb and samples == 3)
+    if photometric == _CMYK and colours == 4:
+        raster = split_alpha(raster)
+        return replace(raster, data=_InksAsRgb(raster.data, raster.axes.index("s")), is_colour=True)
+    return raster

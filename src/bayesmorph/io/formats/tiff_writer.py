@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import byte_size
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
-from bayesmorph.io.axes import band_axis, spatial_shape
+from bayesmorph.inputs.axes import axis_steps, standard_axes
+from bayesmorph.io.formats import microscopy, sidecar
 from bayesmorph.io.formats.npy import append_values
 from bayesmorph.io.formats.picture import alpha_band, colour_table
-from bayesmorph.io.formats.tiff import GDAL_NODATA
+from bayesmorph.io.formats.tiff import GDAL_NODATA, SOFTWARE
 from bayesmorph.io.job import Job
 
 _TILE = 512
@@ -26,7 +27,6 @@ LARGEST_CLASSIC_TIFF = 2**32 - 2**27
 def write(path: Path, raster: Raster, job: Job) -> None:
     import tifffile
 
-    job.refuse_packing(raster)
     job.warn_if_placed(raster)
     data, axes = _in_page_order(raster)
     bands = next((axes.index(code) for code in "CS" if code in axes), None)
@@ -42,8 +42,12 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     if ome and data.dtype.kind in "iu" and data.dtype.itemsize == 8:
         raise ValueError(f"{job.target} cannot hold 64-bit integers. Write a plain .tif.")
     fits_imagej = data.dtype.char in "BHhf" and "S" not in axes and not (ome or big or tiled)
-    imagej = fits_imagej and bool(plane or raster.spacing)
-    tags = _colour_tags(raster, data, axes)
+    is_calibrated = len(set(raster.scale or ())) == len(set(raster.offset or ())) == 1
+    needs_imagej = plane or axis_steps(raster) or is_calibrated or raster.origin.palette_is_for_display
+    imagej = fits_imagej and bool(needs_imagej)
+    if not (imagej and is_calibrated and data.dtype.kind != "f"):
+        job.refuse_packing(raster)
+    tags = _colour_tags(raster, data, axes, imagej=imagej)
     if data.shape[-1] == 1:
         # tifffile would take a width of one for the number of samples.
         if imagej:
@@ -58,27 +62,30 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             tile=(_TILE, _TILE) if tiled else None,
             compression="zlib",
             compressionargs={"level": 1},
+            software=SOFTWARE,
             buffersize=2**24,
             **tags,
-            **_geometry_tags(raster, axes, ome=ome),
+            **microscopy.output_tags(raster, axes, ome=ome),
         )
     path.with_name(f"{path.name}.raw").unlink(missing_ok=True)
+    sidecar.write(path, raster)
 
 
 def _in_page_order(raster: Raster) -> tuple[Windowed, str]:
-    data, bands = raster.data, band_axis(raster)
+    data, letters = raster.data, standard_axes(raster).upper()
     if data.dtype == bool:
         data = Mapped(np.asarray, np.uint8, data)
-    space = [axis for axis in range(data.ndim) if axis != bands]
-    axes, alpha = "ZYX"[-len(space) :], alpha_band(raster, data.dtype)
-    if bands is not None and not raster.is_colour and alpha is None:
-        return Reoriented(data, [*space[:-2], bands, *space[-2:]]), f"{axes[:-2]}CYX"
-    if bands is None and alpha is None:
+    alpha = alpha_band(raster, data.dtype)
+    if raster.is_colour or alpha is not None:
+        letters = letters.replace("C", "S")
+    axes = "".join(letter for letter in "TZCYXS" if letter in letters)
+    data = Reoriented(data, [letters.index(letter) for letter in axes])
+    if alpha is None:
         return data, axes
-    data = with_axis(data, data.ndim) if bands is None else Reoriented(data, [*space, bands])
-    if alpha is not None:
-        data = Joined([data, with_axis(alpha, len(space))], len(space))
-    return data, f"{axes}S"
+    space = axes.removesuffix("S")
+    alpha = Reoriented(alpha, [letters.replace("S", "").index(letter) for letter in space])
+    layers = [data if "S" in axes else with_axis(data, len(space)), with_axis(alpha, len(space))]
+    return Joined(layers, len(space)), f"{space}S"
 
 
 def _segments(data: Windowed, plane: int, tiled: bool) -> Iterator[NDArray[Any]]:
@@ -92,7 +99,7 @@ def _segments(data: Windowed, plane: int, tiled: bool) -> Iterator[NDArray[Any]]
             yield from (rows[:, left : left + _TILE] for left in range(0, width, _TILE))
 
 
-def _colour_tags(raster: Raster, data: Windowed, axes: str) -> dict[str, Any]:
+def _colour_tags(raster: Raster, data: Windowed, axes: str, *, imagej: bool) -> dict[str, Any]:
     tags: dict[str, Any] = {"photometric": "rgb" if raster.is_colour else "minisblack"}
     if "S" in axes:
         extra = ["unspecified"] * (data.shape[-1] - (3 if raster.is_colour else 1))
@@ -101,26 +108,8 @@ def _colour_tags(raster: Raster, data: Windowed, axes: str) -> dict[str, Any]:
         tags |= {"planarconfig": "contig", "extrasamples": extra or None}
     elif raster.palette and data.dtype == np.uint8:
         tags |= {"photometric": "palette", "colormap": colour_table(raster, 256).T[:3] * np.uint16(257)}
-    elif raster.palette and data.dtype == np.uint16 and axes == "YX" and not raster.spacing:
+    elif raster.palette and data.dtype == np.uint16 and axes == "YX" and not imagej:
         tags |= {"photometric": "palette", "colormap": colour_table(raster, 65536).T[:3] * np.uint16(257)}
     if raster.nodata is not None:
         tags["extratags"] = [(GDAL_NODATA, "s", 0, f"{raster.nodata:.17g}", True)]
     return tags
-
-
-def _geometry_tags(raster: Raster, axes: str, *, ome: bool) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"axes": axes}
-    if raster.band_names and axes.startswith("C") and not ome:
-        metadata["Labels"] = list(raster.band_names)
-    if raster.band_names and "C" in axes and ome:
-        metadata["Channel"] = {"Name": list(raster.band_names)}
-    if not raster.spacing:
-        return {"metadata": metadata}
-    steps = dict(zip("ZYX"[-len(spatial_shape(raster)) :], raster.spacing, strict=True))
-    if ome:
-        for name, size in steps.items():
-            metadata |= {f"PhysicalSize{name}": size, f"PhysicalSize{name}Unit": raster.unit or "pixel"}
-    else:
-        # The description is ASCII.
-        metadata |= {"spacing": steps.get("Z", 1.0), "unit": (raster.unit or "pixel").replace("µ", "u")}
-    return {"metadata": metadata, "resolution": (1 / steps["X"], 1 / steps["Y"]), "resolutionunit": "none"}

@@ -62,9 +62,20 @@ def _frames(path: Path, container: Any, stream: Any) -> Iterator[NDArray[Any]]:
                 raise ValueError(f"frame {packets} is incomplete")
             for frame in packet.decode():
                 layout = layout or _layout(frame)
-                yield np.rot90(_planes(converter.reformat(frame, **layout)), frame.rotation // 90, (1, 2))
+                yield _as_displayed(_planes(converter.reformat(frame, **layout)), frame)
         if layout is None:
             raise ValueError("it has no frames")
+
+
+def _as_displayed(planes: NDArray[Any], frame: Any) -> NDArray[Any]:
+    """Apply the display matrix, which may mirror the picture as well as turn it."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return planes
+    (across, across_to_down), (down_to_across, down) = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2]
+    if abs(across_to_down) > abs(across):
+        planes, across, down = planes.swapaxes(1, 2), down_to_across, across_to_down
+    return planes[:, :: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 def _layout(frame: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.sample import sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
+from bayesmorph.results.text import printable
 
 BINS = 100
 MOST_TICKS = 16
@@ -21,7 +22,9 @@ def band_names(raster: Raster, image: Image) -> list[str]:
     """Of the bands in use."""
     is_rgb = image.n_bands == 3 and (raster.is_colour or image.palette is not None)
     names = ("red", "green", "blue") if is_rgb else raster.band_names
-    return [names[band] if names else str(band + 1) for band in image.bands or range(image.n_bands)]
+    return [
+        printable(names[band]) if names else str(band + 1) for band in image.bands or range(image.n_bands)
+    ]
 
 
 def draw(

@@ -23,6 +23,7 @@ from bayesmorph.results import report
 from bayesmorph.results.plot import charts
 from bayesmorph.results.plot.planes import Section
 from bayesmorph.results.staging import atomic
+from bayesmorph.results.text import printable
 from bayesmorph.results.verbs import Verb
 
 WIDTH = 13.0  # inches
@@ -80,7 +81,7 @@ def draw(
         else:
             name, picture = _measured(section, sample, raster, image)
         _show(axes[f"input {at}"], picture, aspect, name, at)
-        axes[f"input {at}"].set_ylabel(section.name)
+        axes[f"input {at}"].set_ylabel(printable(section.name))
         labels = _coloured(section.labels, section.valid, colours)
         _show(axes[f"labels {at}"], labels, aspect, "Cleaned" if verb.keeps_values else "Labels", at)
         if section.doubt is None:
@@ -90,7 +91,7 @@ def draw(
     charts.draw(axes["chart"], summary, colours, raster, image)
     _legend(figure, summary, colours)
     lines = textwrap.wrap(report.sentence(summary), 150)
-    figure.suptitle("\n".join([title, *lines] if title else lines), fontsize=11)
+    figure.suptitle("\n".join([printable(title), *lines] if title else lines), fontsize=11)
     return figure
 
 

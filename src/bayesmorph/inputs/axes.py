@@ -10,11 +10,26 @@ from functools import partial
 from types import EllipsisType
 from typing import Any
 
+import numpy as np
+
 from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import AllAlong, Taken, Windowed, at_index, nonzero, without
+from bayesmorph.grid.windows import (
+    AllAlong,
+    Mapped,
+    Taken,
+    Windowed,
+    all_along,
+    all_of,
+    at_index,
+    repeated,
+    without,
+)
+from bayesmorph.inputs.origin import origin_of
+from bayesmorph.inputs.units import Step, in_one_unit
 
 AxisChoice = int | str | EllipsisType | None
+TIME_NAMES = ("t", "time")
 _CHANNEL_OPTION = "channel_axis= / --channel-axis"
 _SELECT_OPTION = "select={AXIS: INDEX} / --select AXIS=INDEX"
 
@@ -31,6 +46,31 @@ def spatial_shape(raster: Raster) -> tuple[int, ...]:
     return without(raster.data.shape, band_axis(raster))
 
 
+def time_axis(raster: Raster) -> str | None:
+    """The axis that is taken for depth although it is time. Of four axes beside the bands, one must be."""
+    names = spatial_axes(raster)
+    found = [name for name in names if name.lower() in TIME_NAMES]
+    if len(names) == 4:
+        found += [name for name in names if name not in origin_of(raster).spatial]
+    return found[0] if found and len(names) > 2 else None
+
+
+def standard_axes(raster: Raster) -> str:
+    """A letter of "tczyx" for each axis, for the formats that know no other names."""
+    time = time_axis(raster)
+    space = [name for name in spatial_axes(raster) if name != time]
+    letters = dict(zip(space, "zyx"[-len(space) :], strict=True))
+    return "".join(letters.get(name, "t" if name == time else "c") for name in raster.axes)
+
+
+def axis_steps(raster: Raster) -> dict[str, Step]:
+    """The step along each axis where it is known, even if there is no spacing for them all."""
+    names = spatial_axes(raster)
+    if raster.spacing:
+        return {name: (size, raster.unit) for name, size in zip(names, raster.spacing, strict=True)}
+    return {name: step for name, step in origin_of(raster).steps.items() if name in names}
+
+
 def describe_axes(raster: Raster) -> str:
     return ", ".join(f"{name}: {n}" for name, n in zip(raster.axes, raster.data.shape, strict=True))
 
@@ -41,14 +81,18 @@ def map_masks(raster: Raster, view: Callable[[Windowed], Windowed]) -> Raster:
     return replace(raster, mask=mask, origin=replace(raster.origin, alpha=alpha))
 
 
-def split_alpha(raster: Raster, band: int) -> Raster:
-    """Move one band of a raw raster out of the data, to be the mask."""
-    axis = band_axis(raster)
-    assert axis is not None
-    alpha = Taken(raster.data, axis, [band])
-    rest = _take_bands(raster, axis, without(range(raster.data.shape[axis]), band))
-    origin = replace(raster.origin, alpha=alpha)
-    return replace(rest, mask=nonzero(alpha), is_colour=raster.is_colour, origin=origin)
+def split_alpha(raster: Raster, wanted: Sequence[int | str] = ()) -> Raster:
+    """Move a raw raster's band of opacity out of the data, to be the mask, unless it is a `wanted` band."""
+    axis, origin = band_axis(raster), replace(raster.origin, ends_in_alpha=False)
+    if axis is None or not raster.origin.ends_in_alpha:
+        return raster
+    count, names = raster.data.shape[axis], raster.band_names
+    if {str(count), *(names or ())[-1:]} & set(map(str, wanted)):
+        return replace(raster, palette=None, is_colour=False, origin=origin)
+    alpha = Taken(raster.data, axis, [count - 1])
+    rest = _take_bands(replace(raster, origin=origin), axis, range(count - 1))
+    mask = all_of([rest.mask and AllAlong(rest.mask, axis), Mapped(np.asarray, bool, alpha)])
+    return replace(rest, mask=mask, is_colour=raster.is_colour, origin=replace(rest.origin, alpha=alpha))
 
 
 def arrange(
@@ -58,8 +102,9 @@ def arrange(
     select: Mapping[str, int] | None = None,
 ) -> Raster:
     """Turn a raw raster into one with two or three spatial axes and at most one of bands."""
+    raster = split_alpha(raster, bands or ())
     for name, index in (select or {}).items():
-        raster = _fix(raster, _find_axis(raster, name, _SELECT_OPTION), index)
+        raster = _fix(raster, find_axis(raster, name, _SELECT_OPTION), index)
     if channel_axis is not ...:
         raster = _set_band_axis(raster, channel_axis)
     raster = _drop_single_axes(raster)
@@ -71,27 +116,57 @@ def arrange(
         if raster.data.shape[axis] == 1:
             raster = _fix(raster, axis, 0)
         else:
-            raster = map_masks(raster, partial(_shared_by_bands, axis=axis))
+            raster = map_masks(raster, partial(all_along, axis=axis))
     return with_geometry(raster)
 
 
 def with_geometry(raster: Raster) -> Raster:
     """Fill in spacing and wrap, which depend on the roles of the axes."""
-    steps = [raster.origin.steps.get(name) for name in spatial_axes(raster)]
-    known = raster.channel_axis is not ... and all(steps) and len({unit for _, unit in steps}) == 1
-    return replace(
-        raster,
-        spacing=tuple(float(size) for size, _ in steps) if known else None,
-        unit=steps[0][1] if known else None,
-        wrap=tuple(raster.axes.index(n) for n in spatial_axes(raster) if n in raster.origin.periodic),
-    )
+    origin, names = origin_of(raster), spatial_axes(raster)
+    known = raster.channel_axis is not ... and set(names) <= set(origin.steps) and not time_axis(raster)
+    spacing, unit = (known and in_one_unit([origin.steps[name] for name in names])) or (None, None)
+    wrap = tuple(raster.axes.index(name) for name in names if name in origin.periodic)
+    return replace(raster, spacing=spacing, unit=unit, wrap=wrap)
 
 
-def _shared_by_bands(layer: Windowed, axis: int) -> Windowed:
-    return at_index(AllAlong(layer, axis) if layer.shape[axis] > 1 else layer, axis, 0)
+def with_band_names(raster: Raster) -> Raster:
+    """Name the bands by their coordinate if it is text: numbers and dates change from scene to scene."""
+    coordinates, axis = origin_of(raster).coordinates, band_axis(raster)
+    if raster.band_names or axis is None or coordinates is None or raster.axes[axis] not in coordinates:
+        return raster
+    names = coordinates[raster.axes[axis]].values.tolist()
+    if not all(isinstance(name, str | bytes) for name in names):
+        return raster
+    return replace(raster, band_names=tuple(n.decode() if isinstance(n, bytes) else n for n in names))
 
 
-def _find_axis(raster: Raster, axis: int | str, option: str) -> int:
+def with_bands_along(raster: Raster, axis: int | None) -> Raster:
+    """Settle the axis of the bands of a raster that is past `arrange`, and all that follows from it."""
+    if axis == raster.channel_axis:
+        return raster
+    mask, old = raster.mask, band_axis(raster)
+    if mask is not None and old is not None:
+        mask = repeated(mask, old, raster.data.shape[old])
+    if mask is not None and axis is not None:
+        mask = all_along(mask, axis)
+    settled = with_band_names(replace(raster, channel_axis=axis, mask=mask, band_names=None))
+    if raster.spacing is not None and len(raster.spacing) == len(spatial_axes(settled)):
+        return settled
+    return with_geometry(settled) if origin_of(raster).steps else replace(settled, spacing=None)
+
+
+def without_bands(like: Raster, shape: Sequence[int]) -> Raster:
+    """Where a file did not say which axis holds bands, take the one that a result's shape lacks."""
+    if like.channel_axis is not ...:
+        return like
+    known = origin_of(like).spatial
+    for axis in sorted(range(len(like.axes)), key=lambda axis: like.axes[axis] in known):
+        if without(like.data.shape, axis) == tuple(shape):
+            return with_bands_along(like, axis)
+    return with_bands_along(like, None)
+
+
+def find_axis(raster: Raster, axis: int | str, option: str) -> int:
     count = len(raster.axes)
     if not isinstance(axis, str) and -count <= axis < count:
         return int(axis) % count
@@ -122,7 +197,7 @@ def _fix(raster: Raster, axis: int, index: int) -> Raster:
 
 def _set_band_axis(raster: Raster, choice: int | str | None) -> Raster:
     old, origin = band_axis(raster), raster.origin
-    new = None if choice is None else _find_axis(raster, choice, _CHANNEL_OPTION)
+    new = None if choice is None else find_axis(raster, choice, _CHANNEL_OPTION)
     if new is not None and origin.geo and raster.axes[new] in (origin.geo.row_axis, origin.geo.column_axis):
         raise FileError(f"Axis {raster.axes[new]} of {origin.paths[0]} is on the map; it cannot be bands.")
     if old is not None and old != new and raster.data.shape[old] > 1:
@@ -156,27 +231,23 @@ def _settle_roles(raster: Raster, *, stated: bool, wants_bands: bool) -> Raster:
         return _settle_roles(_set_band_axis(raster, unknown[0]), stated=True, wants_bands=True)
     if len(space) > 3:
         or_bands = f", or name the axis of the bands with {_CHANNEL_OPTION}" if channel is None else ""
-        raise FileError(f"{start}, which is too many. Fix one with {_SELECT_OPTION}{or_bands}.")
+        raise FileError(
+            f"{start}, which is too many. Go through one with --each, or fix it with {_SELECT_OPTION}"
+            f"{or_bands}."
+        )
     if len(space) == 3 and unknown and not stated and 1 not in spatial_shape(raster):
         if channel is None:
             return replace(raster, channel_axis=...)
-        if {"t", "time"} & set(unknown):
+        if time_axis(raster):
             raise FileError(
-                f"{start}. Pick a time with {_SELECT_OPTION}, or take time as depth by giving "
-                f"{raster.axes[channel]} to {_CHANNEL_OPTION}."
+                f"{start}. Label every time with --each, pick one with {_SELECT_OPTION}, or take time as "
+                f"depth by giving {raster.axes[channel]} to {_CHANNEL_OPTION}."
             )
     if channel is None:
         return raster
     count = raster.data.shape[channel]
     scale, offset = (v * count if v and len(v) == 1 else v for v in (raster.scale, raster.offset))
-    names = raster.band_names or _names_from_coordinate(raster.origin.coordinates, raster.axes[channel])
-    return replace(raster, scale=scale, offset=offset, band_names=names)
-
-
-def _names_from_coordinate(coordinates: Any, axis: str) -> tuple[str, ...] | None:
-    if coordinates is None or axis not in coordinates or coordinates[axis].dtype.kind not in "OSTU":
-        return None
-    return tuple(n.decode() if isinstance(n, bytes) else str(n) for n in coordinates[axis].values)
+    return with_band_names(replace(raster, scale=scale, offset=offset))
 
 
 def _pick_bands(raster: Raster, bands: Sequence[int | str]) -> Raster:
@@ -206,6 +277,7 @@ def _take_bands(raster: Raster, axis: int, chosen: Sequence[int]) -> Raster:
     coordinates = raster.origin.coordinates
     if coordinates is not None:
         coordinates = coordinates.isel({raster.axes[axis]: list(chosen)}, missing_dims="ignore")
+    tags = raster.origin.tags[:1] + pick(raster.origin.tags[1:])
     return replace(
         raster,
         data=Taken(raster.data, axis, chosen),
@@ -213,5 +285,5 @@ def _take_bands(raster: Raster, axis: int, chosen: Sequence[int]) -> Raster:
         scale=pick(raster.scale),
         offset=pick(raster.offset),
         is_colour=raster.is_colour and list(chosen) == [0, 1, 2],
-        origin=replace(raster.origin, coordinates=coordinates),
+        origin=replace(raster.origin, coordinates=coordinates, tags=tags),
     )

@@ -1,0 +1,219 @@
+"""Put a mask, seeds, priors, a truth or another band on an image's grid, or refuse. Nothing is resampled."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.grid.guards import FileError, describe_shape
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import BACKWARDS, FORWARDS, Picks, rearranged, without, without_axis
+from bayesmorph.inputs.axes import band_axis, describe_axes, spatial_axes, spatial_shape, with_bands_along
+from bayesmorph.inputs.earth import crs_name, same_places
+from bayesmorph.inputs.origin import origin_of
+from bayesmorph.inputs.units import DEGREE
+
+# Coordinates stored as float32 are rounded, so grids match to within this share of a pixel.
+_TOLERANCE = 0.05
+Placement = tuple[list[int], list[Picks]]  # for each spatial axis of the image: which, and which positions
+
+
+def onto(raster: Raster, like: Raster, name: str = "the other") -> Raster:
+    """The raster on the spatial axes of `like`, with any bands last. `name` stands in for a file's."""
+    order, picks = placement(raster, like, name)
+    bands = band_axis(raster)
+    space, last = without(range(len(raster.axes)), bands), [] if bands is None else [bands]
+    return replace(
+        raster,
+        data=rearranged(raster.data, [*(space[axis] for axis in order), *last], picks),
+        mask=None if raster.mask is None else rearranged(raster.mask, order, picks),
+        axes=(*spatial_axes(like), *(raster.axes[axis] for axis in last)),
+        channel_axis=None if bands is None else len(space),
+        spacing=like.spacing,
+        wrap=(),
+        origin=replace(
+            origin_of(like).without_values(), palette_is_for_display=origin_of(raster).palette_is_for_display
+        ),
+    )
+
+
+def as_layer(raster: Raster, name: str, like: Raster, *, bands: bool = False) -> Raster:
+    """Settle the axes of a mask, seeds or a truth, which have one band, or of priors, which have `bands`."""
+    axis, origin = band_axis(raster), origin_of(raster)
+    if bands:
+        if axis is not None:
+            return raster
+        is_named = origin.coordinates is not None or origin.spatial
+        others = [
+            at for at, each in enumerate(raster.axes) if each not in {*origin.spatial, *spatial_axes(like)}
+        ]
+        return with_bands_along(raster, others[-1] if is_named and others else len(raster.axes) - 1)
+    if axis is None or (origin.coordinates is not None and raster.axes[axis] in spatial_axes(like)):
+        return with_bands_along(raster, None)
+    if raster.data.shape[axis] == 1:
+        data = without_axis(raster.data, axis)
+        return replace(raster, data=data, axes=spatial_axes(raster), channel_axis=None)
+    if len(raster.axes) == len(spatial_axes(like)) and not raster.is_colour:
+        # GeoTIFF holds the slices of a stack as bands.
+        return with_bands_along(raster, None)
+    raise FileError(f"{_name(raster, name)} must have one band, but its axes are {describe_axes(raster)}.")
+
+
+def one_slice(stack: Raster, plane: Raster) -> tuple[Raster, int]:
+    """The grid that a plane must match to serve every slice of a stack, and the spatial axis across them."""
+    names, geo = spatial_axes(stack), origin_of(stack).geo
+    if origin_of(plane).coordinates is not None and set(spatial_axes(plane)) < set(names):
+        within = spatial_axes(plane)
+    else:
+        within = (geo.row_axis, geo.column_axis) if geo else ("y", "x")
+    across = next(axis for axis, name in enumerate(names) if name not in within)
+    shape = np.broadcast_to(False, without(spatial_shape(stack), across))
+    return Raster(shape, without(names, across), origin=origin_of(stack).at_index(names[across], 0)), across
+
+
+def placement(raster: Raster, like: Raster, name: str = "the other") -> Placement:
+    own, found = origin_of(raster), None
+    if len(spatial_axes(raster)) == len(spatial_axes(like)) and _same_crs(raster, like):
+        if not (own.frame and origin_of(like).frame):
+            found = _by_coordinates(raster, like, placed=False)
+        elif _is_upright(raster) and _is_upright(like):
+            found = _by_coordinates(raster, like, placed=True)
+        else:
+            found = _by_frames(raster, like)
+    if found is None and not (own.paths or own.frame or own.has_coordinates):
+        raise ValueError(
+            f"{name} has shape {spatial_shape(raster)}, but the image's spatial axes have {spatial_shape(like)}"
+        )
+    if found is None:
+        raise FileError(
+            f"The grids differ: {_describe(raster, name)}, but {_describe(like, 'the image')}. "
+            "Resample one onto the other first."
+        )
+    return found
+
+
+def _same_crs(raster: Raster, like: Raster) -> bool:
+    own, target = origin_of(raster).geo, origin_of(like).geo
+    if not (own and target and own.crs and target.crs) or own.crs == target.crs:
+        return True
+    sizes = dict(zip(like.axes, like.data.shape, strict=True))
+    return same_places(target, (sizes[target.row_axis], sizes[target.column_axis]), own.crs, _TOLERANCE)
+
+
+def _is_upright(raster: Raster) -> bool:
+    geo = origin_of(raster).geo
+    return geo is not None and geo.centres(geo.row_axis, 1) is not None
+
+
+def _by_frames(raster: Raster, like: Raster) -> Placement | None:
+    frame, target = raster.origin.frame, like.origin.frame
+    if len(frame.start) != len(target.start):
+        return None
+    names, shape = spatial_axes(raster), spatial_shape(raster)
+    tolerance = _TOLERANCE * min(np.linalg.norm(move) for move in target.moves.values())
+    order: list[int] = []
+    picks: list[Picks] = []
+    start = frame.start
+    for wanted, length in zip(spatial_axes(like), spatial_shape(like), strict=True):
+        move = target.moves.get(wanted)
+        unused = [axis for axis in range(len(names)) if axis not in order and shape[axis] == length]
+        for axis, sign in ((axis, sign) for axis in unused for sign in (1, -1)):
+            own = frame.moves.get(names[axis])
+            if move is None and own is None:
+                break
+            if move is None or own is None:
+                continue
+            if np.linalg.norm(sign * own - move) * length <= tolerance:
+                start = start + own * (length - 1) * (sign < 0)
+                break
+        else:
+            return None
+        order.append(axis)
+        picks.append(FORWARDS if sign > 0 else BACKWARDS)
+    return (order, picks) if np.linalg.norm(start - target.start) <= tolerance else None
+
+
+def _by_coordinates(raster: Raster, like: Raster, *, placed: bool) -> Placement | None:
+    """Match each axis apart. Where both are `placed` on the Earth, their georeferences decide."""
+    names, order = spatial_axes(raster), _paired_axes(raster, like)
+    own, target = origin_of(raster), origin_of(like)
+    picks = []
+    for axis, wanted, length in zip(order, spatial_axes(like), spatial_shape(like), strict=True):
+        values, expected = _positions(raster, names[axis], placed), _positions(like, wanted, placed)
+        is_as_long = spatial_shape(raster)[axis] == length
+        # Only coordinates name single pixels, so that some can be picked out of a larger grid.
+        if values is None or expected is None or not (is_as_long or own.has_coordinates):
+            found: Picks | None = FORWARDS if is_as_long else None
+        else:
+            step, unit = target.steps.get(wanted, (None, None))
+            is_longitude = unit == DEGREE and not (target.geo and wanted == target.geo.row_axis)
+            found = _find(expected, values, is_longitude, step if length == 1 else None)
+        if found is None:
+            return None
+        picks.append(found)
+    return order, picks
+
+
+def _paired_axes(raster: Raster, like: Raster) -> list[int]:
+    """Pair the axes by their place on the map, or by names that their maker chose, or else in order."""
+    own, target = origin_of(raster), origin_of(like)
+    names, wanted = spatial_axes(raster), spatial_axes(like)
+    pairs = {}
+    if own.geo and target.geo:
+        pairs = {target.geo.row_axis: own.geo.row_axis, target.geo.column_axis: own.geo.column_axis}
+    elif own.coordinates is not None:
+        pairs = {name: name for name in wanted if name in names}
+    rest = (name for name in names if name not in pairs.values())
+    return [names.index(pairs.get(name) or next(rest)) for name in wanted]
+
+
+def _positions(raster: Raster, axis: str, placed: bool) -> NDArray[Any] | None:
+    origin, length = origin_of(raster), raster.data.shape[raster.axes.index(axis)]
+    centres = origin.geo.centres(axis, length) if origin.geo else None
+    if origin.has_coordinates and axis in origin.coordinates.coords and (centres is None or not placed):
+        return np.asarray(origin.coordinates[axis].values)
+    if axis in origin.starts:
+        return np.asarray((origin.starts[axis] + np.arange(length)) * origin.steps[axis][0])
+    return centres
+
+
+def _find(
+    expected: NDArray[Any], values: NDArray[Any], is_longitude: bool, step: float | None
+) -> Picks | None:
+    """Where each of the expected coordinates is among the values."""
+    if np.array_equal(values, expected):
+        return FORWARDS
+    if values.dtype.kind in "iuf" and expected.dtype.kind in "iuf":
+        values, expected = values.astype(float), expected.astype(float)
+        slack = _TOLERANCE * (step or min(np.abs(np.diff(expected)), default=0))
+        if is_longitude:
+            values, expected = ((each - expected[0] + slack) % 360 for each in (values, expected))
+        ranks = np.argsort(values, kind="stable")
+        found = ranks[np.searchsorted(values, expected - slack, sorter=ranks).clip(max=len(ranks) - 1)]
+        found[~(np.abs(values[found] - expected) <= slack)] = -1
+    else:
+        places = {value: place for place, value in enumerate(values)}
+        found = np.array([places.get(value, -1) for value in expected])
+    views = (view for view in (FORWARDS, BACKWARDS) if np.array_equal(found, np.arange(len(values))[view]))
+    return None if found.min() < 0 else next(views, found)
+
+
+def _name(raster: Raster, otherwise: str) -> str:
+    return str(next(iter(origin_of(raster).paths), otherwise))
+
+
+def _describe(raster: Raster, name: str) -> str:
+    def vector(values: Sequence[float] | NDArray[Any]) -> str:
+        return f"({', '.join(f'{value:.9g}' for value in values)})"
+
+    origin = origin_of(raster)
+    text = f"{_name(raster, name)} is {describe_shape(spatial_shape(raster))}"
+    if frame := origin.frame:
+        text += f" from {vector(frame.start)} in steps of {' and '.join(map(vector, frame.moves.values()))}"
+    else:
+        for axis in spatial_axes(raster):
+            if (positions := _positions(raster, axis, False)) is not None:
+                text += f", {axis} {positions[0]} to {positions[-1]}"
+    return f"{text} in {crs_name(origin.geo.crs)}" if origin.geo and origin.geo.crs else text

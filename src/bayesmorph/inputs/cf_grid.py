@@ -1,0 +1,181 @@
+"""Where the pixels of an xarray DataArray are, by the CF conventions and the habits of xarray's users."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.grid.raster import regular_step
+from bayesmorph.inputs.axes import TIME_NAMES
+from bayesmorph.inputs.earth import crs_unit, pyproj
+from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
+from bayesmorph.inputs.units import DEGREE, METRES, Step, standard_unit
+
+IMPLIED_CRS = "EPSG:4326"  # of a longitude and latitude that name none
+# Attributes that place an array: CF's, stackstac's and odc's, and that of GDAL's Zarr driver.
+GRID_ATTRIBUTES = ("grid_mapping", "crs", "crs_wkt", "transform", "res", "AREA_OR_POINT", "_CRS")
+_LONGITUDE = {"lon", "longitude", "degrees_east", "degree_east"}
+_LATITUDE = {"lat", "latitude", "degrees_north", "degree_north"}
+_ROLE_WORDS = {
+    "x": {"x", "column", "rlon", "grid_longitude", "projection_x_coordinate", *_LONGITUDE},
+    "y": {"y", "row", "rlat", "grid_latitude", "projection_y_coordinate", *_LATITUDE},
+    "z": {"z", "slice", "depth", "height", "altitude", "lev", "level", "air_pressure"},
+    "band": {"band", "bands", "channel", "channels", "c", "class", "wavelength", "rgb", "variable"},
+    "time": set(TIME_NAMES),
+}
+
+
+def numbers(attribute: Any) -> list[Any]:
+    """Those in an attribute, which some writers give as text. Empty if it holds anything else."""
+    if isinstance(attribute, str):
+        attribute = attribute.split()
+    elif isinstance(attribute, Iterable) and not isinstance(attribute, np.ndarray):
+        attribute = list(attribute)
+    try:
+        values = np.ravel(attribute)
+        return list((values.astype(float) if values.dtype.kind == "U" else values + 0).tolist())
+    except (TypeError, ValueError):
+        return []
+
+
+def _words(array: Any, name: str) -> set[str]:
+    attributes = array.coords.variables[name].attrs if name in array.coords else {}
+    return {name.lower(), *(str(attributes.get(key)).lower() for key in ("axis", "standard_name", "units"))}
+
+
+def role(array: Any, name: str) -> str | None:
+    known = _words(array, name)
+    return next((role for role, words in _ROLE_WORDS.items() if words & known), None)
+
+
+def mapping_path(array: Any) -> str:
+    """The variable that holds the projection. The long form lists several, as `crs: x y  wgs84: lat lon`."""
+    text = str(array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping") or "spatial_ref")
+    words = text.replace(":", ": ").replace(" :", ":").split()
+    name = words[0].removesuffix(":")
+    for word in words:
+        if word in array.dims:
+            return name
+        name = word[:-1] if word.endswith(":") else name
+    return words[0].removesuffix(":")
+
+
+def describe_grid(array: Any) -> Origin:
+    """The array's coordinates must include its grid mapping, as they do from rioxarray."""
+    roles = {name: role(array, name) for name in array.dims}
+    coordinates, mapping_name = array.coords.to_dataset(), mapping_path(array).rpartition("/")[2]
+    mapping = coordinates[mapping_name].attrs if mapping_name in coordinates else {}
+    coordinates.attrs = {"grid_mapping": mapping_name} if mapping else {}
+    signed = {
+        name: step
+        for name in array.dims
+        if roles[name] not in ("band", "time") and (step := _step(array, name))
+    }
+    plane = [name for wanted in "yx" for name in array.dims if roles[name] == wanted]
+    depth = [name for name in array.dims if roles[name] == "z" and array.sizes[name] > 1]
+    geo = _georeference(array, plane, signed, mapping) if len(plane) == 2 else None
+    steps = {name: (abs(size), unit) for name, (size, unit) in signed.items()}
+    if geo:
+        # A step in kilometres stays so. One in radians, or in no stated unit, takes the projection's.
+        steps |= {
+            name: step for name, step in geo.steps().items() if steps.get(name, (0, None))[1] not in METRES
+        }
+    periodic = [
+        name
+        for name, (size, unit) in steps.items()
+        if roles[name] == "x" and unit == DEGREE and spans_globe(size, array.sizes[name])
+    ]
+    return Origin(
+        spatial=(*depth, *plane) if len(plane) == 2 else (),
+        steps=steps,
+        periodic=tuple(periodic),
+        geo=geo,
+        coordinates=coordinates,
+    )
+
+
+def _step(array: Any, name: str) -> Step | None:
+    """The signed step of an evenly spaced coordinate."""
+    if name not in array.coords or (coordinate := array.coords.variables[name]).dtype.kind not in "iuf":
+        return None
+    is_angle = _words(array, name) & (_LONGITUDE | _LATITUDE)
+    unit = standard_unit(coordinate.attrs.get("units")) or (DEGREE if is_angle else None)
+    # Longitudes may start anywhere, and jump by a turn.
+    step = regular_step(np.unwrap(coordinate.values, period=360) if unit == DEGREE else coordinate.values)
+    return (step, unit) if step else None
+
+
+def _georeference(
+    array: Any, plane: list[str], signed: Mapping[str, Step], mapping: Mapping[str, Any]
+) -> Georeference | None:
+    y, x = plane
+    stored_unit = signed.get(x, (0, None))[1]
+    crs = _crs(array, mapping, stored_unit)
+    unit, stated = crs_unit(crs) if crs else stored_unit, _stated_transform(array, mapping)
+    if y in signed and x in signed:
+        (width, _), (height, _) = signed[x], signed[y]
+        left, top = float(array[x].values[0]), float(array[y].values[0])
+        if "GeoTransform" in mapping or not _are_corners(left, top, width, height, stated):
+            left, top = left - width / 2, top - height / 2
+        size = _in_units_of(unit, stored_unit, crs)
+        transform = tuple(size * term for term in (width, 0.0, left, 0.0, height, top))
+    elif stated and not (x in array.coords and y in array.coords):
+        transform = stated
+    else:
+        return None
+    if crs:
+        return Georeference(y, x, crs.to_wkt(), transform, unit)
+    if unit == DEGREE and not mapping:
+        return Georeference(y, x, IMPLIED_CRS, transform, unit)
+    return Georeference(y, x, None, transform, unit) if mapping or stated else None
+
+
+def _stated_transform(array: Any, mapping: Mapping[str, Any]) -> tuple[float, ...] | None:
+    if len(terms := numbers(mapping.get("GeoTransform"))) == 6:
+        c, a, b, f, d, e = terms
+        return a, b, c, d, e, f
+    # An Affine has a third row.
+    return tuple(terms[:6]) if len(terms := numbers(array.attrs.get("transform"))) in (6, 9) else None
+
+
+def _are_corners(left: float, top: float, width: float, height: float, stated: Any) -> bool:
+    """stackstac's coordinates are the corners of pixels, which its transform shows even after slicing."""
+    if stated is None or not np.allclose([abs(width), abs(height)], [abs(stated[0]), abs(stated[4])]):
+        return False
+    pixels = np.array([(left - stated[2]) / width, (top - stated[5]) / height])
+    return bool(np.abs(pixels - np.rint(pixels)).max() < 0.25)
+
+
+def _in_units_of(unit: str | None, stored_unit: str | None, crs: Any) -> float:
+    if crs and stored_unit in ("rad", "radian", "radians"):
+        # A geostationary satellite's scan angles, which PROJ takes times its height.
+        return float(crs.to_cf().get("perspective_point_height", np.rad2deg(1)))
+    return METRES[stored_unit] / METRES[unit] if unit in METRES and stored_unit in METRES else 1.0
+
+
+def _crs(array: Any, mapping: Mapping[str, Any], stored_unit: str | None) -> Any:
+    """A pyproj CRS, or None if there is none that PROJ knows."""
+    attributes, gdal = array.attrs, array.attrs.get("_CRS", {})
+    texts = (
+        *(mapping.get(key) for key in ("crs_wkt", "spatial_ref")),
+        *(attributes.get(key) for key in ("crs_wkt", "crs")),
+        *(gdal.get(key) for key in ("wkt", "url")),
+    )
+    sources: list[Any] = [str(text) for text in texts if text]
+    if "grid_mapping_name" in mapping:
+        terms = {key: tuple(v) if np.ndim(v) else v for key, v in mapping.items()}
+        # CF gives these in the coordinates' unit, and PROJ takes metres.
+        for key in {"false_easting", "false_northing"} & set(terms):
+            terms[key] = float(np.ravel(terms[key])[0]) * METRES.get(stored_unit, 1.0)
+        sources.append(tuple(terms.items()))
+    return next(filter(None, map(_parsed, sources)), None)
+
+
+@lru_cache(32)
+def _parsed(source: str | tuple[tuple[str, Any], ...]) -> Any:
+    """Cached, since PROJ may search its database for a good part of a second."""
+    with suppress(pyproj().exceptions.CRSError, KeyError):
+        return pyproj().CRS(source) if isinstance(source, str) else pyproj().CRS.from_cf(dict(source))
+    return None

@@ -1,0 +1,89 @@
+"""What a raster's stored values mean: which are missing, and what the others stand for."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import all_along, all_of, mapped, repeated
+from bayesmorph.inputs.axes import band_axis
+
+# Packing moves a value by half a step at most; the rest allows for a scale that is stored as float32.
+_PACKING_ERROR = 0.51
+
+
+@dataclass(frozen=True)
+class Packing:
+    """value = stored * scale + offset. `missing` is the stored value that unpacks to NaN."""
+
+    scale: float
+    offset: float
+    dtype: DTypeLike
+    missing: float | None = None
+
+    @classmethod
+    def of(cls, raster: Raster) -> "Packing | None":
+        """That of codes, masks and priors, whose bands are all alike. None if they are stored as they are."""
+        scales, offsets = set(raster.scale or [1.0]), set(raster.offset or [0.0])
+        if len(scales) > 1 or len(offsets) > 1:
+            raise ValueError("the bands differ in scale or offset, so they are not layers of one kind")
+        if (scales, offsets) == ({1}, {0}):
+            return None
+        return cls(scales.pop(), offsets.pop(), np.dtype(raster.data.dtype).newbyteorder("="), raster.nodata)
+
+    def unpack(self, stored: NDArray[Any]) -> NDArray[np.float64]:
+        """The values, as whole numbers where only the packing's rounding says otherwise."""
+        values = np.ma.filled(stored.astype(float), np.nan) * self.scale + self.offset
+        # Adding zero turns -0 into 0.
+        whole = np.rint(values) + 0.0
+        is_coarse = np.dtype(self.dtype).kind != "f" and abs(self.scale) < 1
+        slack = _PACKING_ERROR * abs(self.scale) if is_coarse else np.abs(values) * np.finfo("f4").eps
+        values = np.where(np.abs(values - whole) <= slack, whole, values)
+        return values if self.missing is None else np.where(stored == self.missing, np.nan, values)
+
+    def pack(self, values: NDArray[Any]) -> NDArray[Any]:
+        stored, dtype = (values - self.offset) / self.scale, np.dtype(self.dtype)
+        if dtype.kind != "f":
+            stored = np.rint(stored).clip(np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
+        if self.missing is not None or dtype.kind != "f":
+            stored = np.where(np.isnan(stored), self.missing or 0, stored)
+        return np.asarray(stored, dtype)
+
+
+def is_present(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool]:
+    stored = np.ma.getdata(values)
+    present = np.isfinite(stored) & ~np.ma.getmask(values)
+    with np.errstate(over="ignore"):
+        return np.asarray(present if nodata is None else present & (stored != nodata))
+
+
+def can_be_missing(raster: Raster) -> bool:
+    is_masked = np.ma.isMaskedArray(getattr(raster.data, "_meta", raster.data))
+    return raster.mask is not None or raster.nodata is not None or is_masked or raster.data.dtype.kind == "f"
+
+
+def present_pixels(raster: Raster) -> Any:
+    """Where every band has a value, as lazily as the raster holds them."""
+    present, bands = mapped(partial(is_present, nodata=raster.nodata), bool, raster.data), band_axis(raster)
+    return all_of([present if bands is None else all_along(present, bands), raster.mask])
+
+
+def plain_values(raster: Raster, fill: float | None) -> Any:
+    """The unpacked values, with `fill` where they are missing unless that is None."""
+    if packing := Packing.of(raster):
+        packing = replace(packing, missing=None) if fill is None else packing
+        raster = replace(raster, data=mapped(packing.unpack, float, raster.data), nodata=None)
+    if fill is None or not can_be_missing(raster):
+        return raster.data
+    masks, bands = [] if raster.mask is None else [raster.mask], band_axis(raster)
+    if bands is not None:
+        masks = [repeated(mask, bands, raster.data.shape[bands]) for mask in masks]
+    return mapped(partial(_filled, nodata=raster.nodata, fill=fill), raster.data.dtype, raster.data, *masks)
+
+
+def _filled(values: NDArray[Any], mask: Any = True, *, nodata: float | None, fill: float) -> NDArray[Any]:
+    present, stored = is_present(values, nodata) & mask, np.ma.getdata(values)
+    return np.asarray(stored if present.all() else np.where(present, stored, stored.dtype.type(fill)))

@@ -1,0 +1,113 @@
+"""What ImageJ and OME say in a TIFF's description: the sizes of pixels, the channels, and calibration."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Mapped
+from bayesmorph.inputs.axes import axis_steps, standard_axes
+from bayesmorph.inputs.units import Step, in_one_unit, standard_unit
+
+_CENTIMETRE = 3  # TIFF's resolution unit
+# ImageJ's calibration functions 0 to 3 are the polynomials of degree 1 to 4.
+_POLYNOMIALS, _NO_FUNCTION = range(4), 20
+
+
+def steps_and_channels(file: Any, number: int) -> tuple[dict[str, Step], tuple[str, ...]]:
+    """Return the step along each axis of a series, and the names of its channels."""
+    series = file.series[number]
+    if series.kind == "ome":
+        return _read_ome(file.ome_metadata, number)
+    described = file.imagej_metadata or (file.shaped_metadata or [{}] * (number + 1))[number]
+    page, unit = series.keyframe, _unit(described.get("unit"))
+    # Dots per inch say how to print an image, not how large its subject is.
+    if unit is None and page.resolutionunit == _CENTIMETRE:
+        unit = "cm"
+    sizes = {}
+    if unit or "spacing" in described:
+        sizes = {name: 1 / dots for name, dots in zip("xy", page.resolution, strict=True) if dots}
+        if described.get("spacing") or (file.is_imagej and "Z" in series.axes):
+            # ImageJ leaves out a spacing of one.
+            sizes["z"] = abs(described.get("spacing") or 1.0)
+    steps = {name: (size, _unit(described.get(f"{name}unit")) or unit) for name, size in sizes.items()}
+    if described.get("finterval"):
+        steps["t"] = (float(described["finterval"]), _unit(described.get("tunit", "sec")))
+    names = described.get("Labels", ())
+    return steps, tuple(names) if isinstance(names, list) and all(names) else ()
+
+
+def _unit(text: object) -> str | None:
+    """ImageJ's description is ASCII, with Java's escapes."""
+    return standard_unit(re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(text or "")))
+
+
+def _read_ome(xml: str, number: int) -> tuple[dict[str, Step], tuple[str, ...]]:
+    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[number]
+    steps = {
+        name: (float(size), standard_unit(pixels.get(f"{_ome_key(name)}Unit", "s" if name == "t" else "µm")))
+        for name in "tzyx"
+        if (size := pixels.get(_ome_key(name))) and float(size) > 0
+    }
+    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+    return steps, names if all(names) else ()
+
+
+def _ome_key(axis: str) -> str:
+    return "TimeIncrement" if axis == "t" else f"PhysicalSize{axis.upper()}"
+
+
+def calibrated(raster: Raster, described: Mapping[str, Any]) -> Raster:
+    """Apply ImageJ's calibration of the values, by which it also stores signed 16-bit images."""
+    function = described.get("cf", _NO_FUNCTION)
+    if function == _NO_FUNCTION or raster.data.dtype.kind == "f":
+        return raster
+    if function not in _POLYNOMIALS:
+        note = f"ImageJ's calibration function {function} is not a polynomial, so the raw values were read"
+        return replace(raster, origin=replace(raster.origin, notes=(*raster.origin.notes, note)))
+    terms = [float(described.get(f"c{power}", 0)) for power in range(function + 2)]
+    units = {"units": described["vunit"]} if "vunit" in described else {}
+    raster = replace(raster, origin=replace(raster.origin, attributes=units))
+    if len(terms) == 2:
+        return replace(raster, scale=(terms[1],), offset=(terms[0],))
+    polynomial = partial(np.polynomial.polynomial.polyval, c=terms)
+    return replace(raster, data=Mapped(polynomial, np.float32, raster.data), palette=None)
+
+
+def output_tags(raster: Raster, axes: str, *, ome: bool) -> dict[str, Any]:
+    """Return tifffile's keywords for all this. `axes` are those of the stored array."""
+    metadata: dict[str, Any] = {"axes": axes}
+    if raster.band_names and axes.startswith("C") and not ome:
+        metadata["Labels"] = list(raster.band_names)
+    if raster.band_names and "C" in axes and ome:
+        metadata["Channel"] = {"Name": list(raster.band_names)}
+    if raster.scale and raster.offset:
+        metadata |= {"cf": 0, "c0": raster.offset[0], "c1": raster.scale[0]}
+        metadata["vunit"] = _escaped(raster.origin.attributes.get("units", "Gray Value"))
+    letters = dict(zip(raster.axes, standard_axes(raster), strict=True))
+    steps = {letters[name]: step for name, step in axis_steps(raster).items()}
+    if ome:
+        for name, (size, unit) in steps.items():
+            if name != "t" or unit:
+                metadata |= {_ome_key(name): size, f"{_ome_key(name)}Unit": unit or "pixel"}
+    elif "t" in steps:
+        metadata |= {"finterval": steps["t"][0], "tunit": _escaped(steps["t"][1] or "frame")}
+    space = [name for name in "zyx" if name in steps]
+    common = in_one_unit([steps[name] for name in space]) if {"y", "x"} <= set(space) else None
+    if common is None:
+        return {"metadata": metadata}
+    sizes = dict(zip(space, common[0], strict=True))
+    if not ome:
+        metadata["unit"] = _escaped("inch" if common[1] == "in" else common[1] or "pixel")
+        if "z" in sizes or not common[1]:
+            metadata["spacing"] = sizes.get("z", 1.0)
+    return {"metadata": metadata, "resolution": (1 / sizes["x"], 1 / sizes["y"]), "resolutionunit": "none"}
+
+
+def _escaped(text: object) -> str:
+    return "".join(c if " " <= c <= "~" else f"\\u{ord(c):04X}" for c in str(text).replace("µ", "u"))

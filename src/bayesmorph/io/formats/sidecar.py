@@ -1,0 +1,108 @@
+"""GDAL's `.aux.xml` beside an image: class names, attribute tables, nodata and scale.
+
+rasterio has no call for the first two, but GDAL gives and takes them as this XML for every format.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.results.text import printable
+
+_TABLE = "GDALRasterAttributeTable"
+# GDAL's codes for a column's type and usage.
+_INTEGER, _TEXT = "0", "2"
+_PIXEL_COUNT, _NAME, _VALUE = "1", "2", "5"
+_MOST_CATEGORIES = 2**16  # they are listed by position, so larger codes go in the table alone
+
+
+def beside(path: Path) -> Path:
+    return Path(f"{path}.aux.xml")
+
+
+def with_classes(raster: Raster, band: Element) -> Raster:
+    """Add what the XML of a band says about its classes."""
+    names = {code: each.text or "" for code, each in enumerate(band.iterfind("CategoryNames/Category"))}
+    table = band.find(_TABLE)
+    if table is not None and table.find("Row") is not None:
+        names = names or _names_in(table)
+        _drop_pixel_counts(table)
+        text = ElementTree.tostring(table, "unicode")
+        raster = replace(raster, origin=replace(raster.origin, attribute_table=text))
+    names = {code: name.strip() for code, name in names.items() if name.strip() not in ("", str(code))}
+    return replace(raster, class_names=names or raster.class_names)
+
+
+def applied(raster: Raster, path: Path) -> Raster:
+    """Add what a sidecar says to an image that GDAL did not read."""
+    band = ElementTree.parse(beside(path)).find("PAMRasterBand") if beside(path).is_file() else None
+    if band is None:
+        return raster
+    nodata, scale, offset = (band.findtext(tag) for tag in ("NoDataValue", "Scale", "Offset"))
+    if scale or offset:
+        raster = replace(raster, scale=(float(scale or 1),), offset=(float(offset or 0),))
+    return with_classes(replace(raster, nodata=float(nodata) if nodata else raster.nodata), band)
+
+
+def _columns(table: Element, usage: str, name: str) -> list[int]:
+    return [
+        at
+        for at, column in enumerate(table.iterfind("FieldDefn"))
+        if column.findtext("Usage") == usage or re.fullmatch(name, column.findtext("Name", ""), re.IGNORECASE)
+    ]
+
+
+def _names_in(table: Element) -> dict[int, str]:
+    texts = [at for at, column in enumerate(table.iterfind("FieldDefn")) if column.findtext("Type") == _TEXT]
+    name = next((at for at in (*_columns(table, _NAME, ".*name.*"), *texts) if at in texts), None)
+    if name is None:
+        return {}
+    value, rows = _columns(table, _VALUE, "value"), table.findall("Row")
+    first, step = float(table.get("Row0Min", 0)), float(table.get("BinSize", 1))
+    codes = [float(row[value[0]].text or 0) if value else first + at * step for at, row in enumerate(rows)]
+    return {int(code): row[name].text or "" for code, row in zip(codes, rows, strict=True)}
+
+
+def _drop_pixel_counts(table: Element) -> None:
+    """They would be wrong for a cleaned map."""
+    for at in reversed(_columns(table, _PIXEL_COUNT, "count|histogram")):
+        table.remove(table.findall("FieldDefn")[at])
+        for row in table.iterfind("Row"):
+            row.remove(row[at])
+    for at, column in enumerate(table.iterfind("FieldDefn")):
+        column.set("index", str(at))
+
+
+def _table_of(names: Mapping[int, str]) -> Element:
+    table = Element(_TABLE, tableType="thematic")
+    for at, definition in enumerate([("Value", _INTEGER, _VALUE), ("Name", _TEXT, _NAME)]):
+        column = SubElement(table, "FieldDefn", index=str(at))
+        for tag, text in zip(("Name", "Type", "Usage"), definition, strict=True):
+            SubElement(column, tag).text = text
+    for at, (code, name) in enumerate(sorted(names.items())):
+        row = SubElement(table, "Row", index=str(at))
+        SubElement(row, "F").text, SubElement(row, "F").text = str(code), name
+    return table
+
+
+def write(path: Path, raster: Raster) -> None:
+    """Record the class names and the attribute table, beside whatever GDAL has put there."""
+    names = {code: printable(name) for code, name in (raster.class_names or {}).items()}
+    table = raster.origin.attribute_table
+    if not (names or table):
+        return
+    root = ElementTree.parse(beside(path)).getroot() if beside(path).exists() else Element("PAMDataset")
+    band = root.find("PAMRasterBand[@band='1']")
+    band = SubElement(root, "PAMRasterBand", band="1") if band is None else band
+    for old in (*band.findall(_TABLE), *band.findall("CategoryNames")):
+        band.remove(old)
+    if names and min(names) >= 0 and max(names) < _MOST_CATEGORIES:
+        categories = SubElement(band, "CategoryNames")
+        for code in range(max(names) + 1):
+            SubElement(categories, "Category").text = names.get(code, "")
+    band.append(ElementTree.fromstring(table) if table else _table_of(names))
+    beside(path).write_text(ElementTree.tostring(root, "unicode"), "utf-8")
