@@ -84,7 +84,8 @@ def placement(raster: Raster, like: Raster, name: str = "the other") -> Placemen
             found = _by_frames(raster, like)
     if found is None and not (own.paths or own.frame or own.has_coordinates):
         raise ValueError(
-            f"{name} has shape {spatial_shape(raster)}, but the image's spatial axes have {spatial_shape(like)}"
+            f"{name} has shape {spatial_shape(raster)}, but the image's spatial axes have "
+            f"{spatial_shape(like)}"
         )
     if found is None:
         raise FileError(
