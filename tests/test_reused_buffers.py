@@ -1,5 +1,6 @@
 """A result keeps no copy of its input, so it must notice when the caller has written to that."""
 
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -29,6 +30,14 @@ def test_one_changed_pixel_of_a_small_image_or_its_mask_is_noticed():
         array[31, 17] = not array[31, 17]
         with pytest.raises(ValueError, match="written to"):
             result.probabilities()
+
+
+def test_a_lazy_mask_does_not_hide_a_reused_buffer():
+    buffer = noisy((60, 70), 1)
+    result = bayesmorph.segment(buffer, 3, mask=da.ones(buffer.shape, dtype=bool))
+    buffer += 1
+    with pytest.raises(ValueError, match="written to"):
+        result.probabilities()
 
 
 def test_a_summary_that_was_asked_for_in_time_stays():

@@ -1,6 +1,7 @@
 """Noticing that the caller has written to an input that a result still has to read."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,9 @@ LATTICE_PIXELS = 8192
 
 def fingerprint(image: Image) -> int:
     """A checksum of the values and masks: of all of a small image, and of a lattice over a large one."""
-    if not image.in_memory:
+    if not isinstance(image.data, np.ndarray):
         return 0
+    image = replace(image, masks=tuple(mask for mask in image.masks if isinstance(mask, np.ndarray)))
     pixels = MOST_BYTES // image.pixel_bytes
     box = whole(image.shape) if image.size <= pixels else lattice(image.shape, min(pixels, LATTICE_PIXELS))
     part, checksum = image.load_strided(box), 0
