@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bayesmorph.api.clean import clean as clean
     from bayesmorph.api.refine import refine as refine
     from bayesmorph.api.segment import segment as segment
+    from bayesmorph.api.timelapse import TimeLapse as TimeLapse
     from bayesmorph.grid.raster import Raster as Raster
     from bayesmorph.methods.auto.method import Auto as Auto
     from bayesmorph.methods.chain import Chain as Chain
@@ -38,6 +39,7 @@ _HOMES = {
     "segment": "api.segment",
     "clean": "api.clean",
     "refine": "api.refine",
+    "TimeLapse": "api.timelapse",
     "Raster": "grid.raster",
     "Auto": "methods.auto.method",
     "MeanField": "methods.meanfield",

@@ -18,6 +18,7 @@ _FOR_IMAGES = (
     "bands",
     "variable",
     "select",
+    "each",
     "spacing",
     "wrap",
     "probabilities",
@@ -28,7 +29,7 @@ _FOR_IMAGES = (
 
 def segment_video(task: Task, options: Options, terminal: Terminal, **settings: Any) -> Outcome:
     for name in (*_FOR_IMAGES, "shared_model"):
-        if getattr(options, name):
+        if getattr(options, name) not in (None, False, (), {}):
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a video")
     io.check_output(task.labels, options.overwrite, task.inputs, image=False)
     check_side_outputs(task, options.overwrite, task.inputs)

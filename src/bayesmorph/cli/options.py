@@ -23,6 +23,7 @@ class Options:
     variable: str | None
     channel_axis: int | str | EllipsisType | None
     select: dict[str, int]
+    each: int | str | None
     mask: Path | None
     nodata: float | None
     spacing: list[float] | None
@@ -161,6 +162,9 @@ labelling_options = combined(
         "The axis of the bands, by name or index; 'none' for a volume.",
     ),
     pairs("--select", "AXIS=INDEX", int, "Take one index, from 0, of an axis. Repeatable."),
+    single(
+        "--each", "AXIS", axis, "Label each index of this axis, such as t, in turn. A class keeps its number."
+    ),
     mask,
     single("--nodata", "VALUE", number, "The value that marks a missing pixel."),
     spacing,

@@ -11,13 +11,16 @@ import click
 
 from bayesmorph import io
 from bayesmorph.cli import cluster
+from bayesmorph.cli.each import Following, label_each
 from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal
 from bayesmorph.grid.windows import windowed
 from bayesmorph.io.formats.video import is_video
+from bayesmorph.io.reading import Lazy
 from bayesmorph.results import report
+from bayesmorph.results.colours import label_colours
 from bayesmorph.results.result import Model, Result
 
 Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
@@ -33,6 +36,7 @@ class Runner:
     preview: Path | None = None
     model_file: Path | None = None
     on_video: Callable[[Task, Options, Terminal], Outcome] | None = None
+    follows_classes: bool = False  # under --each, since the verb would number each frame's classes anew
     _shared: Model | None = None
 
     def run(self) -> None:
@@ -73,46 +77,58 @@ class Runner:
             raise ValueError(f"--preview is for a video, but {task.source} is an image; use --plot")
         task = replace(task, model=None) if self._shared else task
         inputs = [*task.inputs, *filter(None, [self.model_file])]
-        images = list(filter(None, (task.labels, task.probabilities)))
-        for path in images:
+        for path in filter(None, (task.labels, task.probabilities)):
             io.check_output(path, options.overwrite, inputs)
         check_side_outputs(task, options.overwrite, inputs)
+        if options.each is not None:
+            return self._process_frames(task, terminal)
         with terminal.progress(f"Fitting {task.source.name}"):
-            raster = self._read(task)
-            for path in images:
-                io.check_output(path, options.overwrite, like=raster, creation_options=options.co)
-            check_side_outputs(task, options.overwrite, raster.origin.paths)
-            result = self._fit(task, raster)
+            lazy: Lazy = True if options.scheduler else "auto"
+            raster = io.read([task.source, *task.added], lazy=lazy, memory=options.memory, **self._reading)
+            self._check_outputs(task, raster)
+            # Even of an image in memory, the labels and probabilities are then made a window at a time.
+            data = cluster.spread(raster) if options.scheduler else windowed(raster.data)
+            verb = self._shared.apply if self._shared else self.verb
+            result = verb(replace(raster, data=data), **self._keywords(task, raster))
         with io.together():
             self._write(task, result, terminal)
+            self._write_side_outputs(task, result, terminal)
             outcome = result.summary(), result.colours()
         if options.shared_model:
             self._shared = self._shared or result.model
         return outcome
 
-    def _read(self, task: Task) -> io.Raster:
+    def _process_frames(self, task: Task, terminal: Terminal) -> Outcome:
         options = self.options
-        return io.read(
-            [task.source, *task.added],
-            bands=options.bands,
-            variable=options.variable,
-            channel_axis=options.channel_axis,
-            select=options.select,
-            lazy=True if options.scheduler else "auto",
-            memory=options.memory,
-        )
+        if options.scheduler or options.shared_model:
+            raise ValueError("--each goes with neither --scheduler nor --shared-model")
+        assert options.each is not None
+        frames = io.read_frames([task.source, *task.added], options.each, **self._reading)
+        self._check_outputs(task, frames.stack)
+        verb = Following(self.verb) if self.follows_classes else self.verb
+        label = partial(verb, **self._keywords(task, next(iter(frames))))
+        with io.together():
+            first, summary = label_each(frames, label, task, options, terminal)
+            self._write_side_outputs(task, first, terminal)
+        return summary, label_colours([int(entry["label"]) for entry in summary["classes"]]) | first.colours()
 
-    def _fit(self, task: Task, raster: io.Raster) -> Result:
+    @property
+    def _reading(self) -> dict[str, Any]:
+        return {name: getattr(self.options, name) for name in ("bands", "variable", "channel_axis", "select")}
+
+    def _check_outputs(self, task: Task, raster: io.Raster) -> None:
+        for path in filter(None, (task.labels, task.probabilities)):
+            io.check_output(path, self.options.overwrite, like=raster, creation_options=self.options.co)
+        check_side_outputs(task, self.options.overwrite, raster.origin.paths)
+
+    def _keywords(self, task: Task, raster: io.Raster) -> dict[str, Any]:
         options = self.options
         keywords = {name: getattr(options, name) for name in ("nodata", "spacing", "wrap", "threads")}
         if task.mask:
             keywords["mask"] = io.read_aligned(task.mask, raster)
         if task.seeds and not self._shared:
             keywords["seeds"] = io.read_aligned(task.seeds, raster)
-        # Even of an image in memory, the labels and probabilities are then made a window at a time.
-        data = cluster.spread(raster) if options.scheduler else windowed(raster.data)
-        verb = self._shared.apply if self._shared else self.verb
-        return verb(replace(raster, data=data), **keywords)
+        return keywords
 
     def _write(self, task: Task, result: Result, terminal: Terminal) -> None:
         options = self.options
@@ -133,8 +149,10 @@ class Runner:
         write(task.labels, None, result.persist_with_summary)
         if task.probabilities:
             write(task.probabilities, "probabilities", lambda array: array.persist())
+
+    def _write_side_outputs(self, task: Task, result: Result, terminal: Terminal) -> None:
         if task.plot:
             with terminal.progress(f"Drawing {task.plot.name}"):
                 result.plot(task.plot, title=task.source.name)
         if task.model:
-            result.model.save(task.model, overwrite=options.overwrite)
+            result.model.save(task.model, overwrite=self.options.overwrite)

@@ -15,6 +15,7 @@ Examples:
   bayesmorph segment B2.tif classes.tif --add-band B3.tif --add-band B4.tif
   bayesmorph segment t1.nii.gz tissue.nii.gz -k 3 --mask brain.nii.gz --probabilities p.nii.gz
   bayesmorph segment slices/ phases.tif -k 3
+  bayesmorph segment cells.tif labels.tif -k 2 --each t
   bayesmorph segment rain.nc zones.nc -k 6 --channel-axis time --transform sqrt
   bayesmorph segment scans/*.png --out-dir labels -k 2 --shared-model
   bayesmorph segment scan.png ink.png -k 2 --method morphology --set neighbours=4
@@ -80,5 +81,10 @@ def segment(
     # Under "auto", a video's settings are those of morphology.
     chosen = method if is_video(given.files[0]) else choose("segment", method, settings)
     Runner(
-        partial(bayesmorph.segment, method=chosen, **fitting), given, seeds, preview, on_video=on_video
+        partial(bayesmorph.segment, method=chosen, **fitting),
+        given,
+        seeds,
+        preview,
+        on_video=on_video,
+        follows_classes=True,
     ).run()

@@ -100,15 +100,18 @@ def arrange(
     bands: Sequence[int | str] | None = None,
     channel_axis: AxisChoice = ...,
     select: Mapping[str, int] | None = None,
+    each: str | None = None,
 ) -> Raster:
-    """Turn a raw raster into one with two or three spatial axes and at most one of bands."""
+    """Turn a raw raster into one with two or three spatial axes, at most one of bands, and that of `each`."""
     raster = split_alpha(raster, bands or ())
     for name, index in (select or {}).items():
         raster = _fix(raster, find_axis(raster, name, _SELECT_OPTION), index)
     if channel_axis is not ...:
         raster = _set_band_axis(raster, channel_axis)
-    raster = _drop_single_axes(raster)
-    raster = _settle_roles(raster, stated=channel_axis is not ..., wants_bands=bands is not None)
+    if each is not None and find_axis(raster, each, "--each") == raster.channel_axis:
+        raster = _set_band_axis(raster, None)
+    raster = _drop_single_axes(raster, each)
+    raster = _settle_roles(raster, each, stated=channel_axis is not ..., wants_bands=bands is not None)
     if bands is not None:
         raster = _pick_bands(raster, bands)
     axis = band_axis(raster)
@@ -118,6 +121,21 @@ def arrange(
         else:
             raster = map_masks(raster, partial(all_along, axis=axis))
     return with_geometry(raster)
+
+
+def at_frame(stack: Raster, axis: str, index: int) -> Raster:
+    """One index of the axis that `arrange` kept for `each`."""
+    place, bands, origin = stack.axes.index(axis), band_axis(stack), stack.origin.at_index(axis, index)
+    frame = replace(
+        stack,
+        data=at_index(stack.data, place, index),
+        axes=without(stack.axes, place),
+        channel_axis=stack.channel_axis if bands is None else bands - (place < bands),
+        origin=origin,
+    )
+    return with_geometry(
+        map_masks(frame, partial(at_index, axis=spatial_axes(stack).index(axis), index=index))
+    )
 
 
 def with_geometry(raster: Raster) -> Raster:
@@ -210,25 +228,25 @@ def _set_band_axis(raster: Raster, choice: int | str | None) -> Raster:
     return replace(raster, channel_axis=new)
 
 
-def _drop_single_axes(raster: Raster) -> Raster:
+def _drop_single_axes(raster: Raster, each: str | None) -> Raster:
     for axis in reversed(range(len(raster.axes))):
-        surplus = len(raster.origin.spatial) >= 2 or len(spatial_axes(raster)) > 3
-        has_role = axis == band_axis(raster) or raster.axes[axis] in raster.origin.spatial
+        surplus = len(raster.origin.spatial) >= 2 or len(spatial_axes(raster)) > 3 + (each is not None)
+        has_role = axis == band_axis(raster) or raster.axes[axis] in (*raster.origin.spatial, each)
         if surplus and not has_role and raster.data.shape[axis] == 1:
             raster = _fix(raster, axis, 0)
     return raster
 
 
-def _settle_roles(raster: Raster, *, stated: bool, wants_bands: bool) -> Raster:
-    space, channel = spatial_axes(raster), band_axis(raster)
+def _settle_roles(raster: Raster, each: str | None, *, stated: bool, wants_bands: bool) -> Raster:
+    space, channel = [name for name in spatial_axes(raster) if name != each], band_axis(raster)
     unknown = [name for name in space if name not in raster.origin.spatial]
     start = f"{raster.origin.paths[0]} has the axes {describe_axes(raster)}"
     if len(space) < 2:
         raise FileError(f"{start}, but an image needs two or three spatial axes.")
     if channel is not None and raster.data.shape[channel] == 1 and not stated:
-        return _settle_roles(_fix(raster, channel, 0), stated=stated, wants_bands=wants_bands)
+        return _settle_roles(_fix(raster, channel, 0), each, stated=stated, wants_bands=wants_bands)
     if wants_bands and channel is None and len(unknown) == 1 and not stated:
-        return _settle_roles(_set_band_axis(raster, unknown[0]), stated=True, wants_bands=True)
+        return _settle_roles(_set_band_axis(raster, unknown[0]), each, stated=True, wants_bands=True)
     if len(space) > 3:
         or_bands = f", or name the axis of the bands with {_CHANNEL_OPTION}" if channel is None else ""
         raise FileError(
@@ -238,7 +256,7 @@ def _settle_roles(raster: Raster, *, stated: bool, wants_bands: bool) -> Raster:
     if len(space) == 3 and unknown and not stated and 1 not in spatial_shape(raster):
         if channel is None:
             return replace(raster, channel_axis=...)
-        if time_axis(raster):
+        if time_axis(raster) in space:
             raise FileError(
                 f"{start}. Label every time with --each, pick one with {_SELECT_OPTION}, or take time as "
                 f"depth by giving {raster.axes[channel]} to {_CHANNEL_OPTION}."

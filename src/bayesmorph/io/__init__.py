@@ -1,8 +1,18 @@
 """Read image files with their masks, axes and georeference, and write results on the same grid."""
 
 from bayesmorph.grid.raster import Raster
-from bayesmorph.io.reading import read, read_aligned, read_onto
+from bayesmorph.io.reading import read, read_aligned, read_frames, read_onto
 from bayesmorph.io.writing import check_output, write
 from bayesmorph.results.staging import atomic, together
 
-__all__ = ["Raster", "atomic", "check_output", "read", "read_aligned", "read_onto", "together", "write"]
+__all__ = [
+    "Raster",
+    "atomic",
+    "check_output",
+    "read",
+    "read_aligned",
+    "read_frames",
+    "read_onto",
+    "together",
+    "write",
+]

@@ -2,34 +2,33 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayesmorph.grid.guards import (
     DEFAULT_MEMORY,
     MAX_WHOLE_BYTES,
     byte_size,
-    check_whole,
-    decoding,
 )
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Windowed, Wrapped
+from bayesmorph.grid.windows import Windowed
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
 from bayesmorph.inputs.axes import (
     AxisChoice,
     arrange,
     band_axis,
+    find_axis,
     spatial_shape,
     with_bands_along,
     without_bands,
 )
 from bayesmorph.inputs.values import plain_values
 from bayesmorph.io.formats import open_raw
+from bayesmorph.io.frames import Frames
 from bayesmorph.io.joining import join_as_bands
+from bayesmorph.io.stored import load, loaded
 from bayesmorph.results.staging import PathLike
 
 Lazy = bool | Literal["auto"]
@@ -69,17 +68,43 @@ def read(
     """
     if lazy not in (True, False, "auto"):
         raise ValueError(f"lazy must be True, False or 'auto', not {lazy!r}.")
-    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    raster = _open(path, bands, variable, channel_axis, select, None)[0]
+    return raster if _stays_in_file(raster.data, lazy, memory) else loaded(raster, raster.origin.paths[0])
+
+
+def read_frames(
+    path: PathLike | Sequence[PathLike],
+    each: int | str,
+    *,
+    bands: int | str | Sequence[int | str] | None = None,
+    variable: str | None = None,
+    channel_axis: AxisChoice = ...,
+    select: Mapping[str, int] | None = None,
+) -> Frames:
+    """Open a file to go through one axis, such as "t", a `Raster` at a time. The keywords are `read`'s."""
+    stack, axis = _open(path, bands, variable, channel_axis, select, each)
+    return Frames(stack, str(axis))
+
+
+def _open(
+    path: PathLike | Sequence[PathLike],
+    bands: int | str | Sequence[int | str] | None,
+    variable: str | None,
+    channel_axis: AxisChoice,
+    select: Mapping[str, int] | None,
+    each: int | str | None,
+) -> tuple[Raster, str | None]:
+    """Return the raster, with its values still in the files, and the name of the axis `each`."""
+    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(one) for one in path]
     if not paths:
         raise ValueError("There is no file to read: the list of paths is empty.")
-    if isinstance(bands, int | str):
-        bands = [bands]
-    if len(paths) == 1:
-        raster = arrange(open_raw(paths[0], variable), bands, channel_axis, select)
-    else:
-        parts = [arrange(open_raw(each, variable), None, channel_axis, select) for each in paths]
-        raster = arrange(join_as_bands(parts), bands)
-    return raster if _stays_in_file(raster.data, lazy, memory) else _loaded(raster, raster.origin.paths[0])
+    bands = [bands] if isinstance(bands, int | str) else bands
+    parts = [open_raw(one, variable) for one in paths]
+    axis = None if each is None else parts[0].axes[find_axis(parts[0], each, "--each")]
+    if len(parts) == 1:
+        return arrange(parts[0], bands, channel_axis, select, axis), axis
+    joined = join_as_bands([arrange(part, None, channel_axis, select, axis) for part in parts])
+    return arrange(joined, bands, each=axis), axis
 
 
 def read_aligned(
@@ -107,21 +132,21 @@ def read_aligned(
     values = plain_values(onto(raster, grid), fill)
     if _stays_in_file(values, not isinstance(like.data, np.ndarray) if lazy is None else lazy, None):
         return values
-    return _load(Path(path), values)
+    return load(Path(path), values)
 
 
 def read_onto(path: PathLike, like: Raster, *, variable: str | None = None) -> Raster:
     """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused."""
     raster = read(path, variable=variable, lazy=True)
     raster = with_bands_along(raster, band_axis(raster))
-    return _loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(path))
+    return loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(path))
 
 
 def _is_grey_as_colour(raster: Raster) -> bool:
     """Drawing programs save a black and white mask as RGB."""
     if not raster.is_colour:
         return False
-    values = _load(raster.origin.paths[0], raster.data)
+    values = load(raster.origin.paths[0], raster.data)
     return bool((values.min(band_axis(raster)) == values.max(band_axis(raster))).all())
 
 
@@ -131,16 +156,3 @@ def _stays_in_file(data: Windowed, lazy: Lazy, memory: int | None) -> bool:
     return byte_size(data.shape, data.dtype) > min(
         _LOADED_SHARE * (memory or DEFAULT_MEMORY), MAX_WHOLE_BYTES
     )
-
-
-def _loaded(raster: Raster, source: Path) -> Raster:
-    data, mask = _load(source, raster.data), None if raster.mask is None else _load(source, raster.mask)
-    alpha = raster.origin.alpha and Wrapped(_load(source, raster.origin.alpha))
-    mask = None if mask is None or mask.all() else mask
-    return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
-
-
-def _load(path: Path, array: Windowed) -> NDArray[Any]:
-    check_whole(path, array.shape, array.dtype)
-    with decoding(path):
-        return np.ascontiguousarray(array[...])

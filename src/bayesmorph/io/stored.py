@@ -6,6 +6,7 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,23 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bayesmorph.grid.guards import FileError, byte_size, check_plausible, check_whole, decoding
-from bayesmorph.grid.windows import Box, Mapped, Windowed, indices
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Box, Mapped, Windowed, Wrapped, indices
 
 PIECE_BYTES = 16 * 2**20
+
+
+def load(path: Path, array: Windowed) -> NDArray[Any]:
+    check_whole(path, array.shape, array.dtype)
+    with decoding(path):
+        return np.ascontiguousarray(array[...])
+
+
+def loaded(raster: Raster, source: Path) -> Raster:
+    data, mask = load(source, raster.data), None if raster.mask is None else load(source, raster.mask)
+    alpha = raster.origin.alpha and Wrapped(load(source, raster.origin.alpha))
+    mask = None if mask is None or mask.all() else mask
+    return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
 
 
 def storable(data: Windowed) -> Windowed:

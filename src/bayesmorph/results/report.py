@@ -140,7 +140,7 @@ def sentence(summary: Summary) -> str:
     if "changed_pixels" in summary:
         changed, total = summary["changed_pixels"], used_pixels(summary)
         text += f" It changed {counted(changed, 'pixel')} ({percent(changed, total)})."
-    if "frames" in summary:
+    if "changed_between_frames" in summary:
         changed = percent(summary["changed_between_frames"], 1)
         frames = counted(summary["frames"], "frame")
         text += f" Over {frames}, {changed} of the pixels changed from one to the next."

@@ -12,7 +12,7 @@ import numpy as np
 from bayesmorph.grid.codes import encode, representable
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.sample import sample_pixels
+from bayesmorph.grid.sample import used_pixels
 from bayesmorph.grid.tiles import scan
 from bayesmorph.inputs.interpretation import (
     Input,
@@ -125,7 +125,8 @@ class Segment(_Classifying):
         # A model whose values start at zero was fitted with the background, and has a class for it.
         given = without_zero_background(given) if self.ranges.low.any() else given
         verb = replace(self, bands=self.bands.matching(given))
-        self.ranges.check(sample_pixels(verb.image(given), 1024).values, verb.bands)
+        if (sample := used_pixels(verb.image(given), 1024).values).size:
+            self.ranges.check(sample, verb.bands)
         return verb, given
 
     def statistics(self, window: Window, labels: Array) -> ClassStatistics:

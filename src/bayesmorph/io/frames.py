@@ -1,0 +1,75 @@
+"""A file with one axis more than an image has, such as time: read a frame at a time, and written likewise."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from bayesmorph.grid.raster import Raster
+from bayesmorph.grid.windows import Reoriented, Windowed, without
+from bayesmorph.inputs.axes import at_frame, band_axis, spatial_axes, with_bands_along
+from bayesmorph.io.stored import RawFile, loaded
+
+
+@dataclass(frozen=True)
+class Frames:
+    """`stack` holds every frame, still in its file, along its `axis`. Each is loaded in turn."""
+
+    stack: Raster
+    axis: str
+
+    def __len__(self) -> int:
+        return int(self.stack.data.shape[self.stack.axes.index(self.axis)])
+
+    def __iter__(self) -> Iterator[Raster]:
+        for index in range(len(self)):
+            yield loaded(at_frame(self.stack, self.axis, index), self.stack.origin.paths[0])
+
+    def grid(self, frame: Raster) -> Raster:
+        """The stack with what was settled about a frame: its axis of bands, spacing and nodata."""
+        bands = band_axis(frame)
+        is_band = bands is not None and frame.axes[bands] in self.stack.axes
+        stack = with_bands_along(
+            self.stack, self.stack.axes.index(frame.axes[bands or 0]) if is_band else None
+        )
+        steps = {
+            name: (size, frame.unit)
+            for name, size in zip(spatial_axes(frame), frame.spacing or (), strict=False)
+        }
+        origin = replace(stack.origin, steps={**stack.origin.steps, **steps})
+        return replace(stack, spacing=None, nodata=frame.nodata, origin=origin)
+
+    def position(self, grid: Raster, *, with_bands: bool) -> int:
+        """Where the frames' axis comes in an output."""
+        return without(grid.axes, None if with_bands else band_axis(grid)).index(self.axis)
+
+
+class Spool:
+    """Frames kept on disk until all are there, since most formats cannot be written in their order."""
+
+    def __init__(self, path: Path, count: int) -> None:
+        self._path, self._count = path, count
+        self._file: RawFile | None = None
+
+    def put(self, index: int, values: NDArray[Any]) -> None:
+        """A frame that is never put holds zeros."""
+        self._file = self._file or RawFile.append_to(self._path, (self._count, *values.shape), values.dtype)
+        if self._file.shape[1:] != values.shape:
+            raise ValueError(f"frame {index} has other classes than the first, so they cannot share a file")
+        self._file[(slice(index, index + 1), *(slice(0, length) for length in values.shape))] = values[None]
+
+    def stacked(self, axis: int) -> Windowed:
+        assert self._file is not None
+        order = list(range(1, self._file.ndim))
+        return Reoriented(self._file, [*order[:axis], 0, *order[axis:]])
+
+
+@contextmanager
+def spool_beside(output: Path, count: int) -> Iterator[Spool]:
+    """Not in the system's temporary folder, which is often small, or is memory."""
+    with tempfile.TemporaryDirectory(".partial", ".", output.parent) as folder:
+        yield Spool(Path(folder, "frames"), count)

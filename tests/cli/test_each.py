@@ -1,0 +1,97 @@
+"""`--each`, from a time-lapse as microscopes and scanners write it to the labels as their tools read them."""
+
+import tracemalloc
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+import xarray as xr
+
+from bayesmorph import scenes
+
+FLAT, DEEP = scenes.blobs((70, 90), 3), scenes.blobs((12, 40, 50), 3, 4)
+
+
+def film(scene, frames=6):
+    """The true classes and the counts of a scene that moves and bleaches."""
+    truth = np.stack([np.roll(scene, 2 * at, -1) for at in range(frames)])
+    light = np.geomspace(1, 0.4, frames).reshape(-1, *[1] * scene.ndim)
+    return truth + 1, np.random.default_rng(0).normal(500 + 300 * light * (truth + 0.5), 30).astype("u2")
+
+
+def assert_each_frame_is_right(labels, truth):
+    assert labels.shape == truth.shape
+    assert max((found != true).mean() for found, true in zip(labels, truth, strict=True)) < 0.03
+
+
+@pytest.mark.parametrize(("scene", "axes"), [(FLAT, "TYX"), (DEEP, "TZYX")])
+def test_an_imagej_time_lapse_keeps_its_axes_and_calibration(run, scene, axes):
+    truth, counts = film(scene)
+    metadata = {"axes": axes, "unit": "um", "spacing": 0.5, "finterval": 2.5}
+    tifffile.imwrite("in.tif", counts, imagej=True, resolution=(2, 2), metadata=metadata)
+    summary = run("segment in.tif out.tif -k 3 --each t --probabilities p.tif --json").json
+    with tifffile.TiffFile("out.tif") as out:
+        assert (out.series[0].axes, out.pages[0].resolution) == (axes, (2, 2))
+        assert (out.imagej_metadata["finterval"], out.imagej_metadata["unit"]) == (2.5, "um")
+        labels = out.asarray()
+    assert_each_frame_is_right(labels, truth)
+    assert summary["classes"][1]["pixels_by_frame"] == [(frame == 2).sum() for frame in labels]
+    assert (tifffile.imread("p.tif").argmax(axis=-3) + 1 != labels).mean() < 0.02
+    assert not list(Path().glob(".*"))
+
+
+def test_time_stays_last_in_nifti(run):
+    truth, counts = film(DEEP)
+    scan = nibabel.Nifti1Image(np.moveaxis(counts, 0, -1), np.diag([2.0, 2, 2, 1]))
+    scan.header.set_zooms((2, 2, 2, 1.5))
+    scan.header.set_xyzt_units("mm", "sec")
+    scan.to_filename("in.nii")
+    assert run("segment in.nii out.nii -k 3 --each t").status == 0
+    out = nibabel.load("out.nii")
+    assert (out.header.get_zooms(), out.header.get_xyzt_units()) == ((2, 2, 2, 1.5), ("mm", "sec"))
+    assert_each_frame_is_right(np.moveaxis(out.get_fdata(), -1, 0), truth)
+
+
+def test_channels_a_mask_seeds_and_a_dark_first_frame(run):
+    truth, counts = film(FLAT)
+    channels = np.stack([counts, 3000 - counts[:, :, :] // 2], axis=1)
+    channels[:, 1] += np.random.default_rng(1).integers(0, 60, counts.shape, "u2")
+    tifffile.imwrite("in.ome.tif", np.concatenate([0 * channels[:1], channels]), metadata={"axes": "TCYX"})
+    mask, seeds = np.tri(*FLAT.shape, 50, "u1"), np.zeros(FLAT.shape, "u1")
+    seeds[::4, ::4] = 40 - 10 * truth[0, ::4, ::4]
+    np.save("mask.npy", mask)
+    np.save("seeds.npy", seeds)
+    done = run("segment in.ome.tif out.npy --each t --mask mask.npy --seeds seeds.npy --probabilities p.npy")
+    assert done.status == 0, done.err
+    assert not np.load("out.npy")[0].any() and np.isnan(np.load("p.npy")[0]).all()
+    assert_each_frame_is_right(np.load("out.npy")[1:], (40 - 10 * truth) * mask)
+
+
+def test_each_year_of_a_netcdf_map_is_cleaned_apart(run):
+    truth = np.stack([FLAT, FLAT[::-1], 2 - FLAT])
+    years = xr.DataArray(scenes.flip(truth, 0.05), {"time": [2001, 2002, 2003]}, ("time", "y", "x"), "cover")
+    years.to_netcdf("in.nc")
+    assert run("clean in.nc out.nc --each time").status == 0
+    out = xr.load_dataarray("out.nc")
+    assert out.time.values.tolist() == [2001, 2002, 2003]
+    assert_each_frame_is_right(out.values, truth)
+
+
+def test_a_wrong_axis_lists_the_others(run):
+    tifffile.imwrite("in.tif", film(DEEP)[1], imagej=True, metadata={"axes": "TZYX"})
+    assert "--each" in run("segment in.tif out.tif -k 3").error
+    assert "t: 6, z: 12" in run("segment in.tif out.tif -k 3 --each time").error
+
+
+def test_memory_does_not_grow_with_the_frames(run):
+    peaks, scene = [], scenes.blobs((200, 250), 2)
+    for frames in 4, 4, 60:
+        tifffile.imwrite("in.tif", film(scene, frames)[1], imagej=True, metadata={"axes": "TYX"})
+        tracemalloc.start()
+        assert run("segment in.tif out.tif -k 2 --each t --memory 1M --overwrite").status == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # The labels alone of the further frames would take more.
+    assert peaks[2] - peaks[1] < 40 * scene.size
