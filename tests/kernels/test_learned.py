@@ -66,14 +66,13 @@ def test_a_pass_takes_the_posterior_mode(classes):
 
 def test_predictions_and_their_slopes():
     rng = np.random.default_rng(0)
-    counts, seen = rng.integers(0, 5, (3, 4, 32), "u1"), rng.integers(0, 3, 32, "i4")
-    theta, noise, slopes = rng.normal(0, 0.5, 7), rng.random(32, "f4") / 9, np.empty((7, 32), "f4")
+    counts, likelihoods = rng.integers(0, 5, (3, 4, 32), "u1"), rng.random((3, 32), "f4")
+    theta, slopes = rng.normal(0, 0.5, 7), np.empty((7, 32), "f4")
 
     def logs(theta):
-        chances = softmax(theta[:4] @ counts + theta[4:, None], axis=0)[seen, np.arange(32)]
-        return np.log(noise + 0.8 * chances)
+        return np.log((softmax(theta[:4] @ counts + theta[4:, None], axis=0) * likelihoods).sum(axis=0))
 
-    found = learned.predict(counts, seen, theta[:4].astype("f4"), theta[4:].astype("f4"), noise, 0.8, slopes)
+    found = learned.predict(counts, likelihoods, theta[:4].astype("f4"), theta[4:].astype("f4"), slopes)
     assert found == pytest.approx(logs(theta).sum(), abs=1e-3)
     numeric = [(logs(theta + 1e-6 * unit) - logs(theta)) / 1e-6 for unit in np.eye(7)]
     np.testing.assert_allclose(slopes, numeric, atol=1e-3)

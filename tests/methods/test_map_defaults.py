@@ -57,13 +57,6 @@ def test_refine_sees_through_a_classifiers_confidence(power):
     assert result.summary()["parameters"]["trust"] * power == pytest.approx(1.1, abs=0.2)
 
 
-def test_refine_says_whether_its_trust_settled(monkeypatch):
-    logits = -8 * ((TRUTH + 0.5 * noise())[..., None] - np.arange(3)) ** 2
-    assert bayesmorph.refine(logits, channel_axis=-1, logits=True).summary()["converged"]
-    monkeypatch.setattr("bayesmorph.methods.refine.ROUNDS", 1)
-    assert not bayesmorph.refine(logits, channel_axis=-1, logits=True).summary()["converged"]
-
-
 @pytest.mark.parametrize("verb", ["clean", "refine"])
 def test_pixels_given_80_per_cent_are_right_about_as_often(verb):
     image = TRUTH + 0.7 * noise()

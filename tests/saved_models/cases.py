@@ -32,6 +32,8 @@ GREY = TRUTH + (RIPPLE - 0.5) * 1.2
 BANDS = np.stack([GREY + 2, (TRUTH == 1) + RIPPLE[::-1], RIPPLE[:, ::-1] + 1], -1)
 SPECTRA = np.stack([np.cos(band * TRUTH / 9) + np.roll(RIPPLE, 7 * band) for band in range(20)], -1)
 MAP = flipped(TRUTH, 0.1).astype("i2") * 10
+CLUMPED = np.where(ripple((48, 30)).repeat(2, 1) < 0.15, (TRUTH + 1) % 3, flipped(TRUTH, 0.05))
+CONFUSION = [[80, 18, 2], [1, 80, 19], [20, 0, 80]]
 SEEDS = np.where(RIPPLE > 0.97, np.array([7, 3, 300])[TRUTH], 0)
 SPECKLED = (1 + 3.0 * TRUTH**2) * (0.4 + 1.2 * RIPPLE)
 ROWS, COLUMNS = np.indices((96, 120))
@@ -79,6 +81,10 @@ CASES = {
     "clean-two-rates": Case("clean", MAP > 10, {"method": Morphology(two_rates=True)}),
     "clean-patterns": Case("clean", MAP > 10, {"method": "patterns"}),
     "clean-not": Case("clean", MAP, {"strength": 0}),
+    "clean-clumps": Case("clean", CLUMPED, {"min_size": 9, "protect": [2]}),
+    "clean-clumps-confusion": Case("clean", CLUMPED, {"confusion": CONFUSION}),
+    "clean-flips-confusion": Case("clean", MAP, {"confusion": CONFUSION}),
+    "refine-min-size": Case("refine", scores(CLUMPED + RIPPLE - 0.5), {"min_size": 9, "protect": 1}, -1),
     "refine": Case("refine", scores(GREY), {"classes": [4, 9, 6]}, -1),
     "refine-logits": Case("refine", 3 * (GREY - 1.5), {"logits": True}),
     "refine-volume": Case("refine", scores(VOLUME), {}, -1),

@@ -5,8 +5,9 @@ from typing import Any
 
 from bayesmorph import methods
 from bayesmorph.fitting.contract import CleanMethod
-from bayesmorph.fitting.maps import ClassMap
+from bayesmorph.fitting.maps import ClassMap, Confusion
 from bayesmorph.fitting.settings import check_number
+from bayesmorph.fitting.sizes import MinimumSize
 from bayesmorph.grid.codes import representable
 from bayesmorph.inputs.interpretation import (
     Axis,
@@ -24,6 +25,8 @@ def clean(
     method: str | CleanMethod = "auto",
     protect: float | Iterable[float] = (),
     strength: float = 1.0,
+    min_size: int | str | None = None,
+    confusion: Any = None,
     channel_axis: ChannelAxis = ...,
     mask: Any = None,
     nodata: float | None = None,
@@ -43,6 +46,13 @@ def clean(
         Codes that neither shrink nor grow.
     strength
         Scales the smoothing; 0 changes nothing.
+    min_size
+        No patch, joined through 8 or 26 neighbours, stays smaller than so many pixels: it takes the most
+        probable class that it touches. Protected classes are excepted, and what touches only those or nodata.
+        Where the input has a pixel size, it may be an area or a volume, such as "0.5ha".
+    confusion
+        The classifier's confusion matrix, as counts or rates, with a row for each true class. Rows and
+        columns are in the order of the map's sorted codes.
     channel_axis
         The axis of red, green and blue, for a map saved as colours. Each colour is a class.
     mask, nodata, spacing, wrap, threads
@@ -55,10 +65,15 @@ def clean(
     """
     settings = methods.resolve("clean", method)
     check_number("strength", strength, 0)
+    if confusion is not None and settings.name != "auto":
+        raise ValueError(f"only the method 'auto' takes a confusion matrix, not {settings.name!r}")
     given = as_class_map(interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None))
     kept = representable(
         list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
     )
-    fit = settings.fit_clean(ClassMap(given.image, kept, float(strength)))
+    smallest = MinimumSize(min_size, given)
+    rates = None if confusion is None else Confusion.of(confusion, given.image)
+    fit = settings.fit_clean(ClassMap(given.image, kept, float(strength), rates))
+    fit = smallest.on_map(fit, kept)
     report = fit.report(settings.name, [], strength=float(strength), protect=kept.tolist())
     return Result(Model(Clean(), given.image.ndim, fit.predictor, report), given, threads)

@@ -1,12 +1,14 @@
 """A classifier's scores to a class map."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from bayesmorph.fitting import preparation
 from bayesmorph.fitting.settings import check_number
+from bayesmorph.fitting.sizes import MinimumSize
+from bayesmorph.grid.codes import representable
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
@@ -27,7 +29,9 @@ def refine(
     classes: Sequence[float] | None = None,
     logits: bool = False,
     full_scale: float | None = None,
+    protect: float | Iterable[float] = (),
     strength: float = 1.0,
+    min_size: int | str | None = None,
     mask: Any = None,
     nodata: float | None = None,
     spacing: Sequence[float] | None = None,
@@ -48,8 +52,12 @@ def refine(
         Whether the scores are logits or log probabilities.
     full_scale
         The value that means certainty in a single band. Integers need it.
+    protect
+        Labels whose classes keep exactly the pixels where they are the most probable.
     strength
         Scales the smoothing; 0 gives each pixel its most probable class.
+    min_size
+        As for `clean`.
     nodata
         The score that marks a missing pixel; one that is also a possible score must fill every band. With
         `classes` it is also the label of masked pixels, which is otherwise 0.
@@ -65,10 +73,21 @@ def refine(
             f"the limit is {preparation.MOST_CLASSES} classes, not {count}; is channel_axis right?"
         )
     codes = _class_codes(classes, count, nodata)
-    fit = fit_scores(given.image, logits, full_scale, float(strength))
-    report = fit.report("auto", [], strength=float(strength))
+    protected = _protected(list(protect) if isinstance(protect, Iterable) else [protect], codes[1:])
+    smallest = MinimumSize(min_size, given)
+    fit = fit_scores(given.image, logits, full_scale, float(strength), protected)
+    fit = smallest.on_classes(fit, protected)
+    report = fit.report("auto", [], strength=float(strength), protect=codes[1:][protected].tolist())
     model = Model(Refine(codes, Bands.of(given)), given.image.ndim, fit.predictor, report)
     return Result(model, given, threads)
+
+
+def _protected(protect: list[float], codes: Array) -> Array:
+    """Whether each class is. Unlike a map, scores hold every class, so a code that is none is a mistake."""
+    kept = representable(protect, codes.dtype)
+    if len(kept) < len(protect) or not np.isin(kept, codes).all():
+        raise ValueError(f"protect is {protect}, but the classes have the labels {codes.tolist()}")
+    return np.isin(codes, kept)
 
 
 def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph.cli import options
+from bayesmorph.cli import maps, options
 
 
 @click.command(
@@ -16,12 +16,25 @@ Examples:
   bayesmorph clean tiles/*.tif --out-dir cleaned --co COMPRESS=ZSTD"""
 )
 @options.method("morphology, majority, patterns")
-@options.listed("--protect", "CODES", options.number, "Classes that neither shrink nor grow.")
+@maps.protect
 @options.strength
+@maps.min_size
+@options.single(
+    "--confusion",
+    "FILE",
+    maps.read_confusion,
+    "The classifier's confusion matrix, as CSV with a row for each true class.",
+)
 @options.fitting_options
 @options.labelling_options
 def clean(
-    method: str, settings: dict[str, str], protect: list[float] | None, strength: float, **shared: Any
+    method: str,
+    settings: dict[str, str],
+    protect: list[float] | None,
+    strength: float,
+    min_size: str | None,
+    confusion: Any,
+    **shared: Any,
 ) -> None:
     """Remove the noise from a class map.
 
@@ -31,5 +44,12 @@ def clean(
     from bayesmorph.cli.settings import choose
 
     chosen = choose("clean", method, settings)
-    verb = partial(bayesmorph.clean, method=chosen, protect=protect or (), strength=strength)
+    verb = partial(
+        bayesmorph.clean,
+        method=chosen,
+        protect=protect or (),
+        strength=strength,
+        min_size=min_size,
+        confusion=confusion,
+    )
     Runner(verb, options.Options(**shared)).run()

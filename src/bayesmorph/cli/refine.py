@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph.cli import options
+from bayesmorph.cli import maps, options
 
 
 @click.command(
@@ -18,11 +18,19 @@ Examples:
 @options.listed("--classes", "CODES", options.number, "The code of each band; 1 to K by default.")
 @options.flag("--logits", "The bands are logits, not probabilities.")
 @click.option("--full-scale", type=float, metavar="VALUE", help="The stored value that means certainty.")
+@maps.protect
 @options.strength
+@maps.min_size
 @options.fitting_options
 @options.labelling_options
 def refine(
-    classes: list[float] | None, logits: bool, full_scale: float | None, strength: float, **shared: Any
+    classes: list[float] | None,
+    logits: bool,
+    full_scale: float | None,
+    protect: list[float] | None,
+    strength: float,
+    min_size: str | None,
+    **shared: Any,
 ) -> None:
     """Turn a classifier's probabilities into a class map.
 
@@ -31,6 +39,12 @@ def refine(
     from bayesmorph.cli.running import Runner
 
     verb = partial(
-        bayesmorph.refine, classes=classes, logits=logits, full_scale=full_scale, strength=strength
+        bayesmorph.refine,
+        classes=classes,
+        logits=logits,
+        full_scale=full_scale,
+        protect=protect or (),
+        strength=strength,
+        min_size=min_size,
     )
     Runner(verb, options.Options(**shared)).run()

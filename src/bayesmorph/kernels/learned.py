@@ -104,8 +104,8 @@ def _weigh(bits: Array, places: Array, tables: Array, classes: int, sums: Array)
 @kernel
 def contest(
     plane: Array, stencil: Stencil, start: int, stop: int, weighed: Array, tables: Array, presence: int,
-    guard: int, offsets: Array, first: int, observed: Array, loyalties: Array, best: Array, winners: Array,
-    scores: Array,
+    guard: int, offsets: Array, first: int, observed: Array, loyalties: Array, evidence: Array,
+    best: Array, winners: Array, scores: Array,
 ) -> None:  # fmt: skip
     """Let the plane's classes, which have the ids from `first` on, challenge the `winners` so far.
 
@@ -113,7 +113,8 @@ def contest(
     class. Each of `tables` holds the sums for four of the `weighed` bits. They wrap round, so weights may be
     negative. Any other class needs the bit `presence`, and the observed one wins if it has the bit `guard`,
     unless those are negative.
-    `best` keeps the winners' scores between planes, and `scores` gets all; either may be empty.
+    `evidence` is added to each class's scores, `best` keeps the winners' between planes, and `scores` gets
+    all; any of these may be empty.
     """
     simd.align_stack()
     bits, sums = aligned_zeros(MOST_BITS * BYTE_LANES, np.uint8), aligned_zeros(GROUP * BYTE_LANES, np.uint8)
@@ -128,6 +129,8 @@ def contest(
         _weigh(bits, weighed, tables, classes, sums)
         for c in range(classes):
             score, is_seen = simd.load(sums, c * BYTE_LANES, BYTE_LANES) + offsets[c], seen == first + c
+            if len(evidence):
+                score += simd.load(evidence, c * evidence.shape[1] + i, BYTE_LANES)
             loyal = simd.where((safe & (1 << c)) != 0, 255, score + loyalties[c])
             if len(scores):
                 simd.store(scores, c * scores.shape[1] + i, simd.where(is_seen, loyal, score))
@@ -140,25 +143,17 @@ def contest(
 
 
 @kernel
-def predict(
-    counts: Array,
-    observed: Array,
-    weights: Array,
-    offsets: Array,
-    from_noise: Array,
-    kept: float,
-    slopes: Array,
-) -> float:
-    """The log-likelihood of the `observed` classes (from 0). It fills `slopes` with those of each pixel's.
+def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, slopes: Array) -> float:
+    """The log-likelihood of what was observed. It fills `slopes` with those of each pixel's.
 
-    A pixel's likelihood is `from_noise`, plus `kept` times the prior's chance of its class. `slopes` has a
-    row for each weight, then one for each of the first offsets.
+    `likelihoods` (classes, pixels) holds the chance of each pixel's observed class, given each true one.
+    `slopes` has a row for each weight, then one for each of the first offsets.
     """
     (classes, _, n), terms = counts.shape, len(weights)
     odds = np.empty((classes, FLOAT_LANES), np.float32)
     nothing, logs = simd.splat(np.float32(0), FLOAT_LANES), simd.splat(np.float64(0), FLOAT_LANES)
     for i in range(0, n, FLOAT_LANES):
-        top, seen = nothing - 1e30, simd.load(observed, i, FLOAT_LANES)
+        top = nothing - 1e30
         for c in range(classes):
             score = nothing + offsets[c]
             for t in range(terms):
@@ -166,19 +161,17 @@ def predict(
                 score = simd.fma(simd.convert(count, np.float32), weights[t], score)
             simd.store(odds, c * FLOAT_LANES, score)
             top = simd.maximum(top, score)
-        total = own = nothing
+        total = joint = nothing
         for c in range(classes):
             value = simd.exp(simd.maximum(simd.load(odds, c * FLOAT_LANES, FLOAT_LANES) - top, -30.0))
             simd.store(odds, c * FLOAT_LANES, value)
-            total, own = total + value, simd.where(seen == c, value, own)
-        share = 1.0 / total
-        genuine = own * share * kept
-        likelihood = genuine + simd.load(from_noise, i, FLOAT_LANES)
-        logs += simd.convert(simd.log(likelihood), np.float64)
-        genuine /= likelihood
+            total += value
+            joint = simd.fma(value, simd.load(likelihoods, c * n + i, FLOAT_LANES), joint)
+        share, given = 1.0 / total, 1.0 / joint
+        logs += simd.convert(simd.log(joint * share), np.float64)
         for c in range(classes):
-            chance = simd.load(odds, c * FLOAT_LANES, FLOAT_LANES) * share
-            surprise = simd.where(seen == c, genuine, 0.0) - chance * genuine
+            gain = simd.load(likelihoods, c * n + i, FLOAT_LANES) * given - share
+            surprise = simd.load(odds, c * FLOAT_LANES, FLOAT_LANES) * gain
             simd.store(odds, c * FLOAT_LANES, surprise)
             if terms + c < len(slopes):
                 simd.store(slopes, (terms + c) * n + i, surprise)

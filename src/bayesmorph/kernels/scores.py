@@ -3,8 +3,10 @@
 import numpy as np
 
 from bayesmorph.kernels.codegen import simd
-from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, kernel
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
+from bayesmorph.kernels.compiler import Array, helper, kernel
+
+LANES = 32  # more would not fit in the registers
 
 
 @kernel
@@ -30,3 +32,35 @@ def log_evidence(scores: Array, logits: bool, floor: float, trust: float, offset
         for k in range(classes):
             chance = simd.fma(simd.load(scores, k * n + i, BYTE_LANES), share, floor)
             simd.store(scores, k * n + i, simd.log(chance) + offsets[k])
+
+
+@helper
+def _rough_log(ratio: Vector) -> Vector:
+    """The bits of a float rise nearly as its logarithm does. These are 0 at 1, and 2**23 for a doubling."""
+    return simd.convert(simd.reinterpret(simd.maximum(ratio, 0.0), np.int32) - 0x3F800000, np.float32)
+
+
+@kernel
+def byte_evidence(scores: Array, logits: bool, steps_per_nat: float, evidence: Array, ids: Array) -> None:
+    """For float32 (classes, n): 255 for the best class, whose id is kept too, and less by each log ratio."""
+    classes, n = scores.shape
+    gain = np.float32(steps_per_nat * (1.0 if logits else np.log(2.0) / 2**23))
+    for i in range(0, n, LANES):
+        top, best = simd.load(scores, i, LANES), simd.splat(np.uint8(0), LANES)
+        for k in range(1, classes):
+            top = simd.maximum(top, simd.load(scores, k * n + i, LANES))
+        share = 1.0 / simd.maximum(top, 1e-37)
+        for k in range(classes, 0, -1):
+            score = simd.load(scores, (k - 1) * n + i, LANES)
+            behind = score - top if logits else _rough_log(score * share)
+            level = simd.minimum(simd.maximum(simd.fma(behind, gain, 255.5), 0.0), 254.0)
+            value = _as_bytes(simd.convert(simd.where(score == top, 255.0, level), np.int32))
+            simd.store(evidence, (k - 1) * n + i, value)
+            best = simd.where(value == 255, k, best)
+        simd.store(ids, i, best)
+
+
+@helper
+def _as_bytes(whole: Vector) -> Vector:
+    """Clamped first, which lets the processor pack them in fewer steps."""
+    return simd.convert(simd.minimum(simd.maximum(whole, 0), 255), np.uint8)

@@ -1,8 +1,8 @@
-"""What a learned prior counts around a pixel, as boolean circuits.
+"""What a prior counts around a pixel, as boolean circuits.
 
 A stencil's `terms` gets `tap(z, y, x)`, the wire that says whether the pixel at that step has the class in
-question, and returns named counts. It never asks for the centre. Each stencil is a type of its own, holding
-the flat steps between slices and rows, so that a kernel is compiled for it.
+question, and returns named counts. Those of a learned prior never ask for the centre. Each stencil is a type
+of its own, holding the flat steps between slices and rows, so that a kernel is compiled for it.
 """
 
 import itertools
@@ -57,13 +57,18 @@ def _unary_sum(left: list[Wire], right: list[Wire]) -> list[Wire]:
     return [reduce(or_, wires) for wires in ways]
 
 
-def _paths(tap: Tap, axes: tuple[int, ...], nearby: Number) -> Terms:
-    """The most hits on a nearly straight path through the pixel. With few other hits, that is a line."""
+def _most_hits(tap: Tap, axes: tuple[int, ...]) -> list[Wire]:
+    """Whether some nearly straight path through the pixel meets at least 1, 2, ... hits."""
     both_ways = [
         _unary_sum(_best_path(tap, steps), _best_path(tap, [tuple(-s for s in step) for step in steps]))
         for steps in _headings(axes)
     ]
-    best = [reduce(or_, level) for level in zip(*both_ways, strict=True)]
+    return [reduce(or_, level) for level in zip(*both_ways, strict=True)]
+
+
+def _paths(tap: Tap, axes: tuple[int, ...], nearby: Number) -> Terms:
+    """The most hits on a path through the pixel. With few other hits, that is a line."""
+    best = _most_hits(tap, axes)
     is_sparse = ~reduce(or_, nearby[3:])  # fewer than 8
     terms = {f"path of {hits}": [wire] for hits, wire in enumerate(best, 1)}
     return terms | {THIN: [wire & is_sparse for wire in count(best[RADIUS:])]}
@@ -124,6 +129,38 @@ class Solid(NamedTuple):
         return terms | _paths(tap, (0, 1, 2), add(*terms.values()))
 
 
+def _lines(tap: Tap, is_solid: bool) -> Terms:
+    """The pixels of lines up to three wide: `plain` ones have no gap, and `faint` ones may."""
+    span = range(-RADIUS, RADIUS + 1)
+    around = count([tap(0, y, x) for y in span for x in span if y or x])
+    under_8, under_16 = (tap(0, 0, 0) & ~reduce(or_, around[bit:]) for bit in (3, 4))
+    under_24 = under_16 | (tap(0, 0, 0) & ~around[3] & ~around[5])
+    *_, four, five, six = _most_hits(tap, (1, 2))
+    plain, faint = six & under_16, (four & under_8) | (five & under_24)
+    if is_solid:  # a volume has far more paths for noise to fill, so these need more hits
+        *_, five, six = _most_hits(tap, (0, 1, 2))
+        plain, faint = plain | (six & under_8), faint | (five & under_8)
+    return {"plain": [plain], "faint": [faint & ~plain]}
+
+
+class FlatLines(NamedTuple):
+    slice_step: int
+    row_step: int
+
+    @staticmethod
+    def terms(tap: Tap) -> Terms:
+        return _lines(tap, False)
+
+
+class SolidLines(NamedTuple):
+    slice_step: int
+    row_step: int
+
+    @staticmethod
+    def terms(tap: Tap) -> Terms:
+        return _lines(tap, True)
+
+
 _RING = (0, 1, 2, 5, 8, 7, 6, 3)
 
 
@@ -171,7 +208,7 @@ class Cliques(NamedTuple):
         return {name: count(cliques) for name, cliques in found.items()}
 
 
-Stencil = Flat | Solid | Cliques
+Stencil = Flat | Solid | Cliques | FlatLines | SolidLines
 STENCILS: dict[str, type[Stencil]] = {"flat": Flat, "solid": Solid, "cliques": Cliques}
 
 

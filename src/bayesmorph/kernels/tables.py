@@ -16,13 +16,13 @@ def _encode_known(values: Array, valid: Array, codes: Array, known: int, ids: Ar
     pixels, found = simd.load(values, at, LANES), simd.splat(ids.dtype.type(0), LANES)
     for k in range(np.uint64(known)):
         found = simd.where(pixels == codes[k], k + np.uint64(1), found)
-    missed = found == 0
     simd.prefetch(values, at)
+    settled = found  # as numbers: without AVX-512, a vector of booleans is slow to carry past a branch
     if len(valid):
         used = simd.load(valid, at, LANES) != 0
-        found, missed = simd.where(used, found, 0), missed & used
+        found, settled = simd.where(used, found, 0), simd.where(used, found, 1)
     simd.store(ids, at, found)
-    return not simd.any_lane(missed)
+    return bool(simd.least(settled))
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Cleaning with a prior learned from the map: the default, and the 3×3 patterns of the paper's §6."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -8,38 +9,44 @@ import numpy as np
 from bayesmorph.fitting.contract import Fit
 from bayesmorph.fitting.maps import ClassMap
 from bayesmorph.fitting.settings import check_number
+from bayesmorph.grid.evidence import FULL, Layout
 from bayesmorph.grid.sample import PatchSample, spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
+from bayesmorph.methods import regions
 from bayesmorph.predictors.learned import LearnedPrior, Pass
-from bayesmorph.predictors.maps import MapPredictor
-from bayesmorph.predictors.ranks import RankSequence
+from bayesmorph.predictors.maps import MapPredictor, Restorer
+from bayesmorph.predictors.regions import MapInRegions, map_evidence
+from bayesmorph.predictors.sieved import WithoutSpecks
 from bayesmorph.stats.learned import Estimate, Surroundings, bit_layout
+from bayesmorph.stats.speckle import Speckle
 
-SAMPLE_PIXELS = {2: 50_000, 3: 110_000}
-PATCHES = {2: 56, 3: 27}
 FITTED_PIXELS = 20_000
 FITTED_COUNTS = 600_000  # pixels × classes
-# A classifier errs in clumps, which look like scenery, so a map that shows no flips is assumed to have errors
-# with these log odds.
-ASSUMED_ODDS = 1.4
-PLAIN_NOISE = 0.04  # more dissent than this inside regions is flips, or else detail that is meant
-FEW_SPECKS = 0.004  # a map with no more is a drawing, and loses only those
+LARGEST_SPECK = 3  # pixels
+FEWEST_TO_COMPARE = 4  # classes: fewer may well be scattered alike by a classifier
+FINELY_DRAWN = 0.55
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
+MOST_CONFUSION_NATS = 4.0  # rarer confusions are not worth a byte's steps
 
 
-def _fitted_places(sample: PatchSample, ids: Array, classes: int, shape: tuple[int, ...]) -> Array:
+def _fitted_places(sample: PatchSample, usable: Array, classes: int, shape: tuple[int, ...]) -> Array:
     """Pixels whose surroundings the sample holds: not those near a patch's cut edges, if there are others."""
-    whole = ids != 0
-    inner = whole & sample.inner(RADIUS, shape)
-    places = np.flatnonzero(inner if np.count_nonzero(inner) > np.count_nonzero(whole) // 16 else whole)
+    inner = usable & sample.inner(RADIUS, shape)
+    places = np.flatnonzero(inner if np.count_nonzero(inner) > np.count_nonzero(usable) // 16 else usable)
     return places[spread(max(1024, min(FITTED_PIXELS, FITTED_COUNTS // classes)), len(places))]
 
 
+def _fit(problem: ClassMap, codes: Array, restorer: Restorer, parameters: dict[str, Any], words: str) -> Fit:
+    """For a restorer that took no search."""
+    predictor = MapPredictor(restorer, codes, problem.protect)
+    return Fit(predictor, len(codes), 1, True, parameters, {"explanation": words})
+
+
 def _unchanged(problem: ClassMap, codes: Array) -> Fit:
-    nothing = RankSequence(8 if problem.image.ndim == 2 else 18, (), (14.0, 14.0))
-    return Fit(MapPredictor(nothing, codes, problem.protect), len(codes), 0, True, {"p": 0.0, "passes": 0})
+    parameters = {"errors": "none", "p": 0.0, "passes": 0}
+    return _fit(problem, codes, WithoutSpecks(1, problem.image.ndim), parameters, "Left the map as it is.")
 
 
 def _named(stencil: str, found: Estimate) -> dict[str, float]:
@@ -48,14 +55,18 @@ def _named(stencil: str, found: Estimate) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Learned:
-    """The posterior mode under a prior on the 7×7 surroundings, whose weights are learned from the map.
+    """The posterior mode under a prior that is chosen and weighted by what the map shows.
+
+    Scattered flips get a prior on the 7×7 surroundings, a classifier's clumps get one that reaches as far as
+    the regions do, and a drawing loses only its specks.
 
     Parameters
     ----------
     p
-        The share of pixels that noise has changed. None estimates it, and assumes some where it finds none.
+        The share of pixels that scattered flips have changed. None finds out whether there are any.
     passes
-        How many times each pixel is updated. None means two if a pixel's own label says little, else one.
+        How many times each pixel is updated. None means one for flips, or two if a pixel's own label says
+        little, and two for clumps.
     """
 
     name: ClassVar[str] = "auto"
@@ -67,41 +78,88 @@ class Learned:
         check_number("passes", self.passes, 1, 16, whole=True)
 
     def fit_clean(self, problem: ClassMap) -> Fit:
-        ndim = problem.image.ndim
-        sample, ids, codes = problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim])
-        if not len(codes) or not problem.strength or self.p == 0:
+        if self.p is not None and problem.confusion:
+            raise ValueError("p and confusion each give the rate of the noise; give only one")
+        sample, ids, codes = problem.patches(regions.SAMPLE_PIXELS, regions.PATCHES)
+        if not ids.any() or not problem.strength or self.p == 0:
             return _unchanged(problem, codes)
-        classes, stencil = max(len(codes), 2), "flat" if ndim == 2 else "solid"
+        ndim, classes = problem.image.ndim, max(len(codes), 2)
         if self.p is not None and self.p >= 1 - 1 / classes:
             raise ValueError(f"p must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p}")
-        places = _fitted_places(sample, ids, classes, problem.image.shape)
-        around = Surroundings(ids, ids, classes, stencil, places)
-        flips = around.noise(self.p)
-        found = around.prior(flips)
-        assumed = self.p is None and flips.p < PLAIN_NOISE and not around.shows_flips()
-        odds = np.full(len(codes), ASSUMED_ODDS) if assumed else flips.odds[: len(codes)]
-        odds = np.append(odds, usual := float(odds.min()))
+        layout = Layout(ids.shape, sample.window.spacing, ndim)
+        speckle = Speckle(layout, layout.plane(ids))
+        if self.p is None and speckle.is_drawing() and problem.strength <= 1:
+            return _without_specks(problem, codes)
+        is_flipped = self.p is not None or speckle.is_independent()
+        # In a finely drawn map, real detail hides that flips are independent.
+        if is_flipped or (classes >= FEWEST_TO_COMPARE and speckle.fragmentation() > FINELY_DRAWN):
+            places = _fitted_places(sample, speckle.noisy_pixels(), classes, problem.image.shape)
+            around = Surroundings(ids, ids, classes, "flat" if ndim == 2 else "solid", places)
+            if is_flipped or around.scatters_evenly():
+                return self._against_flips(problem, codes, around)
+        return self._against_clumps(problem, sample, ids, codes, speckle)
+
+    def _against_flips(self, problem: ClassMap, codes: Array, around: Surroundings) -> Fit:
+        flips, rates = around.noise(self.p), _confusion_rates(problem, codes)
+        found = around.prior(flips, rates)
+        odds = np.append(flips.odds[: len(codes)], usual := float(flips.odds[: len(codes)].min()))
+        evidence = None
+        if rates is not None:
+            odds[:-1], evidence = 0, np.log(rates / rates.min(axis=0)) / problem.strength
         is_weak = usual < WEAK_ODDS
         weights = np.append(found.weights, 0 if is_weak else THIN_BONUS)
-        # Errors that come in clumps are counted in the offsets, which would then side with the common class.
-        offsets = np.append(found.offsets[: len(codes)], 0) * (1 - assumed)
-        specks_only = assumed and flips.specks < FEW_SPECKS and problem.strength <= 1
-        passes = self.passes or 1 + (is_weak and not specks_only)
+        offsets, passes = np.append(found.offsets[: len(codes)], 0), self.passes or 1 + is_weak
         # Scaling the prior is the same as dividing the evidence.
-        predictor = LearnedPrior(
-            (Pass(stencil, weights, offsets, odds / problem.strength, specks_only),) * passes
+        one = Pass(around.stencil, weights, offsets, odds / problem.strength, evidence=evidence)
+        parameters = {
+            "errors": "flips",
+            "p": flips.p,
+            "assumed_noise": False,
+            "log_odds": usual,
+            "passes": passes,
+        }
+        words = (
+            f"Learned the shapes of the classes from the map, and found {flips.p:.1%} of the pixels flipped."
         )
-        parameters = {"p": flips.p, "assumed_noise": assumed, "log_odds": usual, "passes": passes}
-        if specks_only:
-            noise = "a clean drawing, so only specks were removed"
-        elif assumed:
-            noise = "no scattered noise, so errors were assumed to come in clumps"
-        else:
-            noise = f"{flips.p:.1%} of the pixels flipped"
-        explanation = f"Learned the shapes of the classes from the map, and found {noise}."
-        details = {"weights": _named(stencil, found), "explanation": explanation}
-        cleaner = MapPredictor(predictor, codes, problem.protect)
+        details = {"weights": _named(around.stencil, found), "explanation": words}
+        cleaner = MapPredictor(LearnedPrior((one,) * passes), codes, problem.protect)
         return Fit(cleaner, len(codes), found.steps, found.converged, parameters, details)
+
+    def _against_clumps(
+        self, problem: ClassMap, sample: PatchSample, ids: Array, codes: Array, speckle: Speckle
+    ) -> Fit:
+        ndim, table, strength = problem.image.ndim, None, problem.strength
+        prior = regions.fit_to_map(map_evidence(ids, len(codes), sample.window, ndim), speckle)
+        if (rates := _confusion_rates(problem, codes)) is not None:
+            behind = np.minimum(np.log(rates.max(axis=0) / rates), MOST_CONFUSION_NATS)
+            most = max(float(behind.max()), 1e-6)
+            table = np.rint(FULL * (1 - behind / most)).astype(np.uint8)
+            # The weights were chosen for a pixel that speaks fully against every other class.
+            typical = max(float(behind.sum()) / (behind.size - len(behind)) / most, 0.1)
+            prior = replace(prior, handicaps=np.zeros(1), nats=prior.nats / typical)
+            strength *= typical
+        prior = replace(regions.strengthened(prior, strength), sweeps=self.passes or prior.sweeps)
+        parameters, weighing = regions.describe(prior)
+        parameters = {
+            "errors": "clumps",
+            "p": speckle.specks_per_pixel(),
+            "assumed_noise": True,
+            **parameters,
+        }
+        parameters["passes"] = parameters.pop("sweeps")
+        words = f"Found errors that come in clumps, and {weighing}."
+        return _fit(problem, codes, MapInRegions(prior, ndim, len(codes), table), parameters, words)
+
+
+def _confusion_rates(problem: ClassMap, codes: Array) -> Array | None:
+    return problem.confusion.among(codes) if problem.confusion and len(codes) > 1 else None
+
+
+def _without_specks(problem: ClassMap, codes: Array) -> Fit:
+    restorer = WithoutSpecks(1 + math.ceil(LARGEST_SPECK * problem.strength), problem.image.ndim)
+    parameters = {"errors": "specks", "p": 0.0, "assumed_noise": True, "passes": 1}
+    words = f"Found a clean drawing, and removed only its patches of under {restorer.size} pixels."
+    return _fit(problem, codes, restorer, parameters, words)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,12 +179,12 @@ class Patterns:
         check_number("passes", self.passes, 1, 16, whole=True)
 
     def fit_clean(self, problem: ClassMap) -> Fit:
-        sample, ids, codes = problem.patches(SAMPLE_PIXELS[2], PATCHES[2])
+        sample, ids, codes = problem.patches(regions.SAMPLE_PIXELS, regions.PATCHES)
         if problem.image.ndim != 2 or len(codes) > 2:
             raise ValueError("the pattern prior is for flat maps of two classes; use the method 'auto'")
         if not len(codes) or not problem.strength:
             return _unchanged(problem, codes)
-        places = _fitted_places(sample, ids, 2, problem.image.shape)
+        places = _fitted_places(sample, ids != 0, 2, problem.image.shape)
         # The patterns of a noisy map are nearly all noise, so they take over from a first restoration.
         around = Surroundings(ids, ids, 2, "flat", places)
         flips = around.noise()

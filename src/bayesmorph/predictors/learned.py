@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmorph.grid.codes import look_up
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels import learned
 from bayesmorph.kernels.compiler import Array, aligned_zeros
 from bayesmorph.kernels.learned import GROUP
 from bayesmorph.kernels.stencils import RADIUS
+from bayesmorph.predictors.maps import Restorer
 from bayesmorph.stats.learned import Padded, bit_layout
 from bayesmorph.stats.potts import normalised
 
@@ -26,6 +28,7 @@ class _Bytes(NamedTuple):
     tables: Array
     offsets: Array
     loyalties: Array
+    evidence: Array
     nats: float
 
 
@@ -35,7 +38,7 @@ class Pass:
 
     `odds` are the log odds in favour of each class where it is observed. Their last entry, and that of
     `offsets`, serves the classes that the sample lacked. With `specks_only`, a pixel stays if its own class
-    runs on for three more.
+    runs on for three more. `evidence[c, k]`, if any, adds log odds for class c where class k is observed.
     """
 
     stencil: str
@@ -43,6 +46,7 @@ class Pass:
     offsets: Array
     odds: Array
     specks_only: bool = False
+    evidence: Array | None = None
 
     @cached_property
     def in_bytes(self) -> _Bytes:
@@ -50,7 +54,8 @@ class Pass:
         weights = self.weights[terms] * 2.0**shifts
         span = np.abs(weights).sum() + np.ptp(self.offsets)
         odds = np.minimum(self.odds, span + 1)
-        for scale in 250 / (span + odds.max()) * 0.98 ** np.arange(64):
+        evidence = np.minimum(np.zeros((0, 0)) if self.evidence is None else self.evidence, span + 1)
+        for scale in 250 / (span + odds.max() + evidence.max(initial=0)) * 0.98 ** np.arange(64):
             steps, offsets, loyalties = (
                 np.rint(weights * scale),
                 np.rint(self.offsets * scale),
@@ -58,11 +63,20 @@ class Pass:
             )
             steps[np.abs(weights) < NEGLIGIBLE] = 0
             offsets += 1 - steps[steps < 0].sum() - offsets.min()
-            if steps[steps > 0].sum() + (offsets + loyalties).max() < 256:
+            if steps[steps > 0].sum() + (offsets + loyalties).max() + evidence.max(initial=0) * scale < 256:
                 break
-        return _Bytes(
-            *learned.tabulate(steps), offsets.astype(np.uint8), loyalties.astype(np.uint8), 1 / scale
-        )
+        numbers = (each.astype(np.uint8) for each in (offsets, loyalties, evidence * scale))
+        return _Bytes(*learned.tabulate(steps), next(numbers), next(numbers), next(numbers), 1 / scale)
+
+    def _evidence(self, observed: Array, group: range) -> Array:
+        """What the `observed` ids say for each class of the group, as planes."""
+        known = self.in_bytes.evidence
+        planes = np.zeros((len(group), len(observed)), np.uint8)
+        for row, plane in zip(known[group.start : group.stop], planes, strict=False):
+            look_up(
+                np.minimum(observed, min(len(known) + 1, np.iinfo(observed.dtype).max)), np.pad(row, 1), plane
+            )
+        return planes
 
     def run(
         self, padded: Padded, current: Array, observed: Array, classes: int, scores: Array = _NO_SCORES
@@ -76,16 +90,19 @@ class Pass:
         best = aligned_zeros(padded.length * (classes > GROUP), np.uint8)
         for first in range(0, classes, GROUP):
             group = slice(first, first + GROUP)
+            evidence = (
+                _NO_SCORES if self.evidence is None else self._evidence(observed, range(classes)[group])
+            )
             learned.mark(current, first + 1, plane)
             learned.contest(
                 plane, padded.stencil, padded.start, padded.stop, *numbers[:2], presence, guard,
-                offsets[group], first + 1, observed, loyalties[group], best, winners, scores[group],
+                offsets[group], first + 1, observed, loyalties[group], evidence, best, winners, scores[group],
             )  # fmt: skip
         return winners
 
 
 @dataclass(frozen=True, eq=False)
-class LearnedPrior:
+class LearnedPrior(Restorer):
     """Each pass takes its surroundings from the one before, and its evidence from the observed map."""
 
     passes: tuple[Pass, ...]
@@ -104,9 +121,6 @@ class LearnedPrior:
 
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
         out[...] = self._run(ids, classes)[0][window.core]
-
-    def restore_pair(self, window: Window, pair: Array, out: Array) -> bool:
-        return False
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
         scores = self._run(ids, classes, with_scores=True)[1][(slice(None), *window.core)]

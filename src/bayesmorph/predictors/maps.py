@@ -22,6 +22,7 @@ class Restorer(Protocol):
 
     def restore_pair(self, window: Window, pair: Array, out: Array) -> bool:
         """A short cut for an unmasked window of just two codes. Says whether it applied."""
+        return False
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array: ...
 

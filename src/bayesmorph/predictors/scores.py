@@ -1,4 +1,4 @@
-"""A classifier's probabilities as the evidence of a hidden Potts field."""
+"""Reading a classifier's scores."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.sample import sample_pixels
+from bayesmorph.grid.sample import used_pixels
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.scores import log_evidence
@@ -15,6 +15,7 @@ from bayesmorph.predictors.field import field_tile
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.potts import normalised
 
+SAMPLED_PIXELS = 4096
 FLOOR = 0.02  # a classifier's zero is not certainty
 CALIBRATION = 0.85  # as `Field.probabilities` does
 
@@ -26,10 +27,14 @@ class Scores:
     logits: bool
     full_scale: float
 
-    def check(self, values: Array) -> None:
-        """Refuse a (bands, n) sample that cannot be probabilities."""
-        if self.logits:
-            return
+    def check(self, image: Image) -> Array:
+        """Refuse an image that cannot hold probabilities. Returns the flat places of some used pixels."""
+        sample = used_pixels(image, SAMPLED_PIXELS)
+        if not self.logits and len(sample.places):
+            self._check_probabilities(sample.values)
+        return sample.places
+
+    def _check_probabilities(self, values: Array) -> None:
         low, high = float(values.min()), float(values.max())
         if len(values) == 1:
             is_odd = high > 1.001 * self.full_scale
@@ -63,6 +68,8 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class ScorePredictor(Predictor):
+    """The scores as evidence for a Potts field of nearest neighbours, as saved models of format 1 hold it."""
+
     scores: Scores
     trust: float
     offsets: Array
@@ -73,7 +80,7 @@ class ScorePredictor(Predictor):
         return Tiling(halo, pixels=field_tile(classes, classes, halo[0]))
 
     def adapted(self, image: Image) -> "ScorePredictor":
-        self.scores.check(sample_pixels(image, 4096).values)
+        self.scores.check(image)
         return self
 
     def _evidence(self, window: Window) -> Array:

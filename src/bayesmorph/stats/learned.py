@@ -18,6 +18,7 @@ from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_wi
 
 MOST_OFFSETS = 32  # further classes share one
 MOST_STEPS = 25
+LEAST_FLIPS, EVENNESS = 0.004, 0.55  # the rate at which nearly every class strays, and its share of the mean
 CALM_SHARE = 8  # the noise is measured on an eighth of the pixels
 
 
@@ -75,20 +76,23 @@ def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """`rates[c]` is the chance that noise turns a pixel of another class into c, and `p` that of any change.
-
-    `specks` is the number of pixels unlike all their neighbours, for each pixel unlike any.
-    """
+    """`rates[c]` is the chance that noise turns a pixel of another class into c, `p` that of any change."""
 
     rates: Array
     p: float
-    specks: float
 
     @property
     def odds(self) -> Array:
         """The log odds in favour of each class where it is observed."""
         odds: Array = np.log1p((1 - self.rates.sum()) / self.rates)
         return odds
+
+    def likelihoods(self, seen: Array) -> Array:
+        """The chance of each observed class, given each true one, as (classes, pixels)."""
+        chances: Array = self.rates[seen] + (1 - self.rates.sum()) * (
+            seen == np.arange(len(self.rates))[:, None]
+        )
+        return chances
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +110,7 @@ class Surroundings:
 
     def __init__(self, ids: Array, observed: Array, classes: int, stencil: str, places: Array) -> None:
         places = np.resize(places, -(len(places) // -FLOAT_LANES) * FLOAT_LANES)
+        self.stencil = stencil
         self._names, self._counts = bit_layout(stencil)[0], counts_at(ids, classes, stencil, places)
         self._seen = observed.reshape(-1)[places].astype(np.int32) - 1
 
@@ -115,13 +120,10 @@ class Surroundings:
         The criterion cannot tell: to it, a prior that expects lone pixels does as well.
         """
         (classes, _, n), seen = self._counts.shape, self._seen
-        # A stencil's first three terms count the nearest neighbours, and its first six a wider ring.
-        nearest, wider = (self._counts[:, :terms].sum(axis=1, dtype=np.uint8) for terms in (3, 6))
-        own = seen * n + np.arange(n)
-        alike, most = nearest.take(own), wider.max(axis=0)
-        specks = int((alike == 0).sum()) / max(int((alike < nearest.sum(axis=0, dtype=np.uint8)).sum()), 1)
         if p is not None:
-            return Noise(np.full(classes, p / (classes - 1)), p, specks)
+            return Noise(np.full(classes, p / (classes - 1)), p)
+        wider = self._counts[:, :6].sum(axis=1, dtype=np.uint8)  # a stencil's first six terms are the nearest
+        own, most = seen * n + np.arange(n), wider.max(axis=0)
         lead = 2 * most.astype(np.int16) - wider.sum(axis=0, dtype=np.uint8)
         calm = lead >= np.partition(lead, n - 1 - n // CALM_SHARE)[n - 1 - n // CALM_SHARE]
         dissent = calm & (wider.take(own) < most)
@@ -129,9 +131,9 @@ class Surroundings:
         made, could = np.bincount(seen[dissent], minlength=classes), ((wider < most) & calm).sum(axis=1)
         shares = np.minimum(1, 2.5 * (made + 1) / (could * (made.sum() / max(could.sum(), 1)) + 1))
         rate = min((made.sum() + 0.1) / (shares @ could + 1), 0.9 / shares.sum())
-        return Noise(rate * shares, float(rate * shares @ could / calm.sum()), specks)
+        return Noise(rate * shares, float(rate * shares @ could / calm.sum()))
 
-    def shows_flips(self) -> bool:
+    def scatters_evenly(self) -> bool:
         """Whether the pixels far from any of their kind are scattered noise, and not a classifier's specks.
 
         Flips scatter every class alike. A classifier confuses only some, and seldom errs so far afield.
@@ -140,14 +142,17 @@ class Surroundings:
         absent = self._counts[:, self._names.index("path of 1")] == 0
         strays = np.bincount(self._seen[absent.take(self._seen * n + np.arange(n))], minlength=classes)
         rates = strays / np.maximum(absent.sum(axis=1), 1) * (classes - 1)
-        low = np.quantile(rates, 0.25)
-        return bool(low > 0.02 or (classes > 3 and low > max(0.004, 0.65 * rates.mean())))
+        return bool(np.sort(rates)[classes // 8] > max(LEAST_FLIPS, EVENNESS * rates.mean()))
 
-    def prior(self, noise: Noise) -> Estimate:
-        """Newton's method, with the curvature taken from the spread of the pixels' own slopes."""
+    def prior(self, noise: Noise, confusion: Array | None = None) -> Estimate:
+        """Newton's method, with the curvature taken from the spread of the pixels' own slopes.
+
+        The rates of a `confusion` matrix stand in for the `noise`.
+        """
         classes, _, n = self._counts.shape
         terms, free = len(self._names) - (THIN in self._names), min(classes, MOST_OFFSETS)
-        from_noise, kept = noise.rates.astype(np.float32)[self._seen], 1 - float(noise.rates.sum())
+        chances = noise.likelihoods(self._seen) if confusion is None else confusion[:, self._seen]
+        likelihoods = np.ascontiguousarray(chances, np.float32)
         slopes = aligned_empty((terms + free, n), np.float32)
         start = np.append(_starting_weights(self._names)[:terms], np.zeros(free))
 
@@ -157,7 +162,7 @@ class Surroundings:
         def evaluate(theta: Array) -> float:
             """The criterion, with a standard normal prior about the start. It fills `slopes`."""
             weights, offsets = (part.astype(np.float32) for part in parts(theta))
-            likelihood = learned.predict(self._counts, self._seen, weights, offsets, from_noise, kept, slopes)
+            likelihood = learned.predict(self._counts, likelihoods, weights, offsets, slopes)
             return likelihood - float(np.square(theta - start).sum() / 2)
 
         theta, value = start, evaluate(start)

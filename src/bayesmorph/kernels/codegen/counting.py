@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from bayesmorph.kernels.codegen import gates, llvm
 from bayesmorph.kernels.codegen.gates import Traced
@@ -18,28 +19,30 @@ def count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, step
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slice_step, row_step = (builder.extract_value(values[2], i) for i in (0, 1))
+        source, target = (
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in ((plane, values[0]), (bits, values[3]))
+        )
+        # A circuit on vectors of several registers would keep little but spills in them.
+        size = gates.register_bytes(context)
+        pointer = ir.VectorType(word, size // 8).as_pointer()
+        with cgutils.for_range_slice(builder, word(0), word(BYTE_LANES), word(size)) as (part, _):
+            centre, first = builder.add(values[1], part), builder.add(values[4], part)
 
-        first = context.make_array(bits)(context, builder, values[3]).data
+            @cache
+            def tap(z: int, y: int, x: int) -> Traced:
+                row = builder.add(builder.mul(slice_step, word(z)), builder.mul(row_step, word(y)))
+                place = builder.gep(builder.gep(source, [builder.add(centre, row)]), [word(x)])
+                return Traced(builder.load(builder.bitcast(place, pointer), align=1))
 
-        @cache
-        def tap(z: int, y: int, x: int) -> Traced:
-            row = builder.add(builder.mul(slice_step, word(z)), builder.mul(row_step, word(y)))
-            index = builder.add(builder.add(values[1], row), word(x))
-            pointer = llvm.address(context, builder, plane, values[0], index, BYTE_LANES)
-            return Traced(
-                builder.load(builder.bitcast(pointer, ir.VectorType(word, 8).as_pointer()), align=1)
-            )
-
-        wires = [wire for number in stencil.instance_class.terms(tap).values() for wire in number]
-        end = builder.block
-        for place, vector in enumerate(gates.emit(context, builder, wires)):
-            # Stored as soon as it is known, a bit frees its register.
-            builder.position_after(vector)
-            index = builder.add(values[4], builder.mul(values[5], word(place)))
-            builder.store(
-                vector, builder.bitcast(builder.gep(first, [index]), vector.type.as_pointer()), align=1
-            )
-        builder.position_at_end(end)
+            wires = [wire for number in stencil.instance_class.terms(tap).values() for wire in number]
+            end = builder.block
+            for place, vector in enumerate(gates.emit(context, builder, wires)):
+                # Stored as soon as it is known, a bit frees its register.
+                builder.position_after(vector)
+                index = builder.add(first, builder.mul(values[5], word(place)))
+                builder.store(vector, builder.bitcast(builder.gep(target, [index]), pointer), align=1)
+            builder.position_at_end(end)
         return context.get_dummy_value()
 
     return types.none(plane, types.intp, stencil, bits, types.intp, types.intp), lower

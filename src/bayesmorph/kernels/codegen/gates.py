@@ -24,7 +24,7 @@ _serials = itertools.count()
 
 
 class Traced:
-    """A wire that records what is done with it. One that no `gate` made holds an LLVM vector of 512 bits."""
+    """A wire that records what is done with it. One that no `gate` made holds an LLVM vector of words."""
 
     def __init__(self, value: Any, gate: Callable[..., int] | None = None, *inputs: "Traced") -> None:
         self.value, self.gate, self.inputs, self.serial = value, gate, inputs, next(_serials)
@@ -99,6 +99,10 @@ def cover(outputs: list[Traced]) -> dict[Traced, tuple[list[Traced], int]]:
         wire: (best[wire], wire.truth_table(dict(zip(best[wire], _TRUTH_COLUMNS, strict=False))))
         for wire in _behind(outputs, best.__getitem__)
     }
+
+
+def register_bytes(context: Any) -> int:
+    return 64 if llvm.target_has(context, "avx512f") else 32 if llvm.target_has(context, "avx2") else 16
 
 
 def emit(context: Any, builder: Any, outputs: list[Traced]) -> list[Any]:

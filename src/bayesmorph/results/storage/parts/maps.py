@@ -1,12 +1,16 @@
-"""The predictors of `clean` and `refine`."""
+"""The predictors of `clean` and `refine`, and the minimum size of any verb's patches."""
 
 import numpy as np
 
+from bayesmorph.fitting.maps import MOST_CONFUSED
 from bayesmorph.grid.codes import MOST_CODES
+from bayesmorph.grid.evidence import FULL, MOST_LEVELS
 from bayesmorph.kernels.stencils import STENCILS, term_widths
 from bayesmorph.predictors.learned import LearnedPrior, Pass
 from bayesmorph.predictors.maps import MapPredictor
+from bayesmorph.predictors.regions import MapInRegions, ScoresInRegions
 from bayesmorph.predictors.scores import ScorePredictor, Scores
+from bayesmorph.predictors.sieved import SievedClasses, SievedMap, WithoutSpecks
 from bayesmorph.results.storage.schema import (
     FLAG,
     FLOATS,
@@ -14,19 +18,26 @@ from bayesmorph.results.storage.schema import (
     Choice,
     Facts,
     Field,
+    Nullable,
     Number,
     Numbers,
     Part,
     Several,
     Size,
+    Whole,
     declare,
     require,
 )
-from bayesmorph.results.storage.sizes import CLASSES, FINITE
+from bayesmorph.results.storage.sizes import CLASSES, FINITE, NDIM
+from bayesmorph.stats.regions import RegionPrior
 
 MOST_PASSES = 17
 _CODE_TYPES = ("bool", "float16", *FLOATS, *INTEGERS)
+_CONFUSED = Size(2, MOST_CONFUSED, "confused classes")
 _FOR_EACH_CODE = Size(1, MOST_CODES + 1)
+_PROTECTED_CODES = Numbers((Size(0, 1 << 20),), -FINITE, FINITE, _CODE_TYPES)
+_PROTECTED_CLASSES = Numbers((CLASSES,), 0, 1, ("bool",))
+_SIEVED = {"inner": Part("predictor"), "min_size": Whole(1, FINITE), "axes": Several(Whole(0, 2), 2, 3)}
 
 
 def _check_pass(one: Pass, facts: Facts) -> None:
@@ -40,9 +51,20 @@ def _check_pass(one: Pass, facts: Facts) -> None:
 def _check_codes(predictor: MapPredictor, facts: Facts) -> None:
     codes = predictor.codes
     require(len(np.unique(codes)) == len(codes) and not (codes % 1).any(), "needs different, whole codes")
+    require(facts.known.get("confused classes", len(codes)) == len(codes), "needs a code for each class")
 
 
-def _check_scores(predictor: ScorePredictor, facts: Facts) -> None:
+def _check_axes(sieved: SievedClasses | SievedMap, facts: Facts) -> None:
+    allowed = [(1, 2)] if facts["ndim"] == 2 else [(0, 1), (0, 2), (1, 2), (0, 1, 2)]
+    require(sieved.axes in allowed, f"needs two or three of the image's axes, in order, not {sieved.axes}")
+
+
+def _check_sieved_classes(sieved: SievedClasses, facts: Facts) -> None:
+    require(facts["verb"] != "clean", "is not for a map's own codes")
+    _check_axes(sieved, facts)
+
+
+def _check_scores(predictor: ScorePredictor | ScoresInRegions, facts: Facts) -> None:
     facts.agree("classes", max(2, facts["bands"]))
 
 
@@ -55,6 +77,7 @@ declare(
         "offsets": Numbers((_FOR_EACH_CODE,), -1e6, 1e6),
         "log_odds": Field(Numbers((_FOR_EACH_CODE,), 0, FINITE), "odds"),
         "specks_only": FLAG,
+        "evidence": Field(Nullable(Numbers((_CONFUSED, _CONFUSED), 0, FINITE)), absent=None),
     },
     check=_check_pass,
 )
@@ -65,7 +88,7 @@ declare(
     {
         "restorer": Part("restorer"),
         "codes": Numbers((Size(0, MOST_CODES),), -FINITE, FINITE, _CODE_TYPES),
-        "protect": Numbers((Size(0, 1 << 20),), -FINITE, FINITE, _CODE_TYPES),
+        "protect": _PROTECTED_CODES,
     },
     role="predictor",
     facts={"verb": "clean"},
@@ -84,4 +107,60 @@ declare(
     role="predictor",
     facts={"verb": "refine"},
     check=_check_scores,
+)
+declare(
+    "region_prior",
+    RegionPrior,
+    {
+        "near": Number(0, FINITE),
+        "wide": Number(0, FINITE),
+        "level": Whole(1, MOST_LEVELS),
+        "sweeps": Whole(1, MOST_PASSES),
+        "faint_lines": FLAG,
+        "handicaps": Numbers((_FOR_EACH_CODE,), 0, 1),
+        "nats": Number(0, 1e6),
+    },
+)
+declare(
+    "map_in_regions",
+    MapInRegions,
+    {
+        "prior": Part("region_prior"),
+        "ndim": NDIM,
+        "classes": Whole(1, MOST_CODES),
+        "evidence": Nullable(Numbers((_CONFUSED, _CONFUSED), 0, FULL, ("uint8",))),
+    },
+    role="restorer",
+)
+declare("without_specks", WithoutSpecks, {"size": Whole(1, 64), "ndim": NDIM}, role="restorer")
+declare(
+    "scores_in_regions",
+    ScoresInRegions,
+    {
+        "scale": Field(Part("score_scale"), "scores"),
+        "trust": Number(0, 1e6),
+        "prior": Part("region_prior"),
+        "ndim": NDIM,
+        "protected": _PROTECTED_CLASSES,
+    },
+    role="predictor",
+    facts={"verb": "refine"},
+    check=_check_scores,
+)
+declare(
+    "sieved_classes",
+    SievedClasses,
+    {**_SIEVED, "protected": _PROTECTED_CLASSES},
+    role="predictor",
+    check=_check_sieved_classes,
+    unstored=("sieve", "inner_tiling"),
+)
+declare(
+    "sieved_map",
+    SievedMap,
+    {**_SIEVED, "protect": _PROTECTED_CODES},
+    role="predictor",
+    facts={"verb": "clean"},
+    check=_check_axes,
+    unstored=("sieve", "inner_tiling"),
 )

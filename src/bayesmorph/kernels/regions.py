@@ -1,0 +1,193 @@
+"""Mean-field sweeps over a pyramid of byte planes, one plane for each class.
+
+Planes are (classes, rows, columns), with zeros around the pixels and around the whole array, so that a
+neighbour is at a constant flat offset. A vector that spills past the end of a row is overwritten by the next.
+"""
+
+import numpy as np
+
+from bayesmorph.kernels.codegen import shuffles, simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
+from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+
+RUN = 2048
+HELD = RUN + BYTE_LANES
+STRIPS = 8  # a bit for each in a byte
+
+
+@helper
+def _mean(left: Vector, right: Vector) -> Vector:
+    """Rounded up, which processors do in one instruction."""
+    return simd.convert((simd.convert(left, np.uint16) + simd.convert(right, np.uint16) + 1) >> 1, np.uint8)
+
+
+@helper
+def _plus(left: Vector, right: Vector) -> Vector:
+    """The sum, held at 255. LLVM makes one instruction of this."""
+    return left + simd.minimum(right, left ^ 255)
+
+
+@helper
+def _blend(left: Vector, left_weight: int, right: Vector, right_weight: int) -> Vector:
+    """The weighted sum, in 256ths, by way of 16-bit lanes."""
+    a, b = simd.reinterpret(left, np.uint16), simd.reinterpret(right, np.uint16)
+    low = (a & 255) * left_weight + (b & 255) * right_weight
+    high = (a >> 8) * left_weight + (b >> 8) * right_weight
+    return simd.reinterpret((low >> 8) | (high & 0xFF00), np.uint8)
+
+
+@helper
+def _mean_of_pair(planes: Array, at: int, step: int) -> Vector:
+    return _mean(simd.load(planes, at - step, BYTE_LANES), simd.load(planes, at + step, BYTE_LANES))
+
+
+@helper
+def _mean_of_eight(planes: Array, at: int, steps: tuple[int, ...]) -> Vector:
+    return _mean(
+        _mean(_mean_of_pair(planes, at, steps[0]), _mean_of_pair(planes, at, steps[1])),
+        _mean(_mean_of_pair(planes, at, steps[2]), _mean_of_pair(planes, at, steps[3])),
+    )
+
+
+@kernel
+def halve(fine: Array, coarse: Array) -> None:
+    """The mean of each 2×2 block."""
+    classes, rows, columns = coarse.shape
+    for row in range(classes * rows):
+        for x in range(0, columns, BYTE_LANES // 2):
+            at = 4 * row * columns + 2 * x
+            both = _mean(simd.load(fine, at, BYTE_LANES), simd.load(fine, at + 2 * columns, BYTE_LANES))
+            even, odd = shuffles.deinterleave(both)
+            simd.store(coarse, row * columns + x, _mean(even, odd))
+
+
+@helper
+def _nearer_first(near: Vector, far: Vector) -> Vector:
+    return _mean(near, _mean(near, far))
+
+
+@helper
+def _between_rows(planes: Array, near: int, far: int) -> Vector:
+    return _nearer_first(simd.load(planes, near, BYTE_LANES), simd.load(planes, far, BYTE_LANES))
+
+
+@kernel
+def double(coarse: Array, fine: Array) -> None:
+    """Interpolate between the centres of the blocks."""
+    classes, rows, columns = coarse.shape
+    for row in range(2 * classes * rows):
+        for x in range(0, columns, BYTE_LANES):
+            near = row // 2 * columns + x
+            far = near + (columns if row % 2 else -columns)
+            middle = _between_rows(coarse, near, far)
+            even = _nearer_first(middle, _between_rows(coarse, near - 1, far - 1))
+            odd = _nearer_first(middle, _between_rows(coarse, near + 1, far + 1))
+            simd.store(fine, 2 * (row * columns + x), shuffles.interleave(even, odd))
+
+
+@helper
+def _score(
+    evidence: Array, beliefs: Array, pull: Array, steps: tuple[int, ...], weights: tuple[int, int],
+    first: int, count: int, scores: Array, top: Array, mass: Array,
+) -> None:  # fmt: skip
+    for i in range(0, count, BYTE_LANES):
+        own, around = simd.load(evidence, first + i, BYTE_LANES), _mean_of_eight(beliefs, first + i, steps)
+        if len(steps) > 4:
+            around = _mean(around, _mean_of_eight(beliefs, first + i, steps[-4:]))
+        score = _blend(own, weights[0], around, weights[1])
+        if len(pull):
+            score = _plus(score, simd.load(pull, first + i, BYTE_LANES))
+        simd.store(scores, i, score)
+        simd.store(top, i, simd.maximum(simd.load(top, i, BYTE_LANES), score))
+        simd.store(mass, i, _plus(simd.load(mass, i, BYTE_LANES), own))
+
+
+@helper
+def _believe(scores: Array, top: Array, mass: Array, raw: bool, out: Array, first: int, count: int) -> None:
+    for i in range(0, count, BYTE_LANES):
+        value = simd.load(scores, i, BYTE_LANES)
+        if not raw:
+            behind = simd.load(top, i, BYTE_LANES) - value
+            twice = _plus(behind, behind)
+            value = simd.subtract_saturated(simd.load(mass, i, BYTE_LANES), _plus(twice, twice))
+        simd.store(out, first + i, value)
+
+
+@kernel
+def sweep(
+    evidence: Array, beliefs: Array, pull: Array, steps: tuple[int, ...], weights: tuple[int, int],
+    raw: bool, start: int, stop: int, out: Array, ids: Array,
+) -> None:  # fmt: skip
+    """Score each class from `start` to `stop` of its plane, and fill `out` and `ids`, unless they are empty.
+
+    A score is the `pull`, if any, plus the `evidence` and the mean of the neighbours' `beliefs`, with
+    `weights` in 256ths. The neighbours are at both signs of four `steps`, or eight. `out` gets new beliefs:
+    the pixel's total evidence, less four times the way to the best score, which stands in for the softmax;
+    or the `raw` scores. `ids` gets the best class, from 1, and 0 where there is no evidence.
+    """
+    classes, size = len(evidence), evidence[0].size
+    # A class at a time, on runs that stay in the cache: all at once, their rows would fight for it.
+    held = aligned_zeros((classes + 2) * HELD, np.uint8).reshape(classes + 2, HELD)
+    top, mass = held[classes], held[classes + 1]
+    for first in range(start, stop, RUN):
+        count = min(RUN, stop - first)
+        top[:] = mass[:] = 0
+        for k in range(classes):
+            _score(evidence, beliefs, pull, steps, weights, k * size + first, count, held[k], top, mass)
+        for k in range(classes if len(out) else 0):
+            _believe(held[k], top, mass, raw, out, k * size + first, count)
+        for i in range(0, count if len(ids) else 0, BYTE_LANES):
+            best, highest = simd.splat(ids.dtype.type(0), BYTE_LANES), simd.load(top, i, BYTE_LANES)
+            for k in range(classes, 0, -1):
+                best = simd.where(simd.load(held, (k - 1) * HELD + i, BYTE_LANES) == highest, k, best)
+            simd.store(ids, first + i, simd.where(simd.load(mass, i, BYTE_LANES) == 0, 0, best))
+
+
+@kernel
+def mark_strips(ids: Array, wanted: int, start: int, strip: int, marks: Array) -> None:
+    """Bit j of `marks[i]` says whether `ids[start + i + j * strip]` is `wanted`.
+
+    So one run of a stencil's circuit serves eight strips of the image.
+    """
+    for i in range(0, len(marks), BYTE_LANES):
+        found = simd.splat(np.uint8(0), BYTE_LANES)
+        for j in range(STRIPS):
+            found = simd.where(
+                simd.load(ids, start + i + j * strip, BYTE_LANES) == wanted, found | 1 << j, found
+            )
+        simd.store(marks, i, found)
+
+
+@kernel
+def add_to_marked(marks: Array, start: int, strip: int, amounts: tuple[int, int], plane: Array) -> None:
+    """The way back from `mark_strips`: each of the two rows of `marks` adds its amount to a flat plane."""
+    nothing = simd.splat(np.uint8(0), BYTE_LANES)
+    for i in range(0, strip, BYTE_LANES):
+        first = simd.load(marks, start + i, BYTE_LANES)
+        second = simd.load(marks, marks.shape[1] + start + i, BYTE_LANES)
+        for j in range(STRIPS):
+            amount = simd.where((first & 1 << j) != 0, amounts[0], nothing)
+            amount = simd.where((second & 1 << j) != 0, amounts[1], amount)
+            simd.store(plane, j * strip + i, _plus(simd.load(plane, j * strip + i, BYTE_LANES), amount))
+
+
+@kernel
+def majority(ids: Array, steps: Array, leaders: Array) -> None:
+    """The id that more than half of the pixels at these flat `steps` have, if any (Boyer and Moore)."""
+    for i in range(0, len(leaders), BYTE_LANES):
+        leader = lead = simd.splat(ids.dtype.type(0), BYTE_LANES)
+        for step in steps:
+            other = simd.load(ids, i + step, BYTE_LANES)
+            leader = simd.where(lead == 0, other, leader)
+            lead = simd.where(other == leader, lead + 1, lead - 1)
+        simd.store(leaders, i, leader)
+
+
+@kernel
+def count_matches(ids: Array, steps: Array, wanted: Array, counts: Array) -> None:
+    """How many of the pixels at these flat `steps` from each pixel have the id `wanted` there."""
+    for i in range(0, len(counts), BYTE_LANES):
+        own, count = simd.load(wanted, i, BYTE_LANES), simd.splat(np.uint8(0), BYTE_LANES)
+        for step in steps:
+            count = simd.where(simd.load(ids, i + step, BYTE_LANES) == own, count + 1, count)
+        simd.store(counts, i, count)

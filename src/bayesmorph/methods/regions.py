@@ -1,0 +1,156 @@
+"""Choosing how far a region prior reaches, and how hard it pulls, from a sample of the map itself.
+
+No likelihood can choose: a classifier's clumps of error look like scenery to any of them. So the weights are
+set by how rough the map is, through rules that were fitted to real classifiers' maps with known truth.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from bayesmorph.grid.evidence import NATS, Evidence
+from bayesmorph.grid.image import Window, whole
+from bayesmorph.grid.sample import spread
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.stats.regions import RegionPrior
+from bayesmorph.stats.speckle import Speckle
+
+SAMPLE_PIXELS, PATCHES = 100_000, 64
+LEAST_WIDE, MOST_WIDE = 0.15, 9.0  # a weaker region changes nothing, and a stronger one nothing more
+LEAST_NEAR, MOST_NEAR = 1.2, 3.8  # for a map: enough to remove a lone pixel, and too little to cut a corner
+NEAR_IF_CLUMPED, NEAR_IF_INDEPENDENT = 1.0, 1.8  # for scores
+SCORE_SWEEPS = 4
+DECISIVE = 1.5  # so wide a pull leaves the neighbours little to settle, and halves their sweeps
+FIRM_FOR_MAPS, FIRM_FOR_SCORES = 1.0, 3.0
+MAP_NATS = 1.4  # the log odds in favour of a classifier's label
+BROAD = 0.75  # persistence: with less, independent errors are best left to the nearest neighbours
+LARGER_CELLS = 0.62, 0.25  # the fragmentations below which a cell's side doubles from 2
+CROWDED = 0.02  # specks of one class for each pixel: so many make faint lines by chance
+MOST_SHORTFALL, CLEAR_SHORTFALL, EXCESS_REMOVED = 0.4, 0.15, 0.7
+TRUSTS = np.geomspace(0.1, 10, 13)
+CLEAR_LEAD = 2.0  # nats: a classifier that seldom says as much is only shy
+CALIBRATION = 0.85  # each sweep brings some of a pixel's own evidence back through its neighbours
+_NEAR, _WIDE = RegionPrior(2.0), RegionPrior(2.0, 6.0, level=2)
+
+
+def fit_to_map(evidence: Evidence, speckle: Speckle) -> RegionPrior:
+    """For evidence that names one class at each pixel."""
+    grain, noise = speckle.roughness(1, 2), speckle.roughness(2, 8)
+    near = 2.7 * math.exp(6 * (grain - 0.75) - 5.2 * (noise - 0.65))
+    wide = 0.8 * math.exp(25 * (grain - 0.75))
+    prior = RegionPrior(min(max(near, LEAST_NEAR), MOST_NEAR), wide, nats=MAP_NATS)
+    return _completed(prior, evidence, speckle, FIRM_FOR_MAPS)
+
+
+def fit_to_scores(scores: Array, logits: bool, window: Window, ndim: int) -> tuple[float, RegionPrior]:
+    """The power to raise a classifier's scores to, and their prior, from those of a sample's window.
+
+    `scores` are as `Evidence.write` takes them.
+    """
+    evidence = Evidence.of_scores(scores, logits, 1.0, window, ndim)
+    speckle = Speckle(evidence.layout, evidence.ids)
+    places = np.flatnonzero(speckle.noisy_pixels())
+    some = scores.take(places[spread(2048, len(places))], axis=1).astype(float)
+    logs = some if logits else np.log(np.maximum(some, 1e-37))
+    if is_independent := speckle.is_independent():
+        restored, observed = _NEAR.label(evidence, window.core), evidence.layout.inside(evidence.ids)[0]
+        trust = _calibrating_power(logs, float(np.mean((restored == observed).take(places))))
+    else:
+        second, best = np.sort(logs, axis=0)[-2:]
+        trust = float(np.clip(CLEAR_LEAD / max(np.quantile(best - second, 0.9), 1e-9), 1, TRUSTS[-1]))
+    if trust != 1:
+        evidence = Evidence.of_scores(scores, logits, trust, window, ndim)
+    wide = 0.0
+    if not is_independent or speckle.persistence() > BROAD:
+        wide = 0.37 * math.exp(10 * (speckle.roughness(2, 8) - 0.65) - 5.4 * (_conviction(evidence) - 0.7))
+    near = NEAR_IF_INDEPENDENT if is_independent else NEAR_IF_CLUMPED
+    prior = RegionPrior(near, wide, sweeps=SCORE_SWEEPS, nats=NATS * CALIBRATION)
+    return trust, _completed(prior, evidence, speckle, FIRM_FOR_SCORES)
+
+
+def strengthened(prior: RegionPrior, strength: float) -> RegionPrior:
+    return replace(prior, near=prior.near * strength, wide=prior.wide * strength)
+
+
+def describe(prior: RegionPrior) -> tuple[dict[str, Any], str]:
+    """The prior's part of a summary's parameters, and of its explanation."""
+    cell = 2**prior.level if prior.wide else None
+    words = f"weighed each pixel's neighbours {prior.near:.1f} times as much as itself"
+    if prior.wide:
+        words += f", and its region, in cells of {cell} pixels, {prior.wide:.1f} times"
+    return {"near": prior.near, "wide": prior.wide, "cell": cell, "sweeps": prior.sweeps}, words
+
+
+def _completed(prior: RegionPrior, evidence: Evidence, speckle: Speckle, firm: float) -> RegionPrior:
+    """With all that maps and scores choose alike. A region that pulls less than `firm` gets smaller cells."""
+    is_crowded = speckle.specks_per_pixel() > CROWDED * max(len(evidence.planes) - 1, 1)
+    if prior.wide < LEAST_WIDE:
+        return replace(prior, wide=0.0, faint_lines=not is_crowded)
+    return replace(
+        prior,
+        wide=min(prior.wide, MOST_WIDE),
+        level=max(1, (prior.wide >= firm) + sum(speckle.fragmentation() < limit for limit in LARGER_CELLS)),
+        sweeps=prior.sweeps // 2 if prior.wide > DECISIVE else prior.sweeps,
+        faint_lines=not is_crowded,
+        handicaps=_handicaps(evidence),
+    )
+
+
+def _calibrating_power(logs: Array, accuracy: float) -> float:
+    """The power at which the classifier expects to be right as often as it is."""
+    expected = softmax(TRUSTS[:, None, None] * logs, axis=1).max(axis=1).mean(axis=1)
+    return float(np.exp(np.interp(accuracy, expected, np.log(TRUSTS))))
+
+
+def _conviction(evidence: Evidence) -> float:
+    """The classifier's lead in the patches that a wide prior would remove, beside its lead elsewhere.
+
+    It is as sure of a real patch as of a region, and less sure of a clump of errors.
+    """
+    box, planes = whole(evidence.layout.shape), evidence.layout.inside(evidence.planes)
+    near, wide = (prior.label(evidence, box).reshape(-1).astype(np.intp) for prior in (_NEAR, _WIDE))
+
+    def support(places: Array) -> tuple[Array, Array]:
+        """At some of these places: the evidence for each class, and for the one that the neighbours chose."""
+        z, y, x = np.unravel_index(places, planes.shape[1:])
+        found = planes[:, z, y, x].astype(float)
+        return found, found[near[places] - 1, np.arange(len(places))]
+
+    disputed, agreed = (
+        places[spread(4096, len(places))]
+        for places in map(np.flatnonzero, (near != wide, (near == wide) & (near != 0)))
+    )
+    if not len(disputed) or not len(agreed):
+        return 1.0
+    found, own = support(disputed)
+    lead = np.mean(own - found[wide[disputed] - 1, np.arange(len(own))])
+    found, own = support(agreed)
+    return float(lead / max(np.mean(own - (found.sum(axis=0) - own) / (len(found) - 1)), 1))
+
+
+def _handicaps(evidence: Evidence) -> Array:
+    """What to take off each class's evidence in the cells, so that smoothing neither erases nor spreads it.
+
+    A classifier that knows a class to be rare barely lets it win even where it is, and a wide prior would
+    erase it: that is its shortfall. One that was shown all classes equally often scatters a rare one over
+    the others' regions: that is its excess.
+    """
+    cells, classes = evidence.cell_shares(), len(evidence.planes)
+    if classes < 2 or not cells.size:
+        return np.zeros(1)
+    heights, each = np.square(np.square(np.square(cells))) + 1e-99, np.arange(classes)
+    at_peaks = (
+        heights @ cells.T / heights.sum(axis=1, keepdims=True)
+    )  # [c, k]: k's share where c's is highest
+    rivals, means = (at_peaks - 2 * np.eye(classes)).argmax(axis=1), cells.mean(axis=1)
+    peak = at_peaks[each, each] / (at_peaks[each, each] + at_peaks[each, rivals])
+    shortfall = np.clip(1 - peak - means / (means + means[rivals] + 1e-9), 0, MOST_SHORTFALL)
+    excess = np.maximum(means - np.bincount(cells.argmax(axis=0), minlength=classes) / cells.shape[1], 0)
+    favour = shortfall - EXCESS_REMOVED * excess * np.maximum(1 - shortfall / CLEAR_SHORTFALL, 0)
+    # Among many classes these signs are less sure. The last entry serves classes that the sample lacked.
+    favour = np.append(favour, 0) / (classes - 1)
+    handicaps: Array = favour.max() - favour
+    return handicaps
