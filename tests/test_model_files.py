@@ -44,7 +44,9 @@ def test_a_saved_model_gives_the_same_result(name, tmp_path):
     result.model.save(tmp_path / "model.json")
     again = CASES[name].apply(bayesmorph.load_model(tmp_path / "model.json"))
     np.testing.assert_array_equal(again.labels, result.labels)
-    np.testing.assert_array_equal(again.probabilities(), result.probabilities())
+    # A model does not hold the seeds, which are certain only in their own image.
+    unmarked = CASES[name].options["seeds"] == 0 if "seeds" in CASES[name].options else ...
+    np.testing.assert_array_equal(again.probabilities()[unmarked], result.probabilities()[unmarked])
     assert again.summary() == result.summary()
 
 

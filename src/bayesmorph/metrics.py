@@ -169,12 +169,14 @@ def score(
     same_code = {column: row_of_code[code] for column, code in enumerate(true.codes) if code in row_of_code}
     rows = best_matching(counts) if match else same_code
     classes: list[dict[str, Any]] = []
+    names = reference.raster.class_names or {}
     right, by_chance, pixels = 0, 0, int(counts.sum())
     for column, code in enumerate(true.codes):
         row, size = rows.get(column), int(counts[:, column].sum())
         shared, labelled = (0, 0) if row is None else (int(counts[row, column]), int(counts[row].sum()))
         right, by_chance = right + shared, by_chance + size * labelled
-        classes.append({"label": code, **_class_figures(shared, labelled, size)})
+        named = {"name": names[code]} if code in names else {}
+        classes.append({"label": code, **named, **_class_figures(shared, labelled, size)})
         if baddeley:
             own = np.zeros(found.ids.shape, bool) if row is None else found.ids == row + 1
             classes[-1]["baddeley"] = baddeley_delta(

@@ -52,7 +52,8 @@ class Case(NamedTuple):
         return getattr(bayesmorph, self.verb)(self.image, channel_axis=self.channel_axis, **self.options)
 
     def apply(self, model):
-        return model.apply(self.image, channel_axis=self.channel_axis, spacing=self.options.get("spacing"))
+        shared = {name: self.options.get(name) for name in ("spacing", "priors")}
+        return model.apply(self.image, channel_axis=self.channel_axis, **shared)
 
 
 def segmenting(image, method, channel_axis=None, **options):
@@ -66,6 +67,8 @@ CASES = {
     **{f"auto-{kind}": segmenting(SHADED, Auto(shading=kind)) for kind in ("broad", "medium", "fine")},
     "auto-log": segmenting(SPECKLED, Auto(stabilise="log", smoothing=1.0)),
     "auto-seeds": segmenting(GREY, "auto", seeds=SEEDS),
+    "auto-network": segmenting(BANDS, "auto", -1, n_classes=2, seeds=np.minimum(SEEDS, 7)),
+    "auto-priors": segmenting(GREY, "auto", priors=scores(TRUTH + RIPPLE[::-1] - 0.5)),
     "auto-spectra": segmenting(SPECTRA, "auto", -1, transform="standardize-pixels"),
     "auto-volume": segmenting(VOLUME, Auto(shading="medium", smoothing=0.7), spacing=(2, 1, 1)),
     "mixture": segmenting(BANDS, "mixture", -1, transform="log"),

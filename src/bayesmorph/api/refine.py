@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.fitting import preparation
+from bayesmorph.fitting.seeds import MOST_CLASSES
 from bayesmorph.fitting.settings import check_number
 from bayesmorph.fitting.sizes import MinimumSize
 from bayesmorph.grid.codes import representable
@@ -68,10 +68,8 @@ def refine(
     check_number("full_scale", full_scale, 1e-30)
     given = as_scores(interpret(probabilities, channel_axis, mask, nodata, spacing, wrap))
     count = max(2, given.image.n_bands)
-    if count > preparation.MOST_CLASSES:
-        raise ValueError(
-            f"the limit is {preparation.MOST_CLASSES} classes, not {count}; is channel_axis right?"
-        )
+    if count > MOST_CLASSES:
+        raise ValueError(f"the limit is {MOST_CLASSES} classes, not {count}; is channel_axis right?")
     codes = _class_codes(classes, count, nodata)
     protected = _protected(list(protect) if isinstance(protect, Iterable) else [protect], codes[1:])
     smallest = MinimumSize(min_size, given)

@@ -1,7 +1,8 @@
 """Measurements to classes."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from bayesmorph import methods
 from bayesmorph.features.transforms import Transform
 from bayesmorph.fitting import preparation
-from bayesmorph.fitting.contract import SegmentMethod
+from bayesmorph.fitting.contract import Fit, Measurements, SegmentMethod
+from bayesmorph.fitting.seeds import MOST_CLASSES
 from bayesmorph.fitting.settings import check_number
 from bayesmorph.grid.codes import id_type
 from bayesmorph.grid.sample import thinned
@@ -25,6 +27,8 @@ from bayesmorph.results.bands import Bands, Ranges
 from bayesmorph.results.result import Model, Result
 from bayesmorph.results.verbs import Segment
 
+MOST_PAIRS = 5  # that a note lists
+
 
 def segment(
     image: Any,
@@ -34,6 +38,7 @@ def segment(
     channel_axis: ChannelAxis = ...,
     transform: Transform = None,
     seeds: Any = None,
+    priors: Any = None,
     mask: Any = None,
     nodata: float | None = None,
     spacing: Sequence[float] | None = None,
@@ -56,7 +61,10 @@ def segment(
     transform
         "log", "sqrt", an exponent, "standardize-bands" or "standardize-pixels", or several in order.
     seeds
-        An array of the spatial shape, 0 except where it marks a pixel with its class's code.
+        An array of the spatial shape, 0 except where it marks a pixel with its class's code. With the default
+        method a marked pixel keeps its code. A `Raster`'s class names carry over.
+    priors
+        Each class's prior probability at each pixel, such as an atlas. The classes come last.
     mask
         True where a pixel is used. NaN, infinity and `nodata` in any band mask a pixel too.
     nodata
@@ -73,28 +81,53 @@ def segment(
     Returns
     -------
     Result
-        Its labels are 1 to K in order of their mean in the first band, or the seeds' codes; 0 where masked.
+        Its labels are 1 to K in order of their mean in the first band, or of the priors; or the seeds'
+        codes. They are 0 where masked.
     """
     settings = methods.resolve("segment", method)
-    check_number("n_classes", n_classes, 1, preparation.MOST_CLASSES, whole=True)
+    check_number("n_classes", n_classes, 1, MOST_CLASSES, whole=True)
     given = without_zero_background(
         as_measurements(interpret(image, channel_axis, mask, nodata, spacing, wrap))
-    )
+    ).with_priors(priors)
+    if priors is not None and settings.name != "auto":
+        raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
     seed = int(np.random.default_rng(rng).integers(1 << 31))
-    problem, codes, notes = preparation.prepare(
-        given.image, n_classes and int(n_classes), transform, drawn, seed
-    )
+    problem, notes = preparation.prepare(given.image, n_classes and int(n_classes), transform, drawn, seed)
     fit = settings.fit_segment(problem)
-    assert fit.labelled is not None
-    notes += preparation.border_note(problem.pixels.values[:, [0, -1]], *fit.labelled)
+    codes, named = _codes(problem, fit), getattr(seeds, "class_names", None) or {}
+    names = tuple(named.get(code) for code in codes.tolist()) if named else None
+    held_out, details = None, {}
+    if fit.supervision:
+        given = replace(given, image=replace(given.image, seeds=drawn))
+        held_out, confused = fit.supervision.accuracies(), np.sort(codes)[fit.supervision.confused()].tolist()
+        details = {"confused": confused}
+        notes += [_confusion_note(confused, named)] if confused else []
+    elif fit.labelled:
+        notes += preparation.border_note(problem.pixels.values[:, [0, -1]], *fit.labelled)
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    codes = _ordered_by_mean(fit.classes, *fit.labelled) if codes is None else codes
     table = np.concatenate([np.zeros(1, codes.dtype), codes])
-    verb = Segment(table, Bands.of(given, problem.image.bands), Ranges.of(problem.pixels.values))
-    model = Model(verb, given.image.ndim, fit.predictor, fit.report(settings.name, notes))
+    bands, ranges = Bands.of(given, problem.image.bands), Ranges.of(problem.pixels.values)
+    verb = Segment(table, bands, ranges, names, held_out, priors is not None)
+    model = Model(verb, given.image.ndim, fit.predictor, fit.report(settings.name, notes) | details)
     return Result(model, given, threads)
+
+
+def _codes(problem: Measurements, fit: Fit) -> Array:
+    """The label of each of the predictor's ids."""
+    if problem.seeds is not None:
+        return problem.seeds.codes[fit.supervision.order] if fit.supervision else problem.seeds.codes
+    if problem.image.priors is not None:
+        return np.arange(1, fit.classes + 1, dtype=id_type(fit.classes))
+    assert fit.labelled is not None
+    return _ordered_by_mean(fit.classes, *fit.labelled)
+
+
+def _confusion_note(pairs: list[list[int]], names: Mapping[int, str]) -> str:
+    shown = [" and ".join(str(names.get(code, code)) for code in pair) for pair in pairs[:MOST_PAIRS]]
+    rest = f", and {len(pairs) - MOST_PAIRS} more pairs" * (len(pairs) > MOST_PAIRS)
+    return f"the seeds do not tell apart classes {', '.join(shown)}{rest}; mark more of them, or merge them"
 
 
 def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:

@@ -15,6 +15,7 @@ Examples:
   bayesmorph apply model.json scenes/*.tif --out-dir classes"""
 )
 @click.argument("model", type=options.PATH)
+@options.priors
 @options.labelling_options
 def apply(model: Path, **shared: Any) -> None:
     """Label an image with a saved model, without fitting again."""

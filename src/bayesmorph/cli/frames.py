@@ -24,6 +24,7 @@ _FOR_IMAGES = (
     "probabilities",
     "co",
     "scheduler",
+    "priors",
 )
 
 
@@ -41,7 +42,10 @@ def segment_video(task: Task, options: Options, terminal: Terminal, **settings: 
         advance = stack.enter_context(terminal.progress(f"Labelling {task.source.name}"))
         first = next(clip.frames)
         grid = io.Raster(np.empty(first.shape[1:], bool), ("y", "x"))
-        mask, seeds = (path and io.read_aligned(path, grid) for path in (task.mask, task.seeds))
+        mask = task.mask and io.read_aligned(task.mask, grid, layer=options.layer)
+        seeds = task.seeds and io.read_seeds(
+            task.seeds, grid, class_field=options.class_field, layer=options.layer
+        )
         segmenter = video.Segmenter(
             channel_axis=0, mask=mask, seeds=seeds, nodata=options.nodata, threads=options.threads, **settings
         )

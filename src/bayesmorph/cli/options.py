@@ -25,6 +25,7 @@ class Options:
     select: dict[str, int]
     each: int | str | None
     mask: Path | None
+    layer: str | None
     nodata: float | None
     spacing: list[float] | None
     wrap: list[int | str] | None
@@ -41,6 +42,8 @@ class Options:
     quiet: bool
     save_model: Path | None = None
     shared_model: bool = False
+    class_field: str | None = None
+    priors: Path | None = None
 
 
 def number(text: str) -> float:
@@ -139,7 +142,14 @@ strength = click.option(
 spacing = listed(
     "--spacing", "Z,Y,X", float, "The pixel size along each spatial axis, in place of the file's."
 )
-mask = file("--mask", "Use only the pixels where this file is not 0.")
+mask = combined(
+    file("--mask", "Use only the pixels where this file is not 0, or that its shapes cover."),
+    click.option("--layer", metavar="NAME", help="The layer of a vector file that has several."),
+)
+class_field = click.option(
+    "--class-field", metavar="NAME", help="The attribute of a vector file that holds the class."
+)
+priors = file("--priors", "Each class's prior probability at each pixel, such as an atlas: a band for each.")
 overwrite = flag("--overwrite", "Replace outputs that exist. An input is never replaced.")
 threads = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="How many to use; all cores by default."

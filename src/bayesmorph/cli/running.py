@@ -102,6 +102,8 @@ class Runner:
         options = self.options
         if options.scheduler or options.shared_model:
             raise ValueError("--each goes with neither --scheduler nor --shared-model")
+        if task.priors:
+            raise ValueError("--each does not go with --priors")
         assert options.each is not None
         frames = io.read_frames([task.source, *task.added], options.each, **self._reading)
         self._check_outputs(task, frames.stack)
@@ -125,9 +127,13 @@ class Runner:
         options = self.options
         keywords = {name: getattr(options, name) for name in ("nodata", "spacing", "wrap", "threads")}
         if task.mask:
-            keywords["mask"] = io.read_aligned(task.mask, raster)
+            keywords["mask"] = io.read_aligned(task.mask, raster, layer=options.layer)
         if task.seeds and not self._shared:
-            keywords["seeds"] = io.read_aligned(task.seeds, raster)
+            keywords["seeds"] = io.read_seeds(
+                task.seeds, raster, class_field=options.class_field, layer=options.layer
+            )
+        if task.priors:
+            keywords["priors"] = io.read(task.priors, lazy="auto", memory=options.memory)
         return keywords
 
     def _write(self, task: Task, result: Result, terminal: Terminal) -> None:

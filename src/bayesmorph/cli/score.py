@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,13 @@ _HEADINGS = {
     epilog="""\b
 Examples:
   bayesmorph score cleaned.tif truth.tif
-  bayesmorph score classes.tif truth.png --match --truth-nodata 0 --json"""
+  bayesmorph score classes.tif truth.png --match --truth-nodata 0 --json
+  bayesmorph score classes.tif survey.geojson --class-field crop"""
 )
 @click.argument("labels", type=options.PATH)
 @click.argument("truth", type=options.PATH)
 @options.flag("--match", "Pair the labels with the true classes so that the most pixels agree.")
+@options.class_field
 @options.mask
 @options.single("--nodata", "VALUE", options.number, "The code of a missing label.")
 @options.single("--truth-nodata", "VALUE", options.number, "The code of a pixel without a truth.")
@@ -38,6 +41,8 @@ def score(
     labels: Path,
     truth: Path,
     mask: Path | None,
+    layer: str | None,
+    class_field: str | None,
     variable: str | None,
     as_json: bool,
     quiet: bool,
@@ -54,13 +59,12 @@ def score(
     terminal = Terminal(quiet, as_json)
     with terminal.listening(), terminal.progress("Scoring"):
         found = io.read(labels)
-        used = mask and io.read_aligned(mask, found)
-        scores = bayesmorph.metrics.score(
-            found, io.read_onto(truth, found, variable=variable), mask=used, **keywords
-        )
+        used = mask and io.read_aligned(mask, found, layer=layer)
+        true = io.read_onto(truth, found, variable=variable, class_field=class_field, layer=layer)
+        scores = bayesmorph.metrics.score(found, true, mask=used, **keywords)
     terminal.table(_class_table(scores))
     if max(map(len, (scores["confusion"]["labels"], scores["classes"]))) <= report.MOST_ROWS:
-        terminal.table(_confusion_table(scores["confusion"]))
+        terminal.table(_confusion_table(scores, found.class_names or {}))
     wrong, pixels = scores["wrong_pixels"], scores["pixels"]
     terminal.say(
         f"{wrong:,} of {pixels:,} pixels are wrong ({scores['wrong_percent']:.2f} %), "
@@ -69,12 +73,14 @@ def score(
     )
     if not keywords["match"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
         terminal.note("the two maps have different codes; --match pairs them")
+    if class_field and true.class_names and not (found.class_names or keywords["match"]):
+        terminal.note(f"{labels} does not name its classes, so the truth's count from 1 in sorted order")
     terminal.json(scores)
 
 
 def _class_table(scores: dict[str, Any]) -> report.Table:
     classes = report.listed_classes(scores)
-    columns = {"true class": [str(entry["label"]) for entry in classes]}
+    columns = {"true class": [report.class_name(entry) for entry in classes]}
     if scores["matching"] is not None:
         label_of = {pair["truth"]: pair["label"] for pair in scores["matching"]}
         columns["label"] = [str(label_of.get(entry["label"], "–")) for entry in classes]
@@ -84,7 +90,10 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
     return report.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
-def _confusion_table(confusion: dict[str, Any]) -> report.Table:
+def _confusion_table(scores: dict[str, Any], names: Mapping[int, str]) -> report.Table:
+    confusion = scores["confusion"]
     rows = zip(confusion["labels"], confusion["counts"], strict=True)
-    header = ["label \\ truth", *map(str, confusion["truth"])]
-    return report.Table(header, [[str(label), *map(report.number, counts)] for label, counts in rows])
+    header = ["label \\ truth", *map(report.class_name, scores["classes"])]
+    return report.Table(
+        header, [[names.get(label, str(label)), *map(report.number, counts)] for label, counts in rows]
+    )

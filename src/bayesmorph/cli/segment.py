@@ -14,6 +14,7 @@ Examples:
   bayesmorph segment scene.tif classes.tif -k 4 --plot classes.png
   bayesmorph segment B2.tif classes.tif --add-band B3.tif --add-band B4.tif
   bayesmorph segment t1.nii.gz tissue.nii.gz -k 3 --mask brain.nii.gz --probabilities p.nii.gz
+  bayesmorph segment scene.tif classes.tif --seeds fields.gpkg --class-field crop
   bayesmorph segment slices/ phases.tif -k 3
   bayesmorph segment cells.tif labels.tif -k 2 --each t
   bayesmorph segment rain.nc zones.nc -k 6 --channel-axis time --transform sqrt
@@ -26,7 +27,9 @@ Examples:
 @options.listed(
     "--transform", "LIST", str, "log, sqrt, an exponent, standardize-bands or standardize-pixels."
 )
-@options.file("--seeds", "A few pixels marked with their classes' codes, and 0 elsewhere.")
+@options.file("--seeds", "A few pixels marked with their classes' codes, and 0 elsewhere; or shapes.")
+@options.class_field
+@options.priors
 @click.option("--rng", type=click.IntRange(0), default=0, metavar="N", help="The seed of every random draw.")
 @options.fitting_options
 @options.labelling_options
@@ -66,6 +69,8 @@ def segment(
     from bayesmorph.io.formats.video import is_video
 
     given = options.Options(**shared)
+    if given.class_field and not seeds:
+        raise click.UsageError("--class-field is for the shapes of --seeds.")
     fitting: dict[str, Any] = {"n_classes": n_classes, "transform": transform, "rng": rng}
     in_time: dict[str, Any] = {"persistence": persistence, "adaptation": adaptation}
     in_time = {name: value for name, value in in_time.items() if value is not None}

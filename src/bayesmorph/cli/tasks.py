@@ -18,6 +18,7 @@ class Task:
     added: tuple[Path, ...]
     mask: Path | None
     seeds: Path | None
+    priors: Path | None
     labels: Path
     probabilities: Path | None
     plot: Path | None
@@ -26,7 +27,7 @@ class Task:
 
     @property
     def inputs(self) -> list[Path]:
-        return list(filter(None, (self.source, *self.added, self.mask, self.seeds)))
+        return list(filter(None, (self.source, *self.added, self.mask, self.seeds, self.priors)))
 
     @property
     def outputs(self) -> list[Path]:
@@ -60,6 +61,7 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
             tuple(map(named, options.add_band)),
             options.mask and named(options.mask),
             seeds and named(seeds),
+            options.priors and named(options.priors),
             labels,
             *(path and named(path) for path in others),
         )

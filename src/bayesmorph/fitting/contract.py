@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesmorph.features.transforms import Features
 from bayesmorph.fitting.maps import ClassMap
+from bayesmorph.fitting.seeds import Seeds
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.sample import PatchSample, PixelSample, draw_patches
 from bayesmorph.kernels.compiler import Array
@@ -20,6 +21,33 @@ from bayesmorph.predictors.base import Predictor
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
 
 SEED_SHARE = 0.25
+CONFUSED = 0.3  # the rate of error between two classes; guessing gives a half
+
+
+@dataclass(frozen=True, eq=False)
+class Supervision:
+    """What a fit that answers for the seeds says about them. Each marked pixel then keeps its code.
+
+    Classes count from 0 in the order of their codes. `order` is the class of each of the predictor's ids.
+    `held_out[i, j]` is how many marked pixels of class i were taken for class j by a fit without them.
+    """
+
+    order: Array
+    held_out: Array
+
+    def accuracies(self) -> tuple[float | None, ...]:
+        """For each id, the share of its held-out pixels that were right; None if none could be left out."""
+        counts = zip(self.held_out.diagonal().tolist(), self.held_out.sum(axis=1).tolist(), strict=True)
+        found = [right / total if total else None for right, total in counts]
+        return tuple(found[class_] for class_ in self.order)
+
+    def confused(self) -> Array:
+        """The (n, 2) pairs of classes that are often taken for each other."""
+        mistaken = self.held_out / np.maximum(self.held_out.sum(axis=1, keepdims=True), 1)
+        right = mistaken.diagonal()
+        between = mistaken + mistaken.T
+        is_often = (between > CONFUSED * (between + right + right[:, None])) & (between > CONFUSED)
+        return np.argwhere(np.triu(is_often, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +64,7 @@ class Fit:
     parameters: dict[str, Any]
     details: dict[str, Any] = field(default_factory=dict)
     labelled: tuple[Array, Array] | None = None
+    supervision: Supervision | None = None
 
     def report(self, method: str, notes: list[str], **given: Any) -> dict[str, Any]:
         """The fit's part of the summary. `given` holds the verb's own keywords."""
@@ -45,13 +74,13 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """An image to segment. `seeds` holds the measurements (bands, n) and ids of marked pixels."""
+    """An image to segment."""
 
     image: Image
     pixels: PixelSample
     features: Features
     n_classes: int | None
-    seeds: tuple[Array, Array] | None
+    seeds: Seeds | None
     rng: int
 
     @cached_property
@@ -67,7 +96,7 @@ class Measurements:
         """The seeds' moments, weighted for each pixel of a sample. In every M step they hold the classes."""
         if self.seeds is None or self.n_classes is None:
             return None
-        sums = moments_of_ids(self.features.of_values(self.seeds[0]), self.seeds[1], self.n_classes)
+        sums = moments_of_ids(self.features.of_values(self.seeds.values), self.seeds.ids, self.n_classes)
         weighted: Array = sums / sums[:, :1, :1] * (SEED_SHARE / self.n_classes)
         return weighted
 

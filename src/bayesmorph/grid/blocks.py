@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -90,13 +90,17 @@ def _blockwise(
     axes = [axis for axis in range(image.data.ndim) if axis != image.channel_axis]
     data = image.data if image.channel_axis is None else image.data.rechunk({image.channel_axis: -1})
     chunks = tuple(data.chunks[axis] for axis in axes)
-    masks = [mask if is_dask(mask) else as_dask(mask, chunks) for mask in image.masks]
     pairs: list[Any] = [(da.arange(len(parts), chunks=1), (axis,)) for axis, parts in enumerate(used)]
     pairs.append(
         (_stretched(data, axes, used), [axes.index(a) if a in axes else -1 for a in range(data.ndim)])
     )
-    pairs += [(_stretched(mask, space, used), space) for mask in masks] + [(each, space) for each in others]
-    task = _Task(function, replace(image, data=None, masks=()), image.ndim, 1 + len(masks), cores, windows)
+    for each in image.companions:
+        classes = each.shape[image.ndim :]
+        each = each if is_dask(each) else as_dask(each, (*chunks, *classes))
+        pairs.append((_stretched(each, space, used), (*space, *[-2] * len(classes))))
+    pairs += [(each, space) for each in others]
+    count = 1 + len(image.companions)
+    task = _Task(function, image.holding([np.empty(0)] * count), image.ndim, count, cores, windows)
     index = (*space, *layout.get("new_axes", ()))
     return da.blockwise(
         task,

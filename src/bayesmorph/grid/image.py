@@ -59,6 +59,8 @@ class Window:
     spacing: Spacing = (1.0, 1.0, 1.0)
     packing: Array | None = None
     periods: Triple = (0, 0, 0)  # as in `Tiling`
+    seeds: Array | None = None  # (z, y, x)
+    priors: Array | None = None  # (classes, z, y, x)
 
     @property
     def shape(self) -> Triple:
@@ -105,6 +107,13 @@ class Image:
     origin: Triple = (0, 0, 0)
     packing: Array | None = None  # (bands, 2): scale and offset
     palette: Array | None = field(default=None, repr=False)  # (3, indices): the colours to measure
+    seeds: Any = None  # of the spatial shape: the codes that marked pixels keep, and 0 elsewhere
+    priors: Any = None  # of the spatial shape, and then the classes
+
+    @property
+    def companions(self) -> tuple[Any, ...]:
+        """The arrays that are read along with the data. Each has the spatial axes first."""
+        return (*self.masks, *(each for each in (self.seeds, self.priors) if each is not None))
 
     @cached_property
     def spatial_shape(self) -> tuple[int, ...]:
@@ -132,17 +141,18 @@ class Image:
 
     @property
     def pixel_bytes(self) -> int:
-        return int(np.dtype(self.data.dtype).itemsize) * self.n_bands + len(self.masks)
+        beside = (each.dtype.itemsize * math.prod(each.shape[self.ndim :]) for each in self.companions)
+        return int(np.dtype(self.data.dtype).itemsize * self.n_bands + sum(beside))
 
     @property
     def in_memory(self) -> bool:
-        return all(isinstance(array, np.ndarray) for array in (self.data, *self.masks))
+        return all(isinstance(array, np.ndarray) for array in (self.data, *self.companions))
 
     def _requests(self, box: Box) -> list[tuple[Any, tuple[Any, ...]]]:
         index = with_bands = box[3 - self.ndim :]
         if self.channel_axis is not None:
             with_bands = (*index[: self.channel_axis], slice(None), *index[self.channel_axis :])
-        return [(self.data, with_bands), *[(mask, index) for mask in self.masks]]
+        return [(self.data, with_bands), *[(each, index) for each in self.companions]]
 
     def _data_axis(self, axis: int) -> int:
         """The axis of `data` for z, y or x."""
@@ -150,24 +160,32 @@ class Image:
         return axis + (self.channel_axis is not None and axis >= self.channel_axis)
 
     def _joined(self, parts: Sequence[Sequence[Array]], axis: int) -> list[Array]:
-        """Parts, each the data and its masks, end to end along z, y or x."""
+        """Parts, each the data and its companions, end to end along z, y or x."""
         if len(parts) == 1:
             return list(parts[0])
-        data, *masks = zip(*parts, strict=True)
+        data, *companions = zip(*parts, strict=True)
         join = np.ma.concatenate if any(map(np.ma.isMaskedArray, data)) else np.concatenate
-        return [join(data, self._data_axis(axis)), *(np.concatenate(mask, axis - 3) for mask in masks)]
+        others = (np.concatenate(each, axis - 3 + self.ndim) for each in companions)
+        return [join(data, self._data_axis(axis)), *others]
 
     def _fetch(self, boxes: Sequence[Box]) -> list[list[Array]]:
         arrays, each = (
             fetch([request for box in boxes for request in self._requests(box)]),
-            1 + len(self.masks),
+            1 + len(self.companions),
         )
         return [arrays[i : i + each] for i in range(0, len(arrays), each)]
 
     def holding(self, arrays: Sequence[Array], origin: Sequence[int] = (0, 0, 0)) -> "Image":
-        """A part of this image: `arrays` are its data and its masks."""
-        z, y, x = origin
-        return replace(self, data=arrays[0], masks=tuple(arrays[1:]), wrap=(False,) * 3, origin=(z, y, x))
+        """A part of this image: `arrays` are its data and its companions."""
+        (z, y, x), masks, rest = (
+            origin,
+            tuple(arrays[1 : 1 + len(self.masks)]),
+            iter(arrays[1 + len(self.masks) :]),
+        )
+        seeds, priors = (None if each is None else next(rest) for each in (self.seeds, self.priors))
+        return replace(
+            self, data=arrays[0], masks=masks, seeds=seeds, priors=priors, wrap=(False,) * 3, origin=(z, y, x)
+        )
 
     def load(self, box: Box) -> "Image":
         """A box in memory. It may run past the ends of a periodic axis."""
@@ -201,7 +219,18 @@ class Image:
         packing = (
             self.packing if self.packing is None or self.bands is None else self.packing[list(self.bands)]
         )
-        return Window(values, valid, core or whole(self.shape), self.origin, self.spacing, packing)
+        seeds = None if self.seeds is None else self.seeds.reshape(self.shape)
+        priors = None if self.priors is None else np.moveaxis(self.priors, -1, 0).reshape(-1, *self.shape)
+        return Window(
+            values,
+            valid,
+            core or whole(self.shape),
+            self.origin,
+            self.spacing,
+            packing,
+            seeds=seeds,
+            priors=priors,
+        )
 
     def values_and_validity(self) -> tuple[Array, Array | None]:
         """The bands in use, first, and where each value is present: None if everywhere."""

@@ -144,5 +144,8 @@ def draw_patches(
         return apart.reshape(*array.shape[:-1], -1)
 
     valid = spaced(joined.used)
-    window = replace(joined, values=spaced(joined.values), valid=valid, core=whole(valid.shape))
+    priors = None if joined.priors is None else spaced(joined.priors)
+    window = replace(
+        joined, values=spaced(joined.values), valid=valid, core=whole(valid.shape), priors=priors
+    )
     return PatchSample(window, np.array(corners), (z, y, x))

@@ -61,6 +61,11 @@ class Input:
         plane, across = one_slice(self.raster, raster)
         return repeated(plain_values(onto(raster, plane, name), 0), across, self.image.spatial_shape[across])
 
+    def with_priors(self, priors: Any) -> "Input":
+        if priors is None:
+            return self
+        return replace(self, image=replace(self.image, priors=self.on_grid("priors", priors, bands=True)))
+
     def dress(
         self,
         array: Any,

@@ -1,7 +1,7 @@
 """Read image files with their masks, axes and georeference, and write results on the same grid."""
 
 from bayesmorph.grid.raster import Raster
-from bayesmorph.io.reading import read, read_aligned, read_frames, read_onto
+from bayesmorph.io.reading import read, read_aligned, read_frames, read_onto, read_seeds
 from bayesmorph.io.writing import check_output, write
 from bayesmorph.results.staging import atomic, together
 
@@ -13,6 +13,7 @@ __all__ = [
     "read_aligned",
     "read_frames",
     "read_onto",
+    "read_seeds",
     "together",
     "write",
 ]

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesmorph.grid.guards import (
     DEFAULT_MEMORY,
     MAX_WHOLE_BYTES,
+    FileError,
     byte_size,
 )
 from bayesmorph.grid.raster import Raster
@@ -20,6 +23,7 @@ from bayesmorph.inputs.axes import (
     arrange,
     band_axis,
     find_axis,
+    spatial_axes,
     spatial_shape,
     with_bands_along,
     without_bands,
@@ -28,6 +32,7 @@ from bayesmorph.inputs.values import plain_values
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.frames import Frames
 from bayesmorph.io.joining import join_as_bands
+from bayesmorph.io.shapes import Shapes, draw, is_vector
 from bayesmorph.io.stored import load, loaded
 from bayesmorph.results.staging import PathLike
 
@@ -113,6 +118,7 @@ def read_aligned(
     *,
     fill: float | None = 0,
     variable: str | None = None,
+    layer: str | None = None,
     lazy: Lazy | None = None,
 ) -> Any:
     """Read a mask, seeds or true labels as an array on the spatial grid of `like`.
@@ -120,9 +126,13 @@ def read_aligned(
     A file whose coordinates run the other way, or in another order, is turned to match. A file on another
     grid is refused, but for a single plane of a stack. The values are unpacked, and those that the file marks
     as missing get `fill` unless that is None. Unless `lazy` says otherwise, the result is windowed when
-    `like` is.
+    `like` is. A vector file, or one `layer` of it, gives True on its shapes.
     """
-    raster = read(path, variable=variable, lazy=True)
+    if is_vector(Path(path)):
+        shapes = Shapes.read(Path(path), layer, None, needs_field=False)
+        raster = replace(draw(shapes, like, np.ones(len(shapes.geometries), bool)), mask=None)
+    else:
+        raster = read(path, variable=variable, lazy=True)
     if _is_grey_as_colour(raster):
         raster = read(path, variable=variable, bands=1, lazy=True)
     grid = without_bands(like, spatial_shape(raster))
@@ -135,11 +145,65 @@ def read_aligned(
     return load(Path(path), values)
 
 
-def read_onto(path: PathLike, like: Raster, *, variable: str | None = None) -> Raster:
-    """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused."""
-    raster = read(path, variable=variable, lazy=True)
-    raster = with_bands_along(raster, band_axis(raster))
+def read_seeds(
+    path: PathLike, like: Raster, *, class_field: str | None = None, layer: str | None = None
+) -> Raster:
+    """Read marked pixels, from an image or a vector file, for `segment(like, seeds=...)`.
+
+    Shapes take their codes from their `class_field`. If it holds text, the codes count from 1 in the sorted
+    order of the texts, which become the `class_names`. The result is windowed when `like` is.
+    """
+    if is_vector(Path(path)):
+        shapes = Shapes.read(Path(path), layer, class_field, needs_field=True)
+        codes, names = shapes.classes({})
+        if codes.min() < 1:
+            raise FileError(
+                f"The codes of seeds must be above 0, but {path} has {codes.min()}. Renumber them."
+            )
+        raster = replace(_drawn(shapes, like, codes, names), mask=None)
+        return loaded(raster, Path(path)) if isinstance(like.data, np.ndarray) else raster
+    _refuse_class_field(path, class_field)
+    values = read_aligned(path, like)
+    axes = spatial_axes(without_bands(like, values.shape))[-values.ndim :]
+    return Raster(values, axes, class_names=read(path, lazy=True).class_names)
+
+
+def read_onto(
+    path: PathLike,
+    like: Raster,
+    *,
+    variable: str | None = None,
+    class_field: str | None = None,
+    layer: str | None = None,
+) -> Raster:
+    """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused.
+
+    A vector file gives its `class_field` on its shapes, and is masked elsewhere. A text there gets the code
+    that has that name in `like`; other texts count on from its last, in sorted order.
+    """
+    if is_vector(Path(path)):
+        shapes = Shapes.read(Path(path), layer, class_field, needs_field=True)
+        raster = _drawn(shapes, like, *shapes.classes(like.class_names or {}))
+    else:
+        _refuse_class_field(path, class_field)
+        raster = read(path, variable=variable, lazy=True)
+        raster = with_bands_along(raster, band_axis(raster))
     return loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(path))
+
+
+def _drawn(shapes: Shapes, like: Raster, codes: NDArray[Any], names: Mapping[int, str]) -> Raster:
+    if len(spatial_axes(like)) > 2 and like.channel_axis is not ...:
+        raise FileError(
+            f"The shapes in {shapes.path} are flat, and do not say which slice of a volume they mark."
+        )
+    smallest = np.result_type(*map(np.min_scalar_type, (codes.min(), codes.max())))
+    raster = draw(shapes, like, codes.astype(smallest if smallest.kind in "iu" else codes.dtype))
+    return replace(raster, class_names=names or None)
+
+
+def _refuse_class_field(path: PathLike, class_field: str | None) -> None:
+    if class_field is not None:
+        raise FileError(f"class_field= / --class-field is for a vector file, but {path} is an image.")
 
 
 def _is_grey_as_colour(raster: Raster) -> bool:

@@ -14,6 +14,7 @@ from bayesmorph.grid.tiles import Fill, Tiling, fill_box, loaded, split
 from bayesmorph.grid.windows import Windowed, indices, is_dask
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor, posterior_tiling
+from bayesmorph.results.marks import Marked
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
 
 PIECE_BYTES = 1 << 27  # of input and output, held at once by an array that is computed on demand
@@ -130,11 +131,13 @@ class Labelling:
         if codes is None:
             return Output(self.predictor.label, tiling, np.dtype(self.image.data.dtype).newbyteorder("="))
         are_ids = codes.dtype == id_type(len(codes) - 1) and (codes == np.arange(len(codes))).all()
-        return Output(
-            self.predictor.label if are_ids else _Relabelled(self.predictor, codes), tiling, codes.dtype
-        )
+        fill: Fill = self.predictor.label if are_ids else _Relabelled(self.predictor, codes)
+        return Output(fill if self.image.seeds is None else Marked(fill), tiling, codes.dtype)
 
     def probabilities(self, predictor: Predictor, classes: int, rows: Array) -> Output:
         """Those `rows` of the predictor's posterior; a single number gives no class axis."""
         tiling = posterior_tiling(predictor.tiling(self.image), self.image.ndim, classes)
-        return Output(_Posterior(predictor, rows), tiling.on(self.image), np.float32, rows.shape)
+        fill: Fill = _Posterior(predictor, rows)
+        if self.image.seeds is not None and self.codes is not None:
+            fill = Marked(fill, self.codes[1:][rows])
+        return Output(fill, tiling.on(self.image), np.float32, rows.shape)

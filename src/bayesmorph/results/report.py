@@ -97,6 +97,9 @@ def class_table(summary: Summary) -> Table:
             columns[f"{size} ({name})" if unit else size] = [number(entry[size] / step) for entry in classes]
     if classes and "mean" in classes[0]:
         columns |= {"mean": list(map(_means, classes)), "std": [number(entry["std"]) for entry in classes]}
+    if any(entry.get("held_out_accuracy") is not None for entry in classes):
+        shares = (entry["held_out_accuracy"] for entry in classes)
+        columns["held out"] = ["–" if share is None else percent(share, 1) for share in shares]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     if (left_out := len(summary["classes"]) - len(classes)) > 0:
         rest = total - sum(entry["pixels"] for entry in classes)

@@ -54,6 +54,7 @@ class Model:
         image: Any,
         *,
         channel_axis: ChannelAxis = ...,
+        priors: Any = None,
         mask: Any = None,
         nodata: float | None = None,
         spacing: Sequence[float] | None = None,
@@ -66,7 +67,8 @@ class Model:
             raise ValueError(
                 f"the model is for {self.ndim} spatial axes, but the image has {given.image.ndim}"
             )
-        verb, given = self.kind.matched(given)
+        verb, given = self.kind.matched(given.with_priors(priors))
+        _check_priors(0 if priors is None else given.image.priors.shape[-1], verb.prior_classes)
         predictor = self.predictor.adapted(verb.image(given))
         return Result(replace(self, kind=verb, predictor=predictor), given, threads)
 
@@ -75,6 +77,13 @@ class Model:
         from bayesmorph.results import storage
 
         storage.save(self, path, overwrite)
+
+
+def _check_priors(classes: int, needed: int) -> None:
+    if classes and not needed:
+        raise ValueError("this model was fitted without priors, so it takes none")
+    if classes != needed:
+        raise ValueError(f"this model needs the new image's priors (--priors), with {needed} classes last")
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

@@ -46,6 +46,11 @@ class Verb(ABC):
         """None if the model settles that an image has no axis of bands."""
         return None
 
+    @property
+    def prior_classes(self) -> int:
+        """How many classes an image's priors must have; 0 if the model takes none."""
+        return 0
+
     @abstractmethod
     def matched(self, given: Input) -> tuple[Self, Input]:
         """The verb for another input, and that input as it reads it. Refuses one that does not suit."""
@@ -119,6 +124,13 @@ class _Classifying(Verb):
 class Segment(_Classifying):
     name: ClassVar[str] = "segment"
     ranges: Ranges
+    names: tuple[str | None, ...] | None = None  # for each id from 1, as is `held_out`
+    held_out: tuple[float | None, ...] | None = None  # the accuracy on seeds that a fit did not see
+    has_priors: bool = False
+
+    @property
+    def prior_classes(self) -> int:
+        return (len(self.codes) - 1) * self.has_priors
 
     def matched(self, given: Input) -> tuple[Self, Input]:
         given = as_measurements(given)
@@ -136,7 +148,14 @@ class Segment(_Classifying):
         return sorted(self.codes[1:].tolist())
 
     def describe_class(self, label: Any, statistics: ClassStatistics, given: Input) -> dict[str, Any]:
-        return statistics.describe(label, as_lists=given.image.n_bands > 1)
+        entry = statistics.describe(label, as_lists=given.image.n_bands > 1)
+        if self.held_out is not None:
+            entry["held_out_accuracy"] = self.held_out[self.codes[1:].tolist().index(label)]
+        return entry
+
+    def class_names(self, raster: Raster) -> Mapping[int, str]:
+        named = zip(self.codes[1:].tolist(), self.names or (), strict=False)
+        return {code: name for code, name in named if name is not None}
 
     def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
         left_out = [band + 1 for band in range(self.bands.count) if band not in self.bands.used]

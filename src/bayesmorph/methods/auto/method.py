@@ -17,6 +17,7 @@ from bayesmorph.features.shading import KINDS, Cells
 from bayesmorph.fitting.contract import Fit, Measurements
 from bayesmorph.fitting.settings import check_choice, check_number
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.atlas import fit_atlas
 from bayesmorph.methods.auto.workbench import Workbench
 from bayesmorph.methods.meanfield import (
     FITTING_SWEEPS,
@@ -27,6 +28,7 @@ from bayesmorph.methods.meanfield import (
     starting_blur,
     starting_ids,
 )
+from bayesmorph.methods.seeded.method import fit_seeded
 from bayesmorph.predictors.field import FieldPredictor
 from bayesmorph.stats.field import Field, estimate_beta
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
@@ -84,6 +86,10 @@ class Auto(MeanField):
         check_number("components", self.components, 1, 64, whole=True)
 
     def fit_segment(self, problem: Measurements) -> Fit:
+        if problem.seeds is not None:
+            return fit_seeded(problem, problem.seeds, self.fit_segment, insist=self != Auto())
+        if problem.image.priors is not None:
+            return fit_atlas(problem, self)
         bench = Workbench(problem, self.outliers, self.stabilise, self.components)
         found = self._corrected_textbook_fit(bench, counting=problem.n_classes is None)
         is_white, smoothing = self._is_white(found), self.smoothing or 0.0

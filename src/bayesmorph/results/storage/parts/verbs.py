@@ -4,9 +4,12 @@ import numpy as np
 
 from bayesmorph.results.bands import Bands, Ranges
 from bayesmorph.results.storage.schema import (
+    FLAG,
     INTEGERS,
     Facts,
+    Field,
     Nullable,
+    Number,
     Numbers,
     Part,
     Several,
@@ -36,6 +39,13 @@ def _check_codes(verb: Segment | Refine, facts: Facts) -> None:
     require(len(np.unique(verb.codes[1:])) == len(verb.codes) - 1, "gives two classes one code")
 
 
+def _check_segment(verb: Segment, facts: Facts) -> None:
+    _check_codes(verb, facts)
+    facts.agree("priors", verb.has_priors)
+    for each in filter(None, (verb.names, verb.held_out)):
+        facts.agree("classes", len(each))
+
+
 _BAND_VALUES = Numbers((BANDS,), -FINITE, FINITE)
 _LABELS = {"codes": Numbers((Size(2, CLASSES.most + 1),), dtypes=INTEGERS), "bands": Part("bands")}
 
@@ -53,10 +63,18 @@ declare("ranges", Ranges, dict.fromkeys(("low", "high", "faintest"), _BAND_VALUE
 declare(
     "segment",
     Segment,
-    _LABELS | {"ranges": Part("ranges")},
+    _LABELS
+    | {
+        "ranges": Part("ranges"),
+        "names": Field(Nullable(Several(Nullable(Text()), 1, CLASSES.most)), absent=None),
+        "held_out_accuracy": Field(
+            Nullable(Several(Nullable(Number(0, 1)), 1, CLASSES.most)), "held_out", None
+        ),
+        "has_priors": Field(FLAG, absent=False),
+    },
     role="verb",
     facts={"verb": "segment"},
-    check=_check_codes,
+    check=_check_segment,
 )
 declare("refine", Refine, _LABELS, role="verb", facts={"verb": "refine"}, check=_check_codes)
 declare("clean", Clean, {}, role="verb", facts={"verb": "clean"})

@@ -1,0 +1,1 @@
+"""The default of `segment` when the user has marked some pixels."""

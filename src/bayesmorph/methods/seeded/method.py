@@ -1,0 +1,83 @@
+"""Learn the classes from strokes, and take the unsupervised split instead where they bear it out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmorph.fitting.contract import Fit, Measurements, Supervision
+from bayesmorph.fitting.seeds import Seeds
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.seeded.examples import Examples
+from bayesmorph.methods.seeded.split import Split, is_promising
+from bayesmorph.methods.seeded.training import BROAD, LOCAL, Training
+from bayesmorph.predictors.network import NetworkPredictor
+from bayesmorph.stats.regions import RegionPrior
+
+# Of held-out loss. A few strokes favour broad features by chance, and hide how those blur the edges.
+BROAD_GAIN, NEGLIGIBLE = 0.2, 0.02
+# The network has seen the surroundings already, so the prior only removes doubtful specks.
+PRIOR = RegionPrior(near=0.5, sweeps=1, nats=2.0)
+
+
+def fit_seeded(
+    problem: Measurements, seeds: Seeds, unsupervised: Callable[[Measurements], Fit], insist: bool
+) -> Fit:
+    """With `insist`, the `unsupervised` split is tried even if it looks hopeless."""
+    image, examples = problem.image, Examples.of(problem, seeds)
+    training, has_atlas = _best_training(examples, problem.rng), image.priors is not None
+    network, taught = training.network(weigh_shares=not has_atlas), False
+    held_out = _confusion(examples, training.held_out.argmax(axis=0), ~np.isnan(training.held_out[0]))
+    accuracy = _accuracy(held_out)
+    is_worth_trying = insist or accuracy is None or is_promising(examples, accuracy)
+    if is_worth_trying and not has_atlas and (split := Split.of(problem, unsupervised, examples)):
+        learned = network.scores(examples.features[:, : sum(map(len, training.pyramid.kinds))]).argmax(axis=0)
+        if accuracy is None or split.rivals(examples, learned, accuracy):
+            corrections = split.corrections(examples)
+            if not corrections.any():
+                return _adopted(split, examples)
+            nearest = training.nearest_marks()
+            mended = np.where(corrections[nearest], examples.classes[nearest], split.found[examples.unmarked])
+            network, taught = training.network(True, mended), True
+    predictor = NetworkPredictor(training.pyramid, network, PRIOR, has_atlas)
+    supervision = Supervision(np.arange(examples.n_classes), held_out)
+    parameters = {"classifier": "network", "features": training.emphasis.name, "corrects_split": taught}
+    explanation = (
+        f"Learned {examples.n_classes} class{'es' * (examples.n_classes > 1)} from the seeds"
+        f"{' and from the unsupervised split, which they correct' * taught}, by {training.emphasis.meaning}."
+    )
+    details = {"explanation": explanation}
+    return Fit(
+        predictor, examples.n_classes, training.steps, True, parameters, details, supervision=supervision
+    )
+
+
+def _best_training(examples: Examples, rng: int) -> Training:
+    local, broad = Training(examples, LOCAL, rng), Training(examples, BROAD, rng)
+    to_beat = (1 - BROAD_GAIN) * (local.loss + NEGLIGIBLE) - NEGLIGIBLE
+    return broad if to_beat > NEGLIGIBLE and broad.loss < to_beat else local
+
+
+def _confusion(examples: Examples, found: Array, judged: Array | slice) -> Array:
+    count = examples.n_classes
+    pairs = (examples.classes * count + found[examples.marked])[judged]
+    return np.bincount(pairs, minlength=count**2).reshape(count, count)
+
+
+def _accuracy(confusion: Array) -> float | None:
+    """The mean over the classes; None if one has no pixel."""
+    sizes = confusion.sum(axis=1)
+    return float(np.mean(confusion.diagonal() / sizes)) if sizes.all() else None
+
+
+def _adopted(split: Split, examples: Examples) -> Fit:
+    fit = split.fit
+    supervision = Supervision(split.order, _confusion(examples, split.found, slice(None)))
+    explanation = f"The seeds bear out the unsupervised split. {fit.details['explanation']}"
+    parameters = {"classifier": "unsupervised"} | fit.parameters
+    return replace(
+        fit,
+        parameters=parameters,
+        details=fit.details | {"explanation": explanation},
+        supervision=supervision,
+    )

@@ -1,0 +1,58 @@
+"""Gaussian classes under a Potts prior and an atlas, which gives each class's probability at each pixel."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmorph.grid.image import Image, Window
+from bayesmorph.grid.points import as_bands
+from bayesmorph.grid.tiles import Tiling
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.predictors.base import Predictor
+from bayesmorph.predictors.field import FieldPredictor
+
+# The priors are raised to this power. An atlas is smooth, so the neighbours' labels repeat what it says.
+ATLAS_WEIGHT = 0.4
+RULED_OUT = -1e20  # the log of a prior of 0: below any density, and still finite
+
+
+def add_log_priors(scores: Array, window: Window) -> None:
+    """To padded (classes, n) scores, in place. Where all of a pixel's priors are 0, they favour no class."""
+    assert window.priors is not None
+    priors = np.array(window.priors, np.float32, order="C")
+    if window.valid is not None:
+        np.copyto(priors, 0, where=~window.valid)
+    if not (priors.min() >= 0 and priors.max() < np.inf):
+        raise ValueError(
+            f"priors must be probabilities, but they run from {priors.min():g} to {priors.max():g}"
+        )
+    priors += ~priors.any(axis=0)
+    with np.errstate(divide="ignore"):
+        np.maximum(np.log(priors, out=priors), RULED_OUT, out=priors)
+    as_bands(scores, window.shape)[...] += np.multiply(priors, ATLAS_WEIGHT, out=priors)
+
+
+@dataclass(frozen=True, eq=False)
+class AtlasPredictor(Predictor):
+    """The `plain` predictor, with the image's priors beside its densities."""
+
+    plain: FieldPredictor
+
+    def tiling(self, image: Image) -> Tiling:
+        tiling = self.plain.tiling(image)
+        return replace(tiling, pixels=tiling.pixels // len(self.plain.gaussians))
+
+    def adapted(self, image: Image) -> "AtlasPredictor":
+        return AtlasPredictor(self.plain.adapted(image))
+
+    def _evidence(self, window: Window) -> Array:
+        scores = self.plain.gaussians.unweighted().log_densities(self.plain.features(window))
+        add_log_priors(scores, window)
+        return scores
+
+    def label(self, window: Window, out: Array) -> None:
+        self.plain.field.solve(self._evidence(window), None, window, window.core, out)
+
+    def probabilities(self, window: Window) -> Array:
+        field = self.plain.field
+        return field.probabilities(field.posterior(self._evidence(window), None, window, window.core)[1])
