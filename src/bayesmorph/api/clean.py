@@ -13,6 +13,7 @@ from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
     as_class_map,
+    as_stack,
     interpret,
 )
 from bayesmorph.results.result import Model, Result
@@ -39,7 +40,8 @@ def clean(
     Parameters
     ----------
     labels
-        A 2-D or 3-D map of up to 4,096 whole-numbered codes.
+        A 2-D or 3-D map of up to 4,096 whole-numbered codes. The bands of a file that does not call them
+        colours, such as one for each year, are cleaned together as a volume.
     method
         "auto", "morphology", "majority" or "patterns", or that method's settings.
     protect
@@ -67,7 +69,9 @@ def clean(
     check_number("strength", strength, 0)
     if confusion is not None and settings.name != "auto":
         raise ValueError(f"only the method 'auto' takes a confusion matrix, not {settings.name!r}")
-    given = as_class_map(interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None))
+    given = as_class_map(
+        as_stack(interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None))
+    )
     kept = representable(
         list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
     )

@@ -74,7 +74,7 @@ def refine(
     protected = _protected(list(protect) if isinstance(protect, Iterable) else [protect], codes[1:])
     smallest = MinimumSize(min_size, given)
     fit = fit_scores(given.image, logits, full_scale, float(strength), protected)
-    fit = smallest.on_classes(fit, protected)
+    fit = smallest.on_classes(fit, codes[1:], protected)
     report = fit.report("auto", [], strength=float(strength), protect=codes[1:][protected].tolist())
     model = Model(Refine(codes, Bands.of(given)), given.image.ndim, fit.predictor, report)
     return Result(model, given, threads)

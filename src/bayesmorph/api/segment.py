@@ -13,6 +13,7 @@ from bayesmorph.fitting import preparation
 from bayesmorph.fitting.contract import Fit, Measurements, SegmentMethod
 from bayesmorph.fitting.seeds import MOST_CLASSES
 from bayesmorph.fitting.settings import check_number
+from bayesmorph.fitting.sizes import MinimumSize
 from bayesmorph.grid.codes import id_type
 from bayesmorph.grid.sample import thinned
 from bayesmorph.inputs.interpretation import (
@@ -39,6 +40,7 @@ def segment(
     transform: Transform = None,
     seeds: Any = None,
     priors: Any = None,
+    min_size: int | str | None = None,
     mask: Any = None,
     nodata: float | None = None,
     spacing: Sequence[float] | None = None,
@@ -65,6 +67,8 @@ def segment(
         method a marked pixel keeps its code. A `Raster`'s class names carry over.
     priors
         Each class's prior probability at each pixel, such as an atlas. The classes come last.
+    min_size
+        As for `clean`. A patch that holds a marked pixel stays.
     mask
         True where a pixel is used. NaN, infinity and `nodata` in any band mask a pixel too.
     nodata
@@ -91,12 +95,14 @@ def segment(
     ).with_priors(priors)
     if priors is not None and settings.name != "auto":
         raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
+    smallest = MinimumSize(min_size, given)
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
     seed = int(np.random.default_rng(rng).integers(1 << 31))
     problem, notes = preparation.prepare(given.image, n_classes and int(n_classes), transform, drawn, seed)
     fit = settings.fit_segment(problem)
     codes, named = _codes(problem, fit), getattr(seeds, "class_names", None) or {}
     names = tuple(named.get(code) for code in codes.tolist()) if named else None
+    fit = smallest.on_classes(fit, codes)
     held_out, details = None, {}
     if fit.supervision:
         given = replace(given, image=replace(given.image, seeds=drawn))

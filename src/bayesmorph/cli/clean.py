@@ -12,6 +12,7 @@ from bayesmorph.cli import maps, options
 Examples:
   bayesmorph clean landcover.tif cleaned.tif --plot changes.png
   bayesmorph clean landcover.tif cleaned.tif --protect 11,21 --strength 2
+  bayesmorph clean landcover.tif cleaned.tif --min-size 0.5ha --confusion matrix.csv
   bayesmorph clean mask.png cleaned.png --method morphology --set p0=0.2
   bayesmorph clean tiles/*.tif --out-dir cleaned --co COMPRESS=ZSTD"""
 )
@@ -39,6 +40,7 @@ def clean(
     """Remove the noise from a class map.
 
     OUT keeps the codes, type, nodata and colours of IN. In a map saved as RGB, each colour is a class.
+    Other bands, such as one for each year, are cleaned together.
     """
     from bayesmorph.cli.running import Runner
     from bayesmorph.cli.settings import choose

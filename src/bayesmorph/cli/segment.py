@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph.cli import options
+from bayesmorph.cli import maps, options
 
 
 @click.command(
@@ -31,6 +31,7 @@ Examples:
 @options.class_field
 @options.priors
 @click.option("--rng", type=click.IntRange(0), default=0, metavar="N", help="The seed of every random draw.")
+@maps.min_size
 @options.fitting_options
 @options.labelling_options
 @options.file("--preview", "For a video: also write the labels in colour, as .mp4.")
@@ -53,6 +54,7 @@ def segment(
     transform: list[str] | None,
     seeds: Path | None,
     rng: int,
+    min_size: str | None,
     preview: Path | None,
     persistence: int | None,
     adaptation: float | None,
@@ -76,6 +78,8 @@ def segment(
     in_time = {name: value for name, value in in_time.items() if value is not None}
     if in_time and not is_video(given.files[0]):
         raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
+    if min_size and is_video(given.files[0]):
+        raise click.UsageError("--min-size is not for a video.")
 
     def on_video(task: Any, given: Any, terminal: Any) -> Any:
         from bayesmorph.cli.frames import segment_video
@@ -86,7 +90,7 @@ def segment(
     # Under "auto", a video's settings are those of morphology.
     chosen = method if is_video(given.files[0]) else choose("segment", method, settings)
     Runner(
-        partial(bayesmorph.segment, method=chosen, **fitting),
+        partial(bayesmorph.segment, method=chosen, min_size=min_size, **fitting),
         given,
         seeds,
         preview,

@@ -12,17 +12,17 @@ from bayesmorph.predictors.sieved import SievedClasses, SievedMap
 
 
 class MinimumSize:
-    """`min_size` as a verb is given it, checked before the fit. Patches do not extend `across` that axis."""
+    """`min_size` as a verb is given it, checked before the fit. In a stack it holds for each date."""
 
-    def __init__(self, min_size: int | str | None, given: Input, across: int | None = None) -> None:
+    def __init__(self, min_size: int | str | None, given: Input) -> None:
         self._image = given.image
-        self._axes = tuple(axis for axis in range(3 - given.image.ndim, 3) if axis != across)
+        self._axes = tuple(axis for axis in range(3 - given.image.ndim, 3) if axis != given.dates)
         self._pixels = in_pixels(min_size, given, self._axes)
 
-    def on_classes(self, fit: Fit, protected: Array | None = None) -> Fit:
-        """For a predictor of ids. `protected` has a flag for each class."""
+    def on_classes(self, fit: Fit, codes: Array, protected: Array | None = None) -> Fit:
+        """For a predictor of ids. `codes` has a label for each class, and `protected` a flag."""
         protected = np.zeros(fit.classes, bool) if protected is None else protected
-        return self._with(fit, SievedClasses(fit.predictor, self._pixels, self._axes, protected))
+        return self._with(fit, SievedClasses(fit.predictor, self._pixels, self._axes, protected, codes))
 
     def on_map(self, fit: Fit, protect: Array) -> Fit:
         """For a predictor of a map's own codes."""

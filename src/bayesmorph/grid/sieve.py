@@ -70,9 +70,12 @@ class Sieve:
 
 
 class SmallPatches:
-    """Those of a (z, y, x) map of ids, in which 0 is masked, that starts at `origin` in the whole image."""
+    """Those of a (z, y, x) map of ids, in which 0 is masked, that starts at `origin` in the whole image.
 
-    def __init__(self, sieve: Sieve, ids: Array, origin: Triple) -> None:
+    A patch with a pixel that is `kept` counts as large.
+    """
+
+    def __init__(self, sieve: Sieve, ids: Array, origin: Triple, kept: Array | None = None) -> None:
         self._sieve, self._origin = sieve, origin
         self._border = np.isin(range(3), sieve.axes).astype(int)
         self._shape = tuple(ids.shape + 2 * self._border)
@@ -80,6 +83,8 @@ class SmallPatches:
         steps = np.array(within) @ (self._shape[1] * self._shape[2], self._shape[2], 1)
         self._ids, self._size = self._flat(ids), min(sieve.size, ids.size + 1)
         self._states = np.zeros(len(self._ids), np.uint8)
+        if kept is not None:
+            self._inside(self._states)[kept] = patches.LARGE
         self._map = self._ids, self._states, steps, self._links() if sieve.rings else _NO_LINKS
         # A patch's first pixel has no earlier neighbour of its class.
         first = int(steps.max())

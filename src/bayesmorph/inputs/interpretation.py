@@ -14,7 +14,7 @@ from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.rgb import ColourCodes
 from bayesmorph.grid.windows import Windowed, is_dask, mapped, repeated, with_axis
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
-from bayesmorph.inputs.axes import spatial_axes, with_bands_along, with_geometry
+from bayesmorph.inputs.axes import spatial_axes, time_axis, with_bands_along, with_geometry
 from bayesmorph.inputs.dataarrays import (
     as_bands,
     as_data_array,
@@ -28,6 +28,7 @@ from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.values import Packing, plain_values
 
 MOST_BANDS = 2048
+STEP_BETWEEN_DATES = 2.0  # in pixels: land cover changes, so another year counts for less than a neighbour
 Axis = int | str
 ChannelAxis = Axis | EllipsisType | None
 
@@ -42,6 +43,16 @@ class Input:
     nodata: tuple[float, ...] = ()  # as the user gave it
     # How `clean` gets from its labels back to the input's form.
     restore: Callable[[Any], Any] = lambda labels: labels
+    bands_are_named: bool = False  # by the user, where no file said what they are
+    with_bands: "Input | None" = None  # for a stack of maps: the same, before its bands became slices
+
+    @property
+    def dates(self) -> int | None:
+        """Which of z, y and x runs from one map of a stack to the next, if any."""
+        if self.with_bands:
+            return self.with_bands.image.channel_axis
+        name = time_axis(self.raster)
+        return self.spatial_axes.index(name) if self.image.ndim == 3 and name in self.spatial_axes else None
 
     @property
     def spatial_axes(self) -> list[str]:
@@ -187,6 +198,7 @@ def interpret(
         raise ValueError(f"the image has no pixels: its shape is {tuple(data.shape)}")
     if bands is not None and data.shape[bands] > MOST_BANDS:
         raise ValueError(f"the limit is {MOST_BANDS} bands, not {data.shape[bands]}; is channel_axis right?")
+    is_named = channel_axis is not ... and (raster.channel_axis is ... or is_data_array(original))
     raster = with_bands_along(raster, bands)
     spacing = raster.spacing if spacing is None else spacing
     steps = None if spacing is None else _checked_spacing(spacing, len(spatial))
@@ -210,7 +222,7 @@ def interpret(
         spacing=(1.0,) * 3 if steps is None else (min(steps), *steps)[-3:],
         wrap=(False, *(axis in periodic for axis in spatial))[-3:],
     )
-    found = Input(image, raster, original, () if nodata is None else (nodata,))
+    found = Input(image, raster, original, () if nodata is None else (nodata,), bands_are_named=is_named)
     masks = tuple(
         found.on_grid("mask", each, every_slice=True) for each in (raster.mask, mask) if each is not None
     )
@@ -254,6 +266,26 @@ def as_scores(given: Input) -> Input:
     blank = tuple(value for value in image.nodata if 0 <= value <= most)
     nodata = tuple(value for value in image.nodata if value not in blank)
     return replace(given, image=replace(image, nodata=nodata, blank=blank))
+
+
+def as_stack(given: Input) -> Input:
+    """Bands that are no colours as the slices of a volume, such as one map for each year."""
+    image, axis = given.image, given.image.channel_axis
+    is_named_colour = (
+        given.bands_are_named and axis is not None and given.raster.axes[axis] != time_axis(given.raster)
+    )
+    if axis is None or image.n_bands == 1 or given.raster.is_colour or is_named_colour:
+        return given
+    if image.ndim == 3:
+        raise ValueError(
+            f"a volume of classes has one band or is RGB, but this has {image.n_bands}; select one"
+        )
+    spacing, wrap = list(image.spacing[1:]), list(image.wrap[1:])
+    spacing.insert(axis, STEP_BETWEEN_DATES * max(spacing))
+    wrap.insert(axis, False)
+    masks = tuple(repeated(mask, axis, image.n_bands) for mask in image.masks)
+    stack = replace(image, channel_axis=None, masks=masks, spacing=tuple(spacing), wrap=tuple(wrap))
+    return replace(given, image=stack, raster=with_bands_along(given.raster, None), with_bands=given)
 
 
 def as_class_map(given: Input) -> Input:

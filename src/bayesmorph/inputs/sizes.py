@@ -53,6 +53,7 @@ def _in_metres(text: str) -> tuple[float, int]:
 
 def _smallest_pixel(given: Input, axes: tuple[int, ...]) -> float:
     """In square or cubic metres."""
+    given = given.with_bands or given
     if (ground := given.ground) and ground.unit in METRES and len(axes) == 2:
         areas = ground.knots[ground.knots > 0] * METRES[ground.unit] ** 2
         if areas.max() > MOST_DISTORTION * areas.min():
@@ -65,4 +66,7 @@ def _smallest_pixel(given: Input, axes: tuple[int, ...]) -> float:
         raise ValueError(
             "the image does not give its pixels' size in a unit of length; give min_size in pixels"
         )
-    return math.prod(given.image.spacing[axis] * METRES[given.raster.unit] for axis in axes)
+    return math.prod(
+        given.image.spacing[axis] * METRES[given.raster.unit]
+        for axis in (axes if given.image.ndim == 3 else (1, 2))
+    )

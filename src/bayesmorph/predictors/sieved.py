@@ -78,6 +78,10 @@ class _Sieved(Predictor):
                     window,
                     values=window.values[:, around[0], around[1], around[2]],
                     valid=None if window.valid is None else np.ascontiguousarray(window.valid[around]),
+                    priors=None
+                    if window.priors is None
+                    else window.priors[:, around[0], around[1], around[2]],
+                    seeds=None,
                     core=within(tile, around),
                     origin=(k + around[0].start, j + around[1].start, i + around[2].start),
                 )
@@ -101,17 +105,25 @@ def _turns(part: slice, origin: int, period: int) -> list[tuple[slice, int]]:
 
 @dataclass(frozen=True, eq=False)
 class SievedClasses(_Sieved):
-    """For a predictor of ids. `protected` is true for each class that neither shrinks nor grows."""
+    """For a predictor of ids. `protected` is true for each class that neither shrinks nor grows.
+
+    Where a window has seeds, `codes` says which class each stands for. A patch that holds one stays.
+    """
 
     protected: Array
+    codes: Array | None = None
 
     def label(self, window: Window, out: Array) -> None:
         (box, origin), classes = self._needed(window), len(self.protected)
         ids = free = self._inner_labels(window, box, out.dtype)
+        marked = None
+        if window.seeds is not None and self.codes is not None:
+            marked = (window.seeds[box] > 0) & (ids != 0)
+            ids[marked] = 1 + (window.seeds[box][marked][:, None] == self.codes).argmax(axis=1)
         if self.protected.any():
             table = np.arange(classes + 1, dtype=ids.dtype) * np.append(False, ~self.protected)
             look_up(ids, table, free := np.empty_like(ids))
-        small = SmallPatches(self.sieve, free, origin)
+        small = SmallPatches(self.sieve, free, origin, marked)
         joined = small.joined_by_probability(self._logs(window, box, small.pixels))
         core = within(window.core, box)
         np.add(joined[core], ids[core] - free[core], out=out)

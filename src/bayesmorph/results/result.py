@@ -63,6 +63,7 @@ class Model:
     ) -> "Result":
         """Label another image without fitting again. The keywords are those of `segment`."""
         given = interpret(image, channel_axis, mask, nodata, spacing, wrap, self.kind.implied_channel_axis)
+        given = self.kind.arranged(given)
         if given.image.ndim != self.ndim:
             raise ValueError(
                 f"the model is for {self.ndim} spatial axes, but the image has {given.image.ndim}"
@@ -117,7 +118,8 @@ class Result:
     @property
     def source(self) -> Raster:
         """The input as it was understood: its axes, spacing and nodata, and its place."""
-        raster, data = self._given.raster, self._given.raster.data
+        raster = (self._given.with_bands or self._given).raster
+        data = raster.data
         if raster.nodata is None:
             stated = representable(self._given.nodata, data.dtype).tolist()
             raster = replace(raster, nodata=next(iter(stated), None))

@@ -19,6 +19,7 @@ from bayesmorph.inputs.interpretation import (
     as_class_map,
     as_measurements,
     as_scores,
+    as_stack,
     without_zero_background,
 )
 from bayesmorph.kernels.compiler import Array
@@ -50,6 +51,10 @@ class Verb(ABC):
     def prior_classes(self) -> int:
         """How many classes an image's priors must have; 0 if the model takes none."""
         return 0
+
+    def arranged(self, given: Input) -> Input:
+        """The input with the spatial axes that the verb sees in it."""
+        return given
 
     @abstractmethod
     def matched(self, given: Input) -> tuple[Self, Input]:
@@ -184,6 +189,9 @@ class Refine(_Classifying):
 class Clean(Verb):
     name: ClassVar[str] = "clean"
     keeps_values: ClassVar[bool] = True
+
+    def arranged(self, given: Input) -> Input:
+        return as_stack(given)
 
     def matched(self, given: Input) -> tuple[Self, Input]:
         return self, as_class_map(given)

@@ -153,7 +153,7 @@ declare(
     {**_SIEVED, "protected": _PROTECTED_CLASSES},
     role="predictor",
     check=_check_sieved_classes,
-    unstored=("sieve", "inner_tiling"),
+    unstored=("sieve", "inner_tiling", "codes"),
 )
 declare(
     "sieved_map",
