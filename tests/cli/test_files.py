@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -158,3 +159,27 @@ cli.main()"""
     assert Path("out.tif").read_bytes() == b"old"
     left = [path.suffix for path in set(Path().iterdir()) - before]
     assert left == ([".partial"] if signal == "SIGKILL" else [])
+
+
+def test_a_full_disk_is_one_line(run):
+    pytest.importorskip("resource")
+    geotiff("map.tif", np.random.default_rng(0).integers(0, 9, (700, 700), np.uint8))
+    line = "clean map.tif out.tif --method majority --strength 0 --quiet"
+    assert run(line).status == 0  # so that nothing is compiled under the limit
+    script = """import resource
+from bayesmorph import cli
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+cli.main()"""
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", script, *line.split(), "--overwrite"], capture_output=True, text=True
+    )
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "out.tif" in done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a control character in a file's name")
+def test_control_characters_leave_the_svg_valid(run):
+    grey = io.read("grey.tif").data
+    metadata = {"axes": "CYX", "Labels": ["a\x02", "b"]}
+    tifffile.imwrite("in\x01.tif", np.stack([grey, -grey]), imagej=True, metadata=metadata)
+    assert run("segment in\x01.tif out.tif -k 3 --plot out.svg").status == 0
+    assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")

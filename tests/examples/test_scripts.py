@@ -50,6 +50,16 @@ def test_micro_ct(script, capsys):
     assert float(capsys.readouterr().out.split()[1][:-1]) == pytest.approx(100 * (DEEP == 1).mean(), abs=2)
 
 
+def test_micro_ct_leaves_out_the_air_around_a_core(script, capsys):
+    rock = np.minimum(scenes.blobs((12, 90, 90), 6, 2), 2) + 1
+    radius = np.hypot(*np.ogrid[-45:45, -45:45])
+    counts = (scenes.add_noise(np.where(radius < 33, rock, 1), 0.2) * 50 + 20) * (radius < 44)
+    save("core.tif", counts.astype(np.uint8), "zyx")
+    assert not script("micro_ct.py", "core.tif", "out.tif")[:, radius > 34].any()
+    porosity = 100 * (rock[:, radius < 33] == 1).mean()
+    assert float(capsys.readouterr().out.split()[1][:-1]) == pytest.approx(porosity, abs=2)
+
+
 def test_radar_change(script):
     speckle, flooded = np.random.default_rng(0).gamma(8, 10, (2, *FLAT.shape)), FLAT == 1
     save("before.tif", speckle[0], "yx")

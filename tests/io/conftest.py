@@ -1,4 +1,5 @@
 import numpy as np
+import pydicom
 import pytest
 import rasterio
 
@@ -27,5 +28,23 @@ def geotiff(tmp_path):
             if edit:
                 edit(dataset)
         return tmp_path / name
+
+    return make
+
+
+@pytest.fixture
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def dicom():
+    def make(path, values, **tags):
+        file = pydicom.Dataset()
+        file.SOPClassUID, file.SeriesInstanceUID = pydicom.uid.MRImageStorage, "1.2.3"
+        file.set_pixel_data(values, "MONOCHROME2", 8 * values.itemsize)
+        file.update(tags)
+        file.save_as(path, enforce_file_format=True)
+        return file
 
     return make

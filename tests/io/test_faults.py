@@ -1,12 +1,17 @@
+import asyncio
+import signal
 import struct
 import subprocess
 import sys
+import threading
 import zlib
 
+import dask.array
 import numpy as np
 import pytest
 import tifffile
 import xarray as xr
+import zarr
 from PIL import Image
 
 from bayesmorph import io
@@ -115,3 +120,36 @@ def test_a_missing_extra_is_named(geotiff, codes, monkeypatch):
     monkeypatch.setitem(sys.modules, "rasterio", None)
     with pytest.raises(ImportError, match=r"bayesmorph\[geo\]"):
         io.read(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["a.zarr", "a.ome.zarr"])
+@pytest.mark.parametrize("held", [np.asarray, dask.array.from_array])
+def test_ctrl_c_while_zarr_writes_leaves_nothing(tmp_path, monkeypatch, name, held):
+    store, is_sent, is_written = zarr.storage.LocalStore.set, threading.Event(), threading.Event()
+
+    async def store_late(self, key, value):
+        is_first_chunk = "c/" in key and not is_sent.is_set()
+        if is_first_chunk:
+            is_sent.set()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await asyncio.sleep(0.2)
+        await store(self, key, value)
+        if is_first_chunk:
+            is_written.set()
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "set", store_late)
+    # A process that was started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        io.write(tmp_path / name, held(NOISE[0]))
+    signal.signal(signal.SIGINT, handler)
+    assert is_written.wait(30) and not contents(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+def test_outputs_are_staged_with_the_usual_rights(tmp_path):
+    (tmp_path / "usual").mkdir()
+    with io.atomic(tmp_path / "a.txt") as staged:
+        staged.touch()
+        assert staged.parent.stat().st_mode == (tmp_path / "usual").stat().st_mode

@@ -27,6 +27,11 @@ def require(module: str, extra: str) -> Any:
         raise ImportError(f"This needs {module}: pip install 'bayesmorph[{extra}]'") from error
 
 
+def is_utf8(path: Path | str) -> bool:
+    """Python keeps the other bytes of a file's name as lone surrogates."""
+    return not any("\ud800" <= letter <= "\udfff" for letter in str(path))
+
+
 @contextmanager
 def decoding(path: Path) -> Iterator[None]:
     """Turn whatever a library raises on a bad file into one line that names the file."""

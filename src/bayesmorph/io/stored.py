@@ -55,10 +55,6 @@ class Stored(Windowed):
 
     def __init__(self, path: Path, shape: Sequence[int], dtype: DTypeLike, chunks: Sequence[int]) -> None:
         check_plausible(path, shape)
-        if np.dtype(dtype).kind not in "biuf":
-            raise FileError(
-                f"{path} holds values of type {np.dtype(dtype)}, but an image needs real numbers."
-            )
         super().__init__(shape, dtype, chunks)
         check_whole(path, self.chunks, dtype)
         self.path = path.absolute()

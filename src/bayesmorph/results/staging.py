@@ -10,7 +10,7 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 # GDAL would apply these to the new file, although they describe the old one.
-_STALE_SIDECARS = (".aux.xml", ".ovr", ".msk")
+_STALE_SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf")
 _waiting: ContextVar[ExitStack | None] = ContextVar("waiting", default=None)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bayesmorph.grid.guards import FileError, decoding
+from bayesmorph.grid.guards import FileError, decoding, is_utf8
 from bayesmorph.grid.raster import Raster
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.formats import (
@@ -71,6 +71,8 @@ def open_raw(path: Path, variable: str | None = None) -> Raster:
             raster = _open_with_gdal(inside, variable)
         else:
             raster = _open_folder(path, variable) if path.is_dir() else _open_file(path, variable)
+    if raster.data.dtype.kind not in "biuf":
+        raise FileError(f"{path} holds values of type {raster.data.dtype}, but an image needs real numbers.")
     paths = dict.fromkeys(each.absolute() for each in (path, source, *raster.origin.paths))
     return replace(raster, origin=replace(raster.origin, paths=tuple(paths)))
 
@@ -112,11 +114,11 @@ def _open_with_gdal(path: Path, variable: str | None) -> Raster:
     try:
         return gdal.read(path, variable)
     except OSError as error:
-        if "not recognized as" in str(error):
-            raise FileError(f"{path} is not an image in any format that can be read.") from error
-        if "does not exist" in str(error):
-            raise FileError(f"There is no file {path}. Check the path.") from error
-        raise
+        if "not recognized as" not in str(error):
+            raise
+        # Of a path into an archive, GDAL does not say which.
+        missing = "" if path.exists() else "is missing, or "
+        raise FileError(f"{path} {missing}is not an image in any format that can be read.") from error
 
 
 def _open_folder(path: Path, variable: str | None) -> Raster:
@@ -149,7 +151,9 @@ def choose_writer(path: Path, origin: Origin, options: Mapping[str, str]) -> Wri
         known = ", ".join(suffix for suffixes in _WRITERS for suffix in suffixes)
         raise ValueError(f"Cannot write {path}: end its name with one of {known}.")
     if writer is tiff_writer.write and (origin.geo or origin.driver or options or gdal_writer.is_cog(path)):
-        return gdal_writer.write
+        writer = gdal_writer.write
+    if writer in (gdal_writer.write, netcdf.write) and not is_utf8(path.absolute()):
+        raise ValueError(f"Cannot write {path}: its library takes only names in UTF-8. Choose another name.")
     if options and writer is not gdal_writer.write:
         raise ValueError(f"creation_options= / --co are for GDAL's formats, such as .tif, not for {path}.")
     return writer

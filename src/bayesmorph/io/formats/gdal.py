@@ -1,6 +1,7 @@
 """Read GeoTIFF, ENVI and whatever else GDAL reads, through rasterio."""
 
 import math
+import os
 import re
 import threading
 import warnings
@@ -14,7 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, byte_size, require
+from bayesmorph.grid.guards import FileError, byte_size, is_utf8, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Joined, Windowed, with_axis
 from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
@@ -39,7 +40,14 @@ def environment() -> Iterator[Any]:
 def open_dataset(name: Path | str, mode: str = "r", **profile: Any) -> Any:
     with environment() as rasterio, _WARNING_FILTERS, warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        return rasterio.open(name, mode, **profile)
+        if is_utf8(name):
+            return rasterio.open(name, mode, **profile)
+        # rasterio passes names on as UTF-8, so GDAL gets one that stands for the bytes.
+        return rasterio.open(os.fsencode(name).decode("latin-1"), mode, opener=_open_by_bytes, **profile)
+
+
+def _open_by_bytes(name: str, mode: str = "rb") -> Any:
+    return Path(os.fsdecode(name.encode("latin-1"))).open(mode)
 
 
 def in_archive(path: Path) -> tuple[Path, Path] | None:
@@ -211,7 +219,11 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
         origin=replace(origin, ends_in_alpha=has_alpha and dataset.driver != "GTiff"),
     )
     raster = with_tagged_alpha(raster) if has_alpha and dataset.driver == "GTiff" else raster
-    return sidecar.with_classes(raster, _first_band_as_xml(dataset)) if data.dtype.kind in "iu" else raster
+    if data.dtype.kind not in "iu":
+        return raster
+    band = _first_band_as_xml(dataset)
+    band.extend(sidecar.table_of_arcgis(handles.path))
+    return sidecar.with_classes(raster, band)
 
 
 def _first_band_as_xml(dataset: Any) -> ElementTree.Element:
@@ -248,9 +260,19 @@ def _lasting(tags: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in tags.items() if not key.startswith("STATISTICS_")}
 
 
+def _transform(dataset: Any) -> tuple[float, ...] | None:
+    """Where there is none, rasterio warns, and from some drivers gives arbitrary numbers."""
+    missing = require("rasterio.errors", "geo").NotGeoreferencedWarning
+    with _WARNING_FILTERS, warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always", missing)
+        dataset.read_transform()
+    is_missing = any(each.category is missing for each in warned)
+    return None if is_missing or dataset.transform.is_identity else tuple(dataset.transform)[:6]
+
+
 def _origin(dataset: Any) -> Origin:
     gcps, gcp_crs = dataset.gcps
-    crs, matrix = dataset.crs or gcp_crs, dataset.transform
+    crs, transform = dataset.crs or gcp_crs, _transform(dataset)
     origin = Origin(
         paths=tuple(Path(name) for name in dataset.files),
         spatial=("y", "x"),
@@ -258,12 +280,11 @@ def _origin(dataset: Any) -> Origin:
         tags=tuple(_lasting(dataset.tags(band)) for band in range(dataset.count + 1)),
         attributes={"units": dataset.units[0]} if len(set(dataset.units)) == 1 and dataset.units[0] else {},
     )
-    if not (crs or gcps or dataset.rpcs or not matrix.is_identity):
+    if not (crs or gcps or dataset.rpcs or transform):
         return origin
     unit = standard_unit(crs.units_factor[0]) if crs else None
-    transform = None if matrix.is_identity else tuple(matrix)[:6]
     geo = Georeference("y", "x", crs.to_wkt() if crs else None, transform, unit, tuple(gcps), dataset.rpcs)
     if transform is None:
         return replace(origin, geo=geo)
-    wraps = unit == DEGREE and not matrix.d and spans_globe(matrix.a, dataset.width)
+    wraps = unit == DEGREE and not transform[3] and spans_globe(transform[0], dataset.width)
     return replace(origin, geo=geo, steps=geo.steps(), periodic=("x",) if wraps else ())

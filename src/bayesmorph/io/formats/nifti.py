@@ -50,8 +50,8 @@ def read(path: Path) -> Raster:
     axes: tuple[str, ...] = ("x", "y", "z", "t", "u", "v", "w")[: values.ndim]
     is_nifti = hasattr(header, "get_xyzt_units")
     unit, time_unit = map(standard_unit, header.get_xyzt_units()) if is_nifti else (None, None)
-    # The affine says where the voxels are, if the stated sizes disagree with it.
-    sizes, stated = np.linalg.norm(image.affine[:3, :3], axis=0)[: values.ndim], header.get_zooms()
+    # The affine outranks the stated sizes. Taken at right angles, a sheared voxel's sides give its volume.
+    sizes, stated = np.abs(np.linalg.qr(image.affine[:3, :3]).R.diagonal())[: values.ndim], header.get_zooms()
     sizes = np.where(np.isclose(sizes, stated[:3], 1e-4), stated[:3], sizes)
     steps = {name: (float(size), unit) for name, size in zip("xyz", sizes, strict=False) if size > 0}
     if time_unit and values.ndim > 3 and stated[3] > 0:

@@ -4,19 +4,20 @@ rasterio has no call for the first two, but GDAL gives and takes them as this XM
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from bayesmorph.grid.guards import require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.results.text import printable
 
 _TABLE = "GDALRasterAttributeTable"
 # GDAL's codes for a column's type and usage.
-_INTEGER, _TEXT = "0", "2"
-_PIXEL_COUNT, _NAME, _VALUE = "1", "2", "5"
+_INTEGER, _REAL, _TEXT = "0", "1", "2"
+_GENERIC, _PIXEL_COUNT, _NAME, _VALUE = "0", "1", "2", "5"
 _MOST_CATEGORIES = 2**16  # they are listed by position, so larger codes go in the table alone
 
 
@@ -77,16 +78,28 @@ def _drop_pixel_counts(table: Element) -> None:
         column.set("index", str(at))
 
 
-def _table_of(names: Mapping[int, str]) -> Element:
+def _table(columns: Sequence[tuple[str, str, str]], rows: Iterable[Iterable[object]]) -> Element:
+    """Each column has a name, a type and a usage."""
     table = Element(_TABLE, tableType="thematic")
-    for at, definition in enumerate([("Value", _INTEGER, _VALUE), ("Name", _TEXT, _NAME)]):
+    for at, definition in enumerate(columns):
         column = SubElement(table, "FieldDefn", index=str(at))
         for tag, text in zip(("Name", "Type", "Usage"), definition, strict=True):
             SubElement(column, tag).text = text
-    for at, (code, name) in enumerate(sorted(names.items())):
+    for at, cells in enumerate(rows):
         row = SubElement(table, "Row", index=str(at))
-        SubElement(row, "F").text, SubElement(row, "F").text = str(code), name
+        for cell in cells:
+            SubElement(row, "F").text = "" if cell is None else printable(str(cell))
     return table
+
+
+def table_of_arcgis(path: Path) -> list[Element]:
+    """The attribute table in a `.vat.dbf` beside an image, if there is one."""
+    if not (dbase := Path(f"{path}.vat.dbf")).is_file():
+        return []
+    described, _, _, values = require("pyogrio.raw", "geo").read(dbase, read_geometry=False)
+    types = ({"i": _INTEGER, "f": _REAL}.get(column.dtype.kind, _TEXT) for column in values)
+    usages = (_VALUE if name.lower() == "value" else _GENERIC for name in described["fields"])
+    return [_table(list(zip(described["fields"], types, usages, strict=True)), zip(*values, strict=True))]
 
 
 def write(path: Path, raster: Raster) -> None:
@@ -104,5 +117,6 @@ def write(path: Path, raster: Raster) -> None:
         categories = SubElement(band, "CategoryNames")
         for code in range(max(names) + 1):
             SubElement(categories, "Category").text = names.get(code, "")
-    band.append(ElementTree.fromstring(table) if table else _table_of(names))
+    columns = [("Value", _INTEGER, _VALUE), ("Name", _TEXT, _NAME)]
+    band.append(ElementTree.fromstring(table) if table else _table(columns, sorted(names.items())))
     beside(path).write_text(ElementTree.tostring(root, "unicode"), "utf-8")

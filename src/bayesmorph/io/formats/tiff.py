@@ -237,6 +237,9 @@ def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
         return replace(raster, origin=replace(raster.origin, palette_is_for_display=is_measured))
     if photometric == _WHITE_IS_ZERO and is_measured:
         return with_display_palette(raster, greys(256)[::-1]) if page.bitspersample == 8 else raster
+    if photometric == _WHITE_IS_ZERO and page.bitspersample == 1 and page.is_shaped:
+        # So tifffile saves an array of booleans, which as a mask must not be turned round.
+        return replace(raster, palette={0: (255, 255, 255, 255), 1: (0, 0, 0, 255)})
     if photometric == _WHITE_IS_ZERO:
         raster = split_alpha(raster)
         data, nodata, invert = raster.data, raster.nodata, partial(negative, bits=page.bitspersample)
