@@ -1,7 +1,6 @@
 """The porosity of a rock from a micro-CT stack of any size.
 
-python micro_ct.py STACK OUT [PHASES], where STACK is a TIFF or a folder of slices across the core. There are
-three phases unless you say so; count clay as one of its own, or much of it is taken for pore.
+python micro_ct.py STACK OUT, where STACK is a TIFF or a folder of slices across the core.
 """
 
 import sys
@@ -27,13 +26,13 @@ def outline_of_core(slices):
     return inside
 
 
-stack_path, output_path, phases = [*sys.argv[1:], 3][:3]
+stack_path, output_path = sys.argv[1:]
 # A large stack stays in its file, and is labelled a window at a time as it is written.
 stack = bayesmorph.io.read(stack_path, channel_axis=None, lazy="auto")
 depth = stack.data.shape[0]
 core = outline_of_core(stack.data[depth * eighths // 8] for eighths in range(2, 7))
 # One plane serves as the mask of every slice.
-result = bayesmorph.segment(stack, int(phases), mask=core)
+result = bayesmorph.segment(stack, 3, mask=core)
 bayesmorph.io.write(output_path, result)
 
 pores, *solids = (found["pixels"] for found in result.summary()["classes"])
