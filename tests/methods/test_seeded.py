@@ -119,7 +119,7 @@ def test_one_click_gives_no_accuracy():
         seeds.flat[ndimage.distance_transform_edt(label == TRUTH).argmax()] = label + 1
     seeds[seeds == 3] = 1
     result = segment(BANDED, seeds=seeds)
-    assert right(result, MIDDLE) > 0.8 and result.summary()["classes"][1]["held_out_accuracy"] is None
+    assert right(result, MIDDLE) > 0.85 and result.summary()["classes"][1]["held_out_accuracy"] is None
 
 
 def test_the_unmarked_pixels_keep_a_rare_class_rare():

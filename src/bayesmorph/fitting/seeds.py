@@ -40,6 +40,8 @@ def _whole_codes(drawn: Array) -> Array:
 
 def _thinned(drawn: Array, weights: Array) -> tuple[Array, Array]:
     """Which to keep of each code, evenly by the pixels that they stand for, and what they stand for then."""
+    if weights.sum() <= SEEDS_OF_A_CLASS:
+        return np.arange(len(drawn)), weights
     order = np.argsort(drawn, kind="stable")
     kept, stand_for = [], []
     for own in np.split(order, np.flatnonzero(np.diff(drawn[order])) + 1):

@@ -5,7 +5,7 @@ Only the rest pass through the hidden units, which can therefore be computed on 
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,12 +17,13 @@ RATE = 0.04
 # The share of each target that is spread over all classes. Without it the boundary settles anywhere in the
 # gap between the strokes, and not half way.
 DOUBT = 0.1
+NOISE_LENGTH = 1 << 14
 
 
-@cache
-def _noise() -> Array:
+@lru_cache(maxsize=8)
+def _noise(deviation: float) -> Array:
     """Each batch takes a stretch of this, which is much quicker than drawing afresh."""
-    return np.random.default_rng(0).standard_normal(1 << 15, np.float32)
+    return np.random.default_rng(0).standard_normal(NOISE_LENGTH, np.float32) * np.float32(deviation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +50,13 @@ class Network:
         each draw, so a feature counts for more the larger its scale.
         """
         (fine, units, count), mass = shape, np.cumsum(weights)
-        strata = (np.arange(BATCH)[:, None] + rng.random((BATCH, steps))) * (mass[-1] / BATCH)
-        batches = np.ascontiguousarray(np.searchsorted(mass[:-1], strata).T)
+        # Each example is drawn as often as it is due, and each batch takes one from every part of the list.
+        due = np.diff(
+            np.rint(mass * (BATCH * steps / mass[-1]) + rng.uniform(-0.49, 0.49)).astype(int), prepend=0
+        )
+        batches = rng.permuted(np.arange(len(due)).repeat(due).reshape(BATCH, steps), axis=1).T.copy()
         # Each unit starts with its bend at an example.
-        coarse = examples[rng.choice(batches.ravel(), units), fine:]
+        coarse = examples[batches[0, np.arange(units) * BATCH // units], fine:]
         slopes = rng.standard_normal(coarse.shape) / np.sqrt(coarse.var(axis=0).sum() + 1)
         hidden = np.hstack([-(coarse * slopes).sum(axis=1, keepdims=True), slopes]).astype(np.float32)
         output = np.zeros((count, units + fine + 1), np.float32)
@@ -60,10 +64,10 @@ class Network:
             [examples[:, :fine], np.ones((len(examples), 1)), examples[:, fine:]], dtype=np.float32
         )
         targets = (np.eye(count, dtype=np.float32) * (1 - DOUBT) + DOUBT / count)[classes]
-        jumps = rng.integers(len(_noise()) - BATCH * columns.shape[1], size=steps)
+        jumps = rng.integers(NOISE_LENGTH - BATCH * columns.shape[1], size=steps)
         rates = RATE * np.minimum(1, 2 - 2 * np.arange(steps) / steps)
         network.train(
-            np.ascontiguousarray(columns), targets, batches, _noise() * noise, jumps, rates, hidden, output
+            np.ascontiguousarray(columns), targets, batches, _noise(noise), jumps, rates, hidden, output
         )
         return cls(hidden, output)
 

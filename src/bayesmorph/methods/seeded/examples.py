@@ -15,6 +15,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.network import tile_pixels
 
 UNMARKED = 768
+FOLDS = 3
 SMALL_IMAGE = 1 << 21  # pixels; in a larger image the unmarked ones come in clusters, which share a window
 CLUSTERS, CLUSTER_SIDE = 96, 32
 TOUCHING = 1.8  # pixels: further than a corner, but nearer than the next but one
@@ -68,6 +69,23 @@ class Examples:
         """The number of the stroke, polygon or point that each marked pixel belongs to."""
         return self.patches(np.ones(len(self.classes), bool))
 
+    @cached_property
+    def folds(self) -> Array:
+        """The fold that leaves out each marked pixel, or -1 for a class's only pixel.
+
+        Pixels of one stroke are alike, so it is left out whole. A class's only stroke is cut in stretches.
+        """
+        folds, sizes = np.full(len(self.classes), -1), np.bincount(self.strokes)
+        for class_ in range(self.n_classes):
+            own = np.flatnonzero(self.classes == class_)
+            strokes = np.flatnonzero(np.bincount(self.strokes[own]))
+            if len(strokes) > 1:
+                ranks = np.argsort(np.argsort(-sizes[strokes], kind="stable"))
+                folds[own] = ranks[np.searchsorted(strokes, self.strokes[own])] % FOLDS
+            elif len(own) > 1:
+                folds[own] = np.arange(len(own)) * min(FOLDS, len(own)) // len(own)
+        return folds
+
     def patches(self, among: Array) -> Array:
         """Number the marked pixels by the patches that some of them form. Each other one is alone."""
         from scipy.sparse import coo_array
@@ -83,6 +101,13 @@ class Examples:
         level = min(level, len(kinds) - 1)
         start = sum(map(len, kinds[:level])) + kinds[level].index(kind)
         return self.features[:, start : start + kinds[level].count(kind)]
+
+    def confusion(self, found: Array) -> Array:
+        """How many marked pixels of each class (rows) are `found` to be of each. A -1 is not counted."""
+        count, found = self.n_classes, found[self.marked]
+        return np.bincount((self.classes * count + found)[found >= 0], minlength=count**2).reshape(
+            count, count
+        )
 
     def accuracy(self, found: Array) -> float:
         """The mean over the classes of the share of their marked pixels that are `found` to be of them."""

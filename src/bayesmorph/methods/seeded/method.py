@@ -7,15 +7,14 @@ import numpy as np
 
 from bayesmorph.fitting.contract import Fit, Measurements, Supervision
 from bayesmorph.fitting.seeds import Seeds
-from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.seeded.examples import Examples
 from bayesmorph.methods.seeded.split import Split, is_promising
-from bayesmorph.methods.seeded.training import BROAD, LOCAL, Training
+from bayesmorph.methods.seeded.training import BROAD, LOCAL, HeldOut, Training
 from bayesmorph.predictors.network import NetworkPredictor
 from bayesmorph.stats.regions import RegionPrior
 
 # Of held-out loss. A few strokes favour broad features by chance, and hide how those blur the edges.
-BROAD_GAIN, NEGLIGIBLE = 0.2, 0.02
+BROAD_GAIN, NEGLIGIBLE = 0.2, 0.015
 # The network has seen the surroundings already, so the prior only removes doubtful specks.
 PRIOR = RegionPrior(near=0.5, sweeps=1, nats=2.0)
 
@@ -25,10 +24,8 @@ def fit_seeded(
 ) -> Fit:
     """With `insist`, the `unsupervised` split is tried even if it looks hopeless."""
     image, examples = problem.image, Examples.of(problem, seeds)
-    training, has_atlas = _best_training(examples, problem.rng), image.priors is not None
-    network, taught = training.network(weigh_shares=not has_atlas), False
-    held_out = _confusion(examples, training.held_out.argmax(axis=0), ~np.isnan(training.held_out[0]))
-    accuracy = _accuracy(held_out)
+    (training, held_out), has_atlas = _best_training(examples, problem.rng), image.priors is not None
+    network, accuracy, taught = training.network(weigh_shares=not has_atlas), held_out.accuracy, False
     is_worth_trying = insist or accuracy is None or is_promising(examples, accuracy)
     if is_worth_trying and not has_atlas and (split := Split.of(problem, unsupervised, examples)):
         learned = network.scores(examples.features[:, : sum(map(len, training.pyramid.kinds))]).argmax(axis=0)
@@ -40,7 +37,7 @@ def fit_seeded(
             mended = np.where(corrections[nearest], examples.classes[nearest], split.found[examples.unmarked])
             network, taught = training.network(True, mended), True
     predictor = NetworkPredictor(training.pyramid, network, PRIOR, has_atlas)
-    supervision = Supervision(np.arange(examples.n_classes), held_out)
+    supervision = Supervision(np.arange(examples.n_classes), held_out.confusion)
     parameters = {"classifier": "network", "features": training.emphasis.name, "corrects_split": taught}
     explanation = (
         f"Learned {examples.n_classes} class{'es' * (examples.n_classes > 1)} from the seeds"
@@ -52,27 +49,18 @@ def fit_seeded(
     )
 
 
-def _best_training(examples: Examples, rng: int) -> Training:
+def _best_training(examples: Examples, rng: int) -> tuple[Training, HeldOut]:
     local, broad = Training(examples, LOCAL, rng), Training(examples, BROAD, rng)
-    to_beat = (1 - BROAD_GAIN) * (local.loss + NEGLIGIBLE) - NEGLIGIBLE
-    return broad if to_beat > NEGLIGIBLE and broad.loss < to_beat else local
-
-
-def _confusion(examples: Examples, found: Array, judged: Array | slice) -> Array:
-    count = examples.n_classes
-    pairs = (examples.classes * count + found[examples.marked])[judged]
-    return np.bincount(pairs, minlength=count**2).reshape(count, count)
-
-
-def _accuracy(confusion: Array) -> float | None:
-    """The mean over the classes; None if one has no pixel."""
-    sizes = confusion.sum(axis=1)
-    return float(np.mean(confusion.diagonal() / sizes)) if sizes.all() else None
+    held_out = local.held_out()
+    assert held_out is not None
+    to_beat = (1 - BROAD_GAIN) * held_out.loss - NEGLIGIBLE
+    better = broad.held_out(to_beat) if to_beat > NEGLIGIBLE else None
+    return (broad, better) if better else (local, held_out)
 
 
 def _adopted(split: Split, examples: Examples) -> Fit:
     fit = split.fit
-    supervision = Supervision(split.order, _confusion(examples, split.found, slice(None)))
+    supervision = Supervision(split.order, examples.confusion(split.found))
     explanation = f"The seeds bear out the unsupervised split. {fit.details['explanation']}"
     parameters = {"classifier": "unsupervised"} | fit.parameters
     return replace(

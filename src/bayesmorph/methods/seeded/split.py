@@ -38,10 +38,12 @@ def _clustered(examples: Examples, values: Array) -> Array:
     """The class of each value, by a few steps of k-means from the strokes' means."""
     means = np.bincount(examples.classes, values[examples.marked]) / np.bincount(examples.classes)
     order, ranked = np.argsort(means), np.sort(values[examples.unmarked])
-    means, sums = means[order], np.concatenate([[0], np.cumsum(ranked)])
+    means, sums, ends = means[order], np.append(0, np.cumsum(ranked)), np.full(len(means) + 1, len(ranked))
+    ends[0] = 0
     for _ in range(4):
-        ends = np.concatenate([[0], np.searchsorted(ranked, (means[1:] + means[:-1]) / 2), [len(ranked)]])
-        means = np.divide(np.diff(sums[ends]), np.diff(ends), out=means, where=np.diff(ends) > 0)
+        ends[1:-1] = ranked.searchsorted((means[1:] + means[:-1]) / 2)
+        sizes = ends[1:] - ends[:-1]
+        np.divide(sums[ends[1:]] - sums[ends[:-1]], sizes, out=means, where=sizes > 0)
     return np.asarray(order[np.searchsorted((means[1:] + means[:-1]) / 2, values)])
 
 
@@ -84,8 +86,7 @@ class Split:
             return np.asarray(ids[tuple(pixels - np.array(window.corner)[:, None])])
 
         own = measure_at(image, examples.places, fit.predictor.tiling(image), measure).astype(int) - 1
-        votes = np.bincount(examples.classes * count + own[examples.marked], minlength=count**2)
-        homes = votes.reshape(count, count).argmax(axis=1)
+        homes = examples.confusion(own).argmax(axis=1)
         if len(set(homes.tolist())) < count:
             return None
         return cls(fit, np.argsort(homes), np.argsort(homes)[own])

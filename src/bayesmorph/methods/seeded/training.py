@@ -8,15 +8,15 @@ import numpy as np
 from bayesmorph.features.scales import Kind, Pyramid
 from bayesmorph.grid.sample import spread
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.seeded.examples import Examples
+from bayesmorph.methods.seeded.examples import FOLDS, Examples
 from bayesmorph.stats.network import Network
 from bayesmorph.stats.potts import normalised
 
-FOLDS = 3
 LEAST_SPREAD = 1e-3  # of a feature, where the bulk of a band spans 4
 # Strokes say nothing of how common a class is, so the unmarked pixels do. At the full power, or repeated,
 # a rare class would shrink away.
 SHARE_POWER = 0.8
+FEW_MARKS = 3  # of a class: so few show nothing of its spread, and the training noise doubles
 SHARPNESS = 2.0  # undoes the doubt that the network is trained with
 STEPS_OF_A_CLASS, MOST_STEPS = 50, 2000
 LEAST_UNITS, MOST_UNITS = 12, 64
@@ -51,6 +51,20 @@ BROAD = Emphasis(
     0.4,
     {"pixel": (2.0,), "value": (2.0,) * 5, "shape": (1.0, 0.5, 0.5, 0.5), "texture": (1.0,) * 5},
 )
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """How networks did on marks that they were not trained on: a confusion matrix, and Brier's score."""
+
+    confusion: Array
+    loss: float
+
+    @property
+    def accuracy(self) -> float | None:
+        """The mean over the classes; None if one has no mark to spare."""
+        sizes = self.confusion.sum(axis=1)
+        return float(np.mean(self.confusion.diagonal() / sizes)) if sizes.all() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,28 +109,23 @@ class Training:
         fine = len(self.pyramid.kinds[0]) if self.pyramid.ndim == 2 else 0
         shape = fine, min(max(LEAST_UNITS, 4 * count), MOST_UNITS), count
         rng = np.random.default_rng(self.rng)
-        return Network.fit(self._inputs[rows], classes, weights, shape, steps, self.emphasis.noise, rng)
+        noise = self.emphasis.noise * (1 + FEW_MARKS * count / len(self.examples.classes))
+        return Network.fit(self._inputs[rows], classes, weights, shape, steps, round(noise, 1), rng)
 
-    @cached_property
-    def held_out(self) -> Array:
-        """The marked pixels' probabilities (classes, n), each from a network that saw nothing of its stroke.
-
-        They are NaN for a class that has just one pixel.
-        """
-        examples = self.examples
-        folds, found = _folds(examples), np.full((examples.n_classes, len(examples.classes)), np.nan)
-        for fold in np.unique(folds[folds >= 0]):
+    def held_out(self, bound: float = np.inf) -> "HeldOut | None":
+        """Judge each stroke by a network that saw nothing of it. None as soon as the loss passes `bound`."""
+        examples, folds, loss = self.examples, self.examples.folds, 0.0
+        found = np.full(len(folds), -1)
+        for fold in range(folds.max() + 1):
             rest, left_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             classes = examples.classes[rest]
             network = self._fit(rest, classes, 1 / np.bincount(classes)[classes], self.steps // FOLDS)
-            found[:, left_out] = normalised(network.scores(self._inputs[left_out]))
-        return found
-
-    @cached_property
-    def loss(self) -> float:
-        """Brier's score of the held-out probabilities."""
-        truth = self.examples.classes == np.arange(self.examples.n_classes)[:, None]
-        return float(np.nansum(np.square(self.held_out - truth) * self.examples.weights))
+            errors = normalised(network.scores(self._inputs[left_out]))
+            found[left_out] = errors.argmax(axis=0)
+            errors[examples.classes[left_out], np.arange(len(left_out))] -= 1
+            if (loss := loss + float(np.square(errors).sum(axis=0) @ examples.weights[left_out])) > bound:
+                return None
+        return HeldOut(examples.confusion(found), loss)
 
     def network(self, weigh_shares: bool, taught: Array | None = None) -> Network:
         """For unscaled features; trained on every stroke, and on classes `taught` for the unmarked pixels."""
@@ -135,19 +144,3 @@ class Training:
         marked, unmarked = self._inputs[self.examples.marked], self._inputs[self.examples.unmarked]
         lengths = np.square(marked).sum(axis=1)
         return np.array([np.argmin(lengths - marked @ (2 * pixel)) for pixel in unmarked])
-
-
-def _folds(examples: Examples) -> Array:
-    """The fold that leaves out each marked pixel, or -1 for a class's only pixel.
-
-    Pixels of one stroke are alike, so a stroke is left out whole. A class's only stroke is cut in stretches.
-    """
-    folds = np.full(len(examples.classes), -1)
-    for class_ in range(examples.n_classes):
-        own = np.flatnonzero(examples.classes == class_)
-        _, strokes, sizes = np.unique(examples.strokes[own], return_inverse=True, return_counts=True)
-        if len(sizes) > 1:
-            folds[own] = np.argsort(np.argsort(-sizes, kind="stable"))[strokes] % FOLDS
-        elif len(own) > 1:
-            folds[own] = np.arange(len(own)) * FOLDS // len(own)
-    return folds
