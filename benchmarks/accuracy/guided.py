@@ -1,0 +1,154 @@
+"""What seeds and priors gain, and what they cost. `score.py --wide seeded` has the accuracy beside a forest.
+
+python benchmarks/accuracy/guided.py [families] [spectra] [atlas] [speed] [memory]
+
+families  mean IoU % with and without strokes, on the first board's images
+spectra   right pixels % on Indian Pines, from 50 random pixels of each class (half of a smaller one)
+atlas     mean IoU % on a noisy brain, with the blurred truth of a shifted copy as the atlas
+speed     the whole call beside a filter bank with a random forest, on one core, on the wide board
+memory    what a seeded call holds beyond its input and output
+"""
+
+import argparse
+import os
+import time
+import tracemalloc
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import mean
+
+import cases
+import numpy as np
+import peers
+import strokes
+import wide_cases
+from scipy import ndimage
+from score import segment
+from threadpoolctl import threadpool_limits
+
+import bayesmorph
+from bayesmorph import scenes
+
+Table = Iterator[tuple]
+DRAWS = range(3)
+
+
+def first_board(data: Path, only: str = "") -> Iterator[cases.Case]:
+    return cases.load(data, 0, {"segment"}, only)
+
+
+def families(data: Path) -> Table:
+    yield "family", "without strokes", "with strokes"
+    found = defaultdict(list)
+    for case in first_board(data):
+        plain = case.score(segment(case, case.k).labels)
+        for draw in DRAWS:
+            seeds = strokes.paint(cases.generator(case.name, draw), case.truth, case.mask)
+            seeded = wide_cases.SeededCase(**vars(case), seeds=seeds)
+            found[case.family].append((plain, seeded.score(segment(case, None, seeds=seeds).labels)))
+    for family, pairs in found.items():
+        yield family, *(f"{mean(each):.1f}" for each in zip(*pairs, strict=True))
+
+
+def spectra(data: Path) -> Table:
+    yield "draw", "right %"
+    case = next(first_board(data, "indian_pines"))
+    for draw in DRAWS:
+        rng, seeds = cases.generator(case.name, draw), np.zeros(case.truth.shape, np.uint8)
+        for label in range(case.k):
+            places = np.flatnonzero(case.truth == label)
+            seeds.flat[rng.choice(places, min(50, len(places) // 2), replace=False)] = label + 1
+        is_right = segment(case, None, seeds=seeds).labels == case.truth + 1
+        yield draw, f"{100 * is_right[(case.truth >= 0) & (seeds == 0)].mean():.1f}"
+
+
+def atlas(data: Path) -> Table:
+    yield (
+        "noise, of white matter's brightness",
+        "shift and blur, voxels",
+        "the atlas alone",
+        "no atlas",
+        "both",
+    )
+    brain = next(first_board(data, "brainweb"))
+    noise = brain.data[brain.truth == brain.k - 1].mean() * cases.generator(brain.name, 0).normal(
+        size=brain.truth.shape
+    )
+    for share in 0.07, 0.15, 0.25:
+        noisy = replace(brain, data=(brain.data + share * noise).astype(np.float32))
+        plain = noisy.score(segment(noisy, brain.k).labels)
+        for shift in 1, 2:
+            moved = np.roll(brain.truth, shift, axis=1)[..., None] == np.arange(brain.k)
+            priors = ndimage.gaussian_filter(moved.astype(np.float32), shift, axes=(0, 1, 2))
+            figures = (
+                noisy.score(priors.argmax(-1)),
+                plain,
+                noisy.score(segment(noisy, None, priors=priors).labels),
+            )
+            yield f"{share:.0%}", shift, *(f"{figure:.1f}" for figure in figures)
+
+
+def _seconds(call) -> float:
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def speed(data: Path) -> Table:
+    yield "images", "our seconds", "the forest's", "speed-up", "median image", "worst image"
+    times = []
+    for case in wide_cases.load(data, 0, {"seeded"}):
+        ours = partial(segment, case, None, seeds=case.seeds, threads=1)
+        forest = partial(peers.filter_bank_forest, case, 100, np.arange(case.truth.size))
+        with threadpool_limits(1):
+            times.append((min(_seconds(ours) for _ in range(3)), _seconds(forest)))
+    own, theirs = np.transpose(times)
+    ratios = theirs.sum() / own.sum(), np.median(theirs / own), np.min(theirs / own)
+    yield len(own), f"{own.sum():.2f}", f"{theirs.sum():.0f}", *(f"{ratio:.0f}×" for ratio in ratios)
+
+
+def memory(_: Path) -> Table:
+    yield "8192² pixels", "threads", "bytes a pixel"
+    tile = scenes.blobs((1024, 1024), 3, size=20)
+    # Two appearances of one class, so that the network labels it and not the unsupervised split.
+    image, truth = np.tile(scenes.add_noise(tile, 0.2), (8, 8)), np.tile(tile == 1, (8, 8))
+    scattered = np.random.default_rng(0).random(image.shape, np.float32) < 1 / 64
+    marks = {
+        "a few strokes": np.pad(strokes.paint(np.random.default_rng(0), tile, None), (0, 7168)).choose(
+            np.uint8([0, 1, 2, 1])
+        ),
+        "a million marks": np.add(truth, 1, dtype=np.uint8) * scattered,
+    }
+    for name, seeds in marks.items():
+        bayesmorph.segment(image[:1024, :1024], seeds=seeds[:1024, :1024])
+        for threads in 1, 2:
+            tracemalloc.start()
+            labels = bayesmorph.segment(image, seeds=seeds, threads=threads).labels
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            yield name, threads, f"{(peak - labels.nbytes) / labels.size:.1f}"
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (families, spectra, atlas, speed, memory)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    folder = os.environ.get("BAYESMORPH_DATA")
+    parser.add_argument("tables", nargs="*", help="all by default")
+    parser.add_argument("--data", type=Path, default=folder, required=not folder, help="or BAYESMORPH_DATA")
+    args = parser.parse_args()
+    if not set(args.tables) <= set(tables):
+        parser.error(f"the tables are {', '.join(tables)}")
+    warnings.simplefilter("ignore")
+    for name in args.tables or tables:
+        head, *rows = tables[name](args.data)
+        print()
+        for row in head, ["---"] * len(head), *rows:
+            print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
