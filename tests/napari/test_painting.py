@@ -116,14 +116,12 @@ def test_runs_are_off_the_main_thread_and_stale_ones_are_dropped(painter, monkey
     painter.viewer.layers["rock classes"].events.data.connect(lambda event: shown.append(event.value.max()))
     paint_stripe(painter, 3, 2, wait=False)
     painter.wait(lambda: gate.threads)
-    assert painter.panel.progress.isVisible()
     for label in 4, 5, 6:
         paint_stripe(painter, label, 2, wait=False)
     gate.opened.set()
     painter.wait()
     assert shown == [6]
     assert len(gate.threads) == 2 and threading.main_thread() not in gate.threads
-    assert not painter.panel.progress.isVisible()
 
 
 def test_a_run_whose_image_is_closed_adds_nothing(user, monkeypatch):
@@ -202,8 +200,7 @@ def test_compiling_is_shown_while_the_window_goes_on(user, monkeypatch):
     user.viewer.add_image(IMAGE)
     user.press("segment", wait=False)
     user.wait(lambda: gate.threads)
-    user.wait(user.panel.status.isVisible)
-    assert "Compiling" in user.panel.status.text()
+    user.wait(lambda: "Compiling" in user.panel.status.text())
     gate.opened.set()
     user.wait()
-    assert not user.panel.status.isVisible()
+    assert user.panel.status.text() == ""

@@ -4,12 +4,9 @@ import re
 from typing import Any
 
 from napari.utils.colormaps.standardize_color import rgb_to_hex
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
     QFormLayout,
     QHBoxLayout,
-    QLabel,
-    QProgressBar,
     QPushButton,
     QSpinBox,
     QTextBrowser,
@@ -19,9 +16,9 @@ from qtpy.QtWidgets import (
 
 from bayesmorph.napari.jobs import Report
 from bayesmorph.napari.pickers import ImageList, LayerBox, SlidersBox
+from bayesmorph.napari.status import Status
 
 MOST_CLASSES = 255
-COMPILING = "Compiling for this computer, step {}. Later runs start at once."
 _TABLE_STYLE = "td, th { padding: 1px 3px; text-align: right; white-space: nowrap; font-size: small; }"
 
 
@@ -53,8 +50,7 @@ class Form(QWidget):
         self.clean_button = _with_tip(QPushButton("Clean"), "Remove the specks, into a new layer.")
         self.apply_button = _with_tip(QPushButton("Apply"), "Label the picked layer with the current model.")
         self.save_button, self.open_button = QPushButton("Save…"), QPushButton("Open…")
-        self.progress, self.status, self.report = QProgressBar(), QLabel(), QTextBrowser()
-        self._compiled = 0
+        self.status, self.report = Status(), QTextBrowser()
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -67,36 +63,17 @@ class Form(QWidget):
         self._rows.addRow("Labels", _row(self.class_map, self.clean_button))
         self._rows.addRow("Sliders", self.map_sliders)
         self._rows.addRow("Model", _row(self.apply_button, self.save_button, self.open_button))
-        self.progress.setRange(0, 0)
-        self.progress.setFixedHeight(6)
-        # The report must not jump at every stroke.
-        policy = self.progress.sizePolicy()
-        policy.setRetainSizeWhenHidden(True)
-        self.progress.setSizePolicy(policy)
-        self.status.setWordWrap(True)
-        self.status.setTextFormat(Qt.TextFormat.PlainText)
+        self.report.setPlaceholderText("Pick an image, and press Segment or Paint.")
         self.report.document().setDefaultStyleSheet(_TABLE_STYLE)
         column = QVBoxLayout(self)
         column.addLayout(self._rows)
-        for widget in self.progress, self.status, self.report:
-            column.addWidget(widget)
-        self.show_busy(False)
+        column.addWidget(self.status)
+        column.addWidget(self.report, stretch=1)
 
     def ask_for_sliders(self) -> None:
         """Only where a layer does not say what they are."""
         for box in self.image_sliders, self.map_sliders:
             self._rows.setRowVisible(box, box.is_needed)
-
-    def show_busy(self, is_busy: bool) -> None:
-        self.progress.setVisible(is_busy)
-        if not is_busy:
-            self._compiled = 0
-            self.status.hide()
-
-    def show_compiling(self) -> None:
-        self._compiled += 1
-        self.status.setText(COMPILING.format(self._compiled))
-        self.status.setVisible(not self.progress.isHidden())
 
     def show_report(self, report: Report, layer: Any) -> None:
         """With the colours that the classes have in the Labels layer."""

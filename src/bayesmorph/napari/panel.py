@@ -46,8 +46,8 @@ class Panel(Form):
         self._strokes_of: dict[Any, Any] = {}
         self._outputs = Outputs(napari_viewer, self._offer_layers)
         self._runner, self._watcher = Runner(), Watcher(napari_viewer)
-        self._runner.busy_changed.connect(self.show_busy)
-        self._runner.compiling.connect(self.show_compiling)
+        self._runner.busy_changed.connect(self.status.set_busy)
+        self._runner.compiling.connect(self.status.count_compilation)
         self._runner.failed.connect(self._notify)
         self._watcher.changed.connect(self._on_strokes_changed)
         for button, action in {
