@@ -14,7 +14,8 @@ IMAGE = scenes.add_noise(TRUTH, 0.3)
 VOLUME = scenes.add_noise(scenes.blobs((12, 48, 56), 2), 0.3)
 # Neither channel alone shows all three classes.
 CHANNELS = np.stack([scenes.add_noise((k == TRUTH).astype(int), 0.2, rng=k) for k in (1, 2)])
-FILM = np.stack([scenes.add_noise(np.roll(TRUTH, 9 * t, axis=1), 0.3, rng=t) for t in range(4)])
+# It moves, and it bleaches.
+FILM = np.stack([scenes.add_noise(np.roll(TRUTH, 9 * t, axis=1), 0.3, rng=t) * 0.7**t for t in range(4)])
 
 
 def segment(user, name, n_classes=3):
@@ -34,6 +35,7 @@ def test_the_labels_lie_on_the_image_and_the_table_has_its_units(user):
     assert "area (µm²)" in user.report() and f"{(labels.data == 2).sum():,}" in user.report()
     assert not user.panel.image_sliders.isVisible()
     assert not user.viewer.layers["<b>cells uncertainty"].visible
+    assert user.viewer.layers.selection.active is labels
 
 
 def test_rgb_is_three_channels_and_transparent_pixels_are_masked(user):
@@ -72,13 +74,23 @@ def test_a_slider_with_no_name_is_asked_about_and_is_depth_at_first(user):
 
 
 @pytest.mark.parametrize("kind", [np.asarray, lambda film: da.from_array(film, (1, 48, 56))])
-def test_frames_are_labelled_one_by_one(user, kind):
+def test_frames_keep_their_classes_as_they_fade(user, kind):
     user.viewer.add_image(kind(FILM), name="film", axis_labels=("t", "y", "x"))
     user.viewer.dims.set_current_step(0, 2)
     labels = segment(user, "film")
     assert "In frame 2" in user.report()
     for t in range(4):
         assert (np.asarray(labels.data[t]) == np.roll(TRUTH, 9 * t, axis=1) + 1).mean() > 0.97
+
+
+def test_large_lazy_frames_stay_lazy(user, monkeypatch):
+    monkeypatch.setattr("bayesmorph.napari.source.LARGEST_LOADED_FRAME", 1000)
+    film = np.stack([IMAGE, IMAGE[::-1]])
+    user.viewer.add_image(da.from_array(film, (1, 48, 56)), name="film", axis_labels=("t", "y", "x"))
+    user.viewer.dims.set_current_step(0, 0)
+    labels = segment(user, "film").data
+    assert labels.numblocks == (2, 2, 2)
+    assert (labels[1].compute() == bayesmorph.segment(IMAGE, 3).model.apply(film[1]).labels).all()
 
 
 def test_time_channels_and_depth_in_any_order(user):
@@ -115,7 +127,7 @@ def test_a_dask_layer_is_read_only_where_it_is_viewed(user):
     labels = segment(user, "film")
     user.viewer.dims.set_current_step(0, 400)
     assert labels.get_value((400, 50, 60)) == TRUTH[50, 60] + 1
-    assert set(reads) <= {7, 400}
+    assert set(reads) == {7, 8, 400}
 
 
 def test_a_multiscale_layer_is_fitted_at_its_finest_level(user):

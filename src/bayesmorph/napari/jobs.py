@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,20 +10,20 @@ import numpy as np
 
 import bayesmorph
 from bayesmorph.napari.frames import ArrayAt, as_levels, remembering
+from bayesmorph.napari.labeller import Labeller
 from bayesmorph.napari.source import Source
 from bayesmorph.napari.strokes import Strokes
 
 MOST_PROBABILITIES = 1 << 25  # held at once; a larger image gets its uncertainty as it is viewed
-# Gives the result of a frame at a level.
-ResultAt = Callable[[int, int], bayesmorph.Result]
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """An array for each of the source's levels, and the result of the frame on view."""
+    """An array for each of the source's levels, one frame's result, and the model of its measurements."""
 
     levels: list[Any]
     result: bayesmorph.Result
+    model: bayesmorph.Model | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,60 +45,49 @@ Outcome = Labels | Report | Uncertainty
 def segment(source: Source, n_classes: int | None, strokes: Strokes | None) -> Iterator[Outcome]:
     """Fit on the frames that have strokes, or else on the frame on view."""
     if strokes is None or not strokes.frames:
-        fitted = bayesmorph.segment(source.raster([source.frame_on_view]), n_classes)
-        yield from _measured(source, fitted.model, {source.frame_on_view: fitted})
+        frames, seeds = [source.frame_on_view], None
     elif strokes.has_one_class():
         yield Report("<p>Now pick another label, and paint a second class.</p>", {})
+        return
     else:
-        frames = strokes.frames
-        fitted = bayesmorph.segment(source.raster(frames), seeds=strokes.seeds(source, frames))
-        if len(frames) == 1:
-            yield from _measured(source, fitted.model, {frames[0]: fitted})
-        else:
-            rows = source.shape()[0]
-            labels = {t: fitted.labels[at * rows : (at + 1) * rows] for at, t in enumerate(frames)}
-            yield from _measured(source, fitted.model, {}, labels)
+        frames, seeds, n_classes = strokes.frames, strokes.seeds(source, strokes.frames), None
+    fitted = bayesmorph.segment(source.raster(frames), n_classes, seeds=seeds)
+    yield from _measured(Labeller(source, fitted.model, frames, fitted, seeded=seeds is not None))
 
 
 def apply(source: Source, model: bayesmorph.Model) -> Iterator[Outcome]:
-    if model.verb == "clean":
-        yield from _labelled(source, _applying(source, model), {})
-    else:
-        yield from _measured(source, model, {})
+    yield from _measured(Labeller(source, model, [source.frame_on_view]))
 
 
-def clean(source: Source, nodata: float | None) -> Iterator[Outcome]:
-    """Each frame and level is cleaned by a fit of its own."""
-    cleaned = remembering(lambda t, level: bayesmorph.clean(source.raster([t], level), nodata=nodata))
-    yield from _labelled(source, cleaned, {})
+def clean(source: Source, nodata: float | None, model: bayesmorph.Model | None = None) -> Iterator[Outcome]:
+    """Without a model, each frame and level is cleaned by a fit of its own."""
+    verb = bayesmorph.clean if model is None else model.apply
+    result_at = remembering(lambda t, level: verb(source.raster([t], level), nodata=nodata))
+    frame = source.frame_on_view
+    yield from _labelled(source, lambda t, level: result_at(t, level).labels, frame, result_at(frame, 0))
 
 
-def _applying(source: Source, model: bayesmorph.Model) -> ResultAt:
-    return remembering(lambda t, level: model.apply(source.raster([t], level)))
+def _measured(labeller: Labeller) -> Iterator[Outcome]:
+    source = labeller.source
+    frame = labeller.nearest_reference(source.frame_on_view)
+    result = labeller.result_at(frame, 0)
+    yield from _labelled(source, labeller.labels_at, frame, result, labeller.model)
+    is_large = math.prod(source.shape()) * len(result.classes) > MOST_PROBABILITIES
+    if is_large and source.n_frames == 1 and not source.is_lazy:
+        labeller = Labeller(source.lazily(), labeller.model, [frame])
+    yield Uncertainty(as_levels(labeller.source, lambda t, level: _uncertainty(labeller.result_at(t, level))))
+    labeller.warm_up()
 
 
-def _unless_known(known: dict[int, Any], compute: ArrayAt) -> ArrayAt:
-    """`known` has some frames of the finest level."""
-    return lambda t, level: known[t] if t in known and not level else compute(t, level)
-
-
-def _measured(
-    source: Source, model: bayesmorph.Model, results: dict[int, Any], labels: dict[int, Any] | None = None
+def _labelled(
+    source: Source,
+    labels_at: ArrayAt,
+    frame: int,
+    result: bayesmorph.Result,
+    model: bayesmorph.Model | None = None,
 ) -> Iterator[Outcome]:
-    """The outcomes of a model of measurements, whose fit gave some frames' `results`, or just `labels`."""
-    result_at = _unless_known(results, _applying(source, model))
-    yield from _labelled(source, result_at, labels or {})
-    floats = math.prod(source.shape()) * len(result_at(source.frame_on_view, 0).classes)
-    if floats > MOST_PROBABILITIES and not source.is_lazy:
-        source = source.lazily()
-        result_at = _applying(source, model)
-    yield Uncertainty(as_levels(source, lambda t, level: _uncertainty(result_at(t, level))))
-
-
-def _labelled(source: Source, result_at: ResultAt, known: dict[int, Any]) -> Iterator[Outcome]:
-    result = result_at(source.frame_on_view, 0)
-    yield Labels(as_levels(source, _unless_known(known, lambda t, level: result_at(t, level).labels)), result)
-    heading = f"<p>In frame {source.frame_on_view}:</p>" if source.n_frames > 1 else ""
+    yield Labels(as_levels(source, labels_at), result, model)
+    heading = f"<p>In frame {frame}:</p>" if source.n_frames > 1 else ""
     # Lazy labels have no table, and their colours could cost a pass.
     yield Report(heading + result._repr_html_(), {} if source.is_lazy else result.colours())
 

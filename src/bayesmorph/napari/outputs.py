@@ -65,8 +65,10 @@ class Outputs:
         layer = add(data, name=name, multiscale=multiscale, visible=False, **source.grid.keywords, **looks)
         layer.visible = visible
         # napari selects a new layer, which would take the brush out of the user's hand.
-        if active is not None and active.mode != "pan_zoom":
-            layers.move(layers.index(active), len(layers))
+        is_drawing = active is not None and active.mode not in ("pan_zoom", "transform")
+        if is_drawing:
+            layers.move(layers.index(layer), layers.index(active))
+        if is_drawing or not visible:
             layers.selection.active = active
         self._own[key] = layer, source.grid
         for edit in {"paint", "data", "name"} & set(layer.events.emitters):

@@ -138,11 +138,6 @@ class Panel(Form):
     def _image_source(self) -> Source:
         return Source.of(self._picked_images(), self.image_sliders.roles, self._viewer.dims.point)
 
-    def _picked_map(self) -> tuple[Any, Source]:
-        if not (layers := self.class_map.picked):
-            raise ValueError("there is no Labels layer to clean")
-        return layers[0], Source.of(layers, self.map_sliders.roles, self._viewer.dims.point)
-
     # The buttons
 
     def _segment(self) -> None:
@@ -164,21 +159,22 @@ class Panel(Form):
         layer.mode = "paint"
         self._outputs.reveal_uncertainty(ids(images))
 
-    def _clean(self) -> None:
-        layer, source = self._picked_map()
+    def _clean(self, model: bayesmorph.Model | None = None) -> None:
+        if not (layers := self.class_map.picked):
+            raise ValueError("there is no Labels layer to clean")
+        source = Source.of(layers, self.map_sliders.roles, self._viewer.dims.point)
         # Only our own layers are known to have a label for masked pixels. In any other map, 0 is a class.
-        made_by = layer.metadata.get(RESULT_KEY)
-        nodata = None if made_by is None else made_by.masked_label
-        self._start(jobs.clean(source, nodata), _Showing(source, "cleaned", layer.colormap))
+        made_by = layers[0].metadata.get(RESULT_KEY)
+        job = jobs.clean(source, None if made_by is None else made_by.masked_label, model)
+        self._start(job, _Showing(source, "cleaned", layers[0].colormap))
 
     def _apply(self) -> None:
         assert self._model is not None
         if self._model.verb == "clean":
-            layer, source = self._picked_map()
-            showing = _Showing(source, "cleaned", layer.colormap)
+            self._clean(self._model)
         else:
-            showing = _Showing(self._image_source(), "classes", None)
-        self._start(jobs.apply(showing.source, self._model), showing)
+            source = self._image_source()
+            self._start(jobs.apply(source, self._model), _Showing(source, "classes", None))
 
     def _save(self) -> None:
         assert self._model is not None
@@ -205,13 +201,13 @@ class Panel(Form):
 
     def _show(self, showing: _Showing, outcome: jobs.Outcome) -> None:
         match outcome:
-            case jobs.Labels(levels, result):
+            case jobs.Labels(levels, result, model):
                 layer = showing.layer = self._outputs.show_labels(showing.source, showing.suffix, levels)
                 layer.metadata[RESULT_KEY] = result
                 if showing.colormap is not None and showing.colormap != layer.colormap:
                     layer.colormap = showing.colormap
-                if result.model.verb != "clean":
-                    self._set_model(result.model)
+                if model is not None:
+                    self._set_model(model)
                     self.class_map.pick(layer.unique_id)
             case jobs.Report():
                 self.show_report(outcome, showing.layer)

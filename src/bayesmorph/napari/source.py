@@ -1,6 +1,7 @@
 """The picked layers as plain arrays, which a job reads off the main thread."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,8 @@ import bayesmorph
 from bayesmorph.napari.axes import Role, Roles
 from bayesmorph.napari.grid import Grid, lies_at, placement
 from bayesmorph.napari.lazy import as_lazy
+
+LARGEST_LOADED_FRAME = 1 << 24  # pixels; the window waits for a frame when the slider moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,9 @@ class Source:
 
     @property
     def is_lazy(self) -> bool:
-        return not isinstance(self.levels[0][0], np.ndarray)
+        """Whether a frame's raster is. A lazy time-lapse of small frames is loaded a frame at a time."""
+        has_small_frames = self.n_frames > 1 and math.prod(self.shape()) <= LARGEST_LOADED_FRAME
+        return len(self.levels) > 1 or not (isinstance(self.levels[0][0], np.ndarray) or has_small_frames)
 
     @property
     def n_frames(self) -> int:
@@ -72,6 +77,7 @@ class Source:
     def raster(self, frames: Sequence[int], level: int = 0) -> bayesmorph.Raster:
         """One frame, or several joined along their first axis."""
         arrays = [joined([layer[t] for t in frames], 0) for layer in self.levels[level]]
+        arrays = arrays if self.is_lazy else list(map(np.asanyarray, arrays))
         pairs = list(zip(arrays, self.has_alpha, strict=True))
         data = joined([array[..., :3] if has_alpha else array for array, has_alpha in pairs], -1)
         opaque = [array[..., 3] > 0 for array, has_alpha in pairs if has_alpha]
