@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QApplication
 
 LEFT = Qt.MouseButton.LeftButton
 MOUSE_PAUSE = 0.015  # seconds; the canvas drops moves that come sooner
-PATIENCE = 600  # seconds; only there so that a fault cannot hang the tests
+PATIENCE = 180  # seconds; only there so that a fault cannot hang the tests
 
 
 class User:

@@ -161,7 +161,9 @@ def test_a_result_that_the_user_has_touched_is_kept(user, edit):
 
 
 def test_strokes_on_several_frames_are_all_used(user):
-    user.viewer.add_image(np.stack([scenes.add_noise(TRUTH, 0.3, rng=t) for t in range(4)]), name="film")
+    gains = 1, 1, 1, 0.5  # the frame without strokes has faded
+    film = np.stack([scenes.add_noise(TRUTH, 0.3, rng=t) * gain for t, gain in enumerate(gains)])
+    user.viewer.add_image(film, name="film")
     user.panel.image_sliders.setCurrentText("time")
     user.press("paint")
     user.viewer.layers["film strokes"].brush_size = 4
@@ -192,9 +194,9 @@ def test_compiling_is_shown_while_the_window_goes_on(user, monkeypatch):
 
     gate = Gate(monkeypatch)
 
-    def compiling_first(*arguments):
+    def compiling_first(*arguments, **keywords):
         numba.njit(lambda: 1)()
-        return gate(*arguments)
+        return gate(*arguments, **keywords)
 
     monkeypatch.setattr(bayesmorph, "segment", compiling_first)
     user.viewer.add_image(IMAGE)
