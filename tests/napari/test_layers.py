@@ -103,14 +103,15 @@ def test_time_channels_and_depth_in_any_order(user):
     assert (np.asarray(labels[:, 1, 0]) == bayesmorph.segment(tczyx[1], 4, channel_axis=0).labels).all()
 
 
-def test_a_frame_that_cannot_be_labelled_is_blank_and_named(user):
-    user.viewer.add_image(np.stack([IMAGE, IMAGE * np.nan]), name="film", axis_labels=("t", "y", "x"))
+def test_a_frame_that_cannot_be_labelled_is_blank_and_named(user, monkeypatch):
+    monkeypatch.setattr("bayesmorph.napari.source.LARGEST_LOADED_FRAME", 1000)
+    user.viewer.add_image(da.stack([IMAGE, IMAGE + 1000]), name="film", axis_labels=("t", "y", "x"))
     user.viewer.dims.set_current_step(0, 0)
     labels = segment(user, "film")
     user.viewer.dims.set_current_step(0, 1)
     assert labels.get_value((1, 5, 5)) == 0
     (message,) = user.notifications()
-    assert "frame 1 is left blank" in message
+    assert "frame 1 is left blank" in message and "fitted on" in message
 
 
 def test_a_dask_layer_is_read_only_where_it_is_viewed(user):

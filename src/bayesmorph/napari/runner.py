@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from numba.core import event
 from qtpy.QtCore import QObject, Qt, Signal
+
+from bayesmorph.kernels.codegen.jit import on_compile
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,17 +16,6 @@ class _Run:
     kind: Hashable
     job: Iterator[Any]
     show: Callable[[Any], object]
-
-
-class _OnCompile(event.Listener):
-    def __init__(self, call: Callable[[], object]) -> None:
-        self._call = call
-
-    def on_start(self, _: object) -> None:
-        self._call()
-
-    def on_end(self, _: object) -> None:
-        pass
 
 
 class Runner(QObject):
@@ -60,7 +50,7 @@ class Runner(QObject):
 
     def _work(self, run: _Run) -> None:
         try:
-            with event.install_listener("numba:compile", _OnCompile(self.compiling.emit)):
+            with on_compile(self.compiling.emit):
                 while self._is_current(run) and (outcome := next(run.job, None)) is not None:
                     self._in_main_thread(run, run.show, outcome)
         except Exception as error:
