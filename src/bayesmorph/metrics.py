@@ -8,7 +8,9 @@ import numpy as np
 
 from bayesmorph.grid.codes import encode
 from bayesmorph.grid.image import whole
-from bayesmorph.inputs.interpretation import Input, as_class_map, interpret
+from bayesmorph.inputs.alignment import onto
+from bayesmorph.inputs.class_maps import as_class_map
+from bayesmorph.inputs.interpretation import Input, interpret
 from bayesmorph.kernels.compiler import Array
 
 __all__ = ["baddeley_delta", "best_matching", "confusion_matrix", "iou", "score", "wrong_percent"]
@@ -35,6 +37,14 @@ def _class_map(array: Any, mask: Any, nodata: float | None, spacing: Sequence[fl
     return as_class_map(interpret(array, ..., mask, nodata, spacing, None, unknown_axis=None))
 
 
+def _true_map(truth: Any, labels: Input, nodata: float | None) -> Input:
+    """Where both maps say where they lie, the truth is turned to the labels' grid, or refused."""
+    given = _class_map(truth, None, nodata, None)
+    if all(each.raster.origin.frame or each.raster.origin.has_coordinates for each in (given, labels)):
+        return _class_map(onto(given.raster, labels.raster, "the truth"), None, nodata, None)
+    return given
+
+
 def _on_common_pixels(labels: Input, truth: Input) -> tuple[_Map, _Map]:
     shape, other = labels.image.spatial_shape, truth.image.spatial_shape
     if shape != other:
@@ -57,7 +67,8 @@ def _counts(labels: _Map, truth: _Map) -> Array:
 
 def confusion_matrix(labels: Any, truth: Any, *, mask: Any = None) -> tuple[Array, list[int], list[int]]:
     """The pixels with each label (rows) and each true class (columns), and the sorted codes of both."""
-    found, true = _on_common_pixels(_class_map(labels, mask, None, None), _class_map(truth, None, None, None))
+    given = _class_map(labels, mask, None, None)
+    found, true = _on_common_pixels(given, _true_map(truth, given, None))
     return _counts(found, true), found.codes, true.codes
 
 
@@ -162,7 +173,8 @@ def score(
         `confusion["counts"][i][j]` is the number of pixels with `labels[i]` and `truth[j]`.
         `matching` lists the pairs as `{"label", "truth"}`, or is None without `match`.
     """
-    given, reference = _class_map(labels, mask, nodata, spacing), _class_map(truth, None, truth_nodata, None)
+    given = _class_map(labels, mask, nodata, spacing)
+    reference = _true_map(truth, given, truth_nodata)
     found, true = _on_common_pixels(given, reference)
     counts = _counts(found, true)
     row_of_code = {code: row for row, code in enumerate(found.codes)}

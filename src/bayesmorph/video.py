@@ -82,7 +82,7 @@ class Segmenter:
         self._frames += 1
         if self.first is None:
             if _is_blank(given.image):
-                return given.dress(np.zeros(given.image.spatial_shape, self._blank_type(given)))
+                return given.dress(np.zeros(given.image.spatial_shape, self._blank_type(given)), nodata=0)
             self._fit(frame, given)
         assert self.first is not None
         verb, codes = self.first.model.kind, self.first.model.kind.code_table
@@ -98,7 +98,7 @@ class Segmenter:
             self._compared += int(np.count_nonzero(ids))
         self._previous = ids
         look_up(ids, codes, labels := np.empty(ids.shape, codes.dtype))
-        return given.dress(labels[0])
+        return given.dress(labels[0], nodata=0)
 
     def _blank_type(self, given: Input) -> np.dtype[Any]:
         seeds = self._fitting["seeds"]

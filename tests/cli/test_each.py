@@ -69,6 +69,15 @@ def test_channels_a_mask_seeds_and_a_dark_first_frame(run):
     assert_each_frame_is_right(np.load("out.npy")[1:], (40 - 10 * truth) * mask)
 
 
+def test_priors_and_a_minimum_size_hold_in_every_frame(run):
+    light = np.geomspace(1, 0.5, 4)[:, None, None]
+    np.save("in.npy", np.random.default_rng(0).normal(light * FLAT, 0.12))
+    np.save("atlas.npy", np.eye(3)[2 - FLAT] * 0.4 + 0.2)
+    done = run("segment in.npy out.npy --each 0 --priors atlas.npy --min-size 20")
+    assert done.status == 0, done.err
+    assert_each_frame_is_right(np.load("out.npy"), np.stack([3 - FLAT] * 4))
+
+
 def test_each_year_of_a_netcdf_map_is_cleaned_apart(run):
     truth = np.stack([FLAT, FLAT[::-1], 2 - FLAT])
     years = xr.DataArray(scenes.flip(truth, 0.05), {"time": [2001, 2002, 2003]}, ("time", "y", "x"), "cover")

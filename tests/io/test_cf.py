@@ -1,6 +1,7 @@
 """NetCDF, HDF5 and Zarr, and the same data as xarray holds it."""
 
 import json
+from pathlib import Path
 
 import h5py
 import netCDF4
@@ -215,3 +216,24 @@ def test_the_axes_of_plain_hdf5_are_not_assumed():
     with pytest.raises(ValueError, match=r"scan/volume.*--variable"):
         io.read("in.h5")
     assert io.read("in.h5", variable="scan/volume").channel_axis is ...
+    assert io.read(Path("in.h5").rename("in.he5"), variable="scan/volume").channel_axis is ...
+
+
+def test_only_netcdf_has_a_default_fill_value(geotiff):
+    saturated = SCENE * np.uint16(65535)
+    with h5py.File("in.h5", "w") as file:
+        file["image"] = saturated
+    for source in io.read("in.h5"), rioxarray.open_rasterio(geotiff(saturated)):
+        assert clean(source).classes == [0, 65535]
+
+
+def test_a_mask_does_not_inherit_the_packing_of_its_image():
+    attributes = {"scale_factor": 1e-4, "add_offset": -0.1, "valid_range": [100, 9000], "_FillValue": 1}
+    image = xr.DataArray((GREY * 900 + 2000).astype("i2"), dims=("y", "x"), attrs=attributes)
+    mask = (image > 2000).assign_attrs(attributes)
+    np.testing.assert_array_equal(segment(image, 2, mask=mask).labels > 0, mask)
+
+
+def test_a_map_of_colours_declares_its_nodata():
+    colours = xr.DataArray(np.array([[255] * 3, [9, 0, 0]], "u1")[SCENE], dims=("y", "x", "rgb"))
+    assert clean(colours, channel_axis="rgb", nodata=255).labels.attrs == {"_FillValue": 255}

@@ -10,7 +10,7 @@ import tifffile
 import xarray as xr
 import zarr
 
-from bayesmorph import clean, io, scenes, segment
+from bayesmorph import clean, io, metrics, scenes, segment
 from bayesmorph.inputs.interpretation import interpret
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
@@ -92,6 +92,13 @@ def test_longitudes_may_start_anywhere(geotiff):
     for each in western, io.read("mask.nc", lazy=True), io.read(map_file):
         np.testing.assert_array_equal(used(image, mask=each), USED)
     np.testing.assert_array_equal(used(image[13:19, 30:50], mask=western), USED[13:19, 30:50])
+
+
+def test_a_truth_is_lined_up_as_a_mask_is():
+    labels = xr.DataArray(SCENE, GLOBE)
+    assert metrics.wrong_percent(labels, labels.sortby("lat").T) == 0
+    with pytest.raises(ValueError, match="grids differ"):
+        metrics.score(labels, labels.assign_coords(lon=labels.lon + 1))
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -9,13 +9,8 @@ from bayesmorph.fitting.maps import ClassMap, Confusion
 from bayesmorph.fitting.settings import check_number
 from bayesmorph.fitting.sizes import MinimumSize
 from bayesmorph.grid.codes import representable
-from bayesmorph.inputs.interpretation import (
-    Axis,
-    ChannelAxis,
-    as_class_map,
-    as_stack,
-    interpret,
-)
+from bayesmorph.inputs.class_maps import as_class_map, as_stack
+from bayesmorph.inputs.interpretation import Axis, ChannelAxis, interpret
 from bayesmorph.results.result import Model, Result
 from bayesmorph.results.verbs import Clean
 

@@ -118,6 +118,7 @@ class TimeLapse:
         frame: Any,
         *,
         channel_axis: ChannelAxis = ...,
+        priors: Any = None,
         mask: Any = None,
         nodata: float | None = None,
         spacing: Sequence[float] | None = None,
@@ -129,23 +130,24 @@ class TimeLapse:
         The result's labels are a NumPy array, and its means are those of the rescaled frame.
         """
         implied_axis = self._model.kind.implied_channel_axis
-        measured = _measurements(interpret(frame, channel_axis, mask, nodata, spacing, wrap, implied_axis))
+        given = interpret(frame, channel_axis, mask, nodata, spacing, wrap, implied_axis).with_priors(priors)
+        measured, keywords = _measurements(given), {"priors": given.image.priors, "threads": threads}
         if len(measured.data) <= self._bands.max():
             raise ValueError(f"the model needs band {self._bands.max() + 1}, which this frame lacks")
         pixels = measured.data.reshape(len(measured.data), -1)
         sample = pixels[self._bands, :: 1 + pixels.shape[1] // SAMPLED_PIXELS].astype(float)
         sample = sample[:, np.isfinite(sample).all(axis=0)]
         if not sample.size:
-            return self._model.apply(self._rescaled(measured, self._mapping), threads=threads)
+            return self._model.apply(self._rescaled(measured, self._mapping), **keywords)
         if not (self._is_in_range(sample) or np.ptp(sample, axis=1).any()):
             # A dropped frame, which shows no class.
-            return self._model.apply(replace(measured, data=measured.data * np.nan), threads=threads)
+            return self._model.apply(replace(measured, data=measured.data * np.nan), **keywords)
         matched = self._matched_moments(sample)
         start = self._mapping if self._is_in_range(sample) else matched
-        result, found, mapping = self._settled(measured, start, threads)
+        result, found, mapping = self._settled(measured, start, keywords)
         if start is not matched and found.has_lost_a_class_of(self._latest):
             # Either the class has left, and the other start splits noise, or the brightness has jumped.
-            other = self._settled(measured, matched, threads)
+            other = self._settled(measured, matched, keywords)
             if not (other[1].has_lost_a_class_of(self._latest) or other[1].is_speckle_beside(self._fitted)):
                 result, found, mapping = other
         self._latest, self._mapping = found, mapping
@@ -153,7 +155,7 @@ class TimeLapse:
             seeds := _interior_seeds(result)
         ) is not None:
             classes = {"seeds": seeds} if self._seeded else {"n_classes": len(result.classes)}
-            fresh = self._fit(measured, threads=threads, **classes)
+            fresh = self._fit(measured, **keywords, **classes)
             if _have_the_same_classes(fresh, result) and not _Classes.of(fresh).is_speckle_beside(
                 self._fitted
             ):
@@ -180,12 +182,12 @@ class TimeLapse:
         return gain, mean - gain * sample.mean(axis=1)
 
     def _settled(
-        self, measured: Raster, mapping: tuple[Array, Array], threads: int | None
+        self, measured: Raster, mapping: tuple[Array, Array], keywords: dict[str, Any]
     ) -> tuple[Result, _Classes, tuple[Array, Array]]:
         """Label and rescale in turn. The mapping comes back with the last correction, for the next frame."""
         means = self._fitted.means[self._fitted.pixels > 0]
         for _ in range(MOST_PASSES):
-            result = self._model.apply(self._rescaled(measured, mapping), threads=threads)
+            result = self._model.apply(self._rescaled(measured, mapping), **keywords)
             found = _Classes.of(result)
             gain, offset = found.mapping_to(self._fitted)
             mapping = gain * mapping[0], gain * mapping[1] + offset

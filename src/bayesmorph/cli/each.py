@@ -15,7 +15,7 @@ from bayesmorph.cli.tasks import Task
 from bayesmorph.cli.terminal import Terminal
 from bayesmorph.io.frames import Frames, spool_beside
 from bayesmorph.io.job import Kind
-from bayesmorph.io.writing import description
+from bayesmorph.io.outputs import Legend
 from bayesmorph.results.result import Result
 
 Verb = Callable[..., Result]
@@ -69,17 +69,17 @@ def label_each(
                 f"no frame of {task.source} has pixels that differ, so there is nothing to classify"
             )
         for kind, path in paths.items():
-            known = description(first, kind)
+            legend = Legend(kind).completed_by(first)
             with terminal.progress(f"Writing {path.name}") as advance:
                 io.write(
                     path,
-                    spools[kind].stacked(frames.position(grid, with_bands=known["kind"] == "cleaned")),
+                    spools[kind].stacked(frames.position(grid, with_bands=legend.kind == "cleaned")),
                     like=grid,
                     overwrite=options.overwrite,
                     creation_options=options.co,
                     memory=options.memory,
                     progress=advance,
-                    **known,
+                    **vars(legend),
                 )
     summary = {key: value for key, value in first.summary().items() if not key.endswith("_pixels")}
     names = {entry["label"]: {"name": entry["name"]} for entry in summary["classes"] if "name" in entry}

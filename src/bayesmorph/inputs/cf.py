@@ -14,6 +14,7 @@ from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, describe_grid, numbers, r
 FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 PACKING_ATTRIBUTES = ("scale_factor", "add_offset")
+FROM_NETCDF = "original_shape"  # a key of the encoding that only xarray's NetCDF readers set
 _OF_STORAGE = ("_FillValue", "_Unsigned", "actual_range", "coordinates", "_ARRAY_DIMENSIONS", "dtype")
 # What the NetCDF library leaves where nothing was written. A byte has no value to spare.
 _DEFAULT_FILLS = {
@@ -30,6 +31,10 @@ _DEFAULT_FILLS = {
 
 def describe(array: Any, data: Any) -> Raster:
     """`data` holds the array's values, which xarray may have decoded or not. The mask has all their axes."""
+    if data.dtype == bool:
+        # A comparison inherits the attributes of the values that it was made from.
+        array = array.copy(deep=False)
+        array.attrs = {key: value for key, value in array.attrs.items() if key in GRID_ATTRIBUTES}
     attributes, stored = array.attrs, np.dtype(data.dtype)
     if (meant := _meant_type(stored, attributes)) != stored:
         data = mapped(np.asarray, meant, data)
@@ -103,8 +108,7 @@ def _missing(array: Any, data: Any) -> tuple[float | None, Any]:
 
     low, high = (as_meant(limit) for limit in _valid_range({**encoding, **attributes}, in_file))
     fills = [as_meant(v) for key in FILL_ATTRIBUTES for v in numbers(attributes.get(key)) if v == v]
-    # Only a variable that xarray took from a NetCDF file has a source.
-    default = _DEFAULT_FILLS.get(in_file.str[1:]) if "source" in encoding else None
+    default = _DEFAULT_FILLS.get(in_file.str[1:]) if FROM_NETCDF in encoding else None
     if default and "_FillValue" not in {*attributes, *encoding} and (low, high) == (-np.inf, np.inf):
         fills.append(as_meant(default))
     if data.dtype.kind in "iu":

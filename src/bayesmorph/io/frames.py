@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Reoriented, Windowed, without
-from bayesmorph.inputs.axes import at_frame, band_axis, spatial_axes, with_bands_along
+from bayesmorph.inputs.axes import band_axis, spatial_axes, with_bands_along
+from bayesmorph.io.arranging import at_frame
 from bayesmorph.io.stored import RawFile, loaded
 
 

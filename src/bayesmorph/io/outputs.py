@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,59 @@ from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.values import Packing, can_be_missing, present_pixels
 from bayesmorph.io.job import Job, Kind
 from bayesmorph.results.colours import class_colours
+from bayesmorph.results.report import class_name
+
+if TYPE_CHECKING:
+    from bayesmorph.results.result import Result
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The keywords of `write` that say what the values mean. None where they are not known."""
+
+    kind: Kind | None = None
+    nodata: float | None = None
+    band_names: Sequence[str] | None = None
+    colours: Mapping[int, str] | None = None
+    class_names: Mapping[int, str] | None = None
+
+    def completed_by(self, result: "Result") -> "Legend":
+        if self.kind == "probabilities":
+            names = [f"class {class_name(entry)}" for entry in result.summary()["classes"]]
+            return replace(self, band_names=self.band_names or names)
+        if result.model.kind.keeps_values and self.kind != "classes":
+            return replace(
+                self, kind="cleaned", nodata=result.source.nodata if self.nodata is None else self.nodata
+            )
+        return replace(
+            self,
+            kind="classes",
+            nodata=result.masked_label if self.nodata is None else self.nodata,
+            colours={**result.colours(), **(self.colours or {})},
+            class_names=self.class_names or result.class_names,
+        )
+
+    def added_to(self, raster: Raster) -> Raster:
+        if self.band_names is not None:
+            axis = band_axis(raster)
+            count = 1 if axis is None else raster.data.shape[axis]
+            if len(self.band_names) != count:
+                raise ValueError(f"band_names has {len(self.band_names)} names for {count} bands.")
+            raster = replace(raster, band_names=tuple(map(str, self.band_names)))
+        if self.colours and raster.palette:
+            chosen: dict[int, Any] = {
+                code: (*bytes.fromhex(text[1:]), 255) for code, text in self.colours.items()
+            }
+            raster = replace(raster, palette={**raster.palette, **chosen})
+        if self.class_names:
+            names = {int(code): str(name) for code, name in self.class_names.items()}
+            raster = replace(raster, class_names=names, origin=replace(raster.origin, attribute_table=None))
+        return raster
+
+
+def source_of(result: "Result") -> Raster:
+    """The axes of a bare array have only numbers, which would not be read back as a plane."""
+    return with_plain_names(result.source) if result.source.axes[0] == "axis 0" else result.source
 
 
 def kind_by_shape(array: Any, like: Raster | None) -> Kind:
@@ -110,24 +163,3 @@ def _class_palette(dtype: np.dtype[Any], nodata: float | None) -> dict[int, tupl
     colours = np.roll(class_colours(np.iinfo(dtype).max + 1), 1, axis=0).tolist()
     palette = {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours)}
     return palette if nodata is None else palette | {int(nodata): (0, 0, 0, 0)}
-
-
-def with_legend(
-    raster: Raster,
-    band_names: Sequence[str] | None,
-    colours: Mapping[int, str] | None,
-    class_names: Mapping[int, str] | None,
-) -> Raster:
-    if band_names is not None:
-        axis = band_axis(raster)
-        count = 1 if axis is None else raster.data.shape[axis]
-        if len(band_names) != count:
-            raise ValueError(f"band_names has {len(band_names)} names for {count} bands.")
-        raster = replace(raster, band_names=tuple(map(str, band_names)))
-    if colours and raster.palette:
-        chosen: dict[int, Any] = {code: (*bytes.fromhex(text[1:]), 255) for code, text in colours.items()}
-        raster = replace(raster, palette={**raster.palette, **chosen})
-    if class_names:
-        names = {int(code): str(name) for code, name in class_names.items()}
-        raster = replace(raster, class_names=names, origin=replace(raster.origin, attribute_table=None))
-    return raster

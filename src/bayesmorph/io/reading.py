@@ -18,17 +18,9 @@ from bayesmorph.grid.guards import (
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Windowed
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
-from bayesmorph.inputs.axes import (
-    AxisChoice,
-    arrange,
-    band_axis,
-    find_axis,
-    spatial_axes,
-    spatial_shape,
-    with_bands_along,
-    without_bands,
-)
+from bayesmorph.inputs.axes import band_axis, spatial_axes, spatial_shape, with_bands_along, without_bands
 from bayesmorph.inputs.values import plain_values
+from bayesmorph.io.arranging import AxisChoice, arrange, find_axis
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.frames import Frames
 from bayesmorph.io.joining import join_as_bands

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -18,9 +17,6 @@ from bayesmorph.io import outputs
 from bayesmorph.io.formats import choose_writer, gdal_writer, refuse_lossy_format
 from bayesmorph.io.job import Job, Kind, Progress
 from bayesmorph.results.staging import PathLike, atomic, check_target
-
-if TYPE_CHECKING:
-    from bayesmorph.results.result import Result
 
 # A window computed on demand costs several times its input and output: a halo, and working copies.
 _WORKING_COPIES = 4
@@ -101,18 +97,14 @@ def write(
         raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}, not {kind!r}.")
     if like is not None and not isinstance(like, Raster):
         raise TypeError(f"like must be what bayesmorph.io.read returns, not {type(like).__name__}.")
+    legend = outputs.Legend(kind, nodata, band_names, colours, class_names)
     # Importing the class to ask would import the compiler.
     if hasattr(array, "masked_label"):
-        like = like or _source(array)
+        like = like or outputs.source_of(array)
         check_output(path, overwrite, like=like, creation_options=creation_options)
-        known = description(array, kind)
+        legend = legend.completed_by(array)
         array = array.probabilities() if kind == "probabilities" else array.labels
-        kind, nodata = kind or known["kind"], known.get("nodata") if nodata is None else nodata
-        band_names, class_names = (
-            band_names or known.get("band_names"),
-            class_names or known.get("class_names"),
-        )
-        colours = {**known.get("colours", {}), **(colours or {})}
+    kind, nodata = legend.kind, legend.nodata
     if not (hasattr(array, "shape") and hasattr(array, "dtype")):
         raise TypeError(f"Cannot write a {type(array).__name__}: pass a result or an array.")
     if np.dtype(array.dtype).kind not in "biuf" or 0 in array.shape:
@@ -132,31 +124,11 @@ def write(
     pixel_bytes = sum(byte_size(each.shape, each.dtype) for each in (data, grid.data))
     pixel_bytes = math.ceil(pixel_bytes / math.prod(spatial_shape(grid)))
     pixels = (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes)
-    job = Job(target, kind, options, pixels, progress, values if is_dask(values) else None, compute)
-    job = replace(job, classes={*colours} if colours else None)
+    job = Job(
+        target, kind, options, pixels, progress, values if is_dask(values) else None, compute, legend.colours
+    )
     if kind == "classes" and nodata is None and like is not None:
         nodata = outputs.label_of_missing_pixels(data, grid, job)
-    raster = outputs.with_legend(outputs.describe(data, grid, kind, nodata), band_names, colours, class_names)
+    raster = legend.added_to(outputs.describe(data, grid, kind, nodata))
     with atomic(target, overwrite=overwrite, inputs=raster.origin.paths) as staged:
         choose_writer(target, raster.origin, options)(staged, raster, job)
-
-
-def description(result: "Result", kind: Kind | None = None) -> dict[str, Any]:
-    """The keywords with which `write` takes a result's bare labels, or its probabilities."""
-    if kind == "probabilities":
-        from bayesmorph.results.report import class_name
-
-        return {"kind": kind, "band_names": [f"class {class_name(c)}" for c in result.summary()["classes"]]}
-    if result.model.kind.keeps_values and kind != "classes":
-        return {"kind": "cleaned", "nodata": result.source.nodata}
-    return {
-        "kind": "classes",
-        "nodata": result.masked_label,
-        "colours": result.colours(),
-        "class_names": result.class_names,
-    }
-
-
-def _source(result: "Result") -> Raster:
-    source = result.source
-    return outputs.with_plain_names(source) if source.axes[0] == "axis 0" else source

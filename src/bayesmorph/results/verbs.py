@@ -14,14 +14,8 @@ from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.sample import used_pixels
 from bayesmorph.grid.tiles import scan
-from bayesmorph.inputs.interpretation import (
-    Input,
-    as_class_map,
-    as_measurements,
-    as_scores,
-    as_stack,
-    without_zero_background,
-)
+from bayesmorph.inputs.class_maps import as_class_map, as_stack
+from bayesmorph.inputs.interpretation import Input, as_measurements, as_scores, without_zero_background
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results.bands import Bands, Ranges
 from bayesmorph.results.colours import label_colours

@@ -62,7 +62,7 @@ _WRITERS: dict[tuple[str, ...], Writer] = {
 
 
 def open_raw(path: Path, variable: str | None = None) -> Raster:
-    """Return a file's raw raster, as `bayesmorph.inputs.axes` describes it."""
+    """Return a file's raw raster, as `bayesmorph.io.arranging` describes it."""
     source, inside = gdal.in_archive(path) or (path, None)
     if not source.exists():
         raise FileError(f"There is no file {source}. Check the path.")

@@ -21,6 +21,7 @@ from bayesmorph.grid.windows import Box, Joined, Windowed, with_axis
 from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
 from bayesmorph.inputs.units import DEGREE, standard_unit
 from bayesmorph.io.formats import sidecar
+from bayesmorph.io.formats.npy import unnamed_axes
 from bayesmorph.io.formats.picture import with_tagged_alpha
 from bayesmorph.io.stored import Handles, Stored
 
@@ -156,15 +157,13 @@ def _data_file(path: Path) -> Path:
 def _subdatasets(dataset: Any) -> dict[str, str]:
     """GDAL's name for each, by what is left of it without the driver and the file."""
     names = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if key.endswith("_NAME")]
-    return {
-        ":".join(part.strip('/"') for part in parts if part and part != '""'): name
-        for name in names
-        if (
-            parts := re.sub(
-                rf'"[^"]*"|([A-Z]:)?[^:]*{re.escape(Path(dataset.name).name)}[^:]*', "", name, count=1
-            ).split(":")[1:]
-        )
-    }
+    file = re.compile(rf'"[^"]*"|([A-Z]:)?[^:]*{re.escape(Path(dataset.name).name)}[^:]*')  # quoted or not
+
+    def shortened(name: str) -> str:
+        _, *parts = file.sub("", name, count=1).split(":")
+        return ":".join(part.strip('/"') for part in parts if part)
+
+    return {shortened(name): name for name in names}
 
 
 def _read_subdataset(path: Path, name: str) -> Raster:
@@ -218,6 +217,9 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
         is_colour=roles[: len(roles) - has_alpha] == ["red", "green", "blue"],
         origin=replace(origin, ends_in_alpha=has_alpha and dataset.driver != "GTiff"),
     )
+    if dataset.driver == "HDF5Image" and dataset.count > 1 and origin.geo is None:
+        # GDAL takes the first axis for the bands, whatever it holds.
+        return replace(raster, axes=unnamed_axes(3), channel_axis=None, origin=Origin(origin.paths))
     raster = with_tagged_alpha(raster) if has_alpha and dataset.driver == "GTiff" else raster
     if data.dtype.kind not in "iu":
         return raster

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
-from bayesmorph.inputs.axes import band_axis, map_masks
+from bayesmorph.inputs.axes import band_axis
 from bayesmorph.inputs.origin import Origin
+from bayesmorph.io.arranging import map_masks
 
 EXIF_ORIENTATION = 274
 # The axes to reverse, after swapping rows with columns for orientations 5 to 8.

@@ -13,7 +13,8 @@ from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import FORWARDS, Box, Windowed, windowed, with_axis
 from bayesmorph.inputs.alignment import placement
-from bayesmorph.inputs.axes import arrange, band_axis, describe_axes, spatial_axes, spatial_shape
+from bayesmorph.inputs.axes import band_axis, describe_axes, spatial_axes, spatial_shape
+from bayesmorph.io.arranging import arrange
 from bayesmorph.io.stored import Stored
 
 Opener = Callable[[Path], Raster]

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
-from bayesmorph.inputs.axes import split_alpha
 from bayesmorph.inputs.origin import Origin
+from bayesmorph.io.arranging import split_alpha
 from bayesmorph.io.formats import microscopy
 from bayesmorph.io.formats.gdal import has_sidecar, may_be_rounded
 from bayesmorph.io.formats.picture import (

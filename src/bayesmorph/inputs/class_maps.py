@@ -1,0 +1,85 @@
+"""An input as one code for each pixel, whether it came as codes, packed, as colours or as a stack."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.grid.rgb import ColourCodes
+from bayesmorph.grid.windows import Windowed, mapped, repeated, with_axis
+from bayesmorph.inputs.axes import time_axis, with_bands_along
+from bayesmorph.inputs.dataarrays import (
+    is_data_array,
+)
+from bayesmorph.inputs.interpretation import Input
+from bayesmorph.inputs.values import Packing
+
+STEP_BETWEEN_DATES = 2.0  # in pixels: land cover changes, so another year counts for less than a neighbour
+
+
+def as_stack(given: Input) -> Input:
+    """Bands that are no colours as the slices of a volume, such as one map for each year."""
+    image, axis = given.image, given.image.channel_axis
+    is_named_colour = (
+        given.bands_are_named and axis is not None and given.raster.axes[axis] != time_axis(given.raster)
+    )
+    if axis is None or image.n_bands == 1 or given.raster.is_colour or is_named_colour:
+        return given
+    if image.ndim == 3:
+        raise ValueError(
+            f"a volume of classes has one band or is RGB, but this has {image.n_bands}; select one"
+        )
+    spacing, wrap = list(image.spacing[1:]), list(image.wrap[1:])
+    spacing.insert(axis, STEP_BETWEEN_DATES * max(spacing))
+    wrap.insert(axis, False)
+    masks = tuple(repeated(mask, axis, image.n_bands) for mask in image.masks)
+    stack = replace(image, channel_axis=None, masks=masks, spacing=tuple(spacing), wrap=tuple(wrap))
+    return replace(given, image=stack, raster=with_bands_along(given.raster, None), with_bands=given)
+
+
+def as_class_map(given: Input) -> Input:
+    """One code for each pixel. Each colour of an RGB map becomes a code such as 0xRRGGBB."""
+    image, axis = given.image, given.image.channel_axis
+    dtype = np.dtype(image.data.dtype)
+    if dtype.itemsize > 8:
+        raise TypeError(f"a class map's codes must fit in 64 bits, not {dtype}")
+    if image.n_bands == 1 and (packing := Packing.of(given.raster)):
+        return _as_unpacked_codes(given, packing)
+    if axis is None:
+        if dtype.isnative or not image.in_memory:
+            return given
+        return replace(given, restore=lambda labels: labels.astype(dtype))
+    if image.n_bands == 1:
+        return replace(given, restore=partial(_with_band_axis, axis=axis))
+    if image.n_bands > 4 or dtype.kind != "u" or dtype.itemsize > 2:
+        raise ValueError(
+            f"a class map has one band or is RGB, but this has {image.n_bands} of {dtype}; use segment"
+        )
+    colours = ColourCodes(axis, image.n_bands, dtype)
+    # Here nodata is a colour: a class may well have one band at that value.
+    blanks = tuple(colours.code_of_grey(value) for value in image.nodata)
+    hidden = [~np.ma.getmaskarray(image.data).any(axis)] if np.ma.isMaskedArray(image.data) else []
+    flat = replace(
+        image, data=colours.pack(image.data), channel_axis=None, masks=(*image.masks, *hidden), nodata=blanks
+    )
+    return replace(given, image=flat, restore=colours.unpack)
+
+
+def _as_unpacked_codes(given: Input, packing: Packing) -> Input:
+    """The codes are the scaled values. A DataArray's labels are packed again, to suit its attributes."""
+    nodata = tuple(value for value in given.image.nodata if value != packing.missing)
+    image = replace(given.image, data=mapped(packing.unpack, float, given.image.data), nodata=nodata)
+    plain = as_class_map(replace(given, image=image, raster=replace(given.raster, scale=None, offset=None)))
+    # A writer tells packed values from codes by their type, which it cannot for float64.
+    if is_data_array(given.original) or packing.dtype == np.float64:
+        return replace(
+            given,
+            image=plain.image,
+            restore=lambda labels: plain.restore(mapped(packing.pack, packing.dtype, labels)),
+        )
+    return replace(plain, raster=given.raster)
+
+
+def _with_band_axis(labels: Any, axis: int) -> Any:
+    return with_axis(labels, axis) if isinstance(labels, Windowed) else np.expand_dims(labels, axis)
