@@ -102,8 +102,6 @@ class Runner:
         options = self.options
         if options.scheduler or options.shared_model:
             raise ValueError("--each goes with neither --scheduler nor --shared-model")
-        if task.priors:
-            raise ValueError("--each does not go with --priors")
         assert options.each is not None
         frames = io.read_frames([task.source, *task.added], options.each, **self._reading)
         self._check_outputs(task, frames.stack)
