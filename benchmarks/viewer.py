@@ -73,7 +73,7 @@ def time_strokes(user, image, strokes):
 
 
 def screenshot(user, path):
-    user.panel.setMinimumWidth(390)
+    user.panel.setMinimumWidth(440)
     user.viewer.add_image(data.immunohistochemistry(), name="colon")
     user.press("paint")
     user.viewer.reset_view()
@@ -93,7 +93,7 @@ def main():
     from napari_user import User
 
     viewer = napari.Viewer()
-    viewer.window.resize(1380, 680)
+    viewer.window.resize(1400, 680)
     if args.screenshot:
         with User(viewer) as user:
             screenshot(user, args.screenshot)

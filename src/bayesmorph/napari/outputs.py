@@ -12,6 +12,7 @@ from bayesmorph.napari.source import Source
 _UNCERTAINTY = {
     "colormap": Colormap([(1, 0.9, 0, 0), (1, 0.9, 0, 1)], name="bayesmorph uncertainty"),
     "contrast_limits": (0, 0.5),
+    "gamma": 2,  # so that slight doubt does not tint the whole image
     "rgb": False,
 }
 LABELS_OPACITY = 0.45  # fainter than the strokes, which have the same colours
