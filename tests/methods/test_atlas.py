@@ -54,7 +54,9 @@ def test_tiles_equal_the_whole():
     image, atlas = np.tile(IMAGE, (3, 3)), np.tile(ATLAS, (3, 3, 1))
     whole = segment(image, priors=atlas, wrap=1)
     for priors in atlas, da.from_array(atlas, (90, 200, 1)):
-        assert (segment(da.from_array(image, 160), priors=priors, wrap=1).labels.compute() == whole.labels).all()
+        assert (
+            segment(da.from_array(image, 160), priors=priors, wrap=1).labels.compute() == whole.labels
+        ).all()
 
 
 def test_a_model_needs_the_next_images_priors(tmp_path, monkeypatch):
@@ -62,7 +64,9 @@ def test_a_model_needs_the_next_images_priors(tmp_path, monkeypatch):
     io.write("image.tif", IMAGE), io.write("atlas.tif", ATLAS, kind="probabilities")
     assert cli.run(["segment", "image.tif", "a.tif", "--priors", "atlas.tif", "--save-model", "m.json"]) == 0
     assert cli.run(["apply", "m.json", "image.tif", "b.tif", "--priors", "atlas.tif"]) == 0
-    assert all((io.read(name).data == segment(IMAGE, priors=ATLAS).labels).all() for name in ("a.tif", "b.tif"))
+    assert all(
+        (io.read(name).data == segment(IMAGE, priors=ATLAS).labels).all() for name in ("a.tif", "b.tif")
+    )
     model = bayesmorph.load_model("m.json")
     assert wrong(model.apply(IMAGE[::-1], priors=ATLAS[::-1]), TRUTH[::-1]) < 10
     for priors in None, ATLAS[..., :2]:
@@ -77,8 +81,8 @@ def test_a_model_needs_the_next_images_priors(tmp_path, monkeypatch):
     [
         ({"priors": np.log(ATLAS + 0.1)}, "must be probabilities"),
         ({"priors": ATLAS[..., :1]}, "2 to 255 classes"),
-        ({"priors": ATLAS[1:]}, "grids differ"),
-        ({"priors": ATLAS[..., 0]}, "classes"),
+        ({"priors": ATLAS[1:]}, "priors has shape"),
+        ({"priors": ATLAS[..., 0]}, "a band for each class"),
         ({"priors": ATLAS * 0}, "0 everywhere"),
         ({"priors": ATLAS, "n_classes": 2}, "has 3 classes"),
         ({"priors": ATLAS, "method": "icm"}, "only method"),

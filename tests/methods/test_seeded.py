@@ -50,6 +50,10 @@ def test_a_class_may_have_several_appearances():
     assert result.summary()["confused"] == [] and "held out" in repr(result)
 
 
+def test_two_appearances_meet_without_a_rim_of_the_class_between_them():
+    assert right(segment(scenes.add_noise(TRUTH, 0.05), seeds=SEEDS), MIDDLE) > 0.997
+
+
 def test_classes_that_differ_only_in_the_direction_of_their_grain():
     truth, noise = scenes.blobs((256, 256), 2, size=30), RNG.normal(size=(256, 256))
     across, along = (ndimage.gaussian_filter1d(noise, 1.5, axis) for axis in (0, 1))

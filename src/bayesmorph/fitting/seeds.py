@@ -11,7 +11,7 @@ from bayesmorph.grid.tiles import Tiling, split
 from bayesmorph.kernels.compiler import Array
 
 MOST_CLASSES = 255
-SEEDS_OF_A_CLASS = 2000
+SEEDS_OF_A_CLASS, MOST_SEEDS = 2000, 40_000
 TILE_VALUES = 1 << 23
 
 
@@ -43,13 +43,12 @@ def _thinned(drawn: Array, weights: Array) -> tuple[Array, Array]:
     if weights.sum() <= SEEDS_OF_A_CLASS:
         return np.arange(len(drawn)), weights
     order = np.argsort(drawn, kind="stable")
-    kept, stand_for = [], []
-    for own in np.split(order, np.flatnonzero(np.diff(drawn[order])) + 1):
+    classes, kept, stand_for = np.split(order, np.flatnonzero(np.diff(drawn[order])) + 1), [], []
+    most = min(SEEDS_OF_A_CLASS, MOST_SEEDS // len(classes))
+    for own in classes:
         mass = np.cumsum(weights[own])
         total = int(mass[-1])
-        chosen, times = np.unique(
-            np.searchsorted(mass, spread(SEEDS_OF_A_CLASS, total), "right"), return_counts=True
-        )
+        chosen, times = np.unique(np.searchsorted(mass, spread(most, total), "right"), return_counts=True)
         kept.append(own[chosen])
         stand_for.append(np.diff(np.cumsum(times) * total // times.sum(), prepend=0))
     return np.concatenate(kept), np.concatenate(stand_for)

@@ -9,12 +9,13 @@ from bayesmorph.fitting.contract import Fit, Measurements, Supervision
 from bayesmorph.fitting.seeds import Seeds
 from bayesmorph.methods.seeded.examples import Examples
 from bayesmorph.methods.seeded.split import Split, is_promising
-from bayesmorph.methods.seeded.training import BROAD, LOCAL, HeldOut, Training
+from bayesmorph.methods.seeded.training import BROAD, LOCAL, SHARP, HeldOut, Training
 from bayesmorph.predictors.network import NetworkPredictor
 from bayesmorph.stats.regions import RegionPrior
 
 # Of held-out loss. A few strokes favour broad features by chance, and hide how those blur the edges.
 BROAD_GAIN, NEGLIGIBLE = 0.2, 0.015
+SHADES, PURE = 48, 0.97  # ranges of brightness, and the share of marks that agree with the rest of theirs
 # The network has seen the surroundings already, so the prior only removes doubtful specks.
 PRIOR = RegionPrior(near=0.5, sweeps=1, nats=2.0)
 
@@ -50,12 +51,25 @@ def fit_seeded(
 
 
 def _best_training(examples: Examples, rng: int) -> tuple[Training, HeldOut]:
-    local, broad = Training(examples, LOCAL, rng), Training(examples, BROAD, rng)
+    local = Training(examples, SHARP if _is_sandwiched(examples) else LOCAL, rng)
+    broad = Training(examples, BROAD, rng)
     held_out = local.held_out()
     assert held_out is not None
     to_beat = (1 - BROAD_GAIN) * held_out.loss - NEGLIGIBLE
     better = broad.held_out(to_beat) if to_beat > NEGLIGIBLE else None
     return (broad, better) if better else (local, held_out)
+
+
+def _is_sandwiched(examples: Examples) -> bool:
+    """Whether brightness alone tells the classes apart, and one lies between two appearances of another.
+
+    Smoothing would then draw a false rim of it wherever those two meet.
+    """
+    count, ranks = examples.n_classes, examples.planes("pixel", 0)[examples.marked, 0].argsort().argsort()
+    cells = ranks * SHADES // len(ranks) * count + examples.classes
+    shares = np.bincount(cells, examples.weights, SHADES * count).reshape(SHADES, count)
+    owners = shares[shares.any(axis=1)].argmax(axis=1)
+    return bool(shares.max(axis=1).sum() > PURE and np.count_nonzero(np.diff(owners)) >= count)
 
 
 def _adopted(split: Split, examples: Examples) -> Fit:

@@ -33,6 +33,7 @@ class Emphasis:
     meaning: str
     noise: float
     spreads: dict[Kind, tuple[float, ...]]
+    is_sharp: bool = False  # whether the hidden units work on every pixel of a flat image too
 
     @property
     def levels(self) -> int:
@@ -44,6 +45,13 @@ LOCAL = Emphasis(
     "their values and fine shapes above all",
     0.5,
     {"pixel": (2.5,), "value": (2.5, 3.0, 2.5, 1.0), "shape": (1.0, 0.5, 0.5, 0.5), "texture": (0.4,) * 4},
+)
+SHARP = Emphasis(
+    "sharp",
+    "each pixel's own value above all",
+    0.5,
+    LOCAL.spreads | {"pixel": (5.0,), "value": (3.0, 1.5, 1.0, 0.5)},
+    is_sharp=True,
 )
 BROAD = Emphasis(
     "broad",
@@ -106,7 +114,7 @@ class Training:
     def _fit(self, rows: Array | slice, classes: Array, weights: Array, steps: int) -> Network:
         count = self.examples.n_classes
         # Hidden units at half the resolution are four times as quick, but lose sheets one voxel thick.
-        fine = len(self.pyramid.kinds[0]) if self.pyramid.ndim == 2 else 0
+        fine = len(self.pyramid.kinds[0]) if self.pyramid.ndim == 2 and not self.emphasis.is_sharp else 0
         shape = fine, min(max(LEAST_UNITS, 4 * count), MOST_UNITS), count
         rng = np.random.default_rng(self.rng)
         noise = self.emphasis.noise * (1 + FEW_MARKS * count / len(self.examples.classes))
