@@ -21,10 +21,10 @@ def wrong(result, truth=TRUTH):
     return metrics.wrong_percent(result.labels, truth + 1)
 
 
-@pytest.mark.parametrize("shape", [(150, 170), (40, 50, 60)])
-def test_an_atlas_beats_both_itself_and_the_image_alone(shape):
+@pytest.mark.parametrize(("shape", "shift"), [((150, 170), 2), ((40, 50, 60), 1)])
+def test_an_atlas_beats_both_itself_and_the_image_alone(shape, shift):
     truth = scenes.blobs(shape, 3, size=4)
-    image, atlas = scenes.add_noise(truth, 1.0), atlas_of(truth)
+    image, atlas = scenes.add_noise(truth, 1.0), atlas_of(truth, shift, shift)
     alone = wrong(segment(image, 3, channel_axis=None), truth), 100 * np.mean(atlas.argmax(-1) != truth)
     assert wrong(segment(image, priors=atlas, channel_axis=None), truth) < 0.85 * min(alone)
 

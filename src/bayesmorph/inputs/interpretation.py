@@ -74,6 +74,11 @@ class Input:
     def with_priors(self, priors: Any) -> "Input":
         if priors is None:
             return self
+        if (
+            len(getattr(priors.data if isinstance(priors, Raster) else priors, "shape", ()))
+            == self.image.ndim
+        ):
+            raise ValueError("priors needs a band for each class: the image's spatial axes, and one more")
         return replace(self, image=replace(self.image, priors=self.on_grid("priors", priors, bands=True)))
 
     def dress(

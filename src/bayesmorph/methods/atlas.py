@@ -16,7 +16,7 @@ from bayesmorph.stats.field import Field, estimate_beta
 from bayesmorph.stats.gaussians import Gaussians
 
 # Of the estimated β: the labels that it is estimated from owe some of their smoothness to the atlas.
-BETA_SHARE = 0.6
+BETA_SHARE = 0.7
 
 
 def fit_atlas(problem: Measurements, settings: MeanField) -> Fit:
@@ -24,6 +24,8 @@ def fit_atlas(problem: Measurements, settings: MeanField) -> Fit:
     window = problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim]).window
     points, weights = features(window), pad(window.used.reshape(-1))
     add_log_priors(atlas := np.zeros((classes, points.shape[1]), np.float32), window)
+    if not np.ptp(atlas, axis=0).any():
+        raise ValueError("priors favours no class anywhere: it is 0 everywhere, missing, or the same for all")
     shares, gaussians = atlas / np.float32(ATLAS_WEIGHT), None
     field = Field(ndim, settings.beta or 0.0, settings.sweeps or FITTING_SWEEPS)
     shared, iterations, converged = settings.covariance != "separate", 0, False
