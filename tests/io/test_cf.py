@@ -149,6 +149,35 @@ def test_coordinates_in_kilometres(with_text):
         assert crs.equals(UTM) and transform.almost_equals(TRANSFORM)
 
 
+@pytest.mark.parametrize("mapping", [{"long_name": "WGS 84"}, {"grid_mapping_name": "latitude_longitude"}])
+def test_longitude_and_latitude_with_no_ellipsoid_are_wgs_84(mapping):
+    coordinates = {"lat": np.arange(30.0), "lon": np.arange(40.0), "crs": ((), 0, mapping)}
+    assert (
+        placed(xr.DataArray(GREY, coordinates, ("lat", "lon"), attrs={"grid_mapping": "crs"}))[0].to_epsg()
+        == 4326
+    )
+
+
+def test_a_rotated_pole():
+    pole = {"grid_north_pole_latitude": 39.25, "grid_north_pole_longitude": -162.0}
+    angles = {
+        name: (name, np.arange(n) / 10, {"units": "degrees"}) for name, n in (("rlat", 30), ("rlon", 40))
+    }
+    image = xr.DataArray(GREY, angles, tuple(angles), attrs={"grid_mapping": "pole"})
+    with (
+        pytest.warns(UserWarning, match="coordinates"),
+        pytest.warns(rasterio.errors.NotGeoreferencedWarning),
+    ):
+        io.write("plain.tif", segment(image, 2))
+        rasterio.open("plain.tif").close()
+    image = image.assign_coords(pole=((), 0, pole | {"grid_mapping_name": "rotated_latitude_longitude"}))
+    crs, transform = placed(image)
+    place = pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform(*(transform @ (0.5, 0.5)))
+    assert place == pytest.approx((18, 90 - 39.25 + 2.9))  # the top row is the last
+    areas = [entry["area"] for entry in segment(image, 2).summary()["classes"]]
+    assert sum(areas) == pytest.approx(1200 * 11.1e3**2, 0.01)
+
+
 def test_a_projection_in_kilometres_through_netcdf(geotiff):
     transform = rasterio.Affine(2, 0, -100, 0, -2, 50)
     path = geotiff(GREY, crs="+proj=laea +lat_0=52 +lon_0=10 +ellps=GRS80 +units=km", transform=transform)

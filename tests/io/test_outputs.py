@@ -4,6 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import dask.array
+import nibabel
 import numpy as np
 import pyogrio.raw
 import pytest
@@ -11,6 +12,7 @@ import rasterio
 import rasterio.shutil
 import tifffile
 import xarray as xr
+from PIL import Image
 
 from bayesmorph import clean, io, refine, scenes, segment
 
@@ -165,3 +167,13 @@ def test_a_time_axis_stays_one():
     with tifffile.TiffFile("out.tif") as out:
         assert (out.series[0].axes, out.imagej_metadata["finterval"]) == ("TYX", 3)
         assert (out.pages[0].resolution, out.imagej_metadata["unit"]) == ((4, 4), "um")
+    io.write("out.nii", clean(io.read("in.ome.tif"), nodata=2))
+    assert nibabel.load("out.nii").header.get_zooms() == (0.25, 0.25, 1, 3)
+    assert clean(io.read("out.nii")).classes == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["out.png", "out.tif"])
+def test_an_array_of_colours_is_written_as_one(name):
+    colours = np.array([[9, 0, 0], [0, 9, 0], [0, 0, 200]], "u1")[SCENE]
+    io.write(name, clean(colours, channel_axis=-1, strength=0))
+    np.testing.assert_array_equal(Image.open(name), colours)

@@ -18,8 +18,10 @@ IMPLIED_CRS = "EPSG:4326"  # of a longitude and latitude that name none
 GRID_ATTRIBUTES = ("grid_mapping", "crs", "crs_wkt", "transform", "res", "AREA_OR_POINT", "_CRS")
 _LONGITUDE = {"lon", "longitude", "degrees_east", "degree_east"}
 _LATITUDE = {"lat", "latitude", "degrees_north", "degree_north"}
+_ROTATED = {"rlon", "grid_longitude"}
+_ELLIPSOID = {"semi_major_axis", "earth_radius", "horizontal_datum_name"}
 _ROLE_WORDS = {
-    "x": {"x", "column", "rlon", "grid_longitude", "projection_x_coordinate", *_LONGITUDE},
+    "x": {"x", "column", "projection_x_coordinate", *_LONGITUDE, *_ROTATED},
     "y": {"y", "row", "rlat", "grid_latitude", "projection_y_coordinate", *_LATITUDE},
     "z": {"z", "slice", "depth", "height", "altitude", "lev", "level", "air_pressure"},
     "band": {"band", "bands", "channel", "channels", "c", "class", "wavelength", "rgb", "variable"},
@@ -127,7 +129,11 @@ def _georeference(
         return None
     if crs:
         return Georeference(y, x, crs.to_wkt(), transform, unit)
-    if unit == DEGREE and not mapping:
+    is_rotated = _words(array, x) & _ROTATED or mapping.get("grid_mapping_name") not in (
+        None,
+        "latitude_longitude",
+    )
+    if unit == DEGREE and not is_rotated:
         return Georeference(y, x, IMPLIED_CRS, transform, unit)
     return Georeference(y, x, None, transform, unit) if mapping or stated else None
 
@@ -164,8 +170,10 @@ def _crs(array: Any, mapping: Mapping[str, Any], stored_unit: str | None) -> Any
         *(gdal.get(key) for key in ("wkt", "url")),
     )
     sources: list[Any] = [str(text) for text in texts if text]
-    if "grid_mapping_name" in mapping:
-        terms = {key: tuple(v) if np.ndim(v) else v for key, v in mapping.items()}
+    if mapping.get("grid_mapping_name", "latitude_longitude") != "latitude_longitude" or _ELLIPSOID & set(
+        mapping
+    ):
+        terms = {key: tuple(v) if np.ndim(v) else np.asarray(v).item() for key, v in mapping.items()}
         # CF gives these in the coordinates' unit, and PROJ takes metres.
         for key in {"false_easting", "false_northing"} & set(terms):
             terms[key] = float(np.ravel(terms[key])[0]) * METRES.get(stored_unit, 1.0)

@@ -63,7 +63,8 @@ def as_class_map(given: Input) -> Input:
     flat = replace(
         image, data=colours.pack(image.data), channel_axis=None, masks=(*image.masks, *hidden), nodata=blanks
     )
-    return replace(given, image=flat, restore=colours.unpack)
+    raster = replace(given.raster, is_colour=image.n_bands == 3)
+    return replace(given, image=flat, raster=raster, restore=colours.unpack)
 
 
 def _as_unpacked_codes(given: Input, packing: Packing) -> Input:

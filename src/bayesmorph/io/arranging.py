@@ -165,6 +165,11 @@ def _settle_roles(raster: Raster, each: str | None, *, stated: bool, wants_bands
         return _settle_roles(_fix(raster, channel, 0), each, stated=stated, wants_bands=wants_bands)
     if wants_bands and channel is None and len(unknown) == 1 and not stated:
         return _settle_roles(_set_band_axis(raster, unknown[0]), each, stated=True, wants_bands=True)
+    if len(space) > 3 and (
+        flat := [at for at, n in enumerate(raster.data.shape) if n == 1 and raster.axes[at] in space]
+    ):
+        # NIfTI holds a film of one slice as x, y, z and t.
+        return _settle_roles(_fix(raster, flat[-1], 0), each, stated=stated, wants_bands=wants_bands)
     if len(space) > 3:
         or_bands = f", or name the axis of the bands with {_CHANNEL_OPTION}" if channel is None else ""
         raise FileError(

@@ -88,6 +88,11 @@ def _stated_nodata(header: Any) -> float | None:
     return int(found[1]) if found else None
 
 
+def _state_nodata(header: Any, nodata: float | None) -> None:
+    tag = "" if nodata is None or nodata % 1 != 0 else f"{_NODATA}{nodata:.0f}"
+    header.set_intent("label", name=tag if len(tag) <= header["intent_name"].itemsize else "")
+
+
 def write(path: Path, raster: Raster, job: Job) -> None:
     nibabel = require("nibabel", "medical")
     job.warn_if_placed(raster, keeps=["scanner"])
@@ -121,11 +126,12 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             for name in ("intent_code", "intent_name", "descrip", "aux_file"):
                 header[name] = source[name]
             header.extensions.extend(source.extensions)
+        else:
+            _state_nodata(header, raster.nodata)
         if _stated_nodata(header) != raster.nodata:
             job.warn_if_tagged(raster)
     elif job.kind == "classes":
-        tag = "" if raster.nodata is None else f"{_NODATA}{raster.nodata:.0f}"
-        header.set_intent("label", name=tag if len(tag) <= header["intent_name"].itemsize else "")
+        _state_nodata(header, raster.nodata)
     else:
         header.set_intent("none", name="probabilities")
     # A stated slope stops nibabel from choosing its own.
