@@ -70,7 +70,7 @@ def test_a_model_needs_the_next_images_priors(tmp_path, monkeypatch):
     model = bayesmorph.load_model("m.json")
     assert wrong(model.apply(IMAGE[::-1], priors=ATLAS[::-1]), TRUTH[::-1]) < 10
     for priors in None, ATLAS[..., :2]:
-        with pytest.raises(ValueError, match="priors .* with 3 classes"):
+        with pytest.raises(ValueError, match=r"priors .* with 3 classes"):
             model.apply(IMAGE, priors=priors)
     with pytest.raises(ValueError, match="without priors"):
         segment(IMAGE, 3).model.apply(IMAGE, priors=ATLAS)

@@ -91,8 +91,8 @@ class Network:
         output[:, -1] -= output[:, units:-1] @ centre[:fine]
         return Network(hidden, output)
 
-    def calibrated(self, offsets: Array, sharpness: float) -> "Network":
-        """The network whose scores are (these + offsets) * sharpness."""
+    def shifted(self, offsets: Array) -> "Network":
+        """With an offset added to each class's score."""
         output = self.output.copy()
         output[:, -1] += offsets
-        return replace(self, output=output * np.float32(sharpness))
+        return replace(self, output=output)

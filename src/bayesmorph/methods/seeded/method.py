@@ -17,7 +17,8 @@ from bayesmorph.stats.regions import RegionPrior
 BROAD_GAIN, NEGLIGIBLE = 0.2, 0.015
 SHADES, PURE = 48, 0.97  # ranges of brightness, and the share of marks that agree with the rest of theirs
 # The network has seen the surroundings already, so the prior only removes doubtful specks.
-PRIOR = RegionPrior(near=0.5, sweeps=1, nats=2.0)
+# Its `nats` undo the doubt that the network is trained with.
+PRIOR = RegionPrior(near=0.25, sweeps=1, nats=4.5)
 
 
 def fit_seeded(

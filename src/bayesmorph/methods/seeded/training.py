@@ -17,7 +17,6 @@ LEAST_SPREAD = 1e-3  # of a feature, where the bulk of a band spans 4
 # a rare class would shrink away.
 SHARE_POWER = 0.8
 FEW_MARKS = 3  # of a class: so few show nothing of its spread, and the training noise doubles
-SHARPNESS = 2.0  # undoes the doubt that the network is trained with
 STEPS_OF_A_CLASS, MOST_STEPS = 50, 2000
 LEAST_UNITS, MOST_UNITS = 12, 64
 
@@ -145,7 +144,7 @@ class Training:
         network = self._fit(slice(len(classes)), classes, weights, self.steps)
         shares = normalised(network.scores(self._inputs[examples.unmarked])).mean(axis=1)
         offsets = SHARE_POWER * weigh_shares * np.log(shares + 1e-6)
-        return network.calibrated(offsets, SHARPNESS).of_unscaled(*self._scaling)
+        return network.shifted(offsets).of_unscaled(*self._scaling)
 
     def nearest_marks(self) -> Array:
         """For each unmarked pixel, the marked one that looks most like it."""
