@@ -89,6 +89,8 @@ def test_each_year_of_a_netcdf_map_is_cleaned_apart(run):
 
 
 def test_a_wrong_axis_lists_the_others(run):
+    tifffile.imwrite("flat.tif", film(FLAT)[1], imagej=True, metadata={"axes": "TYX"})
+    assert "--each t" in run("segment flat.tif out.tif -k 3").error
     tifffile.imwrite("in.tif", film(DEEP)[1], imagej=True, metadata={"axes": "TZYX"})
     assert "--each" in run("segment in.tif out.tif -k 3").error
     assert "t: 6, z: 12" in run("segment in.tif out.tif -k 3 --each time").error

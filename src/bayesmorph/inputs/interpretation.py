@@ -162,9 +162,11 @@ def _channel_axis(raster: Raster, asked: ChannelAxis, spacing: Sequence[float] |
         return raster.channel_axis
     if len(raster.axes) < 3 or (len(raster.axes) == 3 and spacing is not None and len(spacing) == 3):
         return None
+    in_turn = f"; --each {time} labels one time after another" if (time := time_axis(raster)) else ""
     raise ValueError(
         f"cannot tell which axis of shape {tuple(raster.data.shape)} ({', '.join(raster.axes)}) holds bands: "
         "give channel_axis (--channel-axis), or channel_axis=None (--channel-axis none) for a volume"
+        f"{in_turn}"
     )
 
 
