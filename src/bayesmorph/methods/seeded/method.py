@@ -14,7 +14,7 @@ from bayesmorph.predictors.network import NetworkPredictor
 from bayesmorph.stats.regions import RegionPrior
 
 # Of held-out loss. A few strokes favour broad features by chance, and hide how those blur the edges.
-BROAD_GAIN, NEGLIGIBLE = 0.2, 0.015
+BROAD_GAIN, NEGLIGIBLE = 0.3, 0.1
 SHADES, PURE = 48, 0.97  # ranges of brightness, and the share of marks that agree with the rest of theirs
 # The network has seen the surroundings already, so the prior only removes doubtful specks.
 # Its `nats` undo the doubt that the network is trained with.
@@ -56,8 +56,7 @@ def _best_training(examples: Examples, rng: int) -> tuple[Training, HeldOut]:
     broad = Training(examples, BROAD, rng)
     held_out = local.held_out()
     assert held_out is not None
-    to_beat = (1 - BROAD_GAIN) * held_out.loss - NEGLIGIBLE
-    better = broad.held_out(to_beat) if to_beat > NEGLIGIBLE else None
+    better = broad.held_out((1 - BROAD_GAIN) * held_out.loss) if held_out.loss > NEGLIGIBLE else None
     return (broad, better) if better else (local, held_out)
 
 

@@ -16,8 +16,9 @@ LEAST_SPREAD = 1e-3  # of a feature, where the bulk of a band spans 4
 # Strokes say nothing of how common a class is, so the unmarked pixels do. At the full power, or repeated,
 # a rare class would shrink away.
 SHARE_POWER = 0.8
+LEAST_RELEVANCE = 0.05  # a feature that explains nothing alone may still help others
 FEW_MARKS = 3  # of a class: so few show nothing of its spread, and the training noise doubles
-STEPS_OF_A_CLASS, MOST_STEPS = 50, 2000
+STEPS_OF_A_CLASS, MOST_STEPS = 40, 2000
 LEAST_UNITS, MOST_UNITS = 12, 64
 
 
@@ -42,21 +43,21 @@ class Emphasis:
 LOCAL = Emphasis(
     "local",
     "their values and fine shapes above all",
-    0.5,
-    {"pixel": (2.5,), "value": (2.5, 3.0, 2.5, 1.0), "shape": (1.0, 0.5, 0.5, 0.5), "texture": (0.4,) * 4},
+    0.45,
+    {"pixel": (2.5,), "value": (2.5, 3.0, 2.5, 1.0), "shape": (2.5, 1.8, 1.2, 0.8), "texture": (0.4,) * 4},
 )
 SHARP = Emphasis(
     "sharp",
     "each pixel's own value above all",
     0.5,
-    LOCAL.spreads | {"pixel": (5.0,), "value": (3.0, 1.5, 1.0, 0.5)},
+    LOCAL.spreads | {"pixel": (5.0,), "value": (3.0, 1.5, 1.0, 0.5), "shape": (1.0, 0.5, 0.5, 0.5)},
     is_sharp=True,
 )
 BROAD = Emphasis(
     "broad",
     "their texture and wide surroundings too",
     0.4,
-    {"pixel": (2.0,), "value": (2.0,) * 5, "shape": (1.0, 0.5, 0.5, 0.5), "texture": (1.0,) * 5},
+    {"pixel": (2.0,), "value": (2.0,) * 5, "shape": (1.5, 1.0, 1.0, 0.8), "texture": (1.0,) * 5},
 )
 
 
@@ -108,7 +109,7 @@ class Training:
 
     @property
     def steps(self) -> int:
-        return min(STEPS_OF_A_CLASS * self.examples.n_classes + len(self.examples.classes) // 8, MOST_STEPS)
+        return min(STEPS_OF_A_CLASS * self.examples.n_classes + len(self.examples.classes) // 12, MOST_STEPS)
 
     def _fit(self, rows: Array | slice, classes: Array, weights: Array, steps: int) -> Network:
         count = self.examples.n_classes
@@ -117,7 +118,10 @@ class Training:
         shape = fine, min(max(LEAST_UNITS, 4 * count), MOST_UNITS), count
         rng = np.random.default_rng(self.rng)
         noise = self.emphasis.noise * (1 + FEW_MARKS * count / len(self.examples.classes))
-        return Network.fit(self._inputs[rows], classes, weights, shape, steps, round(noise, 1), rng)
+        inputs = self._inputs[rows]
+        relevance = _relevance(inputs, classes, weights)
+        network = Network.fit(inputs * relevance, classes, weights, shape, steps, round(noise, 2), rng)
+        return network.of_unscaled(np.zeros_like(relevance), relevance)
 
     def held_out(self, bound: float = np.inf) -> "HeldOut | None":
         """Judge each stroke by a network that saw nothing of it. None as soon as the loss passes `bound`."""
@@ -151,3 +155,13 @@ class Training:
         marked, unmarked = self._inputs[self.examples.marked], self._inputs[self.examples.unmarked]
         lengths = np.square(marked).sum(axis=1)
         return np.array([np.argmin(lengths - marked @ (2 * pixel)) for pixel in unmarked])
+
+
+def _relevance(inputs: Array, classes: Array, weights: Array) -> Array:
+    """Each feature's correlation with the classes, beside the best one's. A class's `weights` sum alike."""
+    members = ((classes == np.arange(classes.max() + 1)[:, None]) * weights).astype(np.float32)
+    members /= members.sum(axis=1, keepdims=True)
+    means = members @ inputs
+    means, squares = means - (middle := means.mean(axis=0)), members.mean(axis=0) @ np.square(inputs - middle)
+    explained = np.square(means).mean(axis=0) / (squares + 1e-9) + LEAST_RELEVANCE
+    return np.asarray(np.sqrt(explained / explained.max()))
