@@ -117,13 +117,14 @@ def test_classes_that_look_alike_are_named():
 
 
 @pytest.mark.filterwarnings("ignore:the seeds do not tell")
-def test_one_click_gives_no_accuracy():
-    seeds = np.zeros(TRUTH.shape, np.uint8)
+@pytest.mark.parametrize("scene", range(4))
+def test_one_click_on_each_appearance_is_enough_but_gives_no_accuracy(scene):
+    truth = scenes.blobs(TRUTH.shape, 3, size=14, rng=scene)
+    seeds = np.zeros(truth.shape, np.uint8)
     for label in range(3):
-        seeds.flat[ndimage.distance_transform_edt(label == TRUTH).argmax()] = label + 1
-    seeds[seeds == 3] = 1
-    result = segment(BANDED, seeds=seeds)
-    assert right(result, MIDDLE) > 0.85 and result.summary()["classes"][1]["held_out_accuracy"] is None
+        seeds.flat[ndimage.distance_transform_edt(truth == label).argmax()] = MERGED[label + 1]
+    result = segment(scenes.add_noise(truth, 0.15), seeds=seeds)
+    assert right(result, truth == 1) > 0.97 and result.summary()["classes"][1]["held_out_accuracy"] is None
 
 
 def test_the_unmarked_pixels_keep_a_rare_class_rare():

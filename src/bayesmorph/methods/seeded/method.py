@@ -31,7 +31,7 @@ def fit_seeded(
     is_worth_trying = insist or accuracy is None or is_promising(examples, accuracy)
     if is_worth_trying and not has_atlas and (split := Split.of(problem, unsupervised, examples)):
         learned = network.scores(examples.features[:, : sum(map(len, training.pyramid.kinds))]).argmax(axis=0)
-        if accuracy is None or split.rivals(examples, learned, accuracy):
+        if split.rivals(examples, learned, accuracy):
             corrections = split.corrections(examples)
             if not corrections.any():
                 return _adopted(split, examples)

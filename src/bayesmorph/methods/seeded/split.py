@@ -91,8 +91,13 @@ class Split:
             return None
         return cls(fit, np.argsort(homes), np.argsort(homes)[own])
 
-    def rivals(self, examples: Examples, learned: Array, held_out: float) -> bool:
-        """Whether it fits the strokes better than a network; or as well, and is like what that `learned`."""
+    def rivals(self, examples: Examples, learned: Array, held_out: float | None) -> bool:
+        """Whether it fits the strokes better than a network; or as well, and is like what that `learned`.
+
+        Where the network's accuracy is unknown, the split must fit nearly every mark.
+        """
+        if held_out is None:
+            return examples.accuracy(self.found) >= 1 - SLACK
         rest = examples.unmarked
         is_alike = overlap(self.found[rest], learned[rest], examples.n_classes) > ALIKE
         slack = SLACK * min(1, math.sqrt(FEW_STROKES / (examples.strokes.max() + 1)))

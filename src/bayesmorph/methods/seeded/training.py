@@ -17,7 +17,7 @@ LEAST_SPREAD = 1e-3  # of a feature, where the bulk of a band spans 4
 # a rare class would shrink away.
 SHARE_POWER = 0.8
 LEAST_RELEVANCE = 0.05  # a feature that explains nothing alone may still help others
-FEW_MARKS = 3  # of a class: so few show nothing of its spread, and the training noise doubles
+FEW_MARKS = 3  # of a class: so few show little of its spread, so the noise doubles and relevance fades
 STEPS_OF_A_CLASS, MOST_STEPS = 40, 2000
 LEAST_UNITS, MOST_UNITS = 12, 64
 
@@ -117,9 +117,9 @@ class Training:
         fine = len(self.pyramid.kinds[0]) if self.pyramid.ndim == 2 and not self.emphasis.is_sharp else 0
         shape = fine, min(max(LEAST_UNITS, 4 * count), MOST_UNITS), count
         rng = np.random.default_rng(self.rng)
-        noise = self.emphasis.noise * (1 + FEW_MARKS * count / len(self.examples.classes))
-        inputs = self._inputs[rows]
-        relevance = _relevance(inputs, classes, weights)
+        inputs, scarcity = self._inputs[rows], FEW_MARKS * count / len(self.examples.classes)
+        relevance = np.sqrt(_explained(inputs, classes, weights) + np.float32(LEAST_RELEVANCE + scarcity))
+        relevance, noise = relevance / relevance.max(), self.emphasis.noise * (1 + scarcity)
         network = Network.fit(inputs * relevance, classes, weights, shape, steps, round(noise, 2), rng)
         return network.of_unscaled(np.zeros_like(relevance), relevance)
 
@@ -157,11 +157,10 @@ class Training:
         return np.array([np.argmin(lengths - marked @ (2 * pixel)) for pixel in unmarked])
 
 
-def _relevance(inputs: Array, classes: Array, weights: Array) -> Array:
-    """Each feature's correlation with the classes, beside the best one's. A class's `weights` sum alike."""
+def _explained(inputs: Array, classes: Array, weights: Array) -> Array:
+    """The share of each feature's variance that lies between the classes, which all count alike."""
     members = ((classes == np.arange(classes.max() + 1)[:, None]) * weights).astype(np.float32)
     members /= members.sum(axis=1, keepdims=True)
     means = members @ inputs
     means, squares = means - (middle := means.mean(axis=0)), members.mean(axis=0) @ np.square(inputs - middle)
-    explained = np.square(means).mean(axis=0) / (squares + 1e-9) + LEAST_RELEVANCE
-    return np.asarray(np.sqrt(explained / explained.max()))
+    return np.asarray(np.square(means).mean(axis=0) / (squares + 1e-9))
