@@ -96,7 +96,7 @@ def test_names_reach_the_table_the_figure_the_file_and_the_score(run):
         e["label"]: e["name"] for e in run("apply m.json scene.tif again.tif --json").json["classes"]
     } == names
     # This survey lacks the first class in sorted order, and has one that the map lacks.
-    save("b.geojson", crs="EPSG:4326", cover=[*NAMES[:2], "bare"])
+    save("b.geojson", crs="EPSG:4326", cover=["water ", "fore\u0302t [bold]", "bare"])
     found = run("score out.tif b.geojson --class-field cover --json").json
     assert {e["name"]: e["producers_accuracy"] for e in found["classes"]} == {
         NAMES[0]: 1,
@@ -126,6 +126,7 @@ def test_a_raster_in_a_geopackage_is_still_a_mask(run):
     assert ((io.read_aligned("mask.gpkg", scene()) > 0) == (EXPECTED > 0)).all()
 
 
+@pytest.mark.filterwarnings("ignore:1 of the 4 features")
 def test_geojson_is_in_pixels_on_a_plain_image_and_masks_every_slice(run):
     drawn = [
         {"type": "Feature", "geometry": s.__geo_interface__, "properties": {"n": n}}
@@ -136,7 +137,8 @@ def test_geojson_is_in_pixels_on_a_plain_image_and_masks_every_slice(run):
         "\r\n" + json.dumps({"type": "FeatureCollection", "features": drawn}), "utf-8-sig"
     )
     flat = bayesmorph.Raster(STRIPES, ("y", "x"))
-    assert (io.read_seeds("a.geojson", flat, class_field="n").data == EXPECTED).all()
+    with pytest.warns(UserWarning, match="1 of the 4 features .* have no shape"):
+        assert (io.read_seeds("a.geojson", flat, class_field="n").data == EXPECTED).all()
     stack = bayesmorph.Raster(np.stack([STRIPES] * 4), ("z", "y", "x"))
     assert (
         bayesmorph.clean(stack, mask=io.read_aligned("a.geojson", stack)).summary()["masked_pixels"]

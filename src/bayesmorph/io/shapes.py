@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +71,8 @@ class Shapes:
         is_shape, fields = shapely.get_num_coordinates(geometries) > 0, about["fields"].tolist()
         if not is_shape.any():
             raise FileError(f"{path} holds no shapes.")
+        if empty := np.count_nonzero(~is_shape):
+            warnings.warn(f"{empty} of the {len(is_shape)} features in {path} have no shape", stacklevel=2)
         if needs_field and field not in fields:
             missing = "" if field is None else f"has no field {field!r}, but "
             held = f"has the fields {_listed(fields)}" if fields else "has no fields at all"
@@ -83,7 +86,8 @@ class Shapes:
         """Each shape's code, and the codes' names. Texts that are not `known` count on, in sorted order."""
         assert self.values is not None
         texts = [
-            "" if value is None or value != value else str(value).strip() for value in self.values.tolist()
+            "" if value is None or value != value else normalize("NFC", str(value).strip())
+            for value in self.values.tolist()
         ]
         if blank := texts.count(""):
             raise FileError(
