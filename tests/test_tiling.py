@@ -97,3 +97,22 @@ def test_wrapping_a_small_image_takes_little_memory(verb, method, shape):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+@pytest.mark.filterwarnings("ignore:one class is only")
+@pytest.mark.parametrize("part", ["texture", "gain", "border"])
+@pytest.mark.parametrize(("shape", "wrap"), [((203, 311), 1), ((45, 50, 61), None)])
+def test_small_tiles_under_each_part_of_the_default(part, shape, wrap):
+    image = scenes.add_noise(scenes.blobs(shape, 2, 6), 0.2, 1) + 2
+    image[10:25, 5:20] = np.nan
+    if part == "gain":
+        image *= np.geomspace(1, 5, shape[-1], dtype="f4")
+    elif part == "border":
+        image[..., -17:] = 0
+    method = Auto(texture=part == "texture")
+    result = bayesmorph.segment(image, 2 + (part == "border"), method=method, channel_axis=None, wrap=wrap)
+    found = result.summary()
+    assert {"gain": found["parameters"].get("shading_is_gain"), "border": found["notes"]}.get(part, True)
+    image, labels = result._labelling.image, result._labelling.labels
+    tiled = replace(labels, tiling=replace(labels.tiling, pixels=3000)).compute(image, whole(image.shape), 2)
+    np.testing.assert_array_equal(tiled.reshape(shape), result.labels)

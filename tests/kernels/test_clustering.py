@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from naive import clustering as naive
@@ -5,7 +7,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from bayesmorph.grid.points import pad
-from bayesmorph.kernels import agglomeration, kmeans
+from bayesmorph.kernels import agglomeration, classes, kmeans
 from bayesmorph.stats.agglomeration import tree_groups
 
 
@@ -35,16 +37,32 @@ def test_centres_are_drawn_by_squared_distance_and_the_best_is_kept():
     np.testing.assert_array_equal(kmeans.spread_centres(points, counts, draws), expected)
 
 
-def test_points_less_their_cells_field_go_to_the_nearest_centre():
-    points, field, centres = points_in(2, 99), points_in(2, 5), points_in(3, 2).astype(float)
-    cells = np.arange(99, dtype="u4") % 5
-    corrected = (points - field[:, cells]).T
-    distances = cdist(corrected, centres, "sqeuclidean")
-    owns = distances.argmin(axis=1) == np.arange(3)[:, None]
-    members, sums, error = kmeans.members_by_cell(pad(points), cells, field, centres)
-    np.testing.assert_array_equal(members, owns @ np.eye(5)[cells])
-    np.testing.assert_allclose(sums, owns @ corrected, rtol=1e-4)
-    assert error == pytest.approx(distances.min(axis=1).sum(), rel=1e-5)
+@pytest.mark.parametrize("k", [1, 2, 4, 9, 11])
+def test_the_best_cuts_equal_a_search_of_all(k):
+    values, counts = np.sort(points_in(1, 9)[0]), np.arange(1, 10, dtype="f4")
+
+    def error(centres):
+        return counts @ np.square(values[:, None] - np.ravel(centres)).min(axis=1)
+
+    splits = (np.split(np.arange(9), cuts) for cuts in itertools.combinations(range(1, 9), min(k, 9) - 1))
+    least = min(error([np.average(values[part], weights=counts[part]) for part in each]) for each in splits)
+    assert error(kmeans.best_cuts(values, counts, k)) == pytest.approx(least, abs=1e-5)
+
+
+def test_points_go_to_the_cheapest_class_and_add_up():
+    points, means, costs = points_in(2, 99), points_in(3, 2).astype(float), np.array([0, 0.5, 1])
+    weights, distances = np.arange(99, dtype="f4") % 3, cdist(points.T, means, "sqeuclidean")
+    ids, error = classes.cheapest(points, weights, means, costs)
+    np.testing.assert_array_equal(ids, (distances + costs).argmin(axis=1))
+    assert error == pytest.approx(weights @ distances[np.arange(99), ids], rel=1e-5)
+    expected = naive.moments(points, weights * (ids == np.arange(3)[:, None]))[:, 0]
+    np.testing.assert_allclose(classes.class_sums(points, weights, ids, 3), expected, atol=1e-4)
+
+
+def test_a_profile_is_the_histogram_of_a_class_and_its_rival():
+    positions, ids, rivals = 4 * points_in(3, 200) + 3, (np.arange(200) % 3).astype("u1"), np.array([1, 0, 0])
+    expected = [np.histogram(positions[k, np.isin(ids, (k, rivals[k]))], 7, (0, 7))[0] for k in range(3)]
+    np.testing.assert_array_equal(classes.profiles(positions, ids, rivals, 7), expected)
 
 
 def test_the_spanning_tree_equals_scipy():
@@ -66,9 +84,9 @@ def test_tree_groups_never_span_a_gap():
     assert 8 < groups.max() <= 22
 
 
-@pytest.mark.parametrize(("bands", "classes"), [(1, 2), (3, 4)])
-def test_merging_equals_greedy_search_of_the_classification_likelihood(bands, classes):
+@pytest.mark.parametrize(("bands", "groups"), [(1, 2), (3, 4)])
+def test_merging_equals_greedy_search_of_the_classification_likelihood(bands, groups):
     points, ridge, owners = points_in(bands, 20), np.linspace(0.05, 0.1, bands), np.empty(20, int)
-    agglomeration.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, classes, owners)
+    agglomeration.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, groups, owners)
     found = {frozenset(np.flatnonzero(owners == owner).tolist()) for owner in owners}
-    assert found == naive.agglomerate(points, ridge, classes)
+    assert found == naive.agglomerate(points, ridge, groups)

@@ -2,24 +2,11 @@
 
 import numpy as np
 import pytest
+from scenery import ACROSS, SHAPE, TRUTH, blurred, chosen, iou, noise
 from scipy import ndimage
 
 import bayesmorph
-from bayesmorph import Auto, MeanField, metrics, scenes
-
-SHAPE = (300, 310)
-TRUTH = scenes.blobs(SHAPE, 3).astype(int)
-SLOPE = np.linspace(-1, 1, SHAPE[1])
-
-
-def noise(seed=1, blur=0, shape=SHAPE):
-    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), blur)
-    return field / field.std()
-
-
-def iou(result, truth):
-    score = metrics.score(result.labels, truth + 1, match=True)
-    return np.mean([entry["iou"] for entry in score["classes"]])
+from bayesmorph import Auto, MeanField, scenes
 
 
 def with_outliers():
@@ -36,9 +23,9 @@ CASES = {
     "faint": (lambda: TRUTH + 1.5 * noise(), 0.8, {}),
     "spread alone": (lambda: 2.5**TRUTH * noise(), 0.88, {"covariance": "separate"}),
     "speckle": (lambda: 3.0**TRUTH * np.random.default_rng(1).gamma(3, 1, SHAPE), 0.95, {"stabilise": "log"}),
-    "uneven light": (lambda: TRUTH + SLOPE + 0.3 * noise(), 0.97, {"shading": "broad"}),
+    "uneven light": (lambda: TRUTH + ACROSS + 0.3 * noise(), 0.97, {"shading": "broad"}),
     "outliers": (with_outliers, 0.96, {"outliers": True}),
-    "correlated": (lambda: TRUTH + 0.3 * noise(blur=1), 0.93, {"noise": "textured"}),
+    "correlated": (lambda: TRUTH + 0.3 * noise(blur=1), 0.93, {"noise": "correlated"}),
 }
 
 
@@ -51,17 +38,17 @@ def test_auto_finds_the_model(case):
 
 
 def test_each_choice_can_be_set():
-    chosen = {
-        "noise": "textured",
+    given = {
+        "noise": "correlated",
         "stabilise": "root",
         "outliers": True,
-        "shading": "medium",
+        "shading": "broad",
         "smoothing": 0.8,
     }
-    chosen |= {"rims": True, "components": 2, "covariance": "separate", "beta": 0.4, "sweeps": 5}
+    given |= {"rims": True, "components": 2, "covariance": "separate", "beta": 0.4, "sweeps": 5}
     image = TRUTH[..., None] + 0.2 * noise(shape=(*SHAPE, 4))
-    result = bayesmorph.segment(image, 3, channel_axis=-1, method=Auto(**chosen))
-    assert chosen.items() <= result.summary()["parameters"].items()
+    result = bayesmorph.segment(image, 3, channel_axis=-1, method=Auto(**given))
+    assert given.items() <= chosen(result).items()
 
 
 def test_ink_on_a_stained_page():
@@ -70,20 +57,6 @@ def test_ink_on_a_stained_page():
     )
     page = 1 + 0.3 * noise(3, 25) - 0.5 * ndimage.gaussian_filter(ink * 1.0, 0.6) + 0.02 * noise()
     assert iou(bayesmorph.segment(page, 2), ink * 1) > 0.9
-
-
-@pytest.mark.parametrize("share", [0.25, 0.01])
-def test_a_small_class_that_overlaps(share):
-    truth = (noise(4, 5) > np.quantile(noise(4, 5), 1 - share)) * 1
-    assert iou(bayesmorph.segment(truth + 0.5 * noise(), 2), truth) > 0.9
-
-
-def test_a_thousandth_of_the_pixels_in_one_corner():
-    truth = scenes.blobs((1000, 1000), 2).astype(int)
-    truth[-32:, :32] = 2
-    assert (
-        iou(bayesmorph.segment(np.array([0, 6, 3])[truth] + 0.3 * noise(shape=truth.shape), 3), truth) > 0.97
-    )
 
 
 def test_two_hundred_bands():
@@ -133,3 +106,49 @@ def test_pixels_given_80_per_cent_are_right_about_as_often():
 def test_a_weak_prior_leaves_strong_evidence_its_weight():
     result = bayesmorph.segment(TRUTH + 0.1 * noise(), 3, method=MeanField(beta=0.05))
     assert np.median(result.probabilities().max(axis=-1)) > 0.999
+
+
+@pytest.mark.parametrize(("classes", "sd"), [(9, 0.1), (12, 0.15), (16, 0.1)])
+def test_many_plain_classes_are_counted_among_gaps(classes, sd):
+    truth = scenes.blobs((400, 400), classes)
+    image = np.where(noise(2, shape=truth.shape) < 0.7, scenes.add_noise(truth, sd), np.nan)
+    result = bayesmorph.segment(image)
+    assert len(result.classes) == classes and np.mean((result.labels - 1 != truth)[image == image]) < 0.02
+
+
+@pytest.mark.parametrize("period", [2, 3, 7, 11])
+def test_stripes_of_any_period(period):
+    truth = (np.indices((960, 1056))[1] % period >= period // 2).astype(int)
+    assert iou(bayesmorph.segment(scenes.add_noise(truth, 0.1), 2), truth) > 0.99
+
+
+def test_tissues_that_run_into_each_other_keep_their_volumes():
+    depth = noise(3, 4, (70, 80, 90))
+    truth = np.digitize(depth, [-1.0, 0.45])
+    grey = np.array([0.3, 0.66, 0.88])[truth] + np.array([0.14, 0.07, 0.02])[truth] * noise(4, 2, depth.shape)
+    result = bayesmorph.segment(blurred(grey, 1.2), 3, channel_axis=None)
+    assert np.mean(result.labels == 3) == pytest.approx(np.mean(truth == 2), rel=0.1)
+    assert chosen(result)["shading"] == "none" and not chosen(result)["rims"]
+
+
+def test_very_uneven_spacing():
+    image = scenes.add_noise(truth := scenes.blobs((700, 700), 3), 0.3)
+    for spacing in (1, 500), (500, 1):
+        assert iou(bayesmorph.segment(image, 3, spacing=spacing), truth) > 0.95
+
+
+REAL = np.exp(0.35 * blurred(TRUTH, 2) + 0.15 * noise(blur=2)) + 0.03 * noise(2)
+
+
+def test_a_seed_a_mirror_and_a_crop_change_hardly_anything():
+    found = bayesmorph.segment(REAL)
+    np.testing.assert_array_equal(bayesmorph.segment(REAL, rng=7).labels, found.labels)
+    np.testing.assert_array_equal(bayesmorph.segment(REAL, len(found.classes)).labels, found.labels)
+    for part in np.s_[:, ::-1], np.s_[::-1], np.s_[1:], np.s_[:, 3:]:
+        assert np.mean(bayesmorph.segment(REAL[part]).labels != found.labels[part]) < 0.02
+
+
+@pytest.mark.parametrize("image", [REAL, TRUTH + 0.5 * noise()], ids=["correlated", "white"])
+def test_converged_is_false_at_the_cap(image):
+    assert bayesmorph.segment(image, 3).summary()["converged"]
+    assert not bayesmorph.segment(image, 3, method=Auto(max_iterations=1)).summary()["converged"]

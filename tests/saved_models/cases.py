@@ -38,6 +38,7 @@ SEEDS = np.where(RIPPLE > 0.97, np.array([7, 3, 300])[TRUTH], 0)
 SPECKLED = (1 + 3.0 * TRUTH**2) * (0.4 + 1.2 * RIPPLE)
 ROWS, COLUMNS = np.indices((96, 120))
 SHADED = checkers((96, 120), (8, 10)) + ripple((96, 120)) + 0.5 * np.sin(ROWS / 25) + COLUMNS / 150
+GRAINS = np.sin(np.choose(checkers((96, 120), (48, 40)), [ROWS, COLUMNS, ROWS + COLUMNS])) + ripple((96, 120))
 SOLID = checkers((14, 24, 28), (7, 8, 7))
 VOLUME = SOLID + (ripple(SOLID.shape) - 0.5) * 1.4
 
@@ -71,6 +72,11 @@ CASES = {
     "auto-priors": segmenting(GREY, "auto", priors=scores(TRUTH + RIPPLE[::-1] - 0.5)),
     "auto-spectra": segmenting(SPECTRA, "auto", -1, transform="standardize-pixels"),
     "auto-volume": segmenting(VOLUME, Auto(shading="medium", smoothing=0.7), spacing=(2, 1, 1)),
+    "auto-gain": segmenting(
+        (2 + checkers((96, 120), (8, 10)) + ripple((96, 120))) * np.exp(COLUMNS / 80), "auto"
+    ),
+    "auto-texture": segmenting(GRAINS, Auto(texture=True)),
+    "auto-border": segmenting(np.pad(GREY, 8, constant_values=-4), "auto", n_classes=4),
     "mixture": segmenting(BANDS, "mixture", -1, transform="log"),
     "mixture-power": segmenting(BANDS, "mixture", -1, transform=("sqrt", "standardize-bands")),
     **{name: segmenting(GREY, name) for name in ("morphology", "icm", "chain", "meanfield")},

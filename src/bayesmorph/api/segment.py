@@ -100,6 +100,7 @@ def segment(
     seed = int(np.random.default_rng(rng).integers(1 << 31))
     problem, notes = preparation.prepare(given.image, n_classes and int(n_classes), transform, drawn, seed)
     fit = settings.fit_segment(problem)
+    notes += fit.notes
     codes, named = _codes(problem, fit), getattr(seeds, "class_names", None) or {}
     names = tuple(named.get(code) for code in codes.tolist()) if named else None
     fit = smallest.on_classes(fit, codes)
@@ -109,7 +110,7 @@ def segment(
         held_out, confused = fit.supervision.accuracies(), np.sort(codes)[fit.supervision.confused()].tolist()
         details = {"confused": confused}
         notes += [_confusion_note(confused, named)] if confused else []
-    elif fit.labelled:
+    elif fit.labelled and not fit.notes:
         notes += preparation.border_note(problem.pixels.values[:, [0, -1]], *fit.labelled)
     for note in notes:
         warnings.warn(note, stacklevel=2)

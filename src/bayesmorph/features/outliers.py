@@ -1,4 +1,4 @@
-"""Hot pixels, dropouts, and salt and pepper."""
+"""Extreme values: hot pixels, dropouts, salt and pepper, dead rows and bright scatterers."""
 
 from dataclasses import dataclass
 
@@ -8,23 +8,30 @@ from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.neighbourhoods import Bordered
 from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.features import FAR
+
+SPIKE = 5  # deviations of the noise
+MANY_SPIKES = 3e-3  # of the pixels; fewer do no harm, and may be meant
 
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """Pixels that stand `height` clear of their neighbours. Clumps are held within `low` and `high`."""
+    """Pixels that stand `height` clear of their neighbours, unless it is 0; and all beyond the limits."""
 
     height: float
     low: Array
     high: Array
 
+    def unbounded(self) -> "Outliers":
+        """Only the spikes."""
+        return Outliers(self.height, np.full_like(self.low, -FAR), np.full_like(self.high, FAR))
+
     def level(self, bands: Array, valid: Array | None) -> None:
         """In place, for (features, z, y, x)."""
-        despike(bands, valid, self.height)
-        self.clip(bands)
-
-    def clip(self, bands: Array) -> None:
-        np.clip(bands, self.low.reshape(-1, 1, 1, 1), self.high.reshape(-1, 1, 1, 1), out=bands)
+        if self.height:
+            despike(bands, valid, self.height)
+        low, high = (end.astype(np.float32).reshape(-1, 1, 1, 1) for end in (self.low, self.high))
+        np.clip(bands, low, high, out=bands)
 
 
 def despike(bands: Array, valid: Array | None, height: float) -> int:
@@ -38,24 +45,21 @@ def despike(bands: Array, valid: Array | None, height: float) -> int:
     return spikes
 
 
-def without_outliers(view: FeatureSample, wanted: bool | None) -> tuple[FeatureSample, Outliers | None]:
-    """Level them if `wanted`, or if that is None and the view has them."""
-    # In a noiseless image a lone pixel is more likely meant.
-    if wanted is False or (wanted is None and view.noise == 0):
-        return view, None
-    height, valid = max(1.0, 5 * (view.noise / len(view.bands)) ** 0.5), view.window.valid
-    levelled = view.copy()
-    count = despike(bands := levelled.bands, valid, height)
-    is_extreme = count and max(view.bands.max() - bands.max(), bands.min() - view.bands.min()) > 4 * height
-    # So are a few within the classes' range.
-    if not (wanted or is_extreme or count > 3e-3 * view.sample.pixels * len(bands)):
-        return view, None
-    # A real extreme runs on for five pixels along some row.
-    runs = np.lib.stride_tricks.sliding_window_view(
-        bands.reshape(len(bands), -1), min(5, bands[0].size), axis=1
+def spike_height(sample: FeatureSample) -> float:
+    """At least a quarter of the values' range, which the features scale to about 4."""
+    return float(max(1.0, SPIKE * (sample.noise / len(sample.points)) ** 0.5))
+
+
+def has_spikes(sample: FeatureSample) -> bool:
+    """Whether many sites stand clear of the pixels on both sides. In a noiseless image, they are meant."""
+    if sample.noise == 0 or sample.window.shape[2] < 3:
+        return False
+    height, row = spike_height(sample), sample.sites.clip(1, sample.bands[0].size - 2)
+    before, here, after = (sample.points.take(row + step, axis=1) for step in (-1, 0, 1))
+    suspects = (here > np.maximum(before, after) + height) | (here < np.minimum(before, after) - height)
+    # Thin lines look the same along a row, so the full test has the last word.
+    bands = sample.bands
+    return bool(
+        suspects.mean() > MANY_SPIKES
+        and despike(bands.copy(), sample.window.valid, height) > MANY_SPIKES * bands.size
     )
-    steps = np.moveaxis(runs, -1, 0)
-    low, high = np.maximum.reduce(steps).min(axis=1), np.minimum.reduce(steps).max(axis=1)
-    found = Outliers(height, low - height, high + height)
-    found.clip(bands)
-    return levelled, found

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmorph.features.sample import FeatureSample, Subsample
+from bayesmorph.features.sample import FeatureSample
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians
+
+FARTHEST = 4.0  # deviations at which a residual stops, so that a dead row does not pass for structure
 
 
 def interior(ids: Array, reach: int = 1) -> Array:
@@ -39,12 +41,8 @@ def skewness(values: Array) -> float:
     """The largest of any row of (features, n) values, without its sign."""
     centred = values - values.mean(axis=1, keepdims=True)
     squares = centred * centred
-    return float(
-        np.max(
-            np.abs((squares * centred).mean(axis=1, dtype=float))
-            / np.maximum(squares.mean(axis=1), 1e-12) ** 1.5
-        )
-    )
+    cubes = np.abs((squares * centred).mean(axis=1, dtype=float))
+    return float(np.max(cubes / np.maximum(squares.mean(axis=1), 1e-12) ** 1.5))
 
 
 @dataclass(frozen=True)
@@ -52,51 +50,30 @@ class Residuals:
     """Of each pixel from its class's mean, in units of that class's spread.
 
     `correlation` is between neighbours inside regions, and `size_correlation` the same for their sizes. Both
-    are 0 for white noise. `interior` is the share of the pixels that touch no other class, and `edge_blur`
-    is how far pixels beside an edge lie towards the class across it: 0 if edges are sharp.
+    are 0 for white noise.
     """
 
     correlation: float
     size_correlation: float
-    interior: float
-    edge_blur: float
     skewness: float
 
     @classmethod
-    def of(cls, view: FeatureSample, ids: Array, gaussians: Gaussians) -> "Residuals":
-        inside, labels, factors = interior(ids).reshape(-1), ids.reshape(-1), gaussians.factors[0]
-
-        def classes_at(pixels: Array) -> Array:
-            return labels.take(pixels).astype(np.intp) - 1
+    def of(cls, sample: FeatureSample, ids: Array, gaussians: Gaussians) -> "Residuals":
+        inside, labels, factors = interior(ids).reshape(-1), ids.reshape(-1), gaussians.factors[0] * 2**0.5
 
         def whitened(pixels: Array) -> Array:
-            values, own = view.points.take(pixels, axis=1), classes_at(pixels)
+            values, own = sample.points.take(pixels, axis=1), labels.take(pixels).astype(np.intp) - 1
             if len(values) == 1:
-                return np.asarray(values * factors[:, 0, 0].take(own) + factors[:, 0, 1].take(own))
-            if (factors[:, :, :-1] == factors[0, :, :-1]).all():
-                return np.asarray(factors[0, :, :-1] @ values + factors[:, :, -1].T.take(own, axis=1))
-            for k, factor in enumerate(factors):
-                values[:, own == k] = factor[:, :-1] @ values[:, own == k] + factor[:, -1:]
-            return values
+                values = values * factors[:, 0, 0].take(own) + factors[:, 0, 1].take(own)
+            elif (factors[:, :, :-1] == factors[0, :, :-1]).all():
+                values = factors[0, :, :-1] @ values + factors[:, :, -1].T.take(own, axis=1)
+            else:
+                for k, factor in enumerate(factors):
+                    values[:, own == k] = factor[:, :-1] @ values[:, own == k] + factor[:, -1:]
+            return values.clip(-FARTHEST, FARTHEST)
 
-        subsample = view.subsample
-        both = inside.take(subsample.firsts) & inside.take(subsample.seconds)
-        first, second = whitened(subsample.firsts.compress(both)), whitened(subsample.seconds.compress(both))
-        everywhere, within = whitened(subsample.pixels), inside.take(subsample.pixels)
-        parted = np.flatnonzero(labels.take(subsample.firsts) != labels.take(subsample.seconds))
-        edges = Subsample(subsample.pixels, subsample.firsts[parted], subsample.seconds[parted])
-        across = gaussians.means[classes_at(edges.seconds)] - gaussians.means[classes_at(edges.firsts)]
-        expected = np.vdot(across, across)
-        blur = (1 - np.vdot(view.differences(edges).T, across) / expected) / 2 if expected else 0.0
+        firsts, seconds, _ = sample.pairs(1)
+        both = inside.take(firsts) & inside.take(seconds)
+        first, second = whitened(firsts.compress(both)), whitened(seconds.compress(both))
         sizes = (np.sqrt(np.square(each).sum(axis=0, keepdims=True)) for each in (first, second))
-        return cls(
-            correlation(first, second),
-            correlation(*sizes),
-            float(within.mean()),
-            float(blur),
-            skewness(everywhere),
-        )
-
-    @property
-    def structure(self) -> float:
-        return max(self.correlation, self.size_correlation)
+        return cls(correlation(first, second), correlation(*sizes), skewness(whitened(sample.sites)))

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from bayesmorph.features.residuals import Residuals, interior
+from bayesmorph.features.residuals import interior, interior_share
+from bayesmorph.features.sample import FeatureSample
 from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
 
 WIDTH = 3
 MOST_CLASSES = 16
@@ -19,16 +21,37 @@ def intermediates(means: Array) -> Array:
     return np.pad((along > 0.05) & (along < 0.95) & (aside < 0.1), (1, 0))
 
 
-def has_rims(ids: Array, means: Array, residuals: Residuals) -> bool:
+def are_possible(means: Array) -> bool:
+    return 2 < len(means) <= MOST_CLASSES and bool(intermediates(means).any())
+
+
+def has_rims(sample: FeatureSample, ids: Array, means: Array) -> bool:
     """Blurred edges, regions wider than a rim, and a class that lies between two others."""
-    is_blurred = 0.15 < residuals.edge_blur < 0.5 and residuals.interior > 0.6
-    if not (is_blurred and 2 < len(means) <= MOST_CLASSES and intermediates(means).any()):
+    if (
+        not are_possible(means)
+        or interior_share(ids) < 0.6
+        or not 0.15 < _edge_blur(sample, ids, means) < 0.5
+    ):
         return False
     # A class that is thin everywhere is real: there is nothing else for it to be.
     inner, every = (
         np.bincount(x.ravel(), minlength=len(means) + 1)[1:] for x in (ids * interior(ids, 2), ids)
     )
     return bool((inner > 0.05 * every).all())
+
+
+def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:
+    """How far pixels beside an edge lie towards the class across it: 0 if edges are sharp."""
+    first, second = (ids.reshape(-1).take(pixels).astype(np.intp) - 1 for pixels in sample.pairs(1)[:2])
+    across = means[second] - means[first]
+    expected = np.vdot(across, across)
+    return float(1 - np.vdot(sample.differences(1).T, across) / expected) / 2 if expected else 0.0
+
+
+def pure_means(sample: FeatureSample, ids: Array, classes: Gaussians) -> Array:
+    """The means of the pixels that no edge has mixed."""
+    sums = moments_of_ids(sample.points, ids * interior(ids, 2), len(classes))
+    return Gaussians.from_moments(sums, True, sample.features.floor, classes).means
 
 
 def dissolved(ids: Array, points: Array, means: Array, between: Array) -> Array:

@@ -1,149 +1,162 @@
-"""A sample of patches in feature space, and what can be measured on it without a model."""
+"""A sample of an image in feature space, and what can be measured on it without a model."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesmorph.features.shading import Shading
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.points import as_bands, smoothed_points
-from bayesmorph.grid.sample import PatchSample, spread
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.stats.mixture import WeightedPoints
 
-PROBES = 16_384
+TAIL = 0.01  # the share of the values at each end that lies outside the bulk
 
 
-@dataclass(frozen=True, eq=False)
-class Subsample:
-    """Some used pixels of a sample, by flat index, and pairs of them that are next to each other."""
+class Pairs(NamedTuple):
+    """The flat indices of both ends, and the number of the site that each pair lies around."""
 
-    pixels: Array
     firsts: Array
     seconds: Array
-
-    @classmethod
-    def of(cls, window: Window, lag: int = 1) -> "Subsample":
-        used = window.used.reshape(-1)
-        everywhere = np.flatnonzero(used)
-        pixels = everywhere[spread(PROBES if len(window.values) == 1 else PROBES // 2, len(everywhere))]
-        firsts, seconds = [pixels[:0]], [pixels[:0]]
-        # Along a coarse axis, neighbours differ by more than the noise.
-        axes = [a for a in range(3) if window.shape[a] > lag and window.spacing[a] < 2 * min(window.spacing)]
-        for turn, axis in enumerate(axes):
-            step, some = math.prod(window.shape[axis + 1 :]), pixels[turn :: len(axes)]
-            some = some[some // step % window.shape[axis] + lag < window.shape[axis]]
-            firsts.append(some[used[some + lag * step]])
-            seconds.append(firsts[-1] + lag * step)
-        return cls(pixels, np.concatenate(firsts), np.concatenate(seconds))
+    sites: Array
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureSample:
-    """`points` holds the `features` of every pixel of the sample's window, padded for the kernels."""
+    """`points` holds the `features` of every pixel of a window, padded for the kernels.
 
-    sample: PatchSample
+    Statistics are taken at the `sites`: flat indices of used pixels whose surroundings the window holds.
+    """
+
+    window: Window
     ndim: int
     features: Features
     points: Array
-    subsample: Subsample
+    sites: Array
+    _pairs: dict[int, Pairs] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, sample: PatchSample, ndim: int, features: Features, subsample: Subsample | None = None
-    ) -> "FeatureSample":
-        window, points = sample.window, features(sample.window)
-        as_bands(points, window.shape)[...] *= window.used
-        return cls(sample, ndim, features, points, subsample or Subsample.of(window))
+    def of(cls, window: Window, ndim: int, features: Features, sites: Array) -> "FeatureSample":
+        return cls(window, ndim, features, _measured(window, features), sites)
 
-    @property
-    def window(self) -> Window:
-        return self.sample.window
+    def with_features(self, features: Features) -> "FeatureSample":
+        return replace(self, features=features, points=_measured(self.window, features))
 
     @property
     def bands(self) -> Array:
         return as_bands(self.points, self.window.shape)
 
     @cached_property
-    def subsampled(self) -> Array:
-        return self.points.take(self.subsample.pixels, axis=1)
+    def at_sites(self) -> Array:
+        return self.points.take(self.sites, axis=1)
 
-    @cached_property
-    def weighted_points(self) -> WeightedPoints:
-        return WeightedPoints.of(self.subsampled, 4096)
+    def pairs(self, lag: int) -> Pairs:
+        """Used pixels that are `lag` apart, around the sites. The axes take turns."""
+        if lag not in self._pairs:
+            shape, spacing, valid = self.window.shape, self.window.spacing, self.window.valid
+            # Along a coarse axis, neighbours differ by more than the noise.
+            axes = [axis for axis in range(3) if shape[axis] > lag and spacing[axis] < 2 * min(spacing)]
+            found = [np.empty((3, 0), int)]
+            for turn, axis in enumerate(axes):
+                step, some = math.prod(shape[axis + 1 :]), np.arange(turn, len(self.sites), len(axes))
+                start = self.sites[some] // step % shape[axis] - lag // 2
+                some = some[(start >= 0) & (start + lag < shape[axis])]
+                firsts = self.sites[some] - lag // 2 * step
+                pairs = np.array([firsts, firsts + lag * step, some])
+                found.append(pairs if valid is None else pairs[:, valid.reshape(-1)[pairs[:2]].all(axis=0)])
+            self._pairs[lag] = Pairs(*np.hstack(found))
+        return self._pairs[lag]
 
-    def differences(self, subsample: Subsample | None = None) -> Array:
-        subsample = subsample or self.subsample
-        result: Array = self.points.take(subsample.seconds, axis=1) - self.points.take(
-            subsample.firsts, axis=1
-        )
-        return result
+    def paired(self, lag: int) -> tuple[Array, Array]:
+        """The features at both ends of those pairs."""
+        firsts, seconds, _ = self.pairs(lag)
+        return self.points.take(firsts, axis=1), self.points.take(seconds, axis=1)
 
-    @cached_property
-    def noise(self) -> float:
-        return self._noise_at(self.subsample)
+    def differences(self, lag: int) -> Array:
+        first, second = self.paired(lag)
+        steps: Array = second - first
+        return steps
 
-    @cached_property
-    def pairs_two_apart(self) -> Subsample:
-        """Pairs that are two pixels apart."""
-        return Subsample.of(self.window, 2)
-
-    @property
-    def coarseness(self) -> float:
-        """How much more pixels differ at a distance of two than of one: 1 for white noise."""
-        return self._noise_at(self.pairs_two_apart) / self.noise if self.noise else 1.0
-
-    def _noise_at(self, subsample: Subsample) -> float:
+    def noise_at(self, lag: int) -> float:
         """The noise variance, summed over the features, from those pairs that no edge parts."""
-        squares = np.square(self.differences(subsample)).sum(axis=0)
+        squares = np.square(self.differences(lag)).sum(axis=0)
         if not len(squares):
             return 0.0
         # The 70 % point of a chi-square is near its mean for any degrees of freedom.
         return float(np.partition(squares, int(0.7 * len(squares)))[int(0.7 * len(squares))]) / 2.15
 
+    @cached_property
+    def noise(self) -> float:
+        return self.noise_at(1)
+
     @property
     def noise_share(self) -> float:
-        return min(1.0, self.noise / max(float(self.subsampled.var(axis=1).sum()), 1e-12))
+        return min(1.0, self.noise / max(float(self.at_sites.var(axis=1).sum()), 1e-12))
 
     def smoothed(self, sigma: float) -> "FeatureSample":
         return replace(self, points=smoothed_points(self.points, self.window, sigma, self.ndim))
+
+    def calmed(self, bounds: tuple[Array, Array] | None = None) -> "FeatureSample":
+        """With every value held within `bounds`, by default the sites' `limits`."""
+        low, high = (end.astype(np.float32)[:, None] for end in bounds or limits(self.at_sites))
+        return replace(self, points=self.points.clip(low, high))
 
     def projected(self, matrix: Array) -> "FeatureSample":
         points = matrix.astype(np.float32) @ self.points
         return replace(self, features=self.features.projected(matrix), points=points)
 
-    def copy(self) -> "FeatureSample":
-        """To change in place, before anything is measured on it."""
-        return replace(self, points=self.points.copy())
-
-    def without(self, shading: Shading) -> "FeatureSample":
-        shading.subtract((even := self.copy()).bands, self.sample.corners)
-        return even
-
     def whitening(self) -> Array:
         """The matrix that makes the noise equal and independent in all features, and their spread about 1."""
-        steps = self.differences(self.pairs_two_apart).astype(float)
+        steps = self.differences(2).astype(float)
         if steps.shape[1] < 8 * len(steps):
             return np.eye(len(steps))
         sizes = np.square(steps).sum(axis=0)
-        calm = steps[:, sizes <= np.quantile(sizes, 0.8)]
-        noise = calm @ calm.T / calm.shape[1] + np.diag(2 * self.features.floor)
-        variances, axes = np.linalg.eigh(noise)
-        matrix = (axes / np.sqrt(variances + 1e-4 * variances[-1])) @ axes.T
-        result: Array = matrix / math.sqrt(max((matrix @ self.subsampled).var(axis=1).max(), 1e-12))
-        return result
+        calm = steps[:, sizes <= np.partition(sizes, 4 * len(sizes) // 5)[4 * len(sizes) // 5]]
+        matrix = inverse_root(calm @ calm.T / calm.shape[1] + np.diag(2 * self.features.floor))
+        scaled: Array = matrix / math.sqrt(max((matrix @ self.at_sites).var(axis=1).max(), 1e-12))
+        return scaled
 
     def flattest(self, share: float) -> Array:
-        """The features of those probed pixels where the slope is least: the insides of regions."""
-        pixels, used, shape = self.subsample.pixels, self.window.used.reshape(-1), self.window.shape
-        slopes = np.zeros(len(pixels), np.float32)
+        """Which sites lie where the slope is least: the insides of regions."""
+        used, shape = self.window.used.reshape(-1), self.window.shape
+        slopes = np.zeros(len(self.sites), np.float32)
         for axis in np.flatnonzero(np.array(shape) > 2):
             step = math.prod(shape[axis + 1 :])
-            inside = (pixels // step % shape[axis] - 1) % shape[axis] < shape[axis] - 2
-            before, after = pixels - step * inside, pixels + step * inside
+            inside = (self.sites // step % shape[axis] - 1) % shape[axis] < shape[axis] - 2
+            before, after = self.sites - step * inside, self.sites + step * inside
             rise = np.square(self.points.take(after, axis=1) - self.points.take(before, axis=1)).sum(axis=0)
             slopes += np.where(inside & used[before] & used[after], rise, np.inf)
-        return self.subsampled[:, slopes <= np.sort(slopes)[int(share * len(slopes))]]
+        flat: Array = slopes <= np.partition(slopes, int(share * len(slopes)))[int(share * len(slopes))]
+        return flat
+
+
+def _measured(window: Window, features: Features) -> Array:
+    points = features(window)
+    if window.valid is not None:
+        as_bands(points, window.shape)[...] *= window.valid
+    return points
+
+
+def limits(points: Array) -> tuple[Array, Array]:
+    """As far beyond the bulk of (features, n) points as it is wide. A bulk of one value sets none."""
+    tail, ranked = int(TAIL * points.shape[1]), np.sort(points, axis=1)
+    low, high = ranked[:, tail], ranked[:, -1 - tail]
+    width = np.where(high > low, high - low, np.float32(1e7))
+    return low - width, high + width
+
+
+def inverse_root(covariance: Array) -> Array:
+    """A matrix that whitens it. A direction with next to no variance is not blown up."""
+    variances, axes = np.linalg.eigh(covariance)
+    matrix: Array = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-30)).T[::-1]
+    return matrix
+
+
+def principal_axes(points: Array) -> Array:
+    """The rows are unit vectors, in order of the (features, n) points' falling variance."""
+    centred = points - points.mean(axis=1, keepdims=True)
+    axes = np.linalg.eigh((centred @ centred.T).astype(float))[1].T[::-1]
+    signed: Array = axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
+    return signed

@@ -1,4 +1,4 @@
-"""A root or log that evens out noise which grows with the level, as speckle and photon noise do."""
+"""Roots and logs: for noise or spread that grows with the level, and for colour without brightness."""
 
 from dataclasses import replace
 
@@ -10,49 +10,60 @@ from bayesmorph.features.transforms import MOST_FEATURES, Features, Stabiliser
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
 
-PEDESTAL = {"root": 0.05, "log": 0.01}  # of a band's range: keeps the darkest values from being stretched far
+# Of a band's range: it keeps the darkest values from being stretched far.
+PEDESTAL = {"root": 0.05, "log": 0.01, "hue": 0.02}
+# Speckle's noise grows as the level itself, and has a long upper tail. Counts give a power of 1/2.
+SPECKLE_GROWTH, SPECKLE_SKEWNESS = 0.75, 0.7
 
 
 def stabilised(values: Array, kind: str) -> Features:
-    """The features of a (bands, n) sample after a "root" or a "log"."""
-    values = thinned(values, 8192 if len(values) <= MOST_FEATURES else 2048)
-    low, high = np.quantile(values.astype(float), [0.001, 0.99], axis=1)
-    step = Stabiliser(
-        f"shifted-{kind}", np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL[kind]])
+    """The features of a (bands, n) sample after a "root" or a "log" of the height above its darkest."""
+    return _curved(values, f"shifted-{kind}", PEDESTAL[kind], np.inf)
+
+
+def hue(values: Array) -> Features:
+    """The differences between the logs of the bands. More or less light does not change them."""
+    logs = _curved(values, "shifted-log", PEDESTAL["hue"], 0.0)
+    contrasts = np.linalg.svd(np.ones((1, len(values))))[2][1:] / logs.gain
+    spread = (contrasts @ logs.of_values(values)[:, : values.shape[1]]).std(axis=1).max()
+    return logs.projected(contrasts / max(spread, 1e-3))
+
+
+def _curved(values: Array, name: str, pedestal: float, highest_origin: float) -> Features:
+    ranked = np.sort(values if len(values) <= MOST_FEATURES else thinned(values, 2048), axis=1)
+    count, nothing = ranked.shape[1], np.zeros(len(values))
+    low, high = (
+        np.minimum(ranked[:, count // 1000], highest_origin, dtype=float),
+        ranked[:, -1 - count // 100],
     )
-    nothing = np.zeros(len(values))
-    curved = Features((step,), nothing, nothing + 1, nothing).of_values(values)[:, : values.shape[1]]
+    step = Stabiliser(name, np.array([low, np.where(high > low, high - low, 1.0) * pedestal]))
+    ranked = thinned(ranked, 1024)
+    curved = Features((step,), nothing, nothing + 1, nothing).of_values(ranked)[:, : ranked.shape[1]]
     return replace(Features.fit(curved, None), steps=(step,))
 
 
-def stabiliser_for(view: FeatureSample) -> str:
-    """A log for speckle, a root for spectra whose noise grows with their level, else none.
-
-    One band otherwise stays as it is, since a blurred edge lies midway in the values as they were measured.
-    """
-    growth = _noise_growth(view)
-    if len(view.bands) > 1:
-        return "root" if growth > 0.25 else "none"
-    is_speckle = growth > 0.75 and skewness(view.subsampled - view.smoothed(1.5).subsampled) > 0.7
-    return "log" if is_speckle else "none"
+def noise_skewness(sample: FeatureSample, blurred: FeatureSample) -> float:
+    return skewness(sample.at_sites - blurred.at_sites)
 
 
-def _noise_growth(view: FeatureSample) -> float:
-    """The power of the level that the noise grows with: 0 if it is even, 1/2 for counts, 1 for speckle."""
-    subsample = view.subsample
-    if len(subsample.firsts) < 256:
-        return 0.0
+def is_speckled(sample: FeatureSample, blurred: FeatureSample) -> bool:
+    """Whether the noise is like that of radar power or ultrasound."""
+    return noise_skewness(sample, blurred) > SPECKLE_SKEWNESS and _noise_growth(sample) > SPECKLE_GROWTH
+
+
+def _noise_growth(sample: FeatureSample) -> float:
+    """The power of the level that the noise grows with."""
     # Cut to principal components, the bands' brightness is the first of them.
-    brightness = view.points.mean(axis=0) if view.features.matrix is None else view.points[0]
-    first, second = brightness[subsample.firsts[::2]], brightness[subsample.seconds[::2]]
-    order = np.argsort(first + second)
-    levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]
-    darkest, quarter = (
-        np.partition(first, len(first) // 1000)[len(first) // 1000],
-        len(order) // 4,
+    first, second = (
+        each.mean(axis=0) if sample.features.matrix is None else each[0] for each in sample.paired(1)
     )
+    if len(first) < 256:
+        return 0.0
+    order, quarter = np.argsort(first + second), len(first) // 4
+    levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]
+    darkest = np.partition(first, len(first) // 1000)[len(first) // 1000]
     dark, bright = (
-        (np.median(levels[part]) - darkest, np.median(steps[part]))
+        (levels[part][quarter // 2] - darkest, np.sort(steps[part])[quarter // 2])
         for part in (slice(quarter), slice(-quarter, None))
     )
     if min(*dark, *bright) <= 0 or bright[0] < 1.2 * dark[0]:

@@ -1,15 +1,21 @@
 """Texture: how much neighbouring pixels differ, in each direction and at a few scales, cell by cell."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
-from bayesmorph.grid.cells import cell_sides, pooled
-from bayesmorph.grid.image import Spacing, Triple
+from bayesmorph.grid.cells import cell_sides, interpolate, pooled
+from bayesmorph.grid.image import Spacing, Triple, Window
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
+from bayesmorph.grid.points import as_bands, empty_points
+from bayesmorph.grid.smoothing import smooth
 from bayesmorph.kernels.compiler import Array
 
 # By the number of axes. A cell holds 64 pixels, and at the coarsest scale still 2 along each axis.
 CELL_SIDE = {2: 8, 3: 4}
 SCALES = {2: 3, 3: 2}
+HALO_CELLS = 4  # one for the differences, two for the smoothing and one for the interpolation
 
 
 def texture_cell(spacing: Spacing, ndim: int) -> Triple:
@@ -34,3 +40,54 @@ def energies(image: Array, cell: Triple, ndim: int) -> Array:
             image, cell = pooled(image, (z, y, x)), (cell[0] // z, cell[1] // y, cell[2] // x)
         found += [pooled(image, cell, step) for step in directions(ndim)]
     return np.array(found)
+
+
+def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float = np.inf) -> Array:
+    """One flat float32 feature of a window as (z, y, x), held within limits, and NaN where masked."""
+    image = flat[: math.prod(window.shape)].reshape(window.shape).clip(np.float32(low), np.float32(high))
+    if window.valid is not None:
+        image[~window.valid] = np.nan
+    return image
+
+
+def smoothed_logs(found: Array, floor: Array, ndim: int) -> Array:
+    """log(energy + floor), averaged over the cells around that have one. NaN where none does."""
+    logs, out = np.log(found + floor.astype(np.float32).reshape(-1, 1, 1, 1)), np.empty_like(found)
+    missing = np.isnan(logs)
+    if not missing.any():
+        smooth(logs, None, 1.0, (1.0, 1.0, 1.0), ndim, out)
+        return out
+    smooth(np.where(missing, np.float32(0), logs), None, 1.0, (1.0, 1.0, 1.0), ndim, out)
+    smooth((~missing).astype(np.float32), None, 1.0, (1.0, 1.0, 1.0), ndim, weights := np.empty_like(out))
+    return np.divide(out, weights, out=np.full_like(out, np.nan), where=weights > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Texture:
+    """features = matrix @ (smoothed log(energies + floor) - centre), of a brightness from `low` to `high`.
+
+    A missing energy counts as typical.
+    """
+
+    low: float
+    high: float
+    floor: Array
+    centre: Array
+    matrix: Array
+
+    def __call__(self, brightness: Array, window: Window, ndim: int, offsets: Array) -> Array:
+        """The padded features of every pixel of a window, less `offsets`."""
+        cell = texture_cell(window.spacing, ndim)
+        found = energies(masked_image(brightness, window, self.low, self.high), cell, ndim)
+        logs = smoothed_logs(found, self.floor, ndim) - self.centre.astype(np.float32).reshape(-1, 1, 1, 1)
+        cells = np.zeros((len(offsets), *logs.shape[1:]), np.float32)
+        # Summed energy by energy, so that rounding does not depend on the tile's layout.
+        for log, weights in zip(
+            np.nan_to_num(logs, copy=False), self.matrix.T.astype(np.float32), strict=True
+        ):
+            cells += np.multiply.outer(weights, log)
+        points = empty_points(len(cells), math.prod(window.shape))
+        interpolate(
+            cells - offsets.astype(np.float32).reshape(-1, 1, 1, 1), cell, as_bands(points, window.shape)
+        )
+        return points

@@ -46,6 +46,19 @@ class Step:
             result = values / np.where(spread > 0, spread, 1)
         return result
 
+    def undone(self, values: Array) -> Array:
+        """The measurements that give these values."""
+        if self.name == "standardize-pixels":
+            raise ValueError("the transform 'standardize-pixels' leaves no way back to the image's units")
+        result: Array
+        if self.name == "log":
+            result = np.exp(values)
+        elif self.name == "power":
+            result = np.maximum(values, 0) ** (1 / self.constants[0])
+        else:
+            result = values * self.constants[1, :, None] + self.constants[0, :, None]
+        return result
+
     def __str__(self) -> str:
         return f"power:{self.constants[0]:g}" if self.name == "power" else self.name
 
@@ -59,6 +72,17 @@ class Stabiliser:
 
     name: str
     constants: Array
+
+    def __call__(self, values: Array) -> Array:
+        """The labelling has this in its kernels."""
+        heights = 1 + np.maximum((values - self.constants[0, :, None]) / self.constants[1, :, None], 0)
+        curved: Array = np.log(heights) if self.name == "shifted-log" else np.sqrt(heights)
+        return curved
+
+    def undone(self, values: Array) -> Array:
+        heights = np.exp(values) if self.name == "shifted-log" else np.square(np.maximum(values, 0))
+        measurements: Array = (heights - 1) * self.constants[1, :, None] + self.constants[0, :, None]
+        return measurements
 
     def __str__(self) -> str:
         return self.name
@@ -157,6 +181,20 @@ class Features:
         """The means and covariances of the features, from (K, bands) moments of the transformed bands."""
         linear = np.diag(self.gain) if self.matrix is None else self.matrix * self.gain
         return (means - self.centre) @ linear.T, (linear * variances[:, None]) @ linear.T
+
+    def moved(self, values: Array | None, change: Array) -> Array:
+        """The (bands, n) measurements whose features differ by `change` from those of `values`, or from 0.
+
+        What a projection drops stays as it is.
+        """
+        start = self.centre[:, None] if values is None else values.astype(float)
+        for step in () if values is None else self.steps:
+            start = step(start)
+        change = change if self.matrix is None else np.linalg.pinv(self.matrix) @ change
+        result: Array = start + change / self.gain[:, None]
+        for step in self.steps[::-1]:
+            result = step.undone(result)
+        return result
 
     def of_values(self, values: Array, packing: Array | None = None) -> Array:
         """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""

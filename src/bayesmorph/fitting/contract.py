@@ -5,7 +5,7 @@ Fitting returns a predictor: a small frozen dataclass that labels any window.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -15,7 +15,7 @@ from bayesmorph.features.transforms import Features
 from bayesmorph.fitting.maps import ClassMap
 from bayesmorph.fitting.seeds import Seeds
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.sample import PatchSample, PixelSample, draw_patches
+from bayesmorph.grid.sample import PatchSample, PixelSample, draw_patches, sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
@@ -65,6 +65,7 @@ class Fit:
     details: dict[str, Any] = field(default_factory=dict)
     labelled: tuple[Array, Array] | None = None
     supervision: Supervision | None = None
+    notes: tuple[str, ...] = ()
 
     def report(self, method: str, notes: list[str], **given: Any) -> dict[str, Any]:
         """The fit's part of the summary. `given` holds the verb's own keywords."""
@@ -87,6 +88,13 @@ class Measurements:
     def points(self) -> Array:
         """The pixel sample's features, without padding."""
         return self.features.of_values(self.pixels.values)[:, : len(self.pixels.places)]
+
+    def without(self, measurements: Array) -> "Measurements":
+        """The problem as if the pixels of that value had been masked."""
+        image = self.image.without(measurements)
+        pixels = sample_pixels(image, len(self.pixels.places))
+        features = Features.fit(pixels.values, list(map(str, self.features.steps))).compact(pixels.values)
+        return replace(self, image=image, pixels=pixels, features=features)
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.rng)

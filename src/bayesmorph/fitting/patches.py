@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.fitting.contract import Measurements
+from bayesmorph.grid.image import Window
 from bayesmorph.grid.points import pad
 from bayesmorph.grid.sample import spread
 from bayesmorph.kernels import kmeans
@@ -15,6 +16,13 @@ from bayesmorph.kernels.compiler import Array
 SAMPLE_PIXELS = {2: 76_800, 3: 98_304}
 PATCHES = {2: 192, 3: 56}
 LANDMARKS = 16
+PROBES = 16_384
+
+
+def probes(window: Window) -> Array:
+    """The used pixels of some patches at which statistics are taken."""
+    used = np.flatnonzero(window.used)
+    return used[spread(PROBES if len(window.values) == 1 else PROBES // 2, len(used))]
 
 
 def draw_feature_sample(problem: Measurements) -> FeatureSample:
@@ -26,23 +34,24 @@ def draw_feature_sample(problem: Measurements) -> FeatureSample:
     ndim, rng = problem.image.ndim, problem.generator()
     # Many bands cost more, and tell more, for each pixel.
     pixels = SAMPLE_PIXELS[ndim] // (2 if len(problem.features.floor) > 4 else 1)
-    view = FeatureSample.of(problem.patches(pixels, PATCHES[ndim]), ndim, problem.features)
-    if view.sample.patch == problem.image.shape:
-        return view
-    sampled, landmarks = problem.points, _landmarks(view.subsampled, rng)
+    window = problem.patches(pixels, PATCHES[ndim]).window
+    sample = FeatureSample.of(window, ndim, problem.features, probes(window))
+    if window.shape == problem.image.shape:
+        return sample
+    sampled, landmarks = problem.points, _landmarks(sample.at_sites, rng)
     strata, remoteness = _nearest(sampled, landmarks)
-    own_strata, own_remoteness = _nearest(view.subsampled, landmarks)
+    own_strata, own_remoteness = _nearest(sample.at_sites, landmarks)
     novel = np.flatnonzero(remoteness > 3 * own_remoteness.max() + 1e-3)
     if len(novel) >= 3:
         novel = novel[spread(math.ceil(PATCHES[ndim] * len(novel) / len(strata)) + 2, len(novel))]
         patches = problem.patches(pixels, PATCHES[ndim], problem.pixels.places[novel].tolist())
-        view = FeatureSample.of(patches, ndim, problem.features)
+        sample = FeatureSample.of(patches.window, ndim, problem.features, probes(patches.window))
         landmarks = np.vstack([landmarks, sampled[:, novel].T])
-        strata, own_strata = (_nearest(points, landmarks)[0] for points in (sampled, view.subsampled))
+        strata, own_strata = (_nearest(points, landmarks)[0] for points in (sampled, sample.at_sites))
     wanted, held = (np.bincount(each, minlength=len(landmarks)) for each in (strata, own_strata))
     mass = np.cumsum((wanted / np.maximum(held, 1))[own_strata])
     drawn = np.searchsorted(mass, (np.arange(len(mass)) + 0.5) * (mass[-1] / len(mass)))
-    return replace(view, subsample=replace(view.subsample, pixels=view.subsample.pixels[drawn]))
+    return replace(sample, sites=sample.sites[drawn], _pairs={})
 
 
 def _nearest(points: Array, landmarks: Array) -> tuple[Array, Array]:

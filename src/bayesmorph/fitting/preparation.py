@@ -103,9 +103,12 @@ def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
         border = (values == corner[:, None]).all(axis=0)
         owner = ids == np.bincount(ids[border], minlength=1).argmax()
         if border.sum() > 0.9 * owner.sum() > 0 and count_distinct(values[:, ~owner], 16) == 16:
-            value = f"{float(corner[0]):g}"
-            return [
-                f"one class is only a constant border of {value}; "
-                f"if it is not data, give nodata={value} (--nodata)"
-            ]
+            return [constant_class_note(corner)]
     return []
+
+
+def constant_class_note(measurements: Array) -> str:
+    value = f"{float(measurements[0]):g}"
+    return (
+        f"one class is only a constant border of {value}; if it is not data, give nodata={value} (--nodata)"
+    )

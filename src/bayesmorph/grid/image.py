@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesmorph.grid.crossings import crossings
 from bayesmorph.grid.windows import is_dask
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.features import all_finite
@@ -82,6 +83,15 @@ class Window:
             return self.values.transpose(1, 2, 3, 0).reshape(-1, len(self.values)).T
         return self.values.reshape(len(self.values), -1)
 
+    def equals(self, measurements: Array) -> Array:
+        """Where every band has its one of these."""
+        same: Array = (unpacked(self.flat(), self.packing) == measurements[:, None]).all(axis=0)
+        return same.reshape(self.shape)
+
+    def at(self, places: Array) -> Array:
+        """The measurements at some flat indices, as (bands, n)."""
+        return unpacked(self.flat()[:, places], self.packing)
+
     def pixels(self, wanted: Array | None = None) -> Array:
         """The measurements at the used pixels, or the `wanted` ones, as (bands, n)."""
         flat, wanted = self.flat(), self.valid if wanted is None else wanted
@@ -101,6 +111,7 @@ class Image:
     masks: tuple[Any, ...] = ()
     nodata: tuple[float, ...] = ()
     blank: tuple[float, ...] = ()  # like nodata, but only where every band has the value
+    excluded: Array | None = None  # the same, as a measurement for each band in use
     spacing: Spacing = (1.0, 1.0, 1.0)
     wrap: tuple[bool, ...] = (False, False, False)
     bands: tuple[int, ...] | None = None
@@ -187,6 +198,10 @@ class Image:
             self, data=arrays[0], masks=masks, seeds=seeds, priors=priors, wrap=(False,) * 3, origin=(z, y, x)
         )
 
+    def without(self, measurements: Array) -> "Image":
+        """The image with the pixels of that value masked."""
+        return replace(self, excluded=measurements)
+
     def load(self, box: Box) -> "Image":
         """A box in memory. It may run past the ends of a periodic axis."""
         origin = [start + part.start for start, part in zip(self.origin, box, strict=True)]
@@ -202,6 +217,18 @@ class Image:
     def load_strided(self, box: Box) -> "Image":
         """A box with steps, in memory."""
         return self.holding(self._fetch([box])[0])
+
+    def take(self, lines: Sequence[Array]) -> "Image":
+        """In memory, the pixels where some slices, rows and columns cross. Each list is in order."""
+        index = list(lines[3 - self.ndim :])
+        with_bands = list(index)
+        if self.channel_axis is not None:
+            with_bands.insert(self.channel_axis, np.arange(self.data.shape[self.channel_axis]))
+        arrays = [crossings(self.data, with_bands)]
+        arrays += [
+            crossings(each, [*index, *map(np.arange, each.shape[self.ndim :])]) for each in self.companions
+        ]
+        return self.holding(fetch([(array, (...,)) for array in arrays]))
 
     def gather(self, boxes: Sequence[Box]) -> Window:
         """Boxes of one height and depth, side by side."""
@@ -221,7 +248,7 @@ class Image:
         )
         seeds = None if self.seeds is None else self.seeds.reshape(self.shape)
         priors = None if self.priors is None else np.moveaxis(self.priors, -1, 0).reshape(-1, *self.shape)
-        return Window(
+        window = Window(
             values,
             valid,
             core or whole(self.shape),
@@ -231,6 +258,9 @@ class Image:
             seeds=seeds,
             priors=priors,
         )
+        if self.excluded is None:
+            return window
+        return replace(window, valid=window.used & ~window.equals(self.excluded))
 
     def values_and_validity(self) -> tuple[Array, Array | None]:
         """The bands in use, first, and where each value is present: None if everywhere."""

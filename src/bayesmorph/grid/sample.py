@@ -63,7 +63,7 @@ def thinned(values: Array, most: int) -> Array:
     return values[..., :: 1 + values.shape[-1] // most | 1]
 
 
-def _sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:
+def box_sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:
     """The sides of a box of about `pixels` inside `shape`, as near the proportions `weights` as fits."""
     sides, left = [1, 1, 1], sorted(range(3), key=lambda axis: shape[axis] / weights[axis])
     while left:
@@ -76,7 +76,7 @@ def _sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1
 
 def lattice(shape: Triple, points: int) -> Box:
     """About `points` evenly spaced pixels. Odd steps keep clear of dithering and mosaics."""
-    counts = _sides(shape, points, shape)
+    counts = box_sides(shape, points, shape)
     steps = [(length // count) | 1 for length, count in zip(shape, counts, strict=True)]
     return tuple(slice((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True))
 
@@ -128,8 +128,8 @@ def draw_patches(
     """About `count` patches with `pixels` in all, spread over flat `places`, and one more at each `extra`."""
     if image.size <= pixels * 1.5:
         return PatchSample(image.load(whole(image.shape)).window(), np.zeros((1, 3), int), image.shape)
-    z, y, x = _sides(image.shape, pixels / count, [1 / step for step in image.spacing])
-    x -= x % 2 if x < image.shape[2] else 0
+    z, y, x = box_sides(image.shape, pixels / count, [1 / step for step in image.spacing])
+    x -= x % 2 if 1 < x < image.shape[2] else 0
     patch, room = np.array([z, y, x]), np.subtract(image.shape, [z, y, x])
     # Each is shifted around its place, so that the cuts fall in step with no grid of the scene.
     chosen = np.array(np.unravel_index(places[spread(count, len(places))], image.shape)).T

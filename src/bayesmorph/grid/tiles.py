@@ -189,8 +189,10 @@ def fill_box(image: Image, box: Box, tiling: Tiling, fill: Fill, out: Array, thr
     in_parallel(run, split(box, tiling), threads)
 
 
-def scan(image: Image, visit: Callable[[Window], Output], threads: int | None = 1) -> list[Output]:
+def scan(
+    image: Image, visit: Callable[[Window], Output], threads: int | None = 1, pixels: int = 1 << 23
+) -> list[Output]:
     """Visit every pixel once, in tiles that depend only on the image's shape."""
     # Chunky tiles suit files and Dask arrays, which are stored in blocks.
-    tiles = split(whole(image.shape), Tiling((16, 64, 64), pixels=(1 << 23) // image.n_bands))
+    tiles = split(whole(image.shape), Tiling((16, 64, 64), pixels=pixels // image.n_bands))
     return in_parallel(lambda tile: visit(image.load(tile).window()), tiles, threads)

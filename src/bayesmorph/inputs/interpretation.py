@@ -102,6 +102,12 @@ class Input:
             return np.ma.array(array, mask=self.original.mask.copy(), fill_value=self.original.fill_value)
         return array
 
+    def dress_as_measured(self, array: Any) -> Any:
+        """Floats with the input's own axes, bands included, as the kind of array that came in."""
+        if not is_data_array(self.original):
+            return array
+        return as_data_array(array, self.original, self.raster.axes)
+
     @cached_property
     def ground(self) -> GroundAreas | None:
         """The areas of a map's pixels, unless the user's spacing has replaced its own."""

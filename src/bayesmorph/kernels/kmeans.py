@@ -70,13 +70,16 @@ def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Array, float]:
-    """Move the centres in place. Returns each point's centre and the weighted squared error."""
+def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Array, float, int]:
+    """Move the centres in place.
+
+    Returns each point's centre, the weighted squared error, and the iterations, or `most` + 1 if unsettled.
+    """
     (bands, n), classes = points.shape, len(centres)
     # Only the points that change sides are added up again. At first all belong to a spare class.
     sums, sizes = np.zeros((classes + 1, bands)), np.zeros(classes + 1)
     owners, error = np.full(n, np.int32(classes)), np.inf
-    for _ in range(most):
+    for iteration in range(most):
         former, (owners, distances) = owners, nearest(points, centres)
         errors = simd.splat(np.float32(0), BYTE_LANES)
         for at in range(0, n, BYTE_LANES):
@@ -91,29 +94,33 @@ def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Arra
                     sums[new, b] += count * points[b, i]
         before, error = error, float(simd.total(errors))
         if error >= before * (1 - 1e-4):
-            break
+            return owners, error, iteration + 1
         for k in range(classes):
             for b in range(bands if sizes[k] > 0.5 else 0):
                 centres[k, b] = sums[k, b] / sizes[k]
-    return owners, error
+    return owners, error, most + 1
 
 
 @kernel
-def members_by_cell(points: Array, cells: Array, field: Array, centres: Array) -> tuple[Array, Array, float]:
-    """Take `field[:, cell]` off each of the points that have `cells`, and give it to the nearest centre.
-
-    Returns each centre's number of points in each cell, its sum of corrected points, and the squared error.
-    """
-    bands, corrected = len(points), np.zeros(points.shape, np.float32)
-    for b in range(bands):
-        for i in range(len(cells)):
-            corrected[b, i] = points[b, i] - field[b, cells[i]]
-    (owners, distances), error = nearest(corrected, centres), 0.0
-    members, sums = np.zeros((len(centres), field.shape[1])), np.zeros(centres.shape)
-    for i in range(len(cells)):
-        owner = np.uint64(owners[i])
-        members[owner, cells[i]] += 1
-        error += distances[i]
-        for b in range(bands):
-            sums[owner, b] += corrected[b, i]
-    return members, sums, error
+def best_cuts(values: Array, counts: Array, classes: int) -> Array:
+    """The centres of exact k-means on sorted, weighted `values`. Any spare ones repeat the last value."""
+    n = len(values)
+    sizes, sums = np.zeros(n + 1), np.zeros(n + 1)
+    for i in range(n):
+        sizes[i + 1], sums[i + 1] = sizes[i] + counts[i], sums[i] + np.float64(counts[i]) * values[i]
+    # The least squared error is the greatest sum, over the classes, of sum² / size.
+    used, best, starts = min(classes, n), np.full(n + 1, -np.inf), np.zeros((classes, n + 1), np.int64)
+    best[0] = 0
+    for k in range(used):
+        for stop in range(n, k if k < used - 1 else n - 1, -1):
+            top = -np.inf
+            for start in range(max(k, starts[k - 1, stop] if k else 0), stop if k else 1):
+                score = best[start] + (sums[stop] - sums[start]) ** 2 / (sizes[stop] - sizes[start])
+                if score > top:
+                    top, starts[k, stop] = score, start
+            best[stop] = top
+    centres, stop = np.full((classes, 1), np.float64(values[-1])), n
+    for k in range(used - 1, -1, -1):
+        start = starts[k, stop]
+        centres[k, 0], stop = (sums[stop] - sums[start]) / (sizes[stop] - sizes[start]), start
+    return centres

@@ -9,7 +9,7 @@ from bayesmorph.fitting.patches import PATCHES, SAMPLE_PIXELS
 from bayesmorph.grid.image import whole
 from bayesmorph.grid.points import pad
 from bayesmorph.kernels import gaussian
-from bayesmorph.methods.meanfield import FITTING_SWEEPS, MOST_BETA, MeanField, _is_steady
+from bayesmorph.methods.meanfield import FITTING_SWEEPS, MOST_BETA, MeanField, is_steady
 from bayesmorph.predictors.atlas import ATLAS_WEIGHT, AtlasPredictor, add_log_priors
 from bayesmorph.predictors.field import FieldPredictor
 from bayesmorph.stats.field import Field, estimate_beta
@@ -38,7 +38,7 @@ def fit_atlas(problem: Measurements, settings: MeanField) -> Fit:
         shares, iterations, converged = (
             pad(scores.reshape(classes, -1)),
             iterations + 1,
-            _is_steady(before, gaussians),
+            before is not None and is_steady(before, gaussians),
         )
         if settings.beta is None:
             field = replace(field, beta=BETA_SHARE * estimate_beta(ids, classes, ndim, MOST_BETA[ndim]))

@@ -1,15 +1,17 @@
 """Mean-field EM for the hidden Potts model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesmorph.features.residuals import Residuals, correlation, interior_share, skewness
+from bayesmorph.features.residuals import Residuals, correlation, interior_share
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.fitting.contract import Fit, Measurements
+from bayesmorph.fitting.count import CLASS_VALLEY, count_clusters
 from bayesmorph.fitting.patches import draw_feature_sample
 from bayesmorph.fitting.settings import check_choice, check_number
 from bayesmorph.grid.image import whole
@@ -17,51 +19,36 @@ from bayesmorph.grid.points import as_bands, pad
 from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.stats.clusters import Clusterer
 from bayesmorph.stats.field import Field, estimate_beta
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
-from bayesmorph.stats.mixture import WeightedPoints
-from bayesmorph.stats.partitions import APART, Partition
 
-MOST_CLASSES_TRIED = 12
+PATTERN = 0.04  # a correlation of neighbours that white noise does not reach in the sample
 FITTING_SWEEPS = 6
 SWEEPS = (2, 3, 4, 6, 9, 13)
 # Past this the estimate only says that regions are large, and thin things would pay for it.
 MOST_BETA = {2: 0.9, 3: 0.7}
 
 
-def starting_blur(view: FeatureSample) -> float:
+def starting_blur(sample: FeatureSample) -> float:
     """Enough smoothing for k-means to see the classes through the noise."""
-    return 2.4 * math.sqrt(view.noise_share) * (1.0 if view.ndim == 2 else 0.6)
+    return 2.4 * math.sqrt(sample.noise_share) * (1.0 if sample.ndim == 2 else 0.6)
 
 
-def choose_class_count(view: FeatureSample, rng: np.random.Generator) -> tuple[int, dict[str, Any]]:
-    """Count the clusters that the insides of regions form. Edges, sharp or blurred, add none."""
-    blurred, subsample = view.smoothed(max(1.0, starting_blur(view))), view.subsample
-    # A pattern that is no Gaussian field has a second class, however rare or ill-defined.
-    has_pattern = correlation(view.points[:, subsample.firsts], view.points[:, subsample.seconds]) > 0.04
-    inside, counts = WeightedPoints.of(blurred.flattest(0.4)), np.arange(1, MOST_CLASSES_TRIED + 1)
-    scores = np.array(
-        [Partition.by_k_means(inside, k, view.features.floor, rng, 3).clustering for k in counts.tolist()]
+def _count_classes(sample: FeatureSample) -> tuple[int, dict[str, Any]]:
+    """At least two where neighbours are alike, however faint the pattern."""
+    blurred = sample.smoothed(max(1.0, starting_blur(sample)))
+    count, table = count_clusters(
+        Clusterer(blurred.at_sites[:, blurred.flattest(0.5)], 12 * sample.features.floor)
     )
-    least = 2 if has_pattern and (skewness(blurred.subsampled) > 0.4 or scores[1:].max() > -0.12) else 1
-    # Texture fills a continuum that ever more classes fit ever better: only what beats that trend counts.
-    is_textured = view.coarseness > 1.3
-    trend = (
-        max(0.0, float(np.mean(np.diff(scores)[-6:] / np.diff(np.log(counts))[-6:]))) if is_textured else 0.0
-    )
-    penalties = 0.8 * trend * np.log(counts) + (0.05 if is_textured else 0.01) * counts
-    classes = least + int(np.argmax((scores - penalties)[least - 1 : 8 if is_textured else None]))
-    table = [
-        {"n_classes": int(k), "clustering": float(score)} for k, score in zip(counts, scores, strict=True)
-    ]
-    return classes, {"n_classes_scores": table}
+    return max(count, 1 + (correlation(*sample.paired(1)) > PATTERN)), {"n_classes_scores": table}
 
 
 @dataclass(frozen=True, eq=False)
 class FieldFit:
-    """A hidden Potts model of a view, and the ids that it gives."""
+    """A hidden Potts model of a sample, and the ids that it gives."""
 
-    view: FeatureSample
+    sample: FeatureSample
     gaussians: Gaussians
     shared: bool
     field: Field
@@ -71,21 +58,21 @@ class FieldFit:
 
     @cached_property
     def residuals(self) -> Residuals:
-        return Residuals.of(self.view, self.ids, self.gaussians)
+        return Residuals.of(self.sample, self.ids, self.gaussians)
 
     @cached_property
     def plic(self) -> float:
         """The mean log P(pixel | its neighbours' labels): Stanford and Raftery's PLIC, unpenalised."""
-        pixels = self.view.subsample.pixels
+        pixels = self.sample.sites
         prior = pad(self.field.log_prior(self.ids, len(self.gaussians), pixels))
         weights = pad(np.ones(len(pixels)))
-        joint = prior + self.gaussians.unweighted().log_densities(pad(self.view.subsampled))
+        joint = prior + self.gaussians.unweighted().log_densities(pad(self.sample.at_sites))
         return (gaussian.softmax(joint, weights) - gaussian.softmax(prior, weights)) / len(pixels)
 
     def spreads_differ(self) -> bool:
         """Whether separate covariances gain more than chance and a trifle."""
-        pixels, classes, floor = self.view.subsample.pixels, len(self.gaussians), self.view.features.floor
-        sums = moments_of_ids(pad(self.view.subsampled), self.ids.reshape(-1)[pixels], classes)
+        pixels, classes, floor = self.sample.sites, len(self.gaussians), self.sample.features.floor
+        sums = moments_of_ids(pad(self.sample.at_sites), self.ids.reshape(-1)[pixels], classes)
         one, each = (Gaussians.from_moments(sums, shared, floor) for shared in (True, False))
         gain = (
             np.linalg.slogdet(one.covariances[0])[1] - each.weights @ np.linalg.slogdet(each.covariances)[1]
@@ -94,9 +81,9 @@ class FieldFit:
         return bool(gain > 0.01 + extra * math.log(len(pixels)) / (2 * len(pixels)))
 
     def labelled(self, field: Field) -> Array:
-        window = self.view.window
+        window = self.sample.window
         ids = np.empty(window.shape, np.uint8)
-        field.solve(self.view.points, self.gaussians.unweighted(), window, whole(window.shape), ids)
+        field.solve(self.sample.points, self.gaussians.unweighted(), window, whole(window.shape), ids)
         return ids
 
     def with_enough_sweeps(self, sweeps: int | None) -> "FieldFit":
@@ -113,26 +100,9 @@ class FieldFit:
                 return replace(self, field=replace(self.field, sweeps=trial), ids=early)
         return replace(self, field=replace(self.field, sweeps=sweeps or SWEEPS[-1]), ids=ids)
 
-    def as_fit(self, predictor: FieldPredictor, parameters: dict[str, Any], details: dict[str, Any]) -> Fit:
-        window, pixels = self.view.window, self.view.subsample.pixels
-        subsampled = np.zeros(window.shape, bool)
-        subsampled.reshape(-1)[pixels] = True
-        found = {
-            "covariance": "shared" if self.shared else "separate",
-            "beta": self.field.beta,
-            "sweeps": self.field.sweeps,
-            **self.view.features.describe(),
-        }
-        labelled = window.pixels(subsampled), self.ids[subsampled]
-        return Fit(
-            predictor,
-            len(self.gaussians),
-            self.iterations,
-            self.converged,
-            found | parameters,
-            details,
-            labelled,
-        )
+    def labelled_sites(self) -> tuple[Array, Array]:
+        """`Fit.labelled`: the measurements at the sample's sites, and their ids."""
+        return self.sample.window.at(self.sample.sites), self.ids.reshape(-1)[self.sample.sites]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,43 +134,71 @@ class MeanField:
         check_number("max_iterations", self.max_iterations, 1, whole=True)
 
     def fit_segment(self, problem: Measurements) -> Fit:
-        view, rng = draw_feature_sample(problem), problem.generator()
-        classes, details = (problem.n_classes, {}) if problem.n_classes else choose_class_count(view, rng)
-        blurred = view.smoothed(starting_blur(view))
-        ids = starting_ids(view, blurred, classes, problem.seeded_start(), rng)
-        found = self.run_em(view, ids, classes, problem.anchor).with_enough_sweeps(self.sweeps)
-        return found.as_fit(FieldPredictor(view.features, found.gaussians, found.field), {}, details)
+        sample = draw_feature_sample(problem)
+        classes, details = (problem.n_classes, {}) if problem.n_classes else _count_classes(sample)
+        ids = _starting_ids(sample, classes, problem.seeded_start())
+        found = self.run_em(sample, ids, classes, problem.anchor).with_enough_sweeps(self.sweeps)
+        parameters = {
+            "covariance": "shared" if found.shared else "separate",
+            "beta": found.field.beta,
+            "sweeps": found.field.sweeps,
+            **sample.features.describe(),
+        }
+        predictor, outcome = (
+            FieldPredictor(sample.features, found.gaussians, found.field),
+            (found.iterations, found.converged),
+        )
+        return Fit(predictor, classes, *outcome, parameters, details, found.labelled_sites())
 
     def run_em(
-        self, view: FeatureSample, ids: Array, classes: int, anchor: Array | None, most: int | None = None
+        self,
+        sample: FeatureSample,
+        ids: Array,
+        classes: int,
+        anchor: Array | None,
+        before: Gaussians | None = None,
+        gives_up: Callable[[FieldFit], bool] | None = None,
     ) -> FieldFit:
-        """Start from a labelling. Each E step solves the field afresh, just as the final labelling will."""
-        window, floor, shared = view.window, view.features.floor, self.covariance != "separate"
+        """Start from a labelling. Each E step solves the field afresh, just as the final labelling will.
+
+        A class without pixels keeps its mean from `before`. `gives_up` may end a fit after a few iterations.
+        """
+        window, floor, shared = sample.window, sample.features.floor, self.covariance != "separate"
         # With many features the M step is the costly part, and the probes are enough for it.
-        pixels = None if len(floor) == 1 else view.subsample.pixels
-        points = view.points if pixels is None else pad(view.subsampled)
+        pixels = None if len(floor) == 1 else sample.sites
+        points = sample.points if pixels is None else pad(sample.at_sites)
         weights = pad(window.used.reshape(-1) if pixels is None else np.ones(len(pixels)))
         sums = moments_of_ids(points, ids if pixels is None else ids.reshape(-1)[pixels], classes)
         found: FieldFit | None = None
-        for iteration in range(1, min(most or self.max_iterations, self.max_iterations) + 1):
-            before = found.gaussians if found else None
+        for iteration in range(1, self.max_iterations + 1):
             gaussians = Gaussians.from_moments(
-                sums if anchor is None else sums + anchor * weights.sum(), shared, floor, before
+                sums if anchor is None else sums + anchor * weights.sum(),
+                shared,
+                floor,
+                found.gaussians if found else before,
             )
             beta = self.beta
             if beta is None:
-                beta = estimate_beta(ids, classes, view.ndim, MOST_BETA[view.ndim])
-            field = Field(view.ndim, beta, FITTING_SWEEPS if view.noise_share < 0.6 else SWEEPS[-1])
-            ids, scores = field.posterior(view.points, gaussians.unweighted(), window, whole(window.shape))
-            found = FieldFit(view, gaussians, shared, field, ids, iteration, _is_steady(before, gaussians))
+                beta = estimate_beta(ids, classes, sample.ndim, MOST_BETA[sample.ndim])
+            field = Field(sample.ndim, beta, FITTING_SWEEPS if sample.noise_share < 0.6 else SWEEPS[-1])
+            ids, scores = field.posterior(sample.points, gaussians.unweighted(), window, whole(window.shape))
+            found = FieldFit(
+                sample,
+                gaussians,
+                shared,
+                field,
+                ids,
+                iteration,
+                bool(found and is_steady(found.gaussians, gaussians)),
+            )
             if (
                 shared
                 and self.covariance is None
                 and (found.converged or iteration == 2)
-                and self._needs_spreads(found)
+                and found.spreads_differ()
             ):
                 shared = False
-            elif found.converged:
+            elif found.converged or (iteration == 3 and gives_up and gives_up(found)):
                 break
             flat = scores.reshape(classes, -1)
             gaussian.softmax(shares := pad(flat if pixels is None else flat.take(pixels, axis=1)), weights)
@@ -208,38 +206,26 @@ class MeanField:
         assert found is not None
         return found
 
-    def _needs_spreads(self, found: FieldFit) -> bool:
-        return found.spreads_differ()
 
-
-def first_ids(view: FeatureSample, start: Gaussians) -> Array:
+def first_ids(sample: FeatureSample, start: Gaussians) -> Array:
     """Each pixel's nearest class, whatever its neighbours."""
-    ids: Array = as_bands(start.unweighted().classify(view.points)[None], view.window.shape)[0]
-    return ids * view.window.used
+    ids: Array = as_bands(start.unweighted().classify(sample.points)[None], sample.window.shape)[0]
+    return ids * sample.window.used
 
 
-def starting_ids(
-    view: FeatureSample,
-    blurred: FeatureSample,
-    classes: int,
-    seeded: Gaussians | None,
-    rng: np.random.Generator,
-) -> Array:
-    """The seeds' classes or those of k-means; on the blurred view, unless they stand apart without that."""
+def _starting_ids(sample: FeatureSample, classes: int, seeded: Gaussians | None) -> Array:
+    """The seeds' classes or those of k-means; after a blur, unless they stand apart without that."""
+    blurred = sample.smoothed(starting_blur(sample))
     if seeded:
         return first_ids(blurred, seeded)
-    sharp = Partition.by_k_means(
-        WeightedPoints.of(view.subsampled, 1024), classes, view.features.floor, rng, 2
-    )
-    if classes > 1 and sharp.separation > APART:
-        return first_ids(view, sharp.gaussians().sorted())
-    start = Partition.by_k_means(blurred.weighted_points, classes, view.features.floor, rng, 4)
-    return first_ids(blurred, start.gaussians().sorted())
+    sharp = Clusterer(sample.at_sites, sample.features.floor)
+    if sharp.separation(clusters := sharp.k_means(classes)).valleys.min() > CLASS_VALLEY:
+        return first_ids(sample, Gaussians.round(clusters.centres).sorted())
+    centres = Clusterer(blurred.at_sites, sample.features.floor).k_means(classes).centres
+    return first_ids(blurred, Gaussians.round(centres).sorted())
 
 
-def _is_steady(before: Gaussians | None, after: Gaussians) -> bool:
+def is_steady(before: Gaussians, after: Gaussians) -> bool:
     """Whether no mean or deviation moved by a hundredth of a deviation."""
-    if before is None:
-        return False
     old, new = (np.sqrt(each.covariances.diagonal(0, 1, 2)) for each in (before, after))
     return bool((np.maximum(np.abs(after.means - before.means), np.abs(new - old)) < 0.01 * new).all())

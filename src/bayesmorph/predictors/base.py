@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from bayesmorph.features.illumination import Illumination
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
@@ -12,7 +13,7 @@ from bayesmorph.kernels.compiler import Array
 class Predictor(Protocol):
     """A local function of the pixels: the result in a window's core depends only on the core and its halo.
 
-    A predictor is a frozen dataclass that inherits from this protocol, and so gets the last two methods.
+    A predictor is a frozen dataclass that inherits from this protocol, which gives all but the first three.
     """
 
     def tiling(self, image: Image) -> Tiling: ...
@@ -26,6 +27,11 @@ class Predictor(Protocol):
     def adapted(self, image: Image) -> "Predictor":
         """The predictor for another image than the fitted one. Raises ValueError if that does not suit it."""
         return self
+
+    @property
+    def illumination(self) -> Illumination | None:
+        """The shading that it removes, if any."""
+        return None
 
     def covering(self, labels: Sequence[Any]) -> tuple["Predictor", list[Any]]:
         """A predictor whose posterior has a row for each of `labels`, and the label of each of its rows."""

@@ -1,4 +1,4 @@
-"""The rule of `meanfield` and `auto`: correct the features, then solve the hidden Potts field."""
+"""The predictor of `meanfield` and `auto`: correct the features, then solve the hidden Potts field."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,12 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from bayesmorph.features import rims
+from bayesmorph.features.illumination import Illumination
 from bayesmorph.features.outliers import Outliers
-from bayesmorph.features.shading import POINTS, Cells, Shading
+from bayesmorph.features.sample import FeatureSample
+from bayesmorph.features.shading import Shading
+from bayesmorph.features.shading_estimation import ShadingEstimator, scene_checksum
+from bayesmorph.features.shading_v1 import shading_of_version_1
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Image, Window, whole
+from bayesmorph.grid.mosaic import SITE_SMOOTHING, draw_mosaic
 from bayesmorph.grid.points import as_bands, smoothed_points
-from bayesmorph.grid.sample import sample_pixels
+from bayesmorph.grid.sample import used_pixels
 from bayesmorph.grid.smoothing import radii
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
@@ -50,27 +55,37 @@ class FieldPredictor(Predictor):
         return Tiling((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
 
     def adapted(self, image: Image) -> "FieldPredictor":
-        """The same rule with the shading of another image."""
-        if self.shading is None:
+        """The same predictor with the shading of another image."""
+        if self.shading is None or self.shading.scene == (scene := scene_checksum(image)):
             return self
-        found = sample_pixels(image, POINTS)
-        points = self.features.of_values(found.values)[:, : len(found.places)]
-        return replace(
-            self, shading=Cells(image, points, found.places, self.gaussians).fit(self.shading.kind)
+        if self.shading.scene is None:
+            return replace(
+                self, shading=shading_of_version_1(self.shading.kind, image, self.features, self.gaussians)
+            )
+        if not len(used := used_pixels(image, 1024).places):
+            return self
+        sigma = max(self.smoothing, SITE_SMOOTHING[image.ndim])
+        mosaic = draw_mosaic(image, sigma, used)
+        points = replace(self, shading=None).corrected(mosaic.window)
+        sample = FeatureSample(mosaic.window, image.ndim, self.features, points, mosaic.pixels).smoothed(
+            sigma
         )
+        estimator = ShadingEstimator(image, mosaic, sample.calmed().at_sites)
+        shading = estimator.refit(self.shading, self.gaussians.means, self.gaussians.weights)
+        return replace(self, shading=replace(shading, scene=scene))
+
+    @property
+    def illumination(self) -> Illumination | None:
+        level = self.gaussians.weights @ self.gaussians.means / self.gaussians.weights.sum()
+        return None if self.shading is None else Illumination(self.features, self.shading, level)
 
     def reduced(self) -> "FieldPredictor":
         """Classes with one covariance differ in only K - 1 directions, so the others need not be computed."""
         classes = self.gaussians
-        kept = max(1, len(classes) - 1)
-        if kept >= classes.means.shape[1] or self.outliers or self.shading:
+        if max(1, len(classes) - 1) >= classes.means.shape[1] or self.outliers or self.shading:
             return self
-        white = classes.whitening()
-        matrix = np.linalg.svd((classes.means - classes.means[0]) @ white.T)[2][:kept] @ white
-        reduced = Gaussians(
-            classes.weights, classes.means @ matrix.T, matrix @ classes.covariances @ matrix.T
-        )
-        return replace(self, features=self.features.projected(matrix), gaussians=reduced)
+        matrix = classes.discriminants()
+        return replace(self, features=self.features.projected(matrix), gaussians=classes.projected(matrix))
 
     @cached_property
     def _densities(self) -> Gaussians:
@@ -80,13 +95,18 @@ class FieldPredictor(Predictor):
     def _intermediates(self) -> Array:
         return rims.intermediates(self.gaussians.means)
 
-    def _points(self, window: Window) -> Array:
+    def corrected(self, window: Window, corners: Array | None = None) -> Array:
+        """The features without outliers and shading. `corners` places patches that lie side by side."""
         points = self.features(window)
         if self.outliers is not None:
             self.outliers.level(as_bands(points, window.shape), window.valid)
         if self.shading is not None:
-            self.shading.subtract(as_bands(points, window.shape), np.array([window.origin]))
-        return smoothed_points(points, window, self.smoothing, self.field.ndim)
+            corners = np.array([window.origin]) if corners is None else corners
+            self.shading.remove(as_bands(points, window.shape), corners)
+        return points
+
+    def _points(self, window: Window) -> Array:
+        return smoothed_points(self.corrected(window), window, self.smoothing, self.field.ndim)
 
     def _without_rims(self, ids: Array, points: Array) -> Array:
         return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)

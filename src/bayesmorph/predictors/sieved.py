@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesmorph.features.illumination import Illumination
 from bayesmorph.grid.codes import encode, look_up, representable
 from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape
 from bayesmorph.grid.sieve import Sieve, SmallPatches
@@ -43,6 +44,10 @@ class _Sieved(Predictor):
 
     def adapted(self, image: Image) -> Self:
         return replace(self, inner=self.inner.adapted(image)).on(image)
+
+    @property
+    def illumination(self) -> Illumination | None:
+        return self.inner.illumination
 
     def covering(self, labels: Sequence[Any]) -> tuple[Predictor, list[Any]]:
         return self.inner.covering(labels)

@@ -17,7 +17,7 @@ from bayesmorph.grid.windows import is_dask
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.inputs.values import present_pixels
 from bayesmorph.predictors.base import Predictor
-from bayesmorph.results import report
+from bayesmorph.results import lighting, report
 from bayesmorph.results.fingerprint import fingerprint
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics, with_areas
@@ -187,6 +187,23 @@ class Result:
         array = self._posterior(label).array(self._labelling.image, self._labelling.threads)
         return self._given.dress(array, classes=self.classes if label is None else None)
 
+    def shading(self) -> Any:
+        """The uneven light that `segment` removed, in the image's units and shape; 0 if it found none.
+
+        It is what the light adds to a pixel of the image's mean level, and NaN where masked.
+        """
+        return self._lit(is_field=True)
+
+    def corrected(self) -> Any:
+        """The image as it would be under even light, as floats. It is NaN where masked."""
+        return self._lit(is_field=False)
+
+    def _lit(self, is_field: bool) -> Any:
+        self._check_input()
+        if not self.model.kind.measures:
+            raise TypeError(f"only segment estimates shading, not {self.model.verb}")
+        return self._given.dress_as_measured(lighting.lit_array(self._labelling, is_field))
+
     def _posterior(self, label: Any = None) -> Output:
         self._check_input()
         classes, codes = self.classes, self._labelling.codes
@@ -238,6 +255,7 @@ class Result:
             self._labelling.image,
             sections,
             title,
+            lighting.corrected_sample(self._labelling, self._labels, 1 << 18),
         )
         if path is not None:
             plot.save(figure, path)

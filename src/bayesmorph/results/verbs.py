@@ -30,6 +30,8 @@ class Verb(ABC):
     name: ClassVar[str]
     keeps_values: ClassVar[bool] = False
     """Whether the labels are the input's own values, so that its nodata, palette and units still hold."""
+    measures: ClassVar[bool] = False
+    """Whether the input holds measurements, which light can shade."""
 
     @property
     def code_table(self) -> Array | None:
@@ -122,6 +124,7 @@ class _Classifying(Verb):
 @dataclass(frozen=True, eq=False)
 class Segment(_Classifying):
     name: ClassVar[str] = "segment"
+    measures: ClassVar[bool] = True
     ranges: Ranges
     names: tuple[str | None, ...] | None = None  # for each id from 1, as is `held_out`
     held_out: tuple[float | None, ...] | None = None  # the accuracy on seeds that a fit did not see

@@ -29,6 +29,13 @@ class Gaussians:
         gaussian.maximise(sums, shared, floor, fitted.weights, fitted.means, fitted.covariances)
         return fitted
 
+    @classmethod
+    def round(cls, means: Array) -> "Gaussians":
+        """Classes of equal weight and unit variance, of which the most probable is the nearest."""
+        return cls(
+            np.full(len(means), 1 / len(means)), means, np.array([np.eye(means.shape[1])] * len(means))
+        )
+
     def __len__(self) -> int:
         return len(self.weights)
 
@@ -40,6 +47,17 @@ class Gaussians:
     def whitening(self) -> Array:
         """The matrix that makes a shared covariance the identity."""
         return np.linalg.inv(np.linalg.cholesky(self.covariances[0]))
+
+    def discriminants(self) -> Array:
+        """The K - 1 directions, as rows, in which classes with a shared covariance differ."""
+        white = self.whitening()
+        matrix: Array = (
+            np.linalg.svd((self.means - self.means[0]) @ white.T)[2][: max(1, len(self) - 1)] @ white
+        )
+        return matrix
+
+    def projected(self, matrix: Array) -> "Gaussians":
+        return Gaussians(self.weights, self.means @ matrix.T, matrix @ self.covariances @ matrix.T)
 
     def unweighted(self) -> "Gaussians":
         """The densities alone, for a prior that is not the mixture's."""

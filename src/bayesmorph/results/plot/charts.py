@@ -33,13 +33,25 @@ def draw(
     colours: Mapping[Any, str],
     raster: Raster,
     image: Image,
+    corrected: tuple[Array, Array] | None,
 ) -> None:
+    """`corrected` holds some values without their shading, and their labels."""
     axes.spines[["top", "right"]].set_visible(False)
     classes = [entry for entry in report.listed_classes(summary) if entry.get("mean") is not None]
     if not classes:
         _sizes(axes, summary, colours)
     elif len(names := band_names(raster, image)) > 1:
         _spectra(axes, classes, colours, names)
+    elif corrected is not None:
+        values, labels = corrected
+        members = [(entry["label"], values[labels == entry["label"]]) for entry in summary["classes"]]
+        even = [
+            {"label": label, "pixels": len(own), "mean": own.mean(), "std": own.std()}
+            for label, own in members
+            if len(own)
+        ]
+        _histogram(axes, values, {"classes": even}, colours)
+        axes.set_title("The histogram without the shading, with a Gaussian fitted to each class")
     else:
         # From the whole of a volume, like the classes' statistics: its middle slices are not typical.
         _histogram(axes, sample_pixels(image, 1 << 18).values[0].astype(float), summary, colours)

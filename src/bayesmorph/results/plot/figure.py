@@ -62,6 +62,7 @@ def draw(
     image: Image,
     sections: Sequence[Section],
     title: str | None,
+    corrected: tuple[Array, Array] | None,
 ) -> Figure:
     aspects = [float(np.clip(section.aspect, 0.1, 3)) for section in sections]
     is_wide = len(sections) == 1 and aspects[0] < 0.6
@@ -88,7 +89,7 @@ def draw(
             _show_changes(axes[f"third {at}"], section, aspect, at, summary)
         else:
             _show_doubt(axes[f"third {at}"], axes[f"labels {at}"], section, aspect, at, len(colours))
-    charts.draw(axes["chart"], summary, colours, raster, image)
+    charts.draw(axes["chart"], summary, colours, raster, image, corrected)
     _legend(figure, summary, colours)
     lines = textwrap.wrap(report.sentence(summary), 150)
     figure.suptitle("\n".join([printable(title), *lines] if title else lines), fontsize=11)

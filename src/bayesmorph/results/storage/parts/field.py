@@ -22,7 +22,14 @@ from bayesmorph.results.storage.schema import (
 from bayesmorph.results.storage.sizes import FEATURES, NDIM
 from bayesmorph.stats import field
 
-_CELLS = Size(1, 512)
+_CELLS = Size(1, 1 << 18)
+
+
+def _check_shading(shading: Shading, facts: Facts) -> None:
+    if shading.black is None:
+        facts.agree("features", len(shading.grid))
+    else:
+        require(len(shading.grid) == 1 and (shading.grid > 0).all(), "needs one gain above 0 in each cell")
 
 
 def _check_rims(predictor: FieldPredictor, facts: Facts) -> None:
@@ -41,9 +48,13 @@ declare(
     Shading,
     {
         "kind": Choice(KINDS),
-        "grid": Numbers((FEATURES, _CELLS, _CELLS, _CELLS)),
+        "grid": Numbers((Size(1, FEATURES.most), _CELLS, _CELLS, _CELLS)),
         "image_shape": Field(Several(Whole(1, 1 << 40), 3, 3), "shape"),
+        "width": Field(Number(0, 1e12), absent=0.0),
+        "black": Field(Nullable(Numbers((FEATURES,))), absent=None),
+        "scene": Field(Nullable(Whole(0, 1 << 32)), absent=None),
     },
+    check=_check_shading,
 )
 declare(
     "hidden_potts",

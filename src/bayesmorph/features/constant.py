@@ -1,0 +1,63 @@
+"""A region of exactly one value that nothing masks: padding, the edge of a swath, a removed background."""
+
+import numpy as np
+
+from bayesmorph.features.sample import FeatureSample
+from bayesmorph.grid.image import Window
+from bayesmorph.grid.mosaic import Mosaic
+from bayesmorph.kernels.compiler import Array
+
+REACH = 2  # of `constant_region`, within a slice
+FEWEST = 16  # sites inside the region, and pairs of pixels across its edge
+
+
+def _spread(flags: Array, combine: np.ufunc) -> Array:
+    """Each flag combined with those of the 3×3 pixels around it."""
+    for axis in 1, 2:
+        before, flags = flags.swapaxes(0, axis), flags.copy()
+        after = flags.swapaxes(0, axis)
+        combine(after[1:], before[:-1], out=after[1:])
+        combine(after[:-1], before[1:], out=after[:-1])
+    return flags
+
+
+def constant_region(window: Window, value: Array) -> Array:
+    """The used pixels in a 3×3 square of that value. A lone pixel may have it by chance."""
+    same, used = window.equals(value), window.used
+    region: Array = _spread(_spread(same | ~used, np.logical_and) & used, np.logical_or) & same & used
+    return region
+
+
+def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
+    """The measurements of such a region in a sample of the mosaic, if it has one.
+
+    It must end in a step. Where the values run up to it, it is only the saturated end of a class. And in a
+    drawing every class is constant, so none is special.
+    """
+    (first, second), window = sample.paired(2), mosaic.window
+    is_flat = (first == second).all(axis=0)
+    levels, counts = np.unique(first[0, is_flat], return_counts=True)
+    if counts.max(initial=0) < FEWEST:
+        return None
+    is_level = is_flat & (first[0] == levels[counts.argmax()])
+    if 2 * np.count_nonzero(is_flat & ~is_level) >= np.count_nonzero(~is_level):
+        return None
+    pixel = sample.pairs(2).firsts[is_level][counts.max() // 2]
+    value, point = window.at(pixel[None])[:, 0].astype(float), sample.points[:, pixel, None]
+    region = constant_region(window, value)
+    inside, rim = region.reshape(-1)[sample.sites], np.zeros_like(region)
+    for axis, lines in enumerate(mosaic.lines):
+        along, joined = region.swapaxes(axis, 2), np.diff(lines) == 1
+        rim.swapaxes(axis, 2)[..., 1:] |= along[..., :-1] & joined
+        rim.swapaxes(axis, 2)[..., :-1] |= along[..., 1:] & joined
+    rim = np.flatnonzero(rim & ~region & window.used)
+    if np.count_nonzero(inside) < FEWEST or len(rim) < FEWEST or inside.all():
+        return None
+    near, anywhere = (
+        np.median(np.abs(sample.points.take(pixels, axis=1) - point).sum(axis=0))
+        for pixels in (rim, sample.sites[~inside])
+    )
+    noise = 0.0 if is_flat.all() else np.median(np.abs(first - second).sum(axis=0)[~is_flat])
+    # Noise that is cut off at 0 makes flat patches too, but ragged ones, and ends in steps of its own size.
+    is_ragged = 2 * len(rim) > np.count_nonzero(region)
+    return value if near > max(anywhere / 2, 1.01 * noise) and not is_ragged else None

@@ -1,0 +1,170 @@
+"""An image that is nearly all background: is there anything in it but noise and uneven light?"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.features.residuals import correlation, interior
+from bayesmorph.grid.image import Window
+from bayesmorph.grid.mosaic import SITE_SMOOTHING
+from bayesmorph.grid.points import as_bands, smoothed_points
+from bayesmorph.grid.sample import spread
+from bayesmorph.grid.tiles import scan
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.auto import constants as c
+from bayesmorph.methods.auto.account import Finished
+from bayesmorph.methods.auto.finish import weak_field
+from bayesmorph.methods.auto.proposals import Proposer
+from bayesmorph.methods.auto.sites import Sites
+from bayesmorph.methods.auto.spaces import Space, resolution, shaded_spaces
+from bayesmorph.methods.auto.textbook import looks_white
+from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.stats.gaussians import Gaussians
+
+ONLY_NOISE = "the image holds only noise, so it gets one class"
+ONE_KIND = "the image holds only a background and one kind of object, so it gets two classes"
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """One class, at a `level` in a `space`. `noise` is each feature's deviation from that before any blur."""
+
+    proposer: Proposer
+    space: Space
+    level: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, proposer: Proposer) -> "Background | None":
+        """Under the least shading that leaves only noise in the sites, if any does."""
+        sites, sample, plain = proposer.sites, proposer.sample, proposer.plain
+        pairs = sample.pairs(lag := min(round(4 * sites.smoothing), 4))
+        if len(pairs.sites) < 256:
+            return None
+        allowed = max(c.STRUCTURE, 4 / math.sqrt(len(pairs.sites)))
+        if _size_correlation(proposer, lag) > allowed * (1 if looks_white(sample) else 2):
+            return None
+        for kind in proposer.shadings[:3]:
+            space = plain
+            if kind != "none":
+                space = next(shaded_spaces(sites, plain, [(kind, False)], 1, 2 * c.NARROWEST_SHADING))
+            if kind == "medium" and space.shading_variance < 4 * space.points.var(axis=1).sum():
+                break  # so slight a field may just as well be faint regions
+            level = np.median(space.points, axis=1)
+            expected = plain.points - space.points + level[:, None]
+            rest = [end - expected.take(pairs.sites, axis=1) for end in sample.paired(lag)]
+            if _calm_correlation(*rest) < allowed and not _has_faint_regions(
+                sites, space.points - level[:, None]
+            ):
+                return cls(proposer, space, level, _deviation(rest[0]))
+        return None
+
+    def finished(self, classes: int) -> Finished:
+        """With a second class if a search finds objects, under the least blur that shows them."""
+        sites, asked = self.proposer.sites, self.proposer.settings.smoothing
+        values, ids = sites.values, np.ones(sites.values.shape[1], np.uint8)
+        blurs = sorted({SITE_SMOOTHING[sites.image.ndim], sites.smoothing}) if self.noise.any() else [0.0]
+        for smoothing in blurs if asked is None else [asked]:
+            alone = self._predictor(self.level[None], smoothing)
+            if (objects := self._search(alone)) is not None:
+                predictor = self._predictor(np.vstack([self.level, objects[0]]), smoothing)
+                some = np.resize(objects[1].T, (len(ids), len(values))).T
+                labelled = np.hstack([values, some]), np.append(ids, ids + 1)
+                return Finished(predictor, 2, self.space.parts, labelled, notes=(ONE_KIND,) * (classes > 2))
+        return Finished(alone, 1, self.space.parts, (values, ids), notes=(ONLY_NOISE,))
+
+    def _residuals(self, smoothing: float) -> Array:
+        sites = self.proposer.sites
+        blurred = self.proposer.sample.smoothed(min(smoothing, sites.smoothing)).at_sites
+        residuals: Array = sites.even(blurred, self.space.shading) - self.level[:, None]
+        return residuals
+
+    def _predictor(self, means: Array, smoothing: float) -> FieldPredictor:
+        sites, (features, shading) = self.proposer.sites, (self.space.features, self.space.shading)
+        covariance = np.diag(_deviation(self._residuals(smoothing)) ** 2 + resolution(features))
+        gaussians = Gaussians(np.array([1, c.RARE][: len(means)]), means, np.array([covariance] * len(means)))
+        field = weak_field(self.proposer.settings, sites)
+        outliers = (
+            sites.levelled(features, np.zeros(len(sites.mosaic.cells), np.uint8))[1].unbounded()
+            if sites.has_spikes
+            else None
+        )
+        return FieldPredictor(features, gaussians, field, outliers, sites.marked(shading), smoothing)
+
+    def _search(self, alone: FieldPredictor) -> tuple[Array, Array] | None:
+        """The features of the objects' class, and some of their measurements.
+
+        An object stands out further than the noise of so many pixels would, over most of the blur's width.
+        A hot pixel does not, however bright.
+        """
+        image, level = self.proposer.sites.image, self.level.astype(np.float32)[:, None]
+        # The tail is taken to fall exponentially from its 90 % and 97 % points, as real noise's may.
+        near, further = np.quantile(np.abs(self._residuals(alone.smoothing)), [0.9, 0.97], axis=1)
+        beyond = (further - near) * math.log(0.03 * image.size * len(level)) / math.log(0.1 / 0.03)
+        far = (further + beyond + np.sqrt(alone.features.floor)).astype(np.float32)[:, None]
+        most = np.maximum(1.3 * far, 2 * self.noise[:, None], dtype=np.float32)
+
+        def visit(window: Window) -> tuple[Array, Array]:
+            rest = alone.corrected(window) - level
+            capped = smoothed_points(rest.clip(-most, most), window, alone.smoothing, image.ndim)
+            stands_out = as_bands(np.abs(capped) > far, window.shape).any(axis=0) & window.used
+            # At an edge the blur has fewer pixels to average, and leaves more noise.
+            hits = np.flatnonzero(
+                stands_out & _clear_of_edges(window.used) if stands_out.any() else stands_out
+            )
+            hits = hits[spread(4096, len(hits))]
+            rest = smoothed_points(rest, window, alone.smoothing, image.ndim) if len(hits) else rest
+            return rest.take(hits, axis=1), window.at(hits)
+
+        found, values = (np.hstack(each) for each in zip(*scan(image, visit, pixels=1 << 20), strict=True))
+        if not found.size:
+            return None
+        # Objects fade into the background, so the class is what lies beyond half of the way to a strong one.
+        scaled = found / far
+        # Where some are bright and some dark, it is the side with more.
+        along = scaled.mean(axis=1) @ scaled
+        ranked = np.argsort(along)[min(int(np.count_nonzero(along <= 0)), len(along) - 1) :]
+        strong = scaled[:, ranked[9 * len(ranked) // 10]]
+        inside = strong @ scaled > strong @ strong / 2
+        return self.level + np.median(found[:, inside], axis=1), values[:, inside]
+
+
+def _clear_of_edges(used: Array) -> Array:
+    padded = np.pad(
+        used.astype(np.uint8) + 1, [(int(length > 2),) * 2 for length in used.shape], constant_values=1
+    )
+    return interior(padded)[tuple(slice(1, -1) if length > 2 else slice(None) for length in used.shape)]
+
+
+def _calm_correlation(first: Array, second: Array) -> float:
+    """Of residuals, with those of a few bright objects held near the rest."""
+    limit = 3 * _deviation(first)[:, None]
+    return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
+
+
+def _has_faint_regions(sites: Sites, residuals: Array) -> bool:
+    """Under the blur, wide regions show that are far too faint for single pixels: distant sites are alike."""
+    step = sites.image.shape[2] / sites.mosaic.grid[2]
+    firsts, seconds = sites.mosaic.neighbours(math.ceil(4 * sites.smoothing / step))
+    return (
+        len(firsts) > 0 and _calm_correlation(residuals[:, firsts], residuals[:, seconds]) > c.FAINT_STRUCTURE
+    )
+
+
+def _size_correlation(proposer: Proposer, lag: int) -> float:
+    """Classes that differ only in spread show in the size of the noise."""
+    sample = proposer.sample
+    blurred, most = (
+        sample.smoothed(proposer.sites.smoothing),
+        2 * _deviation(sample.differences(lag))[:, None],
+    )
+    ends = zip(sample.paired(lag), blurred.paired(lag), strict=True)
+    return correlation(*(np.minimum(np.abs(raw - mean), most) for raw, mean in ends))
+
+
+def _deviation(values: Array) -> Array:
+    """Of (features, n) values around 0, as if they were Gaussian. The largest twentieth is left out."""
+    sizes = np.sort(np.abs(values), axis=1)
+    deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
+    return deviations

@@ -1,0 +1,57 @@
+"""Every number by which the default chooses a model. docs/default.md says what suffers without each part."""
+
+# The rule. Merits and prices are in nats for each site.
+VALLEY_WEIGHT = 0.8  # of the root of a valley's depth, beside the gain over one Gaussian
+CHANCE_VALLEY = 0.03  # is added under that root, whose slope at 0 would turn sampling noise into merit
+PRICES = {
+    "root": -0.03,  # real classes spread more as they get brighter, so it wins a tie
+    "hue": 0.03,
+    "broad": 0.03,
+    "gain": 0.03,
+    "medium": 0.05,
+    "fine": 0.07,
+    "whitened": 0.17,  # it can blow up any faint pattern
+    "insides": 0.05,
+    "rare": 0.2,  # a tail is often no class
+}
+NARROW_TEXTURE = 2.0  # the price of texture classes that change as often as chance
+COARSE = 0.2  # the share of the variance in the means of the cells from which that price is due in full
+EVIDENCE = 0.25  # a merit below this shows no clusters, and a choice by it would be a coin's
+
+# Depths of a valley: the log of the lower peak over its floor.
+COLOUR_VALLEY = 0.1  # colour without brightness must show this much, or it is a fringe or a cast
+VALLEY = 0.5  # classes are really there
+DEEP_VALLEY = 2.5  # and so plain that nothing else is tried; more depth adds no merit
+
+# When a part is proposed at all.
+NOISY = 0.25  # a share of noise in the variance at which the sites get twice the blur
+EVEN = 1 / 8  # of the contrast: a bright class that spreads less has one level, and needs no root
+SPECKLE_LEFT = 0.25  # of the noise's skewness: if a log leaves less, the values are not tried without it
+COLOUR_RESOLUTION = 2e-3  # of a band's variance: finer colours are the camera's or JPEG's
+BRIGHTNESS = 0.5  # of the variance of brightness: texture classes that explain more are not texture
+NARROWEST_SHADING = 8.0  # pixels; anything narrower follows the objects
+SHARP_GAIN = 0.3  # classes that gain this much more before the blur need none
+
+# Ink beats a stain if it is this clustered, and accounts for this much more of the edges.
+INK_GAIN, INK_EDGES = 0.35, 0.2
+
+# Backgrounds and the textbook model.
+RARE = 0.02  # a share of the image below which a class is looked for in every pixel
+STRUCTURE = 0.07  # a correlation over four pixels that noise does not have
+FAINT_STRUCTURE = 0.15  # the same between blurred sites
+WHITE = 1.4  # how much more pixels may differ two apart than one apart, if the textbook model is to be tried
+SURELY_WHITE, NEARLY_WHITE = 0.04, 0.15  # correlations of neighbouring residuals
+FAINT, APART = (
+    0.95,
+    5.0,
+)  # deviations between means: below, a middle class loses single pixels; above, none is in doubt
+SKEWED = 0.5  # noise with more skewness pulls a Gaussian class into its tail
+
+# Labelling where the noise is not white. The boards hardly move between half and twice of these.
+BLUR = 6.0  # pixels of blur for each unit of noise over contrast
+VOLUME_BLUR = 0.4  # at most, since tissue is thin and a voxel has more neighbours to average
+FIELD, NOISY_FIELD = (0.5, 2), (0.7, 6)  # β and sweeps of the Potts field
+TRUST = 0.5  # blurred neighbours repeat each other's evidence
+TISSUE_STEPS = (
+    4  # of EM with separate variances; run to the end, the broadest class swallows the partial volume
+)

@@ -1,0 +1,65 @@
+"""The order in which models are tried for a number of classes. It stops where the answer is plain."""
+
+from functools import cache, partial
+
+from bayesmorph.fitting.count import CLASS_VALLEY
+from bayesmorph.methods.auto import constants as c
+from bayesmorph.methods.auto.account import Finished
+from bayesmorph.methods.auto.background import Background
+from bayesmorph.methods.auto.choice import Proposal, choose
+from bayesmorph.methods.auto.finish import smoothed_model
+from bayesmorph.methods.auto.proposals import Proposer
+from bayesmorph.methods.auto.textbook import Textbook, looks_white
+from bayesmorph.methods.auto.texture import texture_model
+
+
+def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposal]]:
+    """The model, and the proposals that were made on the way."""
+    settings, sites = proposer.settings, proposer.sites
+    if settings.texture:
+        if (proposal := proposer.texture(classes)) is None:
+            raise ValueError("the image is too small to measure texture in; leave out texture=True")
+        return texture_model(proposal, sites.image.ndim), [proposal]
+    may_be_white = settings.noise == "white" or (settings.noise is None and looks_white(proposer.sample))
+    textbook, proposals = cache(partial(Textbook.fit, proposer)), list(proposer.first(classes))
+    best = first = _plainest(proposer, proposals, classes) if proposals else None
+    if first and "sharp" in first.parts and settings.noise != "white":
+        return smoothed_model(settings, sites, first), [*proposals, first]
+    if first and may_be_white and first.has_valleys() and textbook(first).holds(surely=True):
+        return textbook(first).finished(settings), proposals
+    if best is None or not (classes == 1 or best.has_valleys(c.DEEP_VALLEY)):
+        proposals += proposer.further(classes)
+        best = choose(proposals, sites)
+        if classes == 2 and best.merit < c.EVIDENCE:
+            proposals += proposer.tails()
+            best = choose(proposals, sites)
+    if classes > 1 and (found := _background_model(proposer, best)):
+        return found, proposals
+    if may_be_white or (settings.noise is None and "log" in best.parts):
+        # Noise of two sizes looks like two textures, but the textbook model draws their edge better.
+        model = textbook(first if first and best.space.texture else best)
+        if settings.noise == "white" or model.holds(surely=bool(best.space.texture)):
+            return model.finished(settings), proposals
+    if best.space.texture:
+        return texture_model(best, sites.image.ndim), proposals
+    return smoothed_model(settings, sites, best), proposals
+
+
+def _plainest(proposer: Proposer, proposals: list[Proposal], classes: int) -> Proposal:
+    """The best of the first proposals, or the one without a blur if that is clearer still."""
+    best, sharp = choose(proposals, proposer.sites), proposer.sharp(classes)
+    is_clearer = sharp.separation.gain > max(best.separation.gain, 0) + c.SHARP_GAIN
+    return sharp if is_clearer and sharp.has_valleys(CLASS_VALLEY) else best
+
+
+def _background_model(proposer: Proposer, best: Proposal) -> Finished | None:
+    """If the best proposal has no valley or a rare class, and the rest is only noise."""
+    is_rare, gain = best.separation.shares.min() < c.RARE, best.separation.gain
+    if best.separation.valleys.max() > c.VALLEY and not is_rare:
+        return None
+    if (background := Background.of(proposer)) is None:
+        return None
+    found = background.finished(best.classes)
+    # The search sees only the cores of faint objects. If they are common, the proposal knows them better.
+    knows_better = not is_rare and gain > (0 if "tail" in best.parts else c.EVIDENCE / 2)
+    return None if found.classes > 1 and knows_better else found

@@ -1,0 +1,125 @@
+"""The textbook model, constant classes plus white noise. Where it holds, nothing beats its likelihood."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmorph.features.residuals import correlation, interior
+from bayesmorph.features.sample import FeatureSample
+from bayesmorph.grid.points import pad
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.auto import constants as c
+from bayesmorph.methods.auto.account import Finished
+from bayesmorph.methods.auto.choice import Proposal
+from bayesmorph.methods.auto.finish import with_rims
+from bayesmorph.methods.auto.proposals import Proposer
+from bayesmorph.methods.auto.settings import AutoSettings
+from bayesmorph.methods.meanfield import FieldFit, first_ids
+from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.stats.clusters import Clusterer
+from bayesmorph.stats.field import Field
+from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
+
+
+def looks_white(sample: FeatureSample) -> bool:
+    """Whether pixels two apart differ little more than neighbours do. The largest steps may be edges."""
+    near, far = (np.sort(np.square(sample.differences(lag)).sum(axis=0)) for lag in (1, 2))
+    return len(far) < 4 or bool(
+        far[: 7 * len(far) // 10].mean() <= c.WHITE * near[: 7 * len(near) // 10].mean()
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Textbook:
+    """What mean-field EM `found` on patches, after the corrections of a `predictor` with these `parts`."""
+
+    found: FieldFit
+    predictor: FieldPredictor
+    parts: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, proposer: Proposer, start: Proposal) -> "Textbook":
+        """From the classes, the shading and any log of a proposal. Likelihood needs no other part."""
+        settings, sites, ids = proposer.settings, proposer.sites, start.clusters.ids
+        space = start.space if start.space.shading or "log" in start.parts else proposer.plain
+        features, smoothing = space.features, settings.smoothing or 0.0
+        at_sites, outliers, is_felt = sites.levelled(features, ids)
+        blurred = sites.even(at_sites.smoothed(sites.smoothing).at_sites, space.shading)
+        first = Gaussians.from_moments(
+            moments_of_ids(pad(blurred), ids + 1, start.classes), True, features.floor
+        )
+        no_field = Field(sites.image.ndim, 0.0, 0)
+        predictor = FieldPredictor(
+            features, first, no_field, outliers, sites.marked(space.shading), smoothing
+        )
+        # Many bands cost more, and tell more, for each pixel.
+        patches = sites.patches(predictor, ids, 0.5 if len(features.floor) > 4 else 1.0)
+        found = _run_em(settings, patches.smoothed(smoothing), patches.smoothed(sites.smoothing), first)
+        return cls(found, replace(predictor, outliers=outliers if is_felt else None), space.parts)
+
+    def holds(self, surely: bool) -> bool:
+        """Whether the residuals are white: nearly, or `surely`, and in their sizes too."""
+        residuals, ids = self.found.residuals, self.found.ids
+        sizes = np.bincount(ids.reshape(-1), minlength=len(self.found.gaussians) + 1)[1:]
+        # A spot that is mostly edge has no level, and single pixels of noise would pass for more of them.
+        is_rare = sizes.min() < c.RARE * sizes.sum()
+        if is_rare and 2 * np.count_nonzero(interior(ids) & (ids == 1 + sizes.argmin())) <= sizes.min():
+            return False
+        if len(sizes) > 2 and self.found.shared and _least_gap(self.found.gaussians) < c.FAINT:
+            return False
+        if surely:
+            return max(residuals.correlation, residuals.size_correlation) < c.SURELY_WHITE
+        return residuals.correlation < (c.NEARLY_WHITE if residuals.skewness < c.SKEWED else c.SURELY_WHITE)
+
+    def finished(self, settings: AutoSettings) -> Finished:
+        found = self.found.with_enough_sweeps(settings.sweeps)
+        predictor = replace(self.predictor, gaussians=found.gaussians, field=found.field)
+        predictor = with_rims(settings, predictor, found.sample, found.ids)
+        predictor, outcome = (
+            predictor.reduced() if found.shared else predictor,
+            (found.iterations, found.converged),
+        )
+        return Finished(
+            predictor, len(found.gaussians), self.parts, found.labelled_sites(), *outcome, True, found.shared
+        )
+
+
+def _run_em(
+    settings: AutoSettings, sample: FeatureSample, blurred: FeatureSample, first: Gaussians
+) -> FieldFit:
+    """With one covariance; and with one for each class, if the size of the noise varies."""
+    classes, shared = len(first), replace(settings, covariance=settings.covariance or "shared")
+    found = shared.run_em(sample, first_ids(blurred, first), classes, None, first, _is_hopeless)
+    if settings.covariance or _least_gap(found.gaussians) > c.APART:
+        return found
+    if found.residuals.size_correlation < c.SURELY_WHITE:
+        return found
+    if _is_hopeless(found) and correlation(*sample.paired(1)) > c.NEARLY_WHITE:
+        return found
+    separate, starts = (
+        replace(settings, covariance="separate"),
+        (found.ids, _ids_by_spread(sample, blurred, classes)),
+    )
+    fits = [found, *(separate.run_em(sample, ids, classes, None, None, _is_hopeless) for ids in starts)]
+    return max(fits, key=lambda fit: (not _is_hopeless(fit), fit.plic + 0.01 * fit.shared))
+
+
+def _least_gap(classes: Gaussians) -> float:
+    """Between two means, in deviations of a shared covariance."""
+    white = classes.means @ classes.whitening().T
+    return float(
+        np.linalg.norm(white[:, None] - white, axis=-1)[np.triu_indices(len(white), 1)].min(initial=np.inf)
+    )
+
+
+def _is_hopeless(found: FieldFit) -> bool:
+    """Further steps would spend classes on the texture, or move one into the tail of the noise."""
+    return found.residuals.correlation > 2 * c.NEARLY_WHITE or found.residuals.skewness > c.SKEWED
+
+
+def _ids_by_spread(sample: FeatureSample, blurred: FeatureSample, classes: int) -> Array:
+    """Classes that differ in spread show in the local size of the noise."""
+    sizes = replace(sample, points=np.linalg.norm(sample.points - blurred.points, axis=0, keepdims=True))
+    both = replace(sample, points=np.concatenate([blurred.points, 2 * sizes.smoothed(2.0).points]))
+    centres = Clusterer(both.at_sites, np.full(len(both.points), 1e-6)).k_means(classes).centres
+    return first_ids(both, Gaussians.round(centres))

@@ -1,0 +1,36 @@
+import dask.array as da
+import numpy as np
+import pytest
+
+from bayesmorph.grid import crossings
+from bayesmorph.grid.image import Image
+from bayesmorph.grid.mosaic import draw_mosaic, jittered
+from bayesmorph.grid.windows import Wrapped
+
+VALUES = np.random.default_rng(0).random((9, 40, 50))
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, Wrapped, lambda a: da.from_array(a, 7)])
+@pytest.mark.parametrize("whole", [(), (0,), (2,), (0, 1, 2)])
+def test_crossings_equal_numpys(form, whole, monkeypatch):
+    monkeypatch.setattr(crossings, "VALUES_IN_A_READ", 100)
+    lists = [np.arange(n) if axis in whole else jittered(n // 3, n) for axis, n in enumerate(VALUES.shape)]
+    np.testing.assert_array_equal(crossings.crossings(form(VALUES), lists), VALUES[np.ix_(*lists)])
+
+
+@pytest.mark.parametrize(("count", "length"), [(96, 1001), (95, 4096), (96, 100), (7, 7), (1, 1)])
+def test_sites_are_distinct_and_symmetric(count, length):
+    sites = jittered(count, length)
+    assert (np.diff(sites) > 0).all() and np.abs(sites + sites[::-1] - (length - 1)).max() <= 1
+
+
+@pytest.mark.parametrize("period", [2, 3, 5, 10, 11, 16])
+def test_sites_meet_every_phase_of_a_period(period):
+    assert len(np.unique(jittered(96, 96 * period) % period)) >= 0.9 * period
+
+
+def test_a_mosaic_finds_islands_in_a_mask():
+    image, used = np.arange(4e6).reshape(2000, 2000), np.zeros((2000, 2000), bool)
+    used[3:6, 5:9] = used[1500:1503, 1900:1903] = True
+    mosaic = draw_mosaic(Image(image, masks=(used,)), 1.0, np.flatnonzero(used))
+    np.testing.assert_array_equal(mosaic.window.at(mosaic.pixels)[0], np.flatnonzero(used))

@@ -1,0 +1,118 @@
+"""The default of `segment` on rare classes, on none at all, and beside extreme values."""
+
+import numpy as np
+import pytest
+from scenery import ACROSS, DOWN, SHAPE, TRUTH, blurred, chosen, iou, noise
+from scipy import ndimage
+
+import bayesmorph
+from bayesmorph import scenes
+
+
+def counts(light):
+    return np.random.default_rng(5).poisson(light).astype("u2")
+
+
+def discs(shape, count, radius):
+    outside = np.ones(shape, bool)
+    outside[tuple(np.random.default_rng(2).integers(15, np.subtract(shape, 15), (count, 2)).T)] = False
+    return ndimage.distance_transform_edt(outside) < radius
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "radius", "contrast"),
+    [((1500, 1700), 1, 9, 80), (SHAPE, 1, 12, 400), (SHAPE, 30, 7, 300)],
+)
+def test_blurred_cells_end_at_half_the_contrast(shape, count, radius, contrast):
+    cells = discs(shape, count, radius)
+    found = bayesmorph.segment(counts(50 + contrast * blurred(cells, 1.5)), 2).labels == 2
+    assert found.sum() == pytest.approx(cells.sum(), rel=0.1) and (found & cells).sum() > 0.9 * cells.sum()
+
+
+@pytest.mark.parametrize("glow", [0, 120])
+def test_each_of_a_dozen_spots_is_found_once(glow):
+    spots = blurred(discs(SHAPE, 12, 0.5), 1.6)
+    image = counts(80 + glow * np.exp(-2 * (DOWN**2 + ACROSS**2)) + 110 * spots / spots.max())
+    assert ndimage.label(bayesmorph.segment(image).labels == 2)[1] == 12
+
+
+@pytest.mark.parametrize("share", [0.25, 0.01])
+def test_a_small_class_that_overlaps(share):
+    truth = (noise(4, 5) > np.quantile(noise(4, 5), 1 - share)) * 1
+    assert iou(bayesmorph.segment(truth + 0.5 * noise(), 2), truth) > 0.9
+
+
+def test_faint_pores_in_correlated_noise():
+    pores = (noise(4, 4) > 1.55) * 1
+    assert iou(bayesmorph.segment(0.42 * noise(blur=0.7) - blurred(pores), 2), pores) > 0.8
+
+
+def test_cracks_in_a_mottled_surface():
+    cracks = ndimage.binary_dilation(scenes.with_lines(np.eye(*SHAPE, dtype="u1"), 1, pixels_per_line=20_000))
+    image = 0.08 * noise(2, 0.7) + 0.15 * noise(3, 50) - 0.5 * blurred(cracks, 0.7)
+    assert iou(bayesmorph.segment(image, 2), cracks * 1) > 0.8
+
+
+def test_a_thousandth_of_the_pixels_in_one_corner():
+    truth = scenes.blobs((1000, 1000), 2).astype(int)
+    truth[-32:, :32] = 2
+    image = np.array([0, 6, 3])[truth] + 0.3 * noise(shape=truth.shape)
+    assert iou(bayesmorph.segment(image, 3), truth) > 0.97
+
+
+NOISES = {
+    "white": noise(),
+    "correlated": noise(blur=1),
+    "few counts": counts(np.full(SHAPE, 3)),
+    "long tails": np.abs(noise(blur=0.5)) ** 2,
+    "a volume": noise(shape=(40, 50, 60)),
+    "lit from one side": noise() + 3 * ACROSS,
+    "small": noise(shape=(40, 40)),
+}
+
+
+@pytest.mark.parametrize("case", NOISES)
+@pytest.mark.parametrize("asked", [None, 3])
+def test_noise_is_one_class_with_a_note(case, asked):
+    with pytest.warns(UserWarning, match="only noise"):
+        assert bayesmorph.segment(NOISES[case], asked, channel_axis=None).classes == [1]
+
+
+def test_regions_far_fainter_than_the_noise_are_not_noise():
+    truth = scenes.blobs((512, 512), 2, 14).astype(int)
+    assert iou(bayesmorph.segment(truth + 3 * noise(shape=truth.shape), 2), truth) > 0.75
+
+
+@pytest.mark.parametrize("blur", [0, 1])
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [(np.s_[40:46, 90:96], 500), (np.s_[:, 77], -1e6), (noise(9) > 3, 1e3)],
+    ids=["clump", "column", "hot"],
+)
+def test_extreme_values_take_no_class(where, value, blur):
+    image = TRUTH + 0.25 * noise(blur=blur)
+    expected = iou(bayesmorph.segment(image, 3), TRUTH)
+    image[where] = value
+    result = bayesmorph.segment(image)
+    assert len(result.classes) >= 3 and iou(bayesmorph.segment(image, 3), TRUTH) > expected - 0.025
+
+
+def test_bright_scatterers_in_radar_power():
+    power = 4.0**TRUTH * np.exp(0.4 * noise(blur=0.7)) * np.where(blurred(noise(6), 1.5) > 0.6, 300, 1)
+    result = bayesmorph.segment(power, 3)
+    assert chosen(result)["stabilise"] == "log" and iou(result, TRUTH) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:one class is only", "ignore:a constant region")
+@pytest.mark.parametrize("asked", [None, 3, 4])
+@pytest.mark.parametrize(("width", "value"), [(12, -7), (250, -7), (30, 1)])
+def test_a_constant_border_is_a_class_beside_the_others(width, value, asked):
+    result = bayesmorph.segment(np.pad(TRUTH + 0.25 * noise(), width, constant_values=value), asked)
+    assert len(result.classes) == 4 and iou(result, np.pad(TRUTH, width, constant_values=3)) > 0.99
+    assert any("constant" in note for note in result.summary()["notes"])
+
+
+def test_a_background_cut_off_at_zero_is_no_border():
+    cells = discs(SHAPE, 25, 12) * 1
+    image = np.rint(60 * blurred(cells, 1.5) + 2 * noise(blur=1.5)).clip(0).astype("u1")
+    assert iou(bayesmorph.segment(image, 2), cells) > 0.97
