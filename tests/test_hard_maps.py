@@ -1,13 +1,16 @@
 """Class maps and probabilities that break other tools."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from naive.regions import small_patches
 from scipy.special import softmax
 
 import bayesmorph
 from bayesmorph import scenes
+from bayesmorph.grid.raster import Raster
 
 TRUTH = scenes.blobs((90, 101), 3, 5)
 NOISY = scenes.flip(TRUTH, 0.15, 1)
@@ -173,3 +176,95 @@ def test_a_few_specks_in_a_clean_map(size):
     noisy[2, 2] = noisy[6, 3] = noisy[7, 4] = 1
     noisy[10, 2] = 9
     np.testing.assert_array_equal(bayesmorph.clean(noisy).labels, truth)
+
+
+@pytest.mark.parametrize(
+    "flat", [np.s_[:, :130], np.s_[40:], np.s_[20:-20, 20:-20]], ids=["lake", "most", "middle"]
+)
+@pytest.mark.parametrize("p", [0.03, 0.2])
+def test_a_part_without_noise_does_not_hide_the_noise_elsewhere(flat, p):
+    truth = scenes.blobs((400, 420), 3, 8)
+    noisy, rest = scenes.flip(truth, p), np.ones(truth.shape, bool)
+    noisy[flat] = truth[flat] = rest[flat] = 0
+    assert np.mean((bayesmorph.clean(noisy).labels != truth)[rest]) < 0.2 * p
+
+
+@pytest.mark.parametrize("side", [2, 5])
+def test_numbered_objects_are_not_specks(side):
+    objects = np.kron(np.arange(1, 601, dtype="u2").reshape(20, 30), np.pad(np.ones((side, side), "u2"), 3))
+    specked = objects.copy()
+    specked[::40, ::40] = 7
+    np.testing.assert_array_equal(bayesmorph.clean(objects).labels, objects)
+    assert (bayesmorph.clean(specked).labels == objects)[specked == objects].all()
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (13, 11), (25, 18)])
+def test_a_tiny_map_loses_its_specks_and_keeps_its_corners(shape):
+    truth = np.zeros(shape, "u1")
+    truth[3:, 4:] = 5
+    noisy = truth.copy()
+    noisy[0, 0], noisy[1, -2], noisy[-1, -1] = 5, 5, 0
+    np.testing.assert_array_equal(bayesmorph.clean(noisy).labels, truth)
+
+
+def test_a_tile_of_nodata_comes_back(clean):
+    tile = np.full((40, 50), -9, "i2")
+    result = clean(tile, nodata=-9, min_size=4)
+    assert (result.labels == tile).all() and result.summary()["masked_pixels"] == tile.size
+
+
+def test_so_do_scores_that_are_all_missing():
+    missing = np.full((40, 50, 3), np.nan)
+    assert not refined(missing).any()
+    assert not bayesmorph.refine(CHANCES, channel_axis=-1).model.apply(missing, channel_axis=-1).labels.any()
+
+
+def test_refine_protects_a_class():
+    result = bayesmorph.refine(CHANCES, channel_axis=-1, classes=[5, 6, 7], protect=[6])
+    np.testing.assert_array_equal(result.labels == 6, CHANCES.argmax(axis=-1) == 1)
+    np.testing.assert_array_equal(result.probabilities(label=6), result.labels == 6)
+    np.testing.assert_allclose(result.probabilities().sum(axis=-1), 1, atol=1e-5)
+    assert (result.labels - 5 != CHANCES.argmax(axis=-1)).any()
+    with pytest.raises(ValueError, match="protect"):
+        refined(CHANCES, protect=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"confusion": np.eye(4)}, "3 codes"),
+        ({"confusion": np.ones((3, 2))}, "square"),
+        ({"confusion": -np.eye(3)}, "negative"),
+        ({"confusion": [[1, 2], [3]]}, "table of numbers"),
+        ({"confusion": np.eye(3), "method": "majority"}, "only the method"),
+    ],
+)
+def test_a_bad_confusion_matrix_is_refused(options, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        bayesmorph.clean(NOISY, **options)
+
+
+def test_a_confusion_matrix_with_a_protected_class_and_an_empty_row():
+    labels = bayesmorph.clean(NOISY, confusion=[[9, 1, 1], [1, 9, 1], [0, 0, 0]], protect=0).labels
+    np.testing.assert_array_equal(labels == 0, NOISY == 0)
+    assert np.mean(labels != TRUTH) < 0.7 * np.mean(NOISY != TRUTH)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_band_for_each_year_is_cleaned_across_time(axis):
+    truth = np.stack([scenes.blobs((90, 101), 3, 1.2)] * 3)
+    truth[2, 20:40, 20:40] = 1
+    noisy, axes = scenes.flip(truth, 0.2), ["y", "x"]
+    axes.insert(axis, "band")
+    stack = Raster(np.moveaxis(noisy, 0, axis), tuple(axes), axis, band_names=("1999", "2009", "2019"))
+    result = bayesmorph.clean(stack)
+    labels, one_by_one = (
+        np.moveaxis(result.labels, axis, 0),
+        [bayesmorph.clean(year).labels for year in noisy],
+    )
+    assert np.mean(labels != truth) < 0.6 * np.mean(one_by_one != truth)
+    assert np.mean(labels[2, 20:40, 20:40] == 1) > 0.8 and result.source.band_names == stack.band_names
+    np.testing.assert_array_equal(result.model.apply(stack).labels, result.labels)
+    sieved = np.moveaxis(bayesmorph.clean(stack, min_size=12).labels, axis, 0)
+    assert not any(small_patches(year, 12) for year in sieved)
+    assert len(bayesmorph.clean(replace(stack, is_colour=True)).classes) > 3

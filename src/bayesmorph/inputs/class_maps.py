@@ -15,7 +15,7 @@ from bayesmorph.inputs.dataarrays import (
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.values import Packing
 
-STEP_BETWEEN_DATES = 2.0  # in pixels: land cover changes, so another year counts for less than a neighbour
+STEP_BETWEEN_DATES = 1.25  # in pixels: a little more than 1, so that each date is a slice
 
 
 def as_stack(given: Input) -> Input:

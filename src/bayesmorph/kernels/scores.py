@@ -35,16 +35,18 @@ def log_evidence(scores: Array, logits: bool, floor: float, trust: float, offset
 
 
 @helper
-def _rough_log(ratio: Vector) -> Vector:
-    """The bits of a float rise nearly as its logarithm does. These are 0 at 1, and 2**23 for a doubling."""
-    return simd.convert(simd.reinterpret(simd.maximum(ratio, 0.0), np.int32) - 0x3F800000, np.float32)
+def _rough_log2(x: Vector) -> Vector:
+    """To 0.01, from the bits of a float up to 1. It treats what is not positive as tiny."""
+    line = simd.convert(simd.reinterpret(simd.maximum(x, 0.0), np.int32), np.float32)
+    fraction = simd.reinterpret((simd.reinterpret(x, np.int32) & 0x7FFFFF) | 0x3F800000, np.float32) - 1.0
+    return simd.fma(fraction * (1.0 - fraction), 0.346, simd.fma(line, 2.0**-23, -127.0))
 
 
 @kernel
 def byte_evidence(scores: Array, logits: bool, steps_per_nat: float, evidence: Array, ids: Array) -> None:
     """For float32 (classes, n): 255 for the best class, whose id is kept too, and less by each log ratio."""
     classes, n = scores.shape
-    gain = np.float32(steps_per_nat * (1.0 if logits else np.log(2.0) / 2**23))
+    gain = np.float32(steps_per_nat * (1.0 if logits else np.log(2.0)))
     for i in range(0, n, LANES):
         top, best = simd.load(scores, i, LANES), simd.splat(np.uint8(0), LANES)
         for k in range(1, classes):
@@ -52,7 +54,7 @@ def byte_evidence(scores: Array, logits: bool, steps_per_nat: float, evidence: A
         share = 1.0 / simd.maximum(top, 1e-37)
         for k in range(classes, 0, -1):
             score = simd.load(scores, (k - 1) * n + i, LANES)
-            behind = score - top if logits else _rough_log(score * share)
+            behind = score - top if logits else _rough_log2(score * share)
             level = simd.minimum(simd.maximum(simd.fma(behind, gain, 255.5), 0.0), 254.0)
             value = _as_bytes(simd.convert(simd.where(score == top, 255.0, level), np.int32))
             simd.store(evidence, (k - 1) * n + i, value)

@@ -9,7 +9,7 @@ import numpy as np
 from bayesmorph.fitting.contract import Fit
 from bayesmorph.fitting.maps import ClassMap
 from bayesmorph.fitting.settings import check_number
-from bayesmorph.grid.evidence import FULL, Layout
+from bayesmorph.grid.evidence import Layout
 from bayesmorph.grid.sample import PatchSample, spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
@@ -19,16 +19,14 @@ from bayesmorph.predictors.maps import MapPredictor, Restorer
 from bayesmorph.predictors.regions import MapInRegions, map_evidence
 from bayesmorph.predictors.sieved import WithoutSpecks
 from bayesmorph.stats.learned import Estimate, Surroundings, bit_layout
-from bayesmorph.stats.speckle import Speckle
+from bayesmorph.stats.speckle import MANY_CLASSES, Speckle
 
 FITTED_PIXELS = 20_000
 FITTED_COUNTS = 600_000  # pixels × classes
 LARGEST_SPECK = 3  # pixels
-FEWEST_TO_COMPARE = 4  # classes: fewer may well be scattered alike by a classifier
-FINELY_DRAWN = 0.55
+FINELY_DRAWN = 0.55  # a fragmentation
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
-MOST_CONFUSION_NATS = 4.0  # rarer confusions are not worth a byte's steps
 
 
 def _fitted_places(sample: PatchSample, usable: Array, classes: int, shape: tuple[int, ...]) -> Array:
@@ -90,9 +88,9 @@ class Learned:
         speckle = Speckle(layout, layout.plane(ids))
         if self.p is None and speckle.is_drawing() and problem.strength <= 1:
             return _without_specks(problem, codes)
-        is_flipped = self.p is not None or speckle.is_independent()
+        is_flipped = self.p is not None or speckle.is_flipped()
         # In a finely drawn map, real detail hides that flips are independent.
-        if is_flipped or (classes >= FEWEST_TO_COMPARE and speckle.fragmentation() > FINELY_DRAWN):
+        if is_flipped or (classes >= MANY_CLASSES and speckle.fragmentation() > FINELY_DRAWN):
             places = _fitted_places(sample, speckle.noisy_pixels(), classes, problem.image.shape)
             around = Surroundings(ids, ids, classes, "flat" if ndim == 2 else "solid", places)
             if is_flipped or around.scatters_evenly():
@@ -128,17 +126,13 @@ class Learned:
     def _against_clumps(
         self, problem: ClassMap, sample: PatchSample, ids: Array, codes: Array, speckle: Speckle
     ) -> Fit:
-        ndim, table, strength = problem.image.ndim, None, problem.strength
+        ndim, table = problem.image.ndim, None
         prior = regions.fit_to_map(map_evidence(ids, len(codes), sample.window, ndim), speckle)
         if (rates := _confusion_rates(problem, codes)) is not None:
-            behind = np.minimum(np.log(rates.max(axis=0) / rates), MOST_CONFUSION_NATS)
-            most = max(float(behind.max()), 1e-6)
-            table = np.rint(FULL * (1 - behind / most)).astype(np.uint8)
-            # The weights were chosen for a pixel that speaks fully against every other class.
-            typical = max(float(behind.sum()) / (behind.size - len(behind)) / most, 0.1)
-            prior = replace(prior, handicaps=np.zeros(1), nats=prior.nats / typical)
-            strength *= typical
-        prior = replace(regions.strengthened(prior, strength), sweeps=self.passes or prior.sweeps)
+            prior, table = regions.with_confusion(
+                prior, rates, np.bincount(ids.ravel(), minlength=len(codes) + 1)[1:]
+            )
+        prior = replace(regions.strengthened(prior, problem.strength), sweeps=self.passes or prior.sweeps)
         parameters, weighing = regions.describe(prior)
         parameters = {
             "errors": "clumps",

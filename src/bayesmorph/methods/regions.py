@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from bayesmorph.grid.evidence import NATS, Evidence
+from bayesmorph.grid.evidence import FULL, NATS, Evidence
 from bayesmorph.grid.image import Window, whole
 from bayesmorph.grid.sample import spread
 from bayesmorph.kernels.compiler import Array
@@ -22,6 +22,7 @@ SAMPLE_PIXELS, PATCHES = 100_000, 64
 LEAST_WIDE, MOST_WIDE = 0.15, 9.0  # a weaker region changes nothing, and a stronger one nothing more
 LEAST_NEAR, MOST_NEAR = 1.2, 3.8  # for a map: enough to remove a lone pixel, and too little to cut a corner
 NEAR_IF_CLUMPED, NEAR_IF_INDEPENDENT = 1.0, 1.8  # for scores
+NOISY_DATES = 0.15  # a share that differs between dates: much less is real change
 SCORE_SWEEPS = 4
 DECISIVE = 1.5  # so wide a pull leaves the neighbours little to settle, and halves their sweeps
 FIRM_FOR_MAPS, FIRM_FOR_SCORES = 1.0, 3.0
@@ -30,6 +31,9 @@ BROAD = 0.75  # persistence: with less, independent errors are best left to the 
 LARGER_CELLS = 0.62, 0.25  # the fragmentations below which a cell's side doubles from 2
 CROWDED = 0.02  # specks of one class for each pixel: so many make faint lines by chance
 MOST_SHORTFALL, CLEAR_SHORTFALL, EXCESS_REMOVED = 0.4, 0.15, 0.7
+MOST_CONFUSION_NATS = 4.0  # rarer confusions are not worth a byte's steps
+SHARE_STEPS, LEAST_SHARE = 50, 0.01
+SHARE_WEIGHT = 0.07  # a class's share counts once for a cell, whose evidence is that of many pixels
 TRUSTS = np.geomspace(0.1, 10, 13)
 CLEAR_LEAD = 2.0  # nats: a classifier that seldom says as much is only shy
 CALIBRATION = 0.85  # each sweep brings some of a pixel's own evidence back through its neighbours
@@ -38,6 +42,8 @@ _NEAR, _WIDE = RegionPrior(2.0), RegionPrior(2.0, 6.0, level=2)
 
 def fit_to_map(evidence: Evidence, speckle: Speckle) -> RegionPrior:
     """For evidence that names one class at each pixel."""
+    if (change := speckle.change_between_repeats()) is not None:
+        return RegionPrior(MOST_NEAR * min(change / NOISY_DATES, 1), nats=MAP_NATS)
     grain, noise = speckle.roughness(1, 2), speckle.roughness(2, 8)
     near = 2.7 * math.exp(6 * (grain - 0.75) - 5.2 * (noise - 0.65))
     wide = 0.8 * math.exp(25 * (grain - 0.75))
@@ -71,6 +77,24 @@ def fit_to_scores(scores: Array, logits: bool, window: Window, ndim: int) -> tup
     return trust, _completed(prior, evidence, speckle, FIRM_FOR_SCORES)
 
 
+def with_confusion(prior: RegionPrior, rates: Array, counts: Array) -> tuple[RegionPrior, Array]:
+    """The prior for evidence from a confusion matrix, and that evidence for each true and observed class.
+
+    It is the log likelihood, so a cell's mean is that of all its pixels. `counts` are the map's own.
+    """
+    behind = np.minimum(np.log(rates.max(axis=0) / rates), MOST_CONFUSION_NATS)
+    most = max(float(behind.max()), 1e-6)
+    # The weights were chosen for a pixel that speaks fully against every other class.
+    typical = max(float(behind.sum()) / (behind.size - len(behind)) / most, 0.1)
+    shares = np.full(len(rates), 1 / len(rates))
+    for _ in range(SHARE_STEPS):  # EM, for the true shares that would give those counts
+        shares *= rates @ (counts / counts.sum() / (shares @ rates))
+    rarity = np.log(shares.max() / np.maximum(shares, LEAST_SHARE))
+    handicaps = np.clip(SHARE_WEIGHT * rarity / most, 0, MOST_SHORTFALL)
+    prior = replace(strengthened(prior, typical), handicaps=handicaps, nats=prior.nats / typical)
+    return prior, np.rint(FULL * (1 - behind / most)).astype(np.uint8)
+
+
 def strengthened(prior: RegionPrior, strength: float) -> RegionPrior:
     return replace(prior, near=prior.near * strength, wide=prior.wide * strength)
 
@@ -102,7 +126,8 @@ def _completed(prior: RegionPrior, evidence: Evidence, speckle: Speckle, firm: f
 def _calibrating_power(logs: Array, accuracy: float) -> float:
     """The power at which the classifier expects to be right as often as it is."""
     expected = softmax(TRUSTS[:, None, None] * logs, axis=1).max(axis=1).mean(axis=1)
-    return float(np.exp(np.interp(accuracy, expected, np.log(TRUSTS))))
+    # In steps of a tenth, so that rounding the scores seldom moves it.
+    return math.exp(round(float(np.interp(accuracy, expected, np.log(TRUSTS))), 1))
 
 
 def _conviction(evidence: Evidence) -> float:

@@ -16,7 +16,7 @@ from bayesmorph.predictors.scores import Scores
 from bayesmorph.stats.regions import RegionPrior
 
 MANY_CLASSES = 16  # beyond these, it pays to leave out those that a window lacks
-CACHED_SCORES = 1 << 18  # so many floats are turned into evidence at a time
+CACHED_SCORES = 1 << 19  # so many floats are turned into evidence at a time
 
 
 def map_evidence(ids: Array, classes: int, window: Window, ndim: int, known: Array | None = None) -> Evidence:

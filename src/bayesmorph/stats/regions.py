@@ -23,7 +23,7 @@ CELL_WEIGHTS = 77, 179  # in 256ths: of a cell's own evidence, and of the cells 
 BELIEFS, SCORES = False, True  # what a sweep writes
 TOTAL = 250  # the weights' sum, in 256ths
 LINE_REFUND = 0.6  # of the neighbours' weight: on a line they vote six to two against
-TILE_BYTES = 1 << 22  # of one set of planes
+TILE_BYTES = 6 << 20  # of one set of planes
 _NO_PLANES, _NO_IDS = np.empty((0, 0, 0), np.uint8), np.empty((0, 0, 0), np.uint8)
 
 
@@ -70,7 +70,7 @@ class RegionPrior:
         halo, align = [self.sweeps + across] * 3, [cell] * 3
         depth = depth_axis(image.spacing, image.ndim)
         halo[depth], align[depth] = (self.sweeps + along) * (image.ndim - 2), 1
-        pixels = min(TILE_BYTES // max(classes, 4), 1 << 20) * (1 if image.ndim == 2 else 4)
+        pixels = TILE_BYTES // max(classes, 4) * (1 if image.ndim == 2 else 2)
         return Tiling((halo[0], halo[1], halo[2]), (align[0], align[1], align[2]), pixels)
 
     def label(self, evidence: Evidence, box: Box) -> Array:

@@ -15,9 +15,15 @@ from bayesmorph.kernels.tables import histogram
 
 BLOCK = 8  # the side of the squares in which a map is found flat or not
 FEW_LONE, FEWEST_LONE = 0.004, 16  # for each pixel on an edge, and in all
-CALM_QUANTILE = 0.75
+MANY_CLASSES = 4  # fewer may well be scattered alike by a classifier
+FINELY_WOVEN = 0.6, 0.8  # the most persistence, from 2 to 8 pixels and from 1 to 2
+COMMON_SHARE = 0.17
+LEAST_FLIPS, MOST_DETAIL = 0.012, 0.15  # the dissent in a class's calmest part that is due to each
+HEAVY_NOISE = 0.15  # with less, a prior for flips does as well whichever classes they turn to
+REPEATED = 0.95
+CHANGES_IN_CLUMPS = 0.15  # the correlation between neighbours' changes from one slice to the next
 MOST_CORRELATION = 0.015  # between neighbours' errors, beyond chance; classifiers show 0.03 to 0.3
-LEAST_CALM_SHARE = 0.4  # flips are as common in calm parts as elsewhere; a classifier's errors are not
+LEAST_CALM_SHARE = 0.6  # flips are as common in calm parts as elsewhere; a classifier's errors are not
 _SQUARE = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
 _AROUND_PAIR = [(y, x) for y in range(-2, 3) for x in range(-2, 4) if y or x not in (0, 1)]
 
@@ -27,6 +33,7 @@ class Speckle:
 
     def __init__(self, layout: Layout, ids: Array) -> None:
         self._layout, self._plane, self._ids = layout, ids, ids.reshape(-1)
+        self._classes = int(ids.max())
         self._used, self._variogram = self._ids != 0, dict[int, float]()
 
     def _steps(self, steps: Sequence[tuple[int, ...]]) -> Array:
@@ -60,16 +67,20 @@ class Speckle:
     def _noisy(self) -> Array:
         """The flat mask of the used pixels, less those of parts such as a border or a lake, free of noise.
 
-        Those are the blocks without a speck.
+        Those are the areas without a speck, where the rest of the map would have put many, and their rims.
         """
+        specks, used = self._block_sums(self._specks), self._block_sums(self._used) > 0
+        is_dense = specks.sum() >= 2 * np.count_nonzero(specks)
+        flat = ndimage.maximum_filter(ndimage.grey_opening(specks == 0, 2 if is_dense else 4) & used, 3)
+        noisy: Array = self._used & ~flat.repeat(BLOCK, 1).repeat(BLOCK, 0).reshape(-1)
+        keeps_enough = np.count_nonzero(noisy & self._specks) > np.count_nonzero(self._specks) // 8
+        return noisy if keeps_enough else self._used
+
+    def _block_sums(self, flags: Array) -> Array:
         rows, columns = self._plane.shape[1:]
-        by_rows = self._specks.view(np.uint8).reshape(-1, BLOCK, columns).sum(axis=1, dtype=np.uint8)
-        counts = by_rows.reshape(rows // BLOCK, -1, BLOCK) @ np.ones(BLOCK, np.uint8)
-        busy = counts > 0
-        if counts.sum() < 2 * np.count_nonzero(busy):  # so thin a noise leaves many a block free by chance
-            busy = ndimage.maximum_filter(busy, 3)
-        noisy: Array = self._used & busy.repeat(BLOCK, 1).repeat(BLOCK, 0).reshape(-1)
-        return noisy if noisy.any() else self._used
+        by_rows = flags.view(np.uint8).reshape(-1, BLOCK, columns).sum(axis=1, dtype=np.uint8)
+        sums: Array = by_rows.reshape(rows // BLOCK, -1, BLOCK) @ np.ones(BLOCK, np.uint8)
+        return sums
 
     def noisy_pixels(self) -> Array:
         """The same as (z, y, x)."""
@@ -105,37 +116,98 @@ class Speckle:
     @cached_property
     def _sill(self) -> float:
         """The variogram of pixels that are too far apart to be related."""
-        counts = histogram(self._ids, int(self._ids.max()) + 1)[1:]
+        counts = histogram(self._ids, self._classes + 1)[1:]
         return max(1 - float(np.square(counts / max(counts.sum(), 1)).sum()), 1e-9)
 
     def fragmentation(self) -> float:
         """From 0, where regions are far wider than 8 pixels, to 1, where they are narrower or drowned."""
         return self.variogram(8) / self._sill
 
-    def persistence(self) -> float:
-        """The share of the correlation at 2 pixels that is left at 8. Independent noise does not alter it."""
-        return (self._sill - self.variogram(8)) / max(self._sill - self.variogram(2), 1e-9)
+    def persistence(self, short: int = 2, long: int = 8) -> float:
+        """The share of the correlation at one lag that is left at another. Flips do not alter it."""
+        return (self._sill - self.variogram(long)) / max(self._sill - self.variogram(short), 1e-9)
+
+    @cached_property
+    def _changes(self) -> tuple[Array, Array]:
+        """Where a pixel differs from that of the next slice, and where both are used."""
+        step = self._layout.step(1, 0, 0) * (self._layout.ndim - 2)
+        both = self._used[: len(self._used) - step] & self._used[step:] & (step > 0)
+        return both & (self._ids[: len(both)] != self._ids[step:]), both
+
+    def change_between_repeats(self) -> float | None:
+        """The share that differs between slices, if they are more alike than neighbours within one are.
+
+        So it is with maps of several years. What all of them show is real, however fine it is.
+        """
+        change = _share(*self._changes)
+        return change if self._changes[1].any() and change < REPEATED * self.variogram(1) else None
+
+    @cached_property
+    def _around_pairs(self) -> tuple[Array, Array, Array]:
+        """For each pixel with the next: the commonest id around them, its votes, and if both count."""
+        leaders = self._majority(_AROUND_PAIR)
+        votes = self._matches(_AROUND_PAIR, leaders)
+        return leaders[:-1], votes[:-1], self._noisy[:-1] & self._used[1:] & (leaders[:-1] != 0)
+
+    def _calmest(self, among: Array, share: float) -> Array:
+        """That share of the pairs whose surroundings agree most, with ties. There, dissent is error."""
+        votes = self._around_pairs[1]
+        tally = histogram(votes * among, len(_AROUND_PAIR) + 1)[:0:-1].cumsum()
+        calm: Array = among & (votes >= len(_AROUND_PAIR) - int(np.searchsorted(tally, share * tally[-1])))
+        return calm
+
+    def is_flipped(self) -> bool:
+        """Whether the errors are scattered flips to any class, and not a classifier's."""
+        if (change := self.change_between_repeats()) is not None:
+            changed, both = self._changes
+            beside = _share(changed[:-1] & changed[1:], both[:-1] & both[1:])
+            return beside - change**2 <= CHANGES_IN_CLUMPS * change * (1 - change)
+        return (self.is_independent() and not self._confuses_pairs()) or self._has_flips_amid_detail()
+
+    @cached_property
+    def _dissent(self) -> tuple[Array, Array, Array]:
+        """The calmest quarter of the pairs, and those of them whose first and whose second pixel dissents."""
+        leaders, _, pairs = self._around_pairs
+        calm = self._calmest(pairs, 0.25)
+        return calm, calm & (self._ids[:-1] != leaders), calm & (self._ids[1:] != leaders)
+
+    def _confuses_pairs(self) -> bool:
+        """Whether errors are common, and two beside each other are mostly of one class, among several."""
+        calm, first, second = self._dissent
+        if self._classes < 3 or _share(first, calm) < HEAVY_NOISE:
+            return False
+        alike = _share(first & second & (self._ids[:-1] == self._ids[1:]), first & second)
+        return alike > (1 + 1 / (self._classes - 1)) / 2
 
     def is_independent(self) -> bool:
-        """Whether the errors are scattered flips: alike everywhere, and no commoner beside one another.
-
-        Both are judged where the surroundings of a pair of pixels agree most, since there dissent is error.
-        """
-        leader = self._majority(_AROUND_PAIR)[:-1]
-        votes = self._matches(_AROUND_PAIR, np.append(leader, leader[:1]))[:-1]
-        pairs = self._noisy[:-1] & self._used[1:] & (leader != 0)
-        if not pairs.any():
+        """Whether errors are as common in calm parts as elsewhere, and no commoner beside one another."""
+        calm, first, second = self._dissent
+        if not calm.any():
             return False
-        tally = np.bincount(votes[pairs]).cumsum()
-        calm = pairs & (votes >= int(np.searchsorted(tally, CALM_QUANTILE * tally[-1])))
-        first, second = calm & (self._ids[:-1] != leader), calm & (self._ids[1:] != leader)
         rate = (_share(first, calm) + _share(second, calm)) / 2
         outvoted = _share(self._noisy & self._on_edge & (self._alike <= 2), self._noisy)
         # The more classes a map has, the more real detail lies even in its calm parts.
-        detail = math.sqrt(min(max(int(self._ids.max()) - 1, 1), 9))
-        allowed = MOST_CORRELATION * detail + 1.5 * detail / math.sqrt(np.count_nonzero(calm))
+        detail = math.sqrt(min(max(self._classes - 1, 1), 9))
+        allowed = detail * MOST_CORRELATION + 1.5 / math.sqrt(np.count_nonzero(calm))
         is_even = rate > LEAST_CALM_SHARE * outvoted
         return is_even and _share(first & second, calm) - rate**2 < allowed * rate * (1 - rate)
+
+    def _has_flips_amid_detail(self) -> bool:
+        """Where two classes are finely interwoven, their detail looks like clumps, and would be erased.
+
+        Flips show in the calmest parts of both. A classifier nearly always gets one of those right.
+        """
+        if (
+            self._classes >= MANY_CLASSES
+            or self.persistence() > FINELY_WOVEN[0]
+            or self.persistence(1, 2) > FINELY_WOVEN[1]
+        ):
+            return False
+        leaders, _, pairs = self._around_pairs
+        areas = [pairs & (leaders == k + 1) for k in range(self._classes)]
+        calms = [self._calmest(area, 0.1) for area in areas if _share(area, pairs) > COMMON_SHARE]
+        rates = [_share(calm & (self._ids[:-1] != leaders), calm) for calm in calms]
+        return len(rates) > 1 and max(max(rates) - MOST_DETAIL, LEAST_FLIPS) < min(rates)
 
 
 def _share(part: Array, whole: Array) -> float:

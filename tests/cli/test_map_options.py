@@ -1,0 +1,77 @@
+"""The options about patches and classes, and stacks of maps."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from naive.regions import small_patches
+
+from bayesmorph import io, scenes
+from bayesmorph.cli.maps import read_confusion
+
+rasterio = pytest.importorskip("rasterio")
+UTM = "EPSG:32633", (10, 0, 5e5, 0, -10, 5e6)
+
+
+def geotiff(name, bands, crs, transform, names=()):
+    count, height, width = bands.shape
+    profile = {"crs": crs, "transform": rasterio.Affine(*transform), "photometric": "minisblack"}
+    with rasterio.open(name, "w", "GTiff", width, height, count, dtype=bands.dtype, **profile) as file:
+        file.write(bands)
+        for band, text in enumerate(names, 1):
+            file.set_band_description(band, text)
+
+
+@pytest.mark.parametrize(
+    "line", ["clean noisy.tif", "segment grey.tif -k 3", "refine scores.npy --channel-axis 2"]
+)
+def test_min_size(run, line):
+    np.save("scores.npy", np.eye(4)[io.read("noisy.tif").data])
+    assert run(f"{line} out.tif --min-size 200 --json").json["parameters"]["min_size"] == 200
+    assert not small_patches(io.read("out.tif").data, 200)
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform", "pixels"), [(*UTM, 50), ("EPSG:4326", (2e-4, 0, 10, 0, -2e-4, 60), 21)]
+)
+def test_an_area_is_on_the_ground(run, truth, crs, transform, pixels):
+    geotiff("map.tif", truth[None], crs, transform)
+    assert run("clean map.tif out.tif --min-size 0.5ha --json").json["parameters"]["min_size"] == pixels
+
+
+def test_an_area_needs_pixels_of_one_known_size(run, truth):
+    geotiff("world.tif", truth[None], "EPSG:4326", (1, 0, 0, 0, -1, 80))
+    assert "equal-area" in run("clean world.tif out.tif --min-size 5km2").error
+    assert "in pixels" in run("clean noisy.tif out.tif --min-size 0.5ha").error
+
+
+def test_a_stack_keeps_its_bands_names_and_has_an_area_for_each_year(run, truth):
+    geotiff("years.tif", scenes.flip(np.stack([truth - 1] * 3), 0.2), *UTM, names=("1990", "2000", "2010"))
+    summary, written = run("clean years.tif out.tif --min-size 0.3ha --json").json, io.read("out.tif")
+    assert [each["label"] for each in summary["classes"]] == [0, 1, 2]
+    assert written.band_names == ("1990", "2000", "2010") and np.mean(written.data != truth - 1) < 0.04
+    assert not any(small_patches(year, 30) for year in written.data)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.9,0.1\n0.25,0.75\n",
+        "\ufeff0,9;0,1\r\n0,25;0,75\r\n;\r\n",
+        "# rates\n 9e-1   0.1\n0.25 0.75",
+        'true,42,7\n"42",0.75,0.25\n7,0.1,0.9',
+        ",7,42\n42,0.25,0.75\n7,0.9,0.1",
+    ],
+)
+def test_a_confusion_matrix_as_people_save_it(tmp_path, text):
+    (tmp_path / "matrix.csv").write_text(text, "utf-8", newline="")
+    assert read_confusion(tmp_path / "matrix.csv") == [[0.9, 0.1], [0.25, 0.75]]
+
+
+def test_a_confusion_matrix_on_the_command_line(run, truth):
+    Path("matrix.csv").write_text("90,5,5\n5,90,5\n5,5,90\n")
+    assert not run("clean noisy.tif out.tif --confusion matrix.csv").status
+    assert np.mean(io.read("out.tif").data != truth) < 0.02
+    for text, cause in ("1,2\n3", "square"), (",a,b\na,1,0\nb,0,1", "same codes"), ("9,1\n1,9", "3 codes"):
+        Path("matrix.csv").write_text(text)
+        assert cause in run("clean noisy.tif other.tif --confusion matrix.csv").error

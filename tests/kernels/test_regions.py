@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from naive import regions as naive
+from scipy import ndimage
+
+from bayesmorph.grid.evidence import NATS, Evidence, Layout
+from bayesmorph.grid.image import Image
+from bayesmorph.grid.points import pad
+from bayesmorph.kernels import regions
+from bayesmorph.predictors.regions import map_evidence
+from bayesmorph.stats.regions import RegionPrior
+
+CUBES = (1.0, 1.0, 1.0)
+LAYOUT = Layout((1, 40, 120), CUBES, 2)
+
+
+def random_planes(seed, most=256):
+    planes = LAYOUT.zeros(3)
+    LAYOUT.inside(planes)[...] = np.random.default_rng(seed).integers(0, most, (3, *LAYOUT.shape))
+    return planes
+
+
+def test_a_sweep_scores_and_believes():
+    evidence, beliefs, pull = random_planes(0, 120), random_planes(1), random_planes(2, 150)
+    steps = tuple(LAYOUT.step(0, *step) for step in ((0, 1), (1, 0), (1, -1), (1, 1)))
+    scores, believed, ids = LAYOUT.empty(3), LAYOUT.empty(3), LAYOUT.empty(1)
+    for raw, out in (True, scores), (False, believed):
+        regions.sweep(evidence, beliefs, pull, steps, (90, 160), raw, 0, ids.size, out, ids)
+    expected = naive.scores(evidence, beliefs, pull, (90, 160))
+    np.testing.assert_allclose(LAYOUT.inside(scores), LAYOUT.inside(expected), atol=1.1)
+    np.testing.assert_array_equal(believed, naive.beliefs(evidence, scores))
+    np.testing.assert_array_equal(ids[0], (scores.argmax(axis=0) + 1) * evidence.any(axis=0))
+
+
+def test_pooling_and_interpolating():
+    planes = random_planes(3)
+    cells = LAYOUT.pooled(planes, 2)
+    np.testing.assert_allclose(cells, planes.reshape(3, -1, 4, LAYOUT.columns // 4, 4).mean((2, 4)), atol=2)
+    cells = LAYOUT.pooled(planes, 1)
+    expected = ndimage.zoom(cells * 1.0, (1, 2, 2), order=1, grid_mode=True, mode="grid-constant")
+    np.testing.assert_allclose(
+        LAYOUT.inside(LAYOUT.interpolated(cells, 1)), LAYOUT.inside(expected), atol=1.6
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 14, 40), (4, 8, 9)])
+def test_lines_get_their_refund(shape):
+    rng, is_solid = np.random.default_rng(0), shape[0] > 1
+    ids = rng.integers(1, 7, shape, "u1")
+    ids[0, 4], ids[-1, :, 6:8], ids[:, 1, 1] = 1, 2, 3
+    evidence = map_evidence(ids, 6, Image(ids).window(), 2 + is_solid)
+    pull = evidence.layout.zeros(6)
+    RegionPrior(0.0, 4.0, faint_lines=True)._refund_lines(evidence, 0, pull[0].size, pull)
+    kinds = np.reshape([naive.line_kind(ids, at, is_solid) for at in np.ndindex(shape)], shape)
+    assert set(kinds.flat) == {0, 1, 2}
+    expected = np.take([0, 50, 200], kinds) * (ids == np.arange(1, 7)[:, None, None, None])
+    np.testing.assert_array_equal(evidence.layout.inside(pull), expected)
+
+
+@pytest.mark.parametrize("logits", [False, True])
+def test_evidence_is_the_log_ratio_to_the_best_class(logits):
+    chances = np.random.default_rng(0).random((3, 5, 30), "f4") ** 3 + 1e-6
+    scores, window = np.log(chances) if logits else 70 * chances, Image(chances, 0).window()
+    evidence = Evidence.of_scores(pad(scores.reshape(3, -1)), logits, 0.5, window, 2)
+    expected = np.maximum(255 * (1 + 0.5 * np.log(chances / chances.max(axis=0)) / NATS), 0)
+    np.testing.assert_allclose(evidence.layout.inside(evidence.planes)[:, 0], expected, atol=0.8)
+    np.testing.assert_array_equal(evidence.layout.inside(evidence.ids)[0, 0], chances.argmax(axis=0) + 1)
+
+
+def test_majorities_and_matches():
+    ids, steps = np.random.default_rng(0).choice(np.array([1, 1, 2, 300], "u2"), 200), np.arange(5)
+    leaders, counts = np.empty(128, "u2"), np.empty(128, "u1")
+    regions.majority(ids, steps, leaders)
+    regions.count_matches(ids, steps, leaders, counts)
+    for at in range(128):
+        tally = np.bincount(ids[at : at + 5])
+        assert counts[at] == tally[leaders[at]] and (tally.max() < 3 or leaders[at] == tally.argmax())

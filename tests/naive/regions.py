@@ -1,0 +1,42 @@
+"""The region prior and the minimum size, a pixel or a patch at a time."""
+
+import itertools
+
+import numpy as np
+from scipy import ndimage
+
+from naive.stencils import best_path, surroundings
+
+RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]]) / 8
+
+
+def scores(evidence, beliefs, pull, weights):
+    around = ndimage.correlate(beliefs * 1.0, RING[None], mode="constant")
+    return np.minimum((weights[0] * evidence.astype(float) + weights[1] * around) / 256 + pull, 255)
+
+
+def beliefs(evidence, scores):
+    mass = np.minimum(evidence.sum(axis=0), 255)
+    return np.maximum(mass - 4 * (scores.max(axis=0) - scores.astype(float)), 0)
+
+
+def line_kind(ids, at, is_solid):
+    """2 for a plain line's pixel, 1 for a faint one's, else 0."""
+    hit = surroundings(ids, at, ids[at])
+    around = sum(hit(0, y, x) for y, x in itertools.product(range(-3, 4), repeat=2)) - 1
+    flat, solid = best_path(hit, (1, 2)), is_solid and around < 8 and best_path(hit, (0, 1, 2))
+    if (flat == 6 and around < 16) or solid == 6:
+        return 2
+    return int((flat >= 4 and around < 8) or (flat >= 5 and around < 24) or solid == 5)
+
+
+def small_patches(labels, size, free=None):
+    """How many patches are under `size` and touch a `free` pixel of another class."""
+    free, count = np.ones(labels.shape, bool) if free is None else free, 0
+    square = np.ones((3,) * labels.ndim, bool)
+    for code in np.unique(labels[free]):
+        own = free & (labels == code)
+        numbers = ndimage.label(own, square)[0]
+        touching = np.unique(numbers[own & ndimage.binary_dilation(free & ~own, square)])
+        count += np.count_nonzero(np.bincount(numbers.ravel())[touching] < size)
+    return count
