@@ -11,7 +11,11 @@ from bayesmorph.stats.learned import Padded, bit_layout, counts_at
 
 def random_ids(shape, classes):
     rng = np.random.default_rng(classes)
-    ids = np.where(rng.random(shape) < 0.7, rng.integers(1, 4, shape), rng.integers(0, classes + 1, shape))
+    ids = np.where(
+        rng.random(shape) < 0.7,
+        rng.integers(1, min(classes, 3) + 1, shape),
+        rng.integers(0, classes + 1, shape),
+    )
     return ids.astype(np.min_scalar_type(classes))
 
 
@@ -41,7 +45,7 @@ def test_there_are_51_pattern_classes_and_each_is_of_one_kind():
     assert {pattern: pattern_kind(pattern) for pattern in examples} == examples
 
 
-@pytest.mark.parametrize("classes", [3, 11, 300])
+@pytest.mark.parametrize("classes", [2, 3, 5, 11, 300])
 def test_a_pass_takes_the_posterior_mode(classes):
     rng, ids, names = np.random.default_rng(0), random_ids((1, 12, 70), classes), bit_layout("flat")[0]
     predictor, padded = (

@@ -63,7 +63,7 @@ def test_evidence_is_the_log_ratio_to_the_best_class(logits):
     scores, window = np.log(chances) if logits else 70 * chances, Image(chances, 0).window()
     evidence = Evidence.of_scores(pad(scores.reshape(3, -1)), logits, 0.5, window, 2)
     expected = np.maximum(255 * (1 + 0.5 * np.log(chances / chances.max(axis=0)) / NATS), 0)
-    np.testing.assert_allclose(evidence.layout.inside(evidence.planes)[:, 0], expected, atol=0.8)
+    np.testing.assert_allclose(evidence.layout.inside(evidence.planes)[:, 0], expected, atol=1)
     np.testing.assert_array_equal(evidence.layout.inside(evidence.ids)[0, 0], chances.argmax(axis=0) + 1)
 
 

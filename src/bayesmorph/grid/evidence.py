@@ -58,8 +58,10 @@ class Layout:
 
     @cached_property
     def rows(self) -> int:
-        """A volume ends with an empty slice. Even a plane of the largest cells holds whole vectors."""
-        return rounded_up((self.shape[self.order[0]] + self.ndim - 2) * self.slice_rows, BYTE_LANES)
+        """A volume ends with an empty slice. Whole vectors cover all but the last row of any cells."""
+        is_wide = self.columns >> MOST_LEVELS >= BYTE_LANES
+        rows = (self.shape[self.order[0]] + self.ndim - 2) * self.slice_rows
+        return rows if is_wide else rounded_up(rows, BYTE_LANES)
 
     def empty(self, classes: int, level: int = 0, dtype: Any = np.uint8) -> Array:
         """Planes with cells of side 2**level. Kernels may read the zeros that lie before and after them."""

@@ -2,6 +2,7 @@
 
 A *plane* is a flat, padded image of bytes in which bit c marks the pixels of one of eight classes. So one run
 of the stencil's circuit counts for all eight, and gives bytes in which bit c is a bit of class c's count.
+With four classes or fewer, the image is cut into strips, which share the bits of one plane.
 """
 
 import numpy as np
@@ -17,12 +18,16 @@ _MARKS = np.resize(1 << np.arange(GROUP, dtype=np.uint8), BYTE_LANES)
 
 
 @kernel
-def mark(ids: Array, first: int, plane: Array) -> None:
-    """The plane of the eight ids from `first` on."""
-    for i in range(0, len(ids), BYTE_LANES):
-        labels = simd.load(ids, i, BYTE_LANES)
-        marks = shuffles.by_nibble(simd.load(_MARKS, 0, BYTE_LANES), simd.convert(labels - first, np.uint8))
-        simd.store(plane, i, simd.where((labels >= first) & (labels - first < GROUP), marks, 0))
+def mark(ids: Array, first: int, classes: int, strip: int, plane: Array) -> None:
+    """The plane of so many ids from `first` on. Further strips of `ids` get any spare bits."""
+    for i in range(0, len(plane), BYTE_LANES):
+        found = simd.splat(np.uint8(0), BYTE_LANES)
+        for j in range(GROUP // classes):
+            labels = simd.load(ids, i + j * strip, BYTE_LANES)
+            bit = simd.convert(labels - first, np.uint8) + j * classes
+            marks = shuffles.by_nibble(simd.load(_MARKS, 0, BYTE_LANES), bit)
+            found |= simd.where((labels >= first) & (labels - first < classes), marks, 0)
+        simd.store(plane, i, found)
 
 
 @kernel
@@ -62,12 +67,12 @@ def _swapped(low: Vector, high: Vector, by: int, kept: int) -> tuple[Vector, Vec
 
 
 @helper
-def _nibbles(bits: Array, places: Array, first: int) -> tuple[Vector, Vector, Vector, Vector]:
+def _nibbles(bits: Array, places: Array, first: int, part: int, like: Vector) -> tuple[Vector, ...]:
     """Four bits of each class, side by side. Vector c has class c's, and above them those of class c + 4."""
-    a = simd.reinterpret(simd.load(bits, places[np.uint64(first)], BYTE_LANES), np.uint32)
-    b = simd.reinterpret(simd.load(bits, places[np.uint64(first + 1)], BYTE_LANES), np.uint32)
-    c = simd.reinterpret(simd.load(bits, places[np.uint64(first + 2)], BYTE_LANES), np.uint32)
-    d = simd.reinterpret(simd.load(bits, places[np.uint64(first + 3)], BYTE_LANES), np.uint32)
+    a = simd.reinterpret(simd.load(bits, places[np.uint64(first)] + part, like), np.uint32)
+    b = simd.reinterpret(simd.load(bits, places[np.uint64(first + 1)] + part, like), np.uint32)
+    c = simd.reinterpret(simd.load(bits, places[np.uint64(first + 2)] + part, like), np.uint32)
+    d = simd.reinterpret(simd.load(bits, places[np.uint64(first + 3)] + part, like), np.uint32)
     (a, b), (c, d) = _swapped(a, b, 1, 0x55555555), _swapped(c, d, 1, 0x55555555)
     (a, c), (b, d) = _swapped(a, c, 2, 0x33333333), _swapped(b, d, 2, 0x33333333)
     return a, b, c, d
@@ -79,13 +84,13 @@ def _weight(table: Vector, nibbles: Vector) -> Vector:
 
 
 @helper
-def _weigh(bits: Array, places: Array, tables: Array, classes: int, sums: Array) -> None:
-    """Add up each class's weights, four bits at a time. The sums stay in registers."""
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(np.uint8(0), BYTE_LANES)
+def _weigh(bits: Array, places: Array, tables: Array, classes: int, part: int, sums: Array) -> None:
+    """Add up each class's weights, four bits at a time, for a register of lanes from `part` on."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.register_of_bytes()
     for four in range(len(tables)):
         (a, b, c, d), table = (
-            _nibbles(bits, places, 4 * four),
-            simd.load(tables, four * BYTE_LANES, BYTE_LANES),
+            _nibbles(bits, places, 4 * four, part, s0),
+            simd.load(tables, four * BYTE_LANES, s0),
         )
         s0, s1, s2, s3 = (
             s0 + _weight(table, a),
@@ -98,12 +103,12 @@ def _weigh(bits: Array, places: Array, tables: Array, classes: int, sums: Array)
         if classes > 6:
             s6, s7 = s6 + _weight(table, c >> 4), s7 + _weight(table, d >> 4)
     for k, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        simd.store(sums, k * BYTE_LANES, total)
+        simd.store(sums, k * BYTE_LANES + part, total)
 
 
 @kernel
 def contest(
-    plane: Array, stencil: Stencil, start: int, stop: int, weighed: Array, tables: Array, presence: int,
+    plane: Array, stencil: Stencil, start: int, strip: int, weighed: Array, tables: Array, presence: int,
     guard: int, offsets: Array, first: int, observed: Array, loyalties: Array, evidence: Array,
     best: Array, winners: Array, scores: Array,
 ) -> None:  # fmt: skip
@@ -119,27 +124,36 @@ def contest(
     simd.align_stack()
     bits, sums = aligned_zeros(MOST_BITS * BYTE_LANES, np.uint8), aligned_zeros(GROUP * BYTE_LANES, np.uint8)
     nothing, classes = simd.splat(np.uint8(0), BYTE_LANES), len(offsets)
-    for i in range(start, stop, BYTE_LANES):
+    strips = GROUP // classes
+    for i in range(start, start + strip, BYTE_LANES):
         counting.count(plane, i, stencil, bits, 0, BYTE_LANES)
-        seen, top, winner = simd.load(observed, i, BYTE_LANES), nothing, simd.load(observed, i, BYTE_LANES)
-        if first > 1:
-            top, winner = simd.load(best, i, BYTE_LANES), simd.load(winners, i, BYTE_LANES)
         present = simd.load(bits, presence * BYTE_LANES, BYTE_LANES) if presence >= 0 else nothing + 255
         safe = simd.load(bits, guard * BYTE_LANES, BYTE_LANES) if guard >= 0 else nothing
-        _weigh(bits, weighed, tables, classes, sums)
-        for c in range(classes):
-            score, is_seen = simd.load(sums, c * BYTE_LANES, BYTE_LANES) + offsets[c], seen == first + c
-            if len(evidence):
-                score += simd.load(evidence, c * evidence.shape[1] + i, BYTE_LANES)
-            loyal = simd.where((safe & (1 << c)) != 0, 255, score + loyalties[c])
-            if len(scores):
-                simd.store(scores, c * scores.shape[1] + i, simd.where(is_seen, loyal, score))
-            score = simd.where(is_seen, loyal, simd.where((present & (1 << c)) != 0, score, 0))
-            winner = simd.where((score > top) | (is_seen & (score == top)), first + c, winner)
-            top = simd.maximum(top, score)
-        if len(best):
-            simd.store(best, i, top)
-        simd.store(winners, i, simd.where(seen == 0, 0, winner))
+        for part in range(0, BYTE_LANES, simd.lanes_of(simd.register_of_bytes())):
+            _weigh(bits, weighed, tables, strips * classes, part, sums)
+        for j in range(strips):
+            at = i + j * strip
+            seen, top, winner = (
+                simd.load(observed, at, BYTE_LANES),
+                nothing,
+                simd.load(observed, at, BYTE_LANES),
+            )
+            if first > 1:
+                top, winner = simd.load(best, at, BYTE_LANES), simd.load(winners, at, BYTE_LANES)
+            for c in range(classes):
+                bit, is_seen = j * classes + c, seen == first + c
+                score = simd.load(sums, bit * BYTE_LANES, BYTE_LANES) + offsets[c]
+                if len(evidence):
+                    score += simd.load(evidence, c * evidence.shape[1] + at, BYTE_LANES)
+                loyal = simd.where((safe & (1 << bit)) != 0, 255, score + loyalties[c])
+                if len(scores):
+                    simd.store(scores, c * scores.shape[1] + at, simd.where(is_seen, loyal, score))
+                score = simd.where(is_seen, loyal, simd.where((present & (1 << bit)) != 0, score, 0))
+                winner = simd.where((score > top) | (is_seen & (score == top)), first + c, winner)
+                top = simd.maximum(top, score)
+            if len(best):
+                simd.store(best, at, top)
+            simd.store(winners, at, simd.where(seen == 0, 0, winner))
 
 
 @kernel

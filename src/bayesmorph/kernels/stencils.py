@@ -108,6 +108,21 @@ class Flat(NamedTuple):
         return terms | far | {"opposite pairs": opposite} | paths
 
 
+class Compact(NamedTuple):
+    """`Flat` without its outer rings. Among many classes flips seldom agree, so the inner ones suffice."""
+
+    slice_step: int
+    row_step: int
+
+    @staticmethod
+    def terms(tap: Tap) -> Terms:
+        return {
+            name: count
+            for name, count in Flat.terms(tap).items()
+            if name not in ("three away", "far corners")
+        }
+
+
 class Solid(NamedTuple):
     """Each axis has weights of its own, since voxels are seldom cubes."""
 
@@ -208,8 +223,8 @@ class Cliques(NamedTuple):
         return {name: count(cliques) for name, cliques in found.items()}
 
 
-Stencil = Flat | Solid | Cliques | FlatLines | SolidLines
-STENCILS: dict[str, type[Stencil]] = {"flat": Flat, "solid": Solid, "cliques": Cliques}
+Stencil = Flat | Compact | Solid | Cliques | FlatLines | SolidLines
+STENCILS: dict[str, type[Stencil]] = {"flat": Flat, "compact": Compact, "solid": Solid, "cliques": Cliques}
 
 
 @cache

@@ -92,7 +92,8 @@ class Learned:
         # In a finely drawn map, real detail hides that flips are independent.
         if is_flipped or (classes >= MANY_CLASSES and speckle.fragmentation() > FINELY_DRAWN):
             places = _fitted_places(sample, speckle.noisy_pixels(), classes, problem.image.shape)
-            around = Surroundings(ids, ids, classes, "flat" if ndim == 2 else "solid", places)
+            stencil = "solid" if ndim == 3 else "flat" if classes <= MANY_CLASSES else "compact"
+            around = Surroundings(ids, ids, classes, stencil, places)
             if is_flipped or around.scatters_evenly():
                 return self._against_flips(problem, codes, around)
         return self._against_clumps(problem, sample, ids, codes, speckle)

@@ -10,7 +10,7 @@ from bayesmorph.grid.codes import look_up
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels import learned
-from bayesmorph.kernels.compiler import Array, aligned_zeros
+from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros
 from bayesmorph.kernels.learned import GROUP
 from bayesmorph.kernels.stencils import RADIUS
 from bayesmorph.predictors.maps import Restorer
@@ -86,16 +86,17 @@ class Pass:
         bits = {name: int(np.searchsorted(terms, term)) for term, name in enumerate(names)}
         presence, guard = bits.get("path of 1", -1), bits["path of 3"] if self.specks_only else -1
         offsets, loyalties = (each.take(np.arange(classes), mode="clip") for each in numbers[2:4])
-        plane, winners = aligned_zeros(padded.length, np.uint8), aligned_zeros(padded.length, observed.dtype)
+        winners = aligned_empty((padded.length,), observed.dtype)
+        winners[: padded.start] = winners[padded.stop :] = 0
         best = aligned_zeros(padded.length * (classes > GROUP), np.uint8)
         for first in range(0, classes, GROUP):
             group = slice(first, first + GROUP)
             evidence = (
                 _NO_SCORES if self.evidence is None else self._evidence(observed, range(classes)[group])
             )
-            learned.mark(current, first + 1, plane)
+            plane, strip = padded.marked(current, first + 1, len(offsets[group]))
             learned.contest(
-                plane, padded.stencil, padded.start, padded.stop, *numbers[:2], presence, guard,
+                plane, padded.stencil, padded.start, strip, *numbers[:2], presence, guard,
                 offsets[group], first + 1, observed, loyalties[group], evidence, best, winners, scores[group],
             )  # fmt: skip
         return winners

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from bayesmorph.grid.evidence import rounded_up
 from bayesmorph.kernels import learned
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros
@@ -42,7 +43,13 @@ class Padded:
         reach = depth * self.stencil.slice_step + RADIUS * (self.stencil.row_step + 1)
         self.start = -(reach // -BYTE_LANES) * BYTE_LANES
         self.stop = self.start + shape[0] * self.stencil.slice_step
-        self.length = -(self.stop // -BYTE_LANES) * BYTE_LANES + self.start
+        self.length = -(self.stop // -BYTE_LANES) * BYTE_LANES + GROUP * BYTE_LANES + self.start
+
+    def marked(self, ids: Array, first: int, classes: int) -> tuple[Array, int]:
+        """The plane of so many flat ids from `first` on, and the length of its strips."""
+        strip = rounded_up(self.stop - self.start, GROUP // classes * BYTE_LANES) // (GROUP // classes)
+        learned.mark(ids, first, classes, strip, plane := aligned_empty((strip + 2 * self.start,), np.uint8))
+        return plane, strip
 
     def inside(self, flat: Array) -> Array:
         """A view of the pixels. Leading axes stay."""
@@ -58,7 +65,7 @@ class Padded:
 def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
     """The stencil's counts, as (classes, terms, places), at flat `places` of (z, y, x) ids."""
     padded, (names, terms, shifts) = Padded(ids.shape, stencil), bit_layout(stencil)
-    flat, plane = padded.flat(ids), np.empty(padded.length, np.uint8)
+    flat = padded.flat(ids)
     z, y, x = np.unravel_index(places, ids.shape)
     places = (padded.start + z * padded.stencil.slice_step + y * padded.stencil.row_step + x).astype(
         np.uint32
@@ -68,7 +75,7 @@ def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
         np.zeros((classes, len(names), len(places)), np.uint8),
     )
     for first in range(0, classes, GROUP):
-        learned.mark(flat, first + 1, plane)
+        plane = padded.marked(flat, first + 1, GROUP)[0]
         learned.count_bits(plane, padded.stencil, padded.start, padded.stop, bits)
         learned.gather_counts(bits, places, terms, shifts, counts[first : first + GROUP])
     return counts

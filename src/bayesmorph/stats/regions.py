@@ -108,12 +108,13 @@ class RegionPrior:
         cells = layout.pooled(evidence.planes, self.level)
         if self.handicaps.any():
             handicaps = np.rint(FULL * self.handicaps.take(np.arange(classes), mode="clip"))
-            cells -= np.minimum(cells, handicaps.astype(np.uint8)[:, None, None])
+            regions.take_off(cells, handicaps.astype(np.uint8))
         beliefs, steps, wide = cells, _neighbours(layout, self.level), self.weights[2]
 
         def swept(own: Array, around: Array, weights: tuple[int, int], raw: bool) -> Array:
             out = layout.empty(classes, self.level)
-            regions.sweep(own, around, _NO_PLANES, steps, weights, raw, 0, out[0].size, out, _NO_IDS)
+            out[:, -1], stop = 0, out[0].size // BYTE_LANES * BYTE_LANES
+            regions.sweep(own, around, _NO_PLANES, steps, weights, raw, 0, stop, out, _NO_IDS)
             return out
 
         for _ in range(CELL_SWEEPS):

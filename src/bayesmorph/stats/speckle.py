@@ -23,6 +23,7 @@ HEAVY_NOISE = 0.15  # with less, a prior for flips does as well whichever classe
 REPEATED = 0.95
 CHANGES_IN_CLUMPS = 0.15  # the correlation between neighbours' changes from one slice to the next
 MOST_CORRELATION = 0.015  # between neighbours' errors, beyond chance; classifiers show 0.03 to 0.3
+MOST_BY_CHANCE = 0.04  # where a sample is too small to tell, a prior for clumps is the safer
 LEAST_CALM_SHARE = 0.6  # flips are as common in calm parts as elsewhere; a classifier's errors are not
 _SQUARE = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
 _AROUND_PAIR = [(y, x) for y in range(-2, 3) for x in range(-2, 4) if y or x not in (0, 1)]
@@ -187,8 +188,8 @@ class Speckle:
         rate = (_share(first, calm) + _share(second, calm)) / 2
         outvoted = _share(self._noisy & self._on_edge & (self._alike <= 2), self._noisy)
         # The more classes a map has, the more real detail lies even in its calm parts.
-        detail = math.sqrt(min(max(self._classes - 1, 1), 9))
-        allowed = detail * MOST_CORRELATION + 1.5 / math.sqrt(np.count_nonzero(calm))
+        detail = min(max(self._classes - 1, 1), 5)
+        allowed = detail * MOST_CORRELATION + min(1.5 / math.sqrt(np.count_nonzero(calm)), MOST_BY_CHANCE)
         is_even = rate > LEAST_CALM_SHARE * outvoted
         return is_even and _share(first & second, calm) - rate**2 < allowed * rate * (1 - rate)
 

@@ -1,6 +1,6 @@
 """A stencil's counts on a vector of bit planes, as one circuit."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import ir
@@ -33,7 +33,7 @@ def count(_: Any, plane: Any, at: Any, stencil: Any, bits: Any, start: Any, step
             def tap(z: int, y: int, x: int) -> Traced:
                 row = builder.add(builder.mul(slice_step, word(z)), builder.mul(row_step, word(y)))
                 place = builder.gep(builder.gep(source, [builder.add(centre, row)]), [word(x)])
-                return Traced(builder.load(builder.bitcast(place, pointer), align=1))
+                return Traced.in_memory(partial(builder.load, builder.bitcast(place, pointer), align=1))
 
             wires = [wire for number in stencil.instance_class.terms(tap).values() for wire in number]
             end = builder.block

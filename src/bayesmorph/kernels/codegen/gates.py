@@ -28,7 +28,15 @@ class Traced:
 
     def __init__(self, value: Any, gate: Callable[..., int] | None = None, *inputs: "Traced") -> None:
         self.value, self.gate, self.inputs, self.serial = value, gate, inputs, next(_serials)
+        self.read: Callable[[], Any] | None = None
         self._fed: dict[tuple[object, ...], Traced] = {}
+
+    @classmethod
+    def in_memory(cls, read: Callable[[], Any]) -> "Traced":
+        """An input, which `read` loads."""
+        wire = cls(read())
+        wire.read = read
+        return wire
 
     def _through(self, gate: Callable[..., int], *others: "Traced") -> "Traced":
         return self._fed.setdefault((gate, *others), Traced(None, gate, self, *others))
@@ -112,5 +120,7 @@ def emit(context: Any, builder: Any, outputs: list[Traced]) -> list[Any]:
             wire.value = llvm.ternary_logic(builder, [each.value for each in inputs], table)
     else:
         for wire in _behind(outputs, lambda wire: wire.inputs):
-            wire.value = getattr(builder, _PLAIN[wire.gate])(*(each.value for each in wire.inputs))
+            # With so few registers, an input is better read again than held.
+            given = [each.read() if each.read else each.value for each in wire.inputs]
+            wire.value = getattr(builder, _PLAIN[wire.gate])(*given)
     return [wire.value for wire in outputs]

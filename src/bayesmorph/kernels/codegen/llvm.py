@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 from numba import extending
-from numba.core import cgutils
+from numba.core import cgutils, registry
 
 
 def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -15,6 +15,11 @@ def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
 def target_has(context: Any, feature: str) -> bool:
     """Whether the processor that a kernel is being compiled for has one of LLVM's features."""
     return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def host_has(feature: str) -> bool:
+    """The same while types are inferred, when there is no context yet."""
+    return target_has(registry.cpu_target.target_context, feature)
 
 
 def call(builder: Any, name: str, arguments: list[Any], result: Any = None) -> Any:
@@ -70,15 +75,19 @@ def ternary_logic(builder: Any, vectors: list[Any], table: int) -> Any:
 
 
 def shuffle_bytes(context: Any, builder: Any, table: Any, indices: Any) -> Any:
-    """`table[indices % 16]` in 64 lanes. LLVM has no portable instruction, but recognises the last way."""
-    if target_has(context, "avx512vbmi"):
+    """`table[indices % 16]` in 32 or 64 lanes. LLVM recognises the last way on other processors."""
+    lanes = indices.type.count
+    if lanes == 64 and target_has(context, "avx512vbmi"):
         return call(builder, "x86.avx512.permvar.qi.512", [table, indices])
-    indices = builder.and_(indices, indices.type([15] * 64))
+    indices = builder.and_(indices, indices.type([15] * lanes))
     if target_has(context, "avx2"):
-        halves = ([shuffle(builder, range(i, i + 32), each) for each in (table, indices)] for i in (0, 32))
-        return shuffle(builder, range(64), *(call(builder, "x86.avx2.pshuf.b", half) for half in halves))
+        parts = (
+            [shuffle(builder, range(i, i + 32), each) for each in (table, indices)]
+            for i in range(0, lanes, 32)
+        )
+        return shuffle(builder, range(lanes), *(call(builder, "x86.avx2.pshuf.b", part) for part in parts))
     entries, found = shuffle(builder, range(16), table), indices.type(None)
-    for lane in map(ir.IntType(32), range(64)):
+    for lane in map(ir.IntType(32), range(lanes)):
         entry = builder.extract_element(entries, builder.extract_element(indices, lane))
         found = builder.insert_element(found, entry, lane)
     return found

@@ -44,7 +44,7 @@ def slid(_: Any, first: Any, second: Any, like: Any) -> Any:
 
 @intrinsic
 def by_nibble(_: Any, table: Any, indices: Any) -> Any:
-    """`table[indices % 16]` for `BYTE_LANES` bytes. The table's 16 entries repeat to fill its lanes."""
+    """`table[indices % 16]` for 32 or 64 bytes. The table's 16 entries repeat to fill its lanes."""
     return indices(table, indices), lambda context, builder, _, values: llvm.shuffle_bytes(
         context, builder, *values
     )

@@ -195,6 +195,18 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def register_of_bytes(_: Any) -> Any:
+    """Zeros in 64 lanes with AVX-512, and else in 32: for a loop whose vectors would not fit in registers."""
+    result = VectorType(types.uint8, 64 if llvm.host_has("avx512f") else 32)
+    return result(), lambda context, builder, signature, values: context.get_value_type(result)(None)
+
+
+@intrinsic
+def lanes_of(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda context, builder, signature, values: ir.IntType(64)(vector.lanes)
+
+
+@intrinsic
 def align_stack(_: Any) -> Any:
     """For a kernel that runs out of registers, whose spilled vectors might else straddle cache lines."""
 
