@@ -31,12 +31,11 @@ def fit_seeded(
     is_worth_trying = insist or accuracy is None or is_promising(examples, accuracy)
     if is_worth_trying and not has_atlas and (split := Split.of(problem, unsupervised, examples)):
         learned = network.scores(examples.features[:, : sum(map(len, training.pyramid.kinds))]).argmax(axis=0)
-        if split.rivals(examples, learned, accuracy):
-            corrections = split.corrections(examples)
-            if not corrections.any():
+        if split.is_usable(examples, accuracy, learned):
+            if split.is_borne_out(examples, accuracy):
                 return _adopted(split, examples)
-            nearest = training.nearest_marks()
-            mended = np.where(corrections[nearest], examples.classes[nearest], split.found[examples.unmarked])
+            nearest, found = training.nearest_marks(), split.found[examples.unmarked]
+            mended = np.where(split.corrections(examples)[nearest], examples.classes[nearest], found)
             network, taught = training.network(True, mended), True
     predictor = NetworkPredictor(training.pyramid, network, PRIOR, has_atlas)
     supervision = Supervision(np.arange(examples.n_classes), held_out.confusion)

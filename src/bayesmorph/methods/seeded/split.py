@@ -19,12 +19,13 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.seeded.examples import Examples
 
 # Halving an image halves the differences of white noise, which is 0.69 in their log, and enlarges an edge's.
-NOISY = 0.35
-PLAIN = 0.9  # the accuracy on the strokes of classes that differ in brightness
+WHITE = 0.5, 0.85
+PLAIN = 0.93  # the accuracy on the strokes of classes that differ in brightness
 DETAILED = 0.85  # the overlap of a map with its blurred self, below which its edges matter
 BACKGROUND = 0.7  # the share of the surroundings that is taken off, to stand in for shading
 SLACK, FEW_STROKES = 0.05, 25  # the chance error of an accuracy, with up to so many strokes
-ALIKE = 0.55  # the overlap of two maps that show the same classes
+BEHIND = 0.08  # of accuracy: more than chance explains
+ALIKE = 0.5  # the overlap of two maps that show the same classes
 LEAST_CORRECTION = 12  # pixels; a shorter run may be noise, or the tip of a stroke
 
 
@@ -32,6 +33,10 @@ def overlap(first: Array, second: Array, classes: int) -> float:
     """The mean intersection over union of two arrays of classes from 0."""
     both = np.bincount(first * classes + second, minlength=classes**2).reshape(classes, classes)
     return float(np.mean(both.diagonal() / np.maximum(both.sum(0) + both.sum(1) - both.diagonal(), 1)))
+
+
+def _slack(examples: Examples) -> float:
+    return SLACK * min(1, math.sqrt(FEW_STROKES / (examples.strokes.max() + 1)))
 
 
 def _clustered(examples: Examples, values: Array) -> Array:
@@ -51,15 +56,17 @@ def is_promising(examples: Examples, held_out: float) -> bool:
     """Whether the split may beat a network of that accuracy. Finding it takes longer than all the rest."""
     directions = len(texture.directions(examples.pyramid.ndim))
     energies = examples.planes("texture", 3)[examples.unmarked]
-    if np.median(energies[:, :directions] - energies[:, directions : 2 * directions]) > NOISY:
+    if WHITE[0] < np.median(energies[:, :directions] - energies[:, directions : 2 * directions]) < WHITE[1]:
         return True
     sharp, soft, blurred, _, surroundings = (examples.planes("value", level)[:, 0] for level in range(5))
     maps = [_clustered(examples, values) for values in (sharp, soft, sharp - BACKGROUND * surroundings)]
     accuracy, rest = max(map(examples.accuracy, maps)), examples.unmarked
-    if accuracy < PLAIN:
-        return False
-    detail = overlap(maps[0][rest], _clustered(examples, blurred)[rest], examples.n_classes)
-    return detail < DETAILED or accuracy > held_out + SLACK
+    if accuracy > held_out + BEHIND:
+        return True
+    return (
+        accuracy >= PLAIN
+        and overlap(maps[0][rest], _clustered(examples, blurred)[rest], examples.n_classes) < DETAILED
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,17 +98,18 @@ class Split:
             return None
         return cls(fit, np.argsort(homes), np.argsort(homes)[own])
 
-    def rivals(self, examples: Examples, learned: Array, held_out: float | None) -> bool:
-        """Whether it fits the strokes better than a network; or as well, and is like what that `learned`.
+    def lead(self, examples: Examples, held_out: float | None) -> float:
+        """Its accuracy on the marks, less a network's `held_out` one. If that is unknown, it counts as 1."""
+        return examples.accuracy(self.found) - (1 if held_out is None else held_out)
 
-        Where the network's accuracy is unknown, the split must fit nearly every mark.
-        """
-        if held_out is None:
-            return examples.accuracy(self.found) >= 1 - SLACK
+    def is_usable(self, examples: Examples, held_out: float | None, learned: Array) -> bool:
+        """Whether it beats a network on the marks; or nearly matches it, and is like what that `learned`."""
         rest = examples.unmarked
-        is_alike = overlap(self.found[rest], learned[rest], examples.n_classes) > ALIKE
-        slack = SLACK * min(1, math.sqrt(FEW_STROKES / (examples.strokes.max() + 1)))
-        return examples.accuracy(self.found) >= held_out + (-slack if is_alike else slack)
+        is_alike = held_out is None or overlap(self.found[rest], learned[rest], examples.n_classes) > ALIKE
+        return self.lead(examples, held_out) >= (-BEHIND if is_alike else _slack(examples))
+
+    def is_borne_out(self, examples: Examples, held_out: float | None) -> bool:
+        return self.lead(examples, held_out) >= -_slack(examples) and not self.corrections(examples).any()
 
     def corrections(self, examples: Examples) -> Array:
         """Which marked pixels lie in a long run that it gets wrong. They may be drawn just to mend that."""
