@@ -29,6 +29,11 @@ def test_an_atlas_beats_both_itself_and_the_image_alone(shape, shift):
     assert wrong(segment(image, priors=atlas, channel_axis=None), truth) < 0.85 * min(alone)
 
 
+def test_shading_is_removed_under_an_atlas():
+    result = segment(scenes.add_noise(TRUTH, 0.3) + np.linspace(0, 2, TRUTH.shape[1]), priors=ATLAS)
+    assert wrong(result) < 2 and np.ptp(result.shading()) == pytest.approx(2, abs=0.3)
+
+
 def test_the_classes_keep_the_order_of_the_priors_on_any_scale():
     plain, turned = segment(IMAGE, priors=ATLAS), segment(IMAGE, 3, priors=255 * ATLAS[..., [2, 0, 1]])
     assert np.mean(np.array([0, 3, 1, 2])[turned.labels] == plain.labels) > 0.999

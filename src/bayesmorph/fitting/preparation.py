@@ -1,12 +1,13 @@
 """Getting an image ready to segment: its usable bands, its seeds, and how many classes it can have."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesmorph.features.transforms import Features, Transform
-from bayesmorph.fitting.contract import Measurements
+from bayesmorph.fitting.contract import Fit, Measurements
 from bayesmorph.fitting.seeds import MOST_CLASSES, read_seeds
 from bayesmorph.grid.image import Image, Window
 from bayesmorph.grid.sample import PixelSample, lattice, sample_pixels, search
@@ -51,7 +52,7 @@ def _varied_sample(image: Image) -> PixelSample:
     return PixelSample(np.hstack([found.values, rare.values]), np.hstack([found.places, rare.places]))
 
 
-def count_distinct(values: Array, enough: int) -> int:
+def _distinct(values: Array, enough: int) -> int:
     """How many different pixels there are, counted no further than needed."""
     if len(np.unique(values[0, :: 1 + values.shape[1] // 256])) >= enough:
         return enough
@@ -87,12 +88,21 @@ def prepare(
         n_classes = len(codes)
     if image.priors is not None:
         n_classes = _classes_of_priors(image.priors.shape[-1], n_classes)
-    elif seeds is None and (distinct := count_distinct(found.values, n_classes or 2)) < (n_classes or 2):
+    elif seeds is None and (distinct := _distinct(found.values, n_classes or 2)) < (n_classes or 2):
         plural = "value" if distinct == 1 else "values"
         notes.append(f"the image has only {distinct} distinct {plural}, so it gets as many classes")
         n_classes = distinct
     features = Features.fit(found.values, transform).compact(found.values)
     return Measurements(image, found, features, n_classes, marked, rng), notes
+
+
+def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit | None:
+    """The `fit` without the seeds and priors; None unless the image alone gives as many classes as they."""
+    count = problem.n_classes or 1
+    if count == 1 or _distinct(problem.pixels.values, count) < count:
+        return None
+    found = fit(replace(problem, seeds=None, image=replace(problem.image, priors=None)))
+    return found if found.classes == count else None
 
 
 def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
@@ -102,7 +112,7 @@ def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
             continue
         border = (values == corner[:, None]).all(axis=0)
         owner = ids == np.bincount(ids[border], minlength=1).argmax()
-        if border.sum() > 0.9 * owner.sum() > 0 and count_distinct(values[:, ~owner], 16) == 16:
+        if border.sum() > 0.9 * owner.sum() > 0 and _distinct(values[:, ~owner], 16) == 16:
             return [constant_class_note(corner)]
     return []
 

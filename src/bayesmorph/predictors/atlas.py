@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesmorph.features.illumination import Illumination
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.points import as_bands
+from bayesmorph.grid.points import as_bands, smoothed_points
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor
@@ -45,8 +46,14 @@ class AtlasPredictor(Predictor):
     def adapted(self, image: Image) -> "AtlasPredictor":
         return AtlasPredictor(self.plain.adapted(image))
 
+    @property
+    def illumination(self) -> Illumination | None:
+        return self.plain.illumination
+
     def _evidence(self, window: Window) -> Array:
-        scores = self.plain.gaussians.unweighted().log_densities(self.plain.features(window))
+        plain = self.plain
+        points = smoothed_points(plain.corrected(window), window, plain.smoothing, plain.field.ndim)
+        scores = plain.gaussians.unweighted().log_densities(points)
         add_log_priors(scores, window)
         return scores
 

@@ -51,7 +51,7 @@ class Auto(AutoSettings):
         if problem.seeds is not None:
             return fit_seeded(problem, problem.seeds, self.fit_segment, insist=self != Auto())
         if problem.image.priors is not None:
-            return fit_atlas(problem, self)
+            return fit_atlas(problem, self, self.fit_segment)
         if problem.features.steps and self.stabilise not in (None, "none"):
             raise ValueError("stabilise and transform both change the values; give only one")
         proposer, has_room = self._proposer(problem), problem.n_classes not in (1, MOST_CLASSES)

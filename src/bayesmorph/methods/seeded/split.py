@@ -6,13 +6,13 @@ learns that from every pixel, and is the better map whenever its classes are the
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayesmorph.features import texture
 from bayesmorph.fitting.contract import Fit, Measurements
-from bayesmorph.fitting.preparation import count_distinct
+from bayesmorph.fitting.preparation import fit_freely
 from bayesmorph.grid.image import Window, box_shape
 from bayesmorph.grid.places import measure_at
 from bayesmorph.kernels.compiler import Array
@@ -61,7 +61,7 @@ def is_promising(examples: Examples, held_out: float) -> bool:
     sharp, soft, blurred, _, surroundings = (examples.planes("value", level)[:, 0] for level in range(5))
     maps = [_clustered(examples, values) for values in (sharp, soft, sharp - BACKGROUND * surroundings)]
     accuracy, rest = max(map(examples.accuracy, maps)), examples.unmarked
-    if accuracy > held_out + BEHIND:
+    if accuracy > max(held_out + BEHIND, PLAIN - BEHIND):
         return True
     return (
         accuracy >= PLAIN
@@ -82,19 +82,21 @@ class Split:
         cls, problem: Measurements, unsupervised: Callable[[Measurements], Fit], examples: Examples
     ) -> "Split | None":
         """None unless most marks of each class lie in a class of the fit's that is theirs alone."""
-        image, count = problem.image, examples.n_classes
-        if count == 1 or count_distinct(problem.pixels.values, count) < count:
-            return None
-        if (fit := unsupervised(replace(problem, seeds=None))).classes != count:
+        if (fit := fit_freely(problem, unsupervised)) is None:
             return None
 
         def measure(window: Window, pixels: Array) -> Array:
             fit.predictor.label(window, ids := np.empty(box_shape(window.core), np.uint8))
             return np.asarray(ids[tuple(pixels - np.array(window.corner)[:, None])])
 
-        own = measure_at(image, examples.places, fit.predictor.tiling(image), measure).astype(int) - 1
+        own = (
+            measure_at(problem.image, examples.places, fit.predictor.tiling(problem.image), measure).astype(
+                int
+            )
+            - 1
+        )
         homes = examples.confusion(own).argmax(axis=1)
-        if len(set(homes.tolist())) < count:
+        if len(set(homes.tolist())) < fit.classes:
             return None
         return cls(fit, np.argsort(homes), np.argsort(homes)[own])
 
