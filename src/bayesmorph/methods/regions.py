@@ -46,7 +46,7 @@ def fit_to_map(evidence: Evidence, speckle: Speckle) -> RegionPrior:
         return RegionPrior(MOST_NEAR * min(change / NOISY_DATES, 1), nats=MAP_NATS)
     grain, noise = speckle.roughness(1, 2), speckle.roughness(2, 8)
     near = 2.7 * math.exp(6 * (grain - 0.75) - 5.2 * (noise - 0.65))
-    wide = 0.8 * math.exp(25 * (grain - 0.75))
+    wide = 0.8 * math.exp(25 * (grain - 0.75)) if speckle.noise_amid_detail is None else 0.0
     prior = RegionPrior(min(max(near, LEAST_NEAR), MOST_NEAR), wide, nats=MAP_NATS)
     return _completed(prior, evidence, speckle, FIRM_FOR_MAPS)
 

@@ -19,8 +19,9 @@ MANY_CLASSES = 4  # fewer may well be scattered alike by a classifier
 FINELY_WOVEN = 0.6, 0.8  # the most persistence, from 2 to 8 pixels and from 1 to 2
 COMMON_SHARE = 0.17
 LEAST_FLIPS, MOST_DETAIL = 0.012, 0.15  # the dissent in a class's calmest part that is due to each
+CORRELATION_AMID_DETAIL = 0.09
 HEAVY_NOISE = 0.15  # with less, a prior for flips does as well whichever classes they turn to
-REPEATED = 0.95
+REPEATED = 0.9
 CHANGES_IN_CLUMPS = 0.15  # the correlation between neighbours' changes from one slice to the next
 MOST_CORRELATION = 0.015  # between neighbours' errors, beyond chance; classifiers show 0.03 to 0.3
 MOST_BY_CHANCE = 0.04  # where a sample is too small to tell, a prior for clumps is the safer
@@ -162,53 +163,62 @@ class Speckle:
         if (change := self.change_between_repeats()) is not None:
             changed, both = self._changes
             beside = _share(changed[:-1] & changed[1:], both[:-1] & both[1:])
-            return beside - change**2 <= CHANGES_IN_CLUMPS * change * (1 - change)
-        return (self.is_independent() and not self._confuses_pairs()) or self._has_flips_amid_detail()
+            return _correlation(change, beside) < CHANGES_IN_CLUMPS
+        if self.is_independent():
+            return not self._confuses_pairs()
+        return self.noise_amid_detail is not None and self.noise_amid_detail < CORRELATION_AMID_DETAIL
+
+    def _dissent(self, calm: Array) -> tuple[Array, Array]:
+        """Those of these pairs whose first, and whose second, pixel is not of the commonest id around them."""
+        leaders = self._around_pairs[0]
+        return calm & (self._ids[:-1] != leaders), calm & (self._ids[1:] != leaders)
+
+    def _errors(self, calm: Array) -> tuple[float, float]:
+        """The rate of dissent in these pairs, and its correlation."""
+        first, second = self._dissent(calm)
+        rate = (_share(first, calm) + _share(second, calm)) / 2
+        return rate, _correlation(rate, _share(first & second, calm))
 
     @cached_property
-    def _dissent(self) -> tuple[Array, Array, Array]:
-        """The calmest quarter of the pairs, and those of them whose first and whose second pixel dissents."""
-        leaders, _, pairs = self._around_pairs
-        calm = self._calmest(pairs, 0.25)
-        return calm, calm & (self._ids[:-1] != leaders), calm & (self._ids[1:] != leaders)
+    def _calm(self) -> Array:
+        return self._calmest(self._around_pairs[2], 0.25)
 
     def _confuses_pairs(self) -> bool:
         """Whether errors are common, and two beside each other are mostly of one class, among several."""
-        calm, first, second = self._dissent
-        if self._classes < 3 or _share(first, calm) < HEAVY_NOISE:
+        first, second = self._dissent(self._calm)
+        if self._classes < 3 or _share(first, self._calm) < HEAVY_NOISE:
             return False
         alike = _share(first & second & (self._ids[:-1] == self._ids[1:]), first & second)
         return alike > (1 + 1 / (self._classes - 1)) / 2
 
     def is_independent(self) -> bool:
         """Whether errors are as common in calm parts as elsewhere, and no commoner beside one another."""
-        calm, first, second = self._dissent
-        if not calm.any():
-            return False
-        rate = (_share(first, calm) + _share(second, calm)) / 2
+        rate, correlation = self._errors(self._calm)
         outvoted = _share(self._noisy & self._on_edge & (self._alike <= 2), self._noisy)
         # The more classes a map has, the more real detail lies even in its calm parts.
-        detail = min(max(self._classes - 1, 1), 5)
-        allowed = detail * MOST_CORRELATION + min(1.5 / math.sqrt(np.count_nonzero(calm)), MOST_BY_CHANCE)
-        is_even = rate > LEAST_CALM_SHARE * outvoted
-        return is_even and _share(first & second, calm) - rate**2 < allowed * rate * (1 - rate)
+        by_detail = MOST_CORRELATION * min(max(self._classes - 1, 1), 5)
+        by_chance = min(1.5 / math.sqrt(np.count_nonzero(self._calm) + 1), MOST_BY_CHANCE)
+        return rate > LEAST_CALM_SHARE * outvoted and correlation < by_detail + by_chance
 
-    def _has_flips_amid_detail(self) -> bool:
-        """Where two classes are finely interwoven, their detail looks like clumps, and would be erased.
+    @cached_property
+    def noise_amid_detail(self) -> float | None:
+        """If two classes are finely interwoven under an even noise, the correlation of neighbours' errors.
 
-        Flips show in the calmest parts of both. A classifier nearly always gets one of those right.
+        Such detail looks like clumps, and a wide prior would erase it. The noise shows in the calmest parts
+        of both classes, where a classifier of broad regions nearly always gets one right.
         """
-        if (
-            self._classes >= MANY_CLASSES
-            or self.persistence() > FINELY_WOVEN[0]
-            or self.persistence(1, 2) > FINELY_WOVEN[1]
-        ):
-            return False
+        if self._classes >= MANY_CLASSES or self.persistence() > FINELY_WOVEN[0] or self.persistence(1, 2) > FINELY_WOVEN[1]:
+            return None
         leaders, _, pairs = self._around_pairs
         areas = [pairs & (leaders == k + 1) for k in range(self._classes)]
-        calms = [self._calmest(area, 0.1) for area in areas if _share(area, pairs) > COMMON_SHARE]
-        rates = [_share(calm & (self._ids[:-1] != leaders), calm) for calm in calms]
-        return len(rates) > 1 and max(max(rates) - MOST_DETAIL, LEAST_FLIPS) < min(rates)
+        found = sorted(self._errors(self._calmest(area, 0.1)) for area in areas if _share(area, pairs) > COMMON_SHARE)
+        is_even = len(found) > 1 and found[0][0] > max(found[-1][0] - MOST_DETAIL, LEAST_FLIPS)
+        return found[0][1] if is_even else None
+
+
+def _correlation(rate: float, both: float) -> float:
+    """Of two events that each have this `rate`, from the rate of `both` at once."""
+    return (both - rate**2) / max(rate * (1 - rate), 1e-9)
 
 
 def _share(part: Array, whole: Array) -> float:
