@@ -50,7 +50,7 @@ def test_lines_get_their_refund(shape):
     ids[0, 4], ids[-1, :, 6:8], ids[:, 1, 1] = 1, 2, 3
     evidence = map_evidence(ids, 6, Image(ids).window(), 2 + is_solid)
     pull = evidence.layout.zeros(6)
-    RegionPrior(0.0, 4.0, faint_lines=True)._refund_lines(evidence, 0, pull[0].size, pull)
+    RegionPrior(0.0, 4.0, faint_lines=1.0)._refund_lines(evidence, 0, pull[0].size, pull)
     kinds = np.reshape([naive.line_kind(ids, at, is_solid) for at in np.ndindex(shape)], shape)
     assert set(kinds.flat) == {0, 1, 2}
     expected = np.take([0, 50, 200], kinds) * (ids == np.arange(1, 7)[:, None, None, None])

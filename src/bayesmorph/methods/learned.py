@@ -9,7 +9,7 @@ import numpy as np
 from bayesmorph.fitting.contract import Fit
 from bayesmorph.fitting.maps import ClassMap
 from bayesmorph.fitting.settings import check_number
-from bayesmorph.grid.evidence import Layout
+from bayesmorph.grid.evidence import Evidence, Layout
 from bayesmorph.grid.sample import PatchSample, spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
@@ -78,7 +78,7 @@ class Learned:
     def fit_clean(self, problem: ClassMap) -> Fit:
         if self.p is not None and problem.confusion:
             raise ValueError("p and confusion each give the rate of the noise; give only one")
-        sample, ids, codes = problem.patches(regions.SAMPLE_PIXELS, regions.PATCHES)
+        sample, ids, codes = problem.patches(*regions.SAMPLES[problem.image.ndim])
         if not ids.any() or not problem.strength or self.p == 0:
             return _unchanged(problem, codes)
         ndim, classes = problem.image.ndim, max(len(codes), 2)
@@ -94,7 +94,10 @@ class Learned:
             places = _fitted_places(sample, speckle.noisy_pixels(), classes, problem.image.shape)
             stencil = "solid" if ndim == 3 else "flat" if classes <= MANY_CLASSES else "compact"
             around = Surroundings(ids, ids, classes, stencil, places)
-            if is_flipped or around.scatters_evenly():
+            if is_flipped or (
+                around.scatters_evenly()
+                and not regions.has_even_clumps(_evidence(problem, sample, ids, codes), speckle)
+            ):
                 return self._against_flips(problem, codes, around)
         return self._against_clumps(problem, sample, ids, codes, speckle)
 
@@ -128,7 +131,7 @@ class Learned:
         self, problem: ClassMap, sample: PatchSample, ids: Array, codes: Array, speckle: Speckle
     ) -> Fit:
         ndim, table = problem.image.ndim, None
-        prior = regions.fit_to_map(map_evidence(ids, len(codes), sample.window, ndim), speckle)
+        prior = regions.fit_to_map(_evidence(problem, sample, ids, codes), speckle)
         if (rates := _confusion_rates(problem, codes)) is not None:
             prior, table = regions.with_confusion(
                 prior, rates, np.bincount(ids.ravel(), minlength=len(codes) + 1)[1:]
@@ -144,6 +147,10 @@ class Learned:
         parameters["passes"] = parameters.pop("sweeps")
         words = f"Found errors that come in clumps, and {weighing}."
         return _fit(problem, codes, MapInRegions(prior, ndim, len(codes), table), parameters, words)
+
+
+def _evidence(problem: ClassMap, sample: PatchSample, ids: Array, codes: Array) -> Evidence:
+    return map_evidence(ids, len(codes), sample.window, problem.image.ndim)
 
 
 def _confusion_rates(problem: ClassMap, codes: Array) -> Array | None:

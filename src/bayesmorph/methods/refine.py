@@ -24,7 +24,7 @@ def fit_scores(
     places = scores.check(image)
     trust, prior = 1.0, RegionPrior(0.0, sweeps=1, nats=NATS)
     if strength and len(places):
-        window = draw_patches(image, places, regions.SAMPLE_PIXELS, regions.PATCHES).window
+        window = draw_patches(image, places, *regions.SAMPLES[image.ndim]).window
         trust, prior = regions.fit_to_scores(scores.read(window), logits, window, image.ndim)
         prior = regions.strengthened(prior, strength)
     parameters, weighing = regions.describe(prior)

@@ -19,6 +19,7 @@ from bayesmorph.stats.regions import RegionPrior
 from bayesmorph.stats.speckle import Speckle
 
 SAMPLE_PIXELS, PATCHES = 100_000, 64
+SAMPLES = {2: (SAMPLE_PIXELS, PATCHES), 3: (200_000, 12)}  # a patch must span several times the longest lag
 LEAST_WIDE, MOST_WIDE = 0.15, 9.0  # a weaker region changes nothing, and a stronger one nothing more
 LEAST_NEAR, MOST_NEAR = 1.2, 3.8  # for a map: enough to remove a lone pixel, and too little to cut a corner
 NEAR_IF_CLUMPED, NEAR_IF_INDEPENDENT = 1.0, 1.8  # for scores
@@ -37,7 +38,14 @@ SHARE_WEIGHT = 0.07  # a class's share counts once for a cell, whose evidence is
 TRUSTS = np.geomspace(0.1, 10, 13)
 CLEAR_LEAD = 2.0  # nats: a classifier that seldom says as much is only shy
 CALIBRATION = 0.85  # each sweep brings some of a pixel's own evidence back through its neighbours
-_NEAR, _WIDE = RegionPrior(2.0), RegionPrior(2.0, 6.0, level=2)
+EVEN_CLUMPS = RegionPrior(3.0, 4.0, faint_lines=4.0)  # for a map; scores need half of it
+_NEAR, _WIDE, _BROAD = RegionPrior(2.0), RegionPrior(2.0, 6.0, level=2), RegionPrior(3.0, MOST_WIDE)
+
+
+def has_even_clumps(evidence: Evidence, speckle: Speckle) -> bool:
+    """Then all that is small is error, however smooth the clumps themselves are."""
+    restored = _BROAD.label(evidence, whole(evidence.layout.shape))
+    return speckle.has_clumps_in_smooth_regions(evidence.layout.plane(restored))
 
 
 def fit_to_map(evidence: Evidence, speckle: Speckle) -> RegionPrior:
@@ -47,6 +55,8 @@ def fit_to_map(evidence: Evidence, speckle: Speckle) -> RegionPrior:
     grain, noise = speckle.roughness(1, 2), speckle.roughness(2, 8)
     near = 2.7 * math.exp(6 * (grain - 0.75) - 5.2 * (noise - 0.65))
     wide = 0.8 * math.exp(25 * (grain - 0.75)) if speckle.noise_amid_detail is None else 0.0
+    if wide < EVEN_CLUMPS.wide and has_even_clumps(evidence, speckle):
+        return _completed(replace(EVEN_CLUMPS, nats=MAP_NATS), evidence, speckle, math.inf)
     prior = RegionPrior(min(max(near, LEAST_NEAR), MOST_NEAR), wide, nats=MAP_NATS)
     return _completed(prior, evidence, speckle, FIRM_FOR_MAPS)
 
@@ -74,6 +84,13 @@ def fit_to_scores(scores: Array, logits: bool, window: Window, ndim: int) -> tup
         wide = 0.37 * math.exp(10 * (speckle.roughness(2, 8) - 0.65) - 5.4 * (_conviction(evidence) - 0.7))
     near = NEAR_IF_INDEPENDENT if is_independent else NEAR_IF_CLUMPED
     prior = RegionPrior(near, wide, sweeps=SCORE_SWEEPS, nats=NATS * CALIBRATION)
+    if not is_independent and wide < FIRM_FOR_SCORES and has_even_clumps(evidence, speckle):
+        prior = replace(
+            prior,
+            near=EVEN_CLUMPS.near / 2,
+            wide=max(wide, EVEN_CLUMPS.wide / 2),
+            faint_lines=EVEN_CLUMPS.faint_lines,
+        )
     return trust, _completed(prior, evidence, speckle, FIRM_FOR_SCORES)
 
 
@@ -111,14 +128,15 @@ def describe(prior: RegionPrior) -> tuple[dict[str, Any], str]:
 def _completed(prior: RegionPrior, evidence: Evidence, speckle: Speckle, firm: float) -> RegionPrior:
     """With all that maps and scores choose alike. A region that pulls less than `firm` gets smaller cells."""
     is_crowded = speckle.specks_per_pixel() > CROWDED * max(len(evidence.planes) - 1, 1)
+    # Noise makes faint lines too, so as a rule they hold out only against a weak region.
+    prior = replace(prior, faint_lines=0.0 if is_crowded else prior.faint_lines or 1.0)
     if prior.wide < LEAST_WIDE:
-        return replace(prior, wide=0.0, faint_lines=not is_crowded)
+        return replace(prior, wide=0.0)
     return replace(
         prior,
         wide=min(prior.wide, MOST_WIDE),
         level=max(1, (prior.wide >= firm) + sum(speckle.fragmentation() < limit for limit in LARGER_CELLS)),
         sweeps=prior.sweeps // 2 if prior.wide > DECISIVE else prior.sweeps,
-        faint_lines=not is_crowded,
         handicaps=_handicaps(evidence),
     )
 

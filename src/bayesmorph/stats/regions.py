@@ -44,15 +44,15 @@ class RegionPrior:
     """`near` and `wide` weigh the neighbours and the region, where a pixel's fullest evidence weighs 1.
 
     Cells have a side of 2**`level`. `handicaps` are taken off each class's evidence in the cells; the last
-    serves any further classes. Lines with gaps count only with `faint_lines`. In the probabilities, the
-    fullest evidence is worth `nats`.
+    serves any further classes. A line with gaps holds out against a region that weighs up to `faint_lines`;
+    at 0 it is no line. In the probabilities, the fullest evidence is worth `nats`.
     """
 
     near: float
     wide: float = 0.0
     level: int = 1
     sweeps: int = 2
-    faint_lines: bool = False
+    faint_lines: float = 0.0
     handicaps: Array = field(default_factory=lambda: np.zeros(1))
     nats: float = 1.0
 
@@ -123,8 +123,8 @@ class RegionPrior:
 
     def _refund_lines(self, evidence: Evidence, start: int, stop: int, pull: Array) -> None:
         layout, (own, near, wide) = evidence.layout, self.weights
-        # Noise makes faint lines too, so they hold out only against a weak region.
-        plain, faint = wide + int(LINE_REFUND * near), min(wide, own) + int(LINE_REFUND * near)
+        plain = wide + int(LINE_REFUND * near)
+        faint = plain - wide + int(min(wide, own * self.faint_lines)) if self.faint_lines else 0
         stencil = (FlatLines if layout.ndim == 2 else SolidLines)(layout.step(1, 0, 0), layout.columns)
         reach = rounded_up(RADIUS * layout.step(layout.ndim - 2, 1, 1), BYTE_LANES)
         strip = rounded_up(stop - start, regions.STRIPS * BYTE_LANES) // regions.STRIPS
@@ -133,6 +133,4 @@ class RegionPrior:
         for k, plane in enumerate(pull):
             regions.mark_strips(evidence.ids, k + 1, start - reach, strip, marks)
             learned.count_bits(marks, stencil, reach, reach + strip, lines)
-            regions.add_to_marked(
-                lines, reach, strip, (plain, faint * self.faint_lines), plane.reshape(-1)[start:]
-            )
+            regions.add_to_marked(lines, reach, strip, (plain, faint), plane.reshape(-1)[start:])

@@ -20,6 +20,10 @@ FINELY_WOVEN = 0.6, 0.8  # the most persistence, from 2 to 8 pixels and from 1 t
 COMMON_SHARE = 0.17
 LEAST_FLIPS, MOST_DETAIL = 0.012, 0.15  # the dissent in a class's calmest part that is due to each
 CORRELATION_AMID_DETAIL = 0.09
+STRAIGHT = 0.43  # the variogram's slope from 4 to 8 over that from 2 to 4; fine land cover shows 0.25 to 0.4
+CLUMPED = 0.06  # a correlation
+DEEP, LEAST_DEEP = 4, 0.05  # pixels from a region's edge, and the share of the map that lies so deep
+EVEN = 0.65  # the errors deep in each region, beside those of the whole map
 HEAVY_NOISE = 0.15  # with less, a prior for flips does as well whichever classes they turn to
 REPEATED = 0.9
 CHANGES_IN_CLUMPS = 0.15  # the correlation between neighbours' changes from one slice to the next
@@ -191,6 +195,22 @@ class Speckle:
         alike = _share(first & second & (self._ids[:-1] == self._ids[1:]), first & second)
         return alike > (1 + 1 / (self._classes - 1)) / 2
 
+    def has_clumps_in_smooth_regions(self, restored: Array) -> bool:
+        """Whether clumps of error lie evenly all over regions with smooth edges. `restored` is a plane too.
+
+        Smooth edges make the variogram rise in a line, where real detail at every scale bends it over.
+        """
+        near, middle, far = (self.variogram(lag) for lag in (2, 4, 8))
+        if far - middle < STRAIGHT * 2 * (middle - near) or self._errors(self._calm)[1] < CLUMPED:
+            return False
+        ids, counts = restored.reshape(-1), np.empty(restored.size, np.uint8)
+        regions.count_matches(ids, self._steps([(DEEP * y, DEEP * x) for y, x in _SQUARE]), ids, counts)
+        deep, wrong = self._used & (counts == len(_SQUARE)), ids != self._ids
+        sizes, errors = (histogram(ids * where, self._classes + 1)[1:] for where in (deep, deep & wrong))
+        common = sizes >= max(sizes.max() // 4, 1)
+        is_even = (errors[common] > EVEN * _share(wrong, self._used) * sizes[common]).all()
+        return bool(is_even and _share(deep, self._used) > LEAST_DEEP)
+
     def is_independent(self) -> bool:
         """Whether errors are as common in calm parts as elsewhere, and no commoner beside one another."""
         rate, correlation = self._errors(self._calm)
@@ -207,11 +227,17 @@ class Speckle:
         Such detail looks like clumps, and a wide prior would erase it. The noise shows in the calmest parts
         of both classes, where a classifier of broad regions nearly always gets one right.
         """
-        if self._classes >= MANY_CLASSES or self.persistence() > FINELY_WOVEN[0] or self.persistence(1, 2) > FINELY_WOVEN[1]:
+        if (
+            self._classes >= MANY_CLASSES
+            or self.persistence() > FINELY_WOVEN[0]
+            or self.persistence(1, 2) > FINELY_WOVEN[1]
+        ):
             return None
         leaders, _, pairs = self._around_pairs
         areas = [pairs & (leaders == k + 1) for k in range(self._classes)]
-        found = sorted(self._errors(self._calmest(area, 0.1)) for area in areas if _share(area, pairs) > COMMON_SHARE)
+        found = sorted(
+            self._errors(self._calmest(area, 0.1)) for area in areas if _share(area, pairs) > COMMON_SHARE
+        )
         is_even = len(found) > 1 and found[0][0] > max(found[-1][0] - MOST_DETAIL, LEAST_FLIPS)
         return found[0][1] if is_even else None
 

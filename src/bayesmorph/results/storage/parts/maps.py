@@ -116,7 +116,7 @@ declare(
         "wide": Number(0, FINITE),
         "level": Whole(1, MOST_LEVELS),
         "sweeps": Whole(1, MOST_PASSES),
-        "faint_lines": FLAG,
+        "faint_lines": Number(0, 1e6),
         "handicaps": Numbers((_FOR_EACH_CODE,), 0, 1),
         "nats": Number(0, 1e6),
     },
