@@ -19,16 +19,16 @@ def argmax_of(planes):
     return labels
 
 
-def gaussian_vote(labels, classes):
+def gaussian_vote(labels, classes, sigma=1.2):
     return argmax_of(
-        cv2.GaussianBlur(cv2.compare(labels, k, cv2.CMP_EQ), (0, 0), 1.2) for k in range(classes)
+        cv2.GaussianBlur(cv2.compare(labels, k, cv2.CMP_EQ), (0, 0), sigma) for k in range(classes)
     )
 
 
-def blurred_argmax(chances):
+def blurred_argmax(chances, sigma=1.2):
     if chances.shape[-1] > 128:  # more than OpenCV takes at once
-        return argmax_of(cv2.GaussianBlur(plane, (0, 0), 1.2) for plane in np.moveaxis(chances, -1, 0))
-    return cv2.GaussianBlur(chances, (0, 0), 1.2).argmax(axis=-1)
+        return argmax_of(cv2.GaussianBlur(plane, (0, 0), sigma) for plane in np.moveaxis(chances, -1, 0))
+    return cv2.GaussianBlur(chances, (0, 0), sigma).argmax(axis=-1)
 
 
 def k_means(pixels, classes):

@@ -56,6 +56,7 @@ def contests(side):
 
     full, half, cube = (side, side), (side // 2,) * 2, (round(side ** (2 / 3)),) * 3
     median, vote = partial(cv2.medianBlur, ksize=5), partial(filters.gaussian_vote, classes=6)
+    two_votes = partial(vote, classes=2)
     predict, solid, cut = (
         filters.blur_and_predict,
         partial(filters.blur_and_predict, ndim=3),
@@ -65,6 +66,7 @@ def contests(side):
     return [
         ("clean, morphology, binary", "OpenCV median 5×5", 2, partial(flipped, 2, "morphology", median)),
         ("clean, morphology, 6 classes", "OpenCV Gaussian vote", 3, partial(flipped, 6, "morphology", vote)),
+        ("clean, auto, binary", "OpenCV Gaussian vote", 2, partial(flipped, 2, "auto", two_votes)),
         ("clean, auto, 6 classes", "OpenCV Gaussian vote", 2, partial(flipped, 6, "auto", vote)),
         ("segment, morphology, uint8", "blur, k-means, table", 2, bytes_case),
         ("segment, auto, float32", "blur, k-means, predict", 2, partial(grey, "auto", predict, full)),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,8 +19,8 @@ from bayesmorph.predictors.learned import LearnedPrior, Pass
 from bayesmorph.predictors.maps import MapPredictor, Restorer
 from bayesmorph.predictors.regions import MapInRegions, map_evidence
 from bayesmorph.predictors.sieved import WithoutSpecks
+from bayesmorph.stats.diagnosis import MANY_CLASSES, Diagnosis
 from bayesmorph.stats.learned import Estimate, Surroundings, bit_layout
-from bayesmorph.stats.speckle import MANY_CLASSES, Speckle
 
 FITTED_PIXELS = 20_000
 FITTED_COUNTS = 600_000  # pixels × classes
@@ -85,21 +86,21 @@ class Learned:
         if self.p is not None and self.p >= 1 - 1 / classes:
             raise ValueError(f"p must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p}")
         layout = Layout(ids.shape, sample.window.spacing, ndim)
-        speckle = Speckle(layout, layout.plane(ids))
-        if self.p is None and speckle.is_drawing() and problem.strength <= 1:
+        diagnosis = Diagnosis(layout, layout.plane(ids))
+        if self.p is None and diagnosis.is_drawing() and problem.strength <= 1:
             return _without_specks(problem, codes)
-        is_flipped = self.p is not None or speckle.is_flipped()
+        evidence = cache(partial(map_evidence, ids, len(codes), sample.window, ndim))
+        is_flipped = self.p is not None or diagnosis.is_flipped()
         # In a finely drawn map, real detail hides that flips are independent.
-        if is_flipped or (classes >= MANY_CLASSES and speckle.fragmentation() > FINELY_DRAWN):
-            places = _fitted_places(sample, speckle.noisy_pixels(), classes, problem.image.shape)
+        if is_flipped or (classes >= MANY_CLASSES and diagnosis.fragmentation() > FINELY_DRAWN):
+            places = _fitted_places(sample, diagnosis.noisy_pixels(), classes, problem.image.shape)
             stencil = "solid" if ndim == 3 else "flat" if classes <= MANY_CLASSES else "compact"
             around = Surroundings(ids, ids, classes, stencil, places)
             if is_flipped or (
-                around.scatters_evenly()
-                and not regions.has_even_clumps(_evidence(problem, sample, ids, codes), speckle)
+                around.scatters_evenly() and not regions.has_even_clumps(evidence(), diagnosis)
             ):
                 return self._against_flips(problem, codes, around)
-        return self._against_clumps(problem, sample, ids, codes, speckle)
+        return self._against_clumps(problem, codes, evidence(), diagnosis)
 
     def _against_flips(self, problem: ClassMap, codes: Array, around: Surroundings) -> Fit:
         flips, rates = around.noise(self.p), _confusion_rates(problem, codes)
@@ -128,29 +129,23 @@ class Learned:
         return Fit(cleaner, len(codes), found.steps, found.converged, parameters, details)
 
     def _against_clumps(
-        self, problem: ClassMap, sample: PatchSample, ids: Array, codes: Array, speckle: Speckle
+        self, problem: ClassMap, codes: Array, evidence: Evidence, diagnosis: Diagnosis
     ) -> Fit:
-        ndim, table = problem.image.ndim, None
-        prior = regions.fit_to_map(_evidence(problem, sample, ids, codes), speckle)
+        ndim, prior, table = problem.image.ndim, regions.fit_to_map(evidence, diagnosis), None
         if (rates := _confusion_rates(problem, codes)) is not None:
-            prior, table = regions.with_confusion(
-                prior, rates, np.bincount(ids.ravel(), minlength=len(codes) + 1)[1:]
-            )
+            counts = np.bincount(evidence.ids.ravel(), minlength=len(codes) + 1)[1:]
+            prior, table = regions.with_confusion(prior, rates, counts)
         prior = replace(regions.strengthened(prior, problem.strength), sweeps=self.passes or prior.sweeps)
         parameters, weighing = regions.describe(prior)
         parameters = {
             "errors": "clumps",
-            "p": speckle.specks_per_pixel(),
+            "p": diagnosis.specks_per_pixel(),
             "assumed_noise": True,
             **parameters,
         }
         parameters["passes"] = parameters.pop("sweeps")
         words = f"Found errors that come in clumps, and {weighing}."
         return _fit(problem, codes, MapInRegions(prior, ndim, len(codes), table), parameters, words)
-
-
-def _evidence(problem: ClassMap, sample: PatchSample, ids: Array, codes: Array) -> Evidence:
-    return map_evidence(ids, len(codes), sample.window, problem.image.ndim)
 
 
 def _confusion_rates(problem: ClassMap, codes: Array) -> Array | None:

@@ -15,8 +15,8 @@ from bayesmorph.grid.evidence import FULL, NATS, Evidence
 from bayesmorph.grid.image import Window, whole
 from bayesmorph.grid.sample import spread
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.stats.diagnosis import Diagnosis
 from bayesmorph.stats.regions import RegionPrior
-from bayesmorph.stats.speckle import Speckle
 
 SAMPLE_PIXELS, PATCHES = 100_000, 64
 SAMPLES = {2: (SAMPLE_PIXELS, PATCHES), 3: (200_000, 12)}  # a patch must span several times the longest lag
@@ -42,23 +42,23 @@ EVEN_CLUMPS = RegionPrior(3.0, 4.0, faint_lines=4.0)  # for a map; scores need h
 _NEAR, _WIDE, _BROAD = RegionPrior(2.0), RegionPrior(2.0, 6.0, level=2), RegionPrior(3.0, MOST_WIDE)
 
 
-def has_even_clumps(evidence: Evidence, speckle: Speckle) -> bool:
+def has_even_clumps(evidence: Evidence, diagnosis: Diagnosis) -> bool:
     """Then all that is small is error, however smooth the clumps themselves are."""
     restored = _BROAD.label(evidence, whole(evidence.layout.shape))
-    return speckle.has_clumps_in_smooth_regions(evidence.layout.plane(restored))
+    return diagnosis.has_clumps_in_smooth_regions(evidence.layout.plane(restored))
 
 
-def fit_to_map(evidence: Evidence, speckle: Speckle) -> RegionPrior:
+def fit_to_map(evidence: Evidence, diagnosis: Diagnosis) -> RegionPrior:
     """For evidence that names one class at each pixel."""
-    if (change := speckle.change_between_repeats()) is not None:
+    if (change := diagnosis.change_between_repeats()) is not None:
         return RegionPrior(MOST_NEAR * min(change / NOISY_DATES, 1), nats=MAP_NATS)
-    grain, noise = speckle.roughness(1, 2), speckle.roughness(2, 8)
+    grain, noise = diagnosis.roughness(1, 2), diagnosis.roughness(2, 8)
     near = 2.7 * math.exp(6 * (grain - 0.75) - 5.2 * (noise - 0.65))
-    wide = 0.8 * math.exp(25 * (grain - 0.75)) if speckle.noise_amid_detail is None else 0.0
-    if wide < EVEN_CLUMPS.wide and has_even_clumps(evidence, speckle):
-        return _completed(replace(EVEN_CLUMPS, nats=MAP_NATS), evidence, speckle, math.inf)
+    wide = 0.8 * math.exp(25 * (grain - 0.75)) if diagnosis.noise_amid_detail is None else 0.0
+    if wide < EVEN_CLUMPS.wide and has_even_clumps(evidence, diagnosis):
+        return _completed(replace(EVEN_CLUMPS, nats=MAP_NATS), evidence, diagnosis, math.inf)
     prior = RegionPrior(min(max(near, LEAST_NEAR), MOST_NEAR), wide, nats=MAP_NATS)
-    return _completed(prior, evidence, speckle, FIRM_FOR_MAPS)
+    return _completed(prior, evidence, diagnosis, FIRM_FOR_MAPS)
 
 
 def fit_to_scores(scores: Array, logits: bool, window: Window, ndim: int) -> tuple[float, RegionPrior]:
@@ -67,11 +67,11 @@ def fit_to_scores(scores: Array, logits: bool, window: Window, ndim: int) -> tup
     `scores` are as `Evidence.write` takes them.
     """
     evidence = Evidence.of_scores(scores, logits, 1.0, window, ndim)
-    speckle = Speckle(evidence.layout, evidence.ids)
-    places = np.flatnonzero(speckle.noisy_pixels())
+    diagnosis = Diagnosis(evidence.layout, evidence.ids)
+    places = np.flatnonzero(diagnosis.noisy_pixels())
     some = scores.take(places[spread(2048, len(places))], axis=1).astype(float)
     logs = some if logits else np.log(np.maximum(some, 1e-37))
-    if is_independent := speckle.is_independent():
+    if is_independent := diagnosis.is_independent():
         restored, observed = _NEAR.label(evidence, window.core), evidence.layout.inside(evidence.ids)[0]
         trust = _calibrating_power(logs, float(np.mean((restored == observed).take(places))))
     else:
@@ -80,18 +80,18 @@ def fit_to_scores(scores: Array, logits: bool, window: Window, ndim: int) -> tup
     if trust != 1:
         evidence = Evidence.of_scores(scores, logits, trust, window, ndim)
     wide = 0.0
-    if not is_independent or speckle.persistence() > BROAD:
-        wide = 0.37 * math.exp(10 * (speckle.roughness(2, 8) - 0.65) - 5.4 * (_conviction(evidence) - 0.7))
+    if not is_independent or diagnosis.persistence() > BROAD:
+        wide = 0.37 * math.exp(10 * (diagnosis.roughness(2, 8) - 0.65) - 5.4 * (_conviction(evidence) - 0.7))
     near = NEAR_IF_INDEPENDENT if is_independent else NEAR_IF_CLUMPED
     prior = RegionPrior(near, wide, sweeps=SCORE_SWEEPS, nats=NATS * CALIBRATION)
-    if not is_independent and wide < FIRM_FOR_SCORES and has_even_clumps(evidence, speckle):
+    if not is_independent and wide < FIRM_FOR_SCORES and has_even_clumps(evidence, diagnosis):
         prior = replace(
             prior,
             near=EVEN_CLUMPS.near / 2,
             wide=max(wide, EVEN_CLUMPS.wide / 2),
             faint_lines=EVEN_CLUMPS.faint_lines,
         )
-    return trust, _completed(prior, evidence, speckle, FIRM_FOR_SCORES)
+    return trust, _completed(prior, evidence, diagnosis, FIRM_FOR_SCORES)
 
 
 def with_confusion(prior: RegionPrior, rates: Array, counts: Array) -> tuple[RegionPrior, Array]:
@@ -125,9 +125,9 @@ def describe(prior: RegionPrior) -> tuple[dict[str, Any], str]:
     return {"near": prior.near, "wide": prior.wide, "cell": cell, "sweeps": prior.sweeps}, words
 
 
-def _completed(prior: RegionPrior, evidence: Evidence, speckle: Speckle, firm: float) -> RegionPrior:
+def _completed(prior: RegionPrior, evidence: Evidence, diagnosis: Diagnosis, firm: float) -> RegionPrior:
     """With all that maps and scores choose alike. A region that pulls less than `firm` gets smaller cells."""
-    is_crowded = speckle.specks_per_pixel() > CROWDED * max(len(evidence.planes) - 1, 1)
+    is_crowded = diagnosis.specks_per_pixel() > CROWDED * max(len(evidence.planes) - 1, 1)
     # Noise makes faint lines too, so as a rule they hold out only against a weak region.
     prior = replace(prior, faint_lines=0.0 if is_crowded else prior.faint_lines or 1.0)
     if prior.wide < LEAST_WIDE:
@@ -135,7 +135,7 @@ def _completed(prior: RegionPrior, evidence: Evidence, speckle: Speckle, firm: f
     return replace(
         prior,
         wide=min(prior.wide, MOST_WIDE),
-        level=max(1, (prior.wide >= firm) + sum(speckle.fragmentation() < limit for limit in LARGER_CELLS)),
+        level=max(1, (prior.wide >= firm) + sum(diagnosis.fragmentation() < limit for limit in LARGER_CELLS)),
         sweeps=prior.sweeps // 2 if prior.wide > DECISIVE else prior.sweeps,
         handicaps=_handicaps(evidence),
     )
