@@ -9,12 +9,14 @@ from bayesmorph.fitting.contract import Fit, Measurements, Supervision
 from bayesmorph.fitting.seeds import Seeds
 from bayesmorph.methods.seeded.examples import Examples
 from bayesmorph.methods.seeded.split import Split, is_promising
-from bayesmorph.methods.seeded.training import BROAD, LOCAL, SHARP, HeldOut, Training
+from bayesmorph.methods.seeded.training import BROAD, LOCAL, SHARP, HeldOut, Training, explained
 from bayesmorph.predictors.network import NetworkPredictor
 from bayesmorph.stats.regions import RegionPrior
 
 # Of held-out loss. A few strokes favour broad features by chance, and hide how those blur the edges.
 BROAD_GAIN, NEGLIGIBLE = 0.3, 0.1
+MANY_STROKES = 12  # of a class: enough to learn its surroundings from
+TELLING = 0.85  # of the variance that the best feature explains
 SHADES, PURE = 48, 0.97  # ranges of brightness, and the share of marks that agree with the rest of theirs
 # The network has seen the surroundings already, so the prior only removes doubtful specks.
 # Its `nats` undo the doubt that the network is trained with.
@@ -55,8 +57,16 @@ def _best_training(examples: Examples, rng: int) -> tuple[Training, HeldOut]:
     broad = Training(examples, BROAD, rng)
     held_out = local.held_out()
     assert held_out is not None
-    better = broad.held_out((1 - BROAD_GAIN) * held_out.loss) if held_out.loss > NEGLIGIBLE else None
+    has_many = examples.strokes.max() >= MANY_STROKES * examples.n_classes
+    may_gain = held_out.loss > NEGLIGIBLE and (has_many or _texture_tells(examples))
+    better = broad.held_out((1 - BROAD_GAIN) * held_out.loss) if may_gain else None
     return (broad, better) if better else (local, held_out)
+
+
+def _texture_tells(examples: Examples) -> bool:
+    shares = explained(examples.features[examples.marked], examples.classes, examples.weights)
+    is_texture = np.array([kind == "texture" for level in examples.pyramid.kinds for kind in level])
+    return bool(shares[is_texture].max() > TELLING * shares.max())
 
 
 def _is_sandwiched(examples: Examples) -> bool:

@@ -20,8 +20,8 @@ from bayesmorph.methods.seeded.examples import Examples
 
 # Halving an image halves the differences of white noise, which is 0.69 in their log, and enlarges an edge's.
 WHITE = 0.5, 0.85
-PLAIN = 0.93  # the accuracy on the strokes of classes that differ in brightness
-DETAILED = 0.85  # the overlap of a map with its blurred self, below which its edges matter
+PLAIN = 0.92  # the accuracy on the strokes of classes that differ in brightness
+DETAILED = 0.87  # the overlap of a map with its blurred self, below which its edges matter
 BACKGROUND = 0.7  # the share of the surroundings that is taken off, to stand in for shading
 SLACK, FEW_STROKES = 0.05, 25  # the chance error of an accuracy, with up to so many strokes
 BEHIND = 0.08  # of accuracy: more than chance explains
@@ -61,12 +61,11 @@ def is_promising(examples: Examples, held_out: float) -> bool:
     sharp, soft, blurred, _, surroundings = (examples.planes("value", level)[:, 0] for level in range(5))
     maps = [_clustered(examples, values) for values in (sharp, soft, sharp - BACKGROUND * surroundings)]
     accuracy, rest = max(map(examples.accuracy, maps)), examples.unmarked
-    if accuracy > max(held_out + BEHIND, PLAIN - BEHIND):
-        return True
-    return (
-        accuracy >= PLAIN
-        and overlap(maps[0][rest], _clustered(examples, blurred)[rest], examples.n_classes) < DETAILED
-    )
+    if accuracy < PLAIN:
+        return False
+    coarseness = overlap(maps[0][rest], _clustered(examples, blurred)[rest], examples.n_classes)
+    # A mark that brightness misses counts twice against what sharper edges could gain.
+    return accuracy > held_out + BEHIND or coarseness + 2 * (1 - accuracy) < DETAILED
 
 
 @dataclass(frozen=True, eq=False)

@@ -118,7 +118,7 @@ class Training:
         shape = fine, min(max(LEAST_UNITS, 4 * count), MOST_UNITS), count
         rng = np.random.default_rng(self.rng)
         inputs, scarcity = self._inputs[rows], FEW_MARKS * count / len(self.examples.classes)
-        relevance = np.sqrt(_explained(inputs, classes, weights) + np.float32(LEAST_RELEVANCE + scarcity))
+        relevance = np.sqrt(explained(inputs, classes, weights) + np.float32(LEAST_RELEVANCE + scarcity))
         relevance, noise = relevance / relevance.max(), self.emphasis.noise * (1 + scarcity)
         network = Network.fit(inputs * relevance, classes, weights, shape, steps, round(noise, 2), rng)
         return network.of_unscaled(np.zeros_like(relevance), relevance)
@@ -157,7 +157,7 @@ class Training:
         return np.array([np.argmin(lengths - marked @ (2 * pixel)) for pixel in unmarked])
 
 
-def _explained(inputs: Array, classes: Array, weights: Array) -> Array:
+def explained(inputs: Array, classes: Array, weights: Array) -> Array:
     """The share of each feature's variance that lies between the classes, which all count alike."""
     members = ((classes == np.arange(classes.max() + 1)[:, None]) * weights).astype(np.float32)
     members /= members.sum(axis=1, keepdims=True)
