@@ -211,6 +211,7 @@ def test_a_tile_of_nodata_comes_back(clean):
     tile = np.full((40, 50), -9, "i2")
     result = clean(tile, nodata=-9, min_size=4)
     assert (result.labels == tile).all() and result.summary()["masked_pixels"] == tile.size
+    assert result.probabilities().shape == (40, 50, 0)
 
 
 def test_so_do_scores_that_are_all_missing():

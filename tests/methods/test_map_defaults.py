@@ -1,5 +1,6 @@
 """The accuracy of `clean` and `refine` on generated scenes, and the choices that they report."""
 
+import tracemalloc
 from dataclasses import replace
 
 import dask.array as da
@@ -184,3 +185,13 @@ def test_tiles_agree_among_many_classes():
     result = bayesmorph.clean(mapped)
     assert np.mean(result.labels != truth) < 0.03
     np.testing.assert_array_equal(result.model.apply(da.from_array(mapped, 100)).labels, result.labels)
+
+
+def test_thousands_of_classes_take_little_memory():
+    truth = np.arange(1600).reshape(40, 40).repeat(12, 0).repeat(12, 1)
+    mapped = (truth + np.rint(0.6 * noise(blur=0.6, shape=truth.shape)).astype(int)) % 1600
+    bayesmorph.clean(mapped[:200], threads=1)  # compiles
+    tracemalloc.start()
+    labels, peak = bayesmorph.clean(mapped, threads=1).labels, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6 and np.mean(labels != truth) < 0.5 * np.mean(mapped != truth)

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesmorph.fitting.contract import Fit
-from bayesmorph.fitting.maps import ClassMap
+from bayesmorph.fitting.maps import MOST_CONFUSED, ClassMap
 from bayesmorph.fitting.settings import check_number
 from bayesmorph.grid.evidence import Evidence, Layout
+from bayesmorph.grid.image import Window
 from bayesmorph.grid.sample import PatchSample, spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
@@ -26,6 +27,7 @@ FITTED_PIXELS = 20_000
 FITTED_COUNTS = 600_000  # pixels × classes
 LARGEST_SPECK = 3  # pixels
 FINELY_DRAWN = 0.55  # a fragmentation
+SHARED_PLANES = 61
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
 
@@ -89,7 +91,7 @@ class Learned:
         diagnosis = Diagnosis(layout, layout.plane(ids))
         if self.p is None and diagnosis.is_drawing() and problem.strength <= 1:
             return _without_specks(problem, codes)
-        evidence = cache(partial(map_evidence, ids, len(codes), sample.window, ndim))
+        evidence = cache(partial(_sampled_evidence, ids, len(codes), sample.window, ndim))
         is_flipped = self.p is not None or diagnosis.is_flipped()
         # In a finely drawn map, real detail hides that flips are independent.
         if is_flipped or (classes >= MANY_CLASSES and diagnosis.fragmentation() > FINELY_DRAWN):
@@ -132,6 +134,8 @@ class Learned:
         self, problem: ClassMap, codes: Array, evidence: Evidence, diagnosis: Diagnosis
     ) -> Fit:
         ndim, prior, table = problem.image.ndim, regions.fit_to_map(evidence, diagnosis), None
+        if len(evidence.planes) < len(codes):
+            prior = replace(prior, handicaps=np.zeros(1))
         if (rates := _confusion_rates(problem, codes)) is not None:
             counts = np.bincount(evidence.ids.ravel(), minlength=len(codes) + 1)[1:]
             prior, table = regions.with_confusion(prior, rates, counts)
@@ -146,6 +150,13 @@ class Learned:
         parameters["passes"] = parameters.pop("sweeps")
         words = f"Found errors that come in clumps, and {weighing}."
         return _fit(problem, codes, MapInRegions(prior, ndim, len(codes), table), parameters, words)
+
+
+def _sampled_evidence(ids: Array, classes: int, window: Window, ndim: int) -> Evidence:
+    """Very many classes share planes. They seldom meet, so the map's measures hardly change."""
+    if classes > MOST_CONFUSED:
+        ids, classes = ((ids - 1) % SHARED_PLANES + 1) * (ids != 0), SHARED_PLANES
+    return map_evidence(ids, classes, window, ndim)
 
 
 def _confusion_rates(problem: ClassMap, codes: Array) -> Array | None:

@@ -42,4 +42,4 @@ def posterior_tiling(tiling: Tiling, ndim: int, classes: int) -> Tiling:
     """From that of the labels. A posterior looks at the neighbours' labels, and takes a float a class."""
     z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)
     floats = 1 << (20 if ndim == 2 and classes <= 16 else 22)
-    return replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // classes))
+    return replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // max(classes, 1)))

@@ -37,7 +37,8 @@ class MapInRegions(Restorer):
     evidence: Array | None = None
 
     def tiling(self, image: Image) -> Tiling:
-        return self.prior.tiling(image, min(self.classes, MANY_CLASSES))
+        # Of very many classes, a tile seldom has more than a quarter.
+        return self.prior.tiling(image, min(self.classes, max(MANY_CLASSES, self.classes // 4)))
 
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
         if classes <= MANY_CLASSES or self.evidence is not None:

@@ -70,7 +70,10 @@ class RegionPrior:
         halo, align = [self.sweeps + across] * 3, [cell] * 3
         depth = depth_axis(image.spacing, image.ndim)
         halo[depth], align[depth] = (self.sweeps + along) * (image.ndim - 2), 1
-        pixels = TILE_BYTES // max(classes, 4) * (1 if image.ndim == 2 else 2)
+        # The borders of narrow slices are most of their planes.
+        layout = Layout(image.shape, image.spacing, image.ndim)
+        filled = image.size / (layout.rows * layout.columns)
+        pixels = int(TILE_BYTES / max(classes, 4) * filled * (1 if image.ndim == 2 else 1.6))
         return Tiling((halo[0], halo[1], halo[2]), (align[0], align[1], align[2]), pixels)
 
     def label(self, evidence: Evidence, box: Box) -> Array:
