@@ -57,6 +57,7 @@ def test_a_stack_keeps_its_bands_names_and_has_an_area_for_each_year(run, truth)
     "text",
     [
         "0.9,0.1\n0.25,0.75\n",
+        "0.9,0.1,\n0.25,0.75,",
         "\ufeff0,9;0,1\r\n0,25;0,75\r\n;\r\n",
         "# rates\n 9e-1   0.1\n0.25 0.75",
         'true,42,7\n"42",0.75,0.25\n7,0.1,0.9',
@@ -75,3 +76,10 @@ def test_a_confusion_matrix_on_the_command_line(run, truth):
     for text, cause in ("1,2\n3", "square"), (",a,b\na,1,0\nb,0,1", "same codes"), ("9,1\n1,9", "3 codes"):
         Path("matrix.csv").write_text(text)
         assert cause in run("clean noisy.tif other.tif --confusion matrix.csv").error
+
+
+def test_a_batch_has_no_hole_where_a_tile_is_all_nodata(run):
+    io.write("empty.tif", np.full((60, 70), 9, "u1"), nodata=9)
+    done = run("clean noisy.tif empty.tif --out-dir out --min-size 5 --plot out/{name}.png")
+    assert not done.status, done.err
+    assert (io.read("out/empty.tif").data == 9).all()

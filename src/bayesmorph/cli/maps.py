@@ -30,7 +30,9 @@ def read_confusion(name: str) -> list[list[float]]:
         raise ValueError(f"cannot read {name}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not text in UTF-8; save it as CSV UTF-8.") from None
-    lines = [line for line in text.splitlines() if line.strip(" \t,;") and not line.startswith("#")]
+    lines = [
+        line.rstrip(" \t,;") for line in text.splitlines() if line.strip(" \t,;") and not line.startswith("#")
+    ]
     # Where commas do not part the cells, they are decimal commas.
     delimiter = next((mark for mark in ";\t," if lines and mark in lines[-1]), " ")
     if delimiter == " ":

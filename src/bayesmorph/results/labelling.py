@@ -107,6 +107,8 @@ class _Posterior:
     rows: Array
 
     def __call__(self, window: Window, out: Array) -> None:
+        if not self.rows.size:  # a map that is all nodata has no class
+            return
         found = self.predictor.probabilities(window)
         if self.rows.ndim:
             np.stack([found[row] for row in self.rows], axis=-1, out=out)
