@@ -107,6 +107,18 @@ def test_names_reach_the_table_the_figure_the_file_and_the_score(run):
     assert NAMES[1] in run("score out.tif b.geojson --class-field cover").out
 
 
+def test_a_streamed_image_gets_the_same_labels_from_shapes(run):
+    scene(), save("a.gpkg"), save("site.geojson", [shapely.box(2, 2, 85, 58)])
+    for words in "whole.tif", "streamed.tif --memory 20k":
+        assert (
+            run(f"segment scene.tif {words} --seeds a.gpkg --class-field id --mask site.geojson").status == 0
+        )
+    whole = io.read("whole.tif").data
+    assert (io.read("streamed.tif").data == whole).all() and (
+        whole[EXPECTED > 0] == EXPECTED[EXPECTED > 0] + 6
+    ).all()
+
+
 def test_zero_is_a_true_class_but_no_seed(run):
     scene(), scene("map.tif", values=STRIPES.astype("u1") - 1), save("a.gpkg", code=["0", "1", " 2"])
     found = run("score map.tif a.gpkg --class-field code --json").json
