@@ -5,6 +5,7 @@ import warnings
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -137,43 +138,37 @@ class Drawing(Windowed):
         self.geometries, self.numbers = geometries, numbers
         self.bounds = require("shapely", "geo").bounds(geometries)
 
-    def _block(self, top: int, left: int) -> NDArray[Any]:
-        block = np.zeros((min(BLOCK, self.shape[0] - top), min(BLOCK, self.shape[1] - left)), self.dtype)
-        low, high = self.bounds[:, :2], self.bounds[:, 2:]
-        if (near := ((high >= (left, top)) & (low <= (left + BLOCK, top + BLOCK))).all(axis=1)).any():
-            require("rasterio.features", "geo").rasterize(
-                zip(self.geometries[near], self.numbers[near].tolist(), strict=True),
-                out=block,
-                transform=require("rasterio", "geo").Affine.translation(left, top),
-            )
-        return block
-
     def window(self, box: Box) -> NDArray[Any]:
         rows, columns = (np.array(indices(part)) for part in box)
         out = np.empty((len(rows), len(columns)), self.dtype)
-        for j, i in itertools.product(
-            np.unique(rows // BLOCK).tolist(), np.unique(columns // BLOCK).tolist()
-        ):
-            down, across = (
-                slice(*np.searchsorted(at, [n * BLOCK, (n + 1) * BLOCK]))
-                for at, n in ((rows, j), (columns, i))
-            )
-            block = self._block(j * BLOCK, i * BLOCK)
+        for j, i in itertools.product(set((rows // BLOCK).tolist()), set((columns // BLOCK).tolist())):
+            down = slice(*rows.searchsorted([j * BLOCK, (j + 1) * BLOCK]))
+            across = slice(*columns.searchsorted([i * BLOCK, (i + 1) * BLOCK]))
+            block = _drawn_block(self, j * BLOCK, i * BLOCK)
             out[down, across] = block[rows[down] % BLOCK][:, columns[across] % BLOCK]
         return out
+
+
+# A fit reads many small windows, and neighbouring tiles share their blocks.
+@lru_cache(maxsize=8)
+def _drawn_block(drawing: Drawing, top: int, left: int) -> NDArray[Any]:
+    block = np.zeros(np.minimum(BLOCK, np.subtract(drawing.shape, (top, left))), drawing.dtype)
+    low, high = drawing.bounds[:, :2], drawing.bounds[:, 2:]
+    if (near := ((high >= (left, top)) & (low <= (left + BLOCK, top + BLOCK))).all(axis=1)).any():
+        require("rasterio.features", "geo").rasterize(
+            zip(drawing.geometries[near], drawing.numbers[near].tolist(), strict=True),
+            out=block,
+            transform=require("rasterio", "geo").Affine.translation(left, top),
+        )
+    return block
 
 
 def draw(shapes: Shapes, like: Raster, codes: NDArray[Any]) -> Raster:
     """A windowed raster on one plane of `like`: each shape's code, and 0 with the mask False elsewhere."""
     shapely, geo = require("shapely", "geo"), origin_of(like).geo
     sizes = dict(zip(spatial_axes(like), spatial_shape(like), strict=True))
-    axes = (
-        (geo.row_axis, geo.column_axis)
-        if geo
-        else ("y", "x")
-        if {"y", "x"} <= set(sizes)
-        else tuple(sizes)[-2:]
-    )
+    unplaced = ("y", "x") if {"y", "x"} <= set(sizes) else tuple(sizes)[-2:]
+    axes = (geo.row_axis, geo.column_axis) if geo else unplaced
     shape, geometries = (sizes[axes[0]], sizes[axes[1]]), shapes.in_pixels(geo)
     numbers = np.arange(1, len(geometries) + 1)
     if geo and geo.transform and geo.unit == DEGREE:
@@ -189,8 +184,7 @@ def draw(shapes: Shapes, like: Raster, codes: NDArray[Any]) -> Raster:
     tiny = (shapely.get_dimensions(geometries) == 2) & (shapely.area(geometries) < 1)
     geometries[tiny] = shapely.centroid(geometries[tiny])
     drawing, table = Drawing(geometries, numbers, shape), np.concatenate([np.zeros(1, codes.dtype), codes])
-    origin = origin_of(like).without_values()
-    origin = replace(origin, paths=(shapes.path,))
+    origin = replace(origin_of(like).without_values(), paths=(shapes.path,))
     return Raster(
         mapped(table.take, table.dtype, drawing), axes, mask=mapped(np.asarray, bool, drawing), origin=origin
     )
@@ -199,18 +193,15 @@ def draw(shapes: Shapes, like: Raster, codes: NDArray[Any]) -> Raster:
 def _report_misses(shapes: Shapes, hits: int, geo: Georeference | None, shape: tuple[int, int]) -> None:
     def extent(corners: NDArray[Any], crs: str | None) -> str:
         (left, bottom), (right, top) = corners.min(axis=0), corners.max(axis=0)
-        return f"x {left:.9g} to {right:.9g}, y {bottom:.9g} to {top:.9g}" + (
-            f" in {crs_name(crs)}" if crs else ""
-        )
+        system = f" in {crs_name(crs)}" if crs else ""
+        return f"x {left:.9g} to {right:.9g}, y {bottom:.9g} to {top:.9g}{system}"
 
     if not hits:
         corners = np.array(list(itertools.product((0, shape[1]), (0, shape[0]), [1])))
         matrix = np.reshape(geo.transform, (2, 3)) if geo and geo.transform else np.eye(2, 3)
         own = require("shapely", "geo").total_bounds(shapes.geometries).reshape(2, 2)
-        theirs, its = (
-            extent(own, shapes.crs if geo else None),
-            extent(corners @ matrix.T, geo.crs if geo else "pixels"),
-        )
+        theirs = extent(own, shapes.crs if geo else None)
+        its = extent(corners @ matrix.T, geo.crs if geo else "pixels")
         raise FileError(
             f"The shapes in {shapes.path} miss the image: they span {theirs}, but it spans {its}. "
             "Check that both state the right CRS."

@@ -88,12 +88,8 @@ class Split:
             fit.predictor.label(window, ids := np.empty(box_shape(window.core), np.uint8))
             return np.asarray(ids[tuple(pixels - np.array(window.corner)[:, None])])
 
-        own = (
-            measure_at(problem.image, examples.places, fit.predictor.tiling(problem.image), measure).astype(
-                int
-            )
-            - 1
-        )
+        image = problem.image
+        own = measure_at(image, examples.places, fit.predictor.tiling(image), measure).astype(int) - 1
         homes = examples.confusion(own).argmax(axis=1)
         if len(set(homes.tolist())) < fit.classes:
             return None
