@@ -4,8 +4,9 @@ from naive import regions as naive
 from scipy import ndimage
 
 from bayesmorph.grid.evidence import NATS, Evidence, Layout
-from bayesmorph.grid.image import Image
+from bayesmorph.grid.image import Image, whole
 from bayesmorph.grid.points import pad
+from bayesmorph.grid.tiles import within
 from bayesmorph.kernels import regions
 from bayesmorph.predictors.regions import map_evidence
 from bayesmorph.stats.regions import RegionPrior
@@ -75,3 +76,22 @@ def test_majorities_and_matches():
     for at in range(128):
         tally = np.bincount(ids[at : at + 5])
         assert counts[at] == tally[leaders[at]] and (tally.max() < 3 or leaders[at] == tally.argmax())
+
+
+@pytest.mark.parametrize("level", [1, 2, 3])
+@pytest.mark.parametrize("shape", [(72, 1100), (150, 203), (9, 40, 530)])
+def test_a_part_with_its_halo_scores_as_the_whole_does_and_no_class_is_favoured(level, shape):
+    ids = np.random.default_rng(level).integers(0, 4, shape, "u1")
+    prior, image = RegionPrior(2.0, 5.0, level, faint_lines=1.0), Image(ids)
+
+    def posterior(core, renamed=(0, 1, 2, 3)):
+        needed = prior.tiling(image, 3).around(core, image)
+        window = image.load(needed).window(within(core, needed))
+        evidence = map_evidence(np.array(renamed, "u1")[window.values[0]], 3, window, image.ndim)
+        return prior.probabilities(evidence, window.core)
+
+    expected = posterior(whole(image.shape))
+    np.testing.assert_allclose(posterior(whole(image.shape), (0, 3, 2, 1))[::-1], expected, atol=1e-6)
+    for share in 0, 0.47, 1:
+        core = tuple(slice(at := int(share * max(n - 11, 0)), min(at + 11, n)) for n in image.shape)
+        np.testing.assert_array_equal(posterior(core), expected[:, *core])

@@ -97,6 +97,8 @@ class Layout:
     def interpolated(self, cells: Array, level: int) -> Array:
         """The way back to pixels."""
         for finer in reversed(range(level)):
+            # To the next class these lie just above the image, where the first class has zeros.
+            cells[:, -1] = cells[:, -2, -1] = 0
             regions.double(cells, cells := self.empty(len(cells), finer))
         return cells
 

@@ -116,8 +116,9 @@ class RegionPrior:
 
         def swept(own: Array, around: Array, weights: tuple[int, int], raw: bool) -> Array:
             out = layout.empty(classes, self.level)
-            out[:, -1], stop = 0, out[0].size // BYTE_LANES * BYTE_LANES
+            stop = out[0].size // BYTE_LANES * BYTE_LANES
             regions.sweep(own, around, _NO_PLANES, steps, weights, raw, 0, stop, out, _NO_IDS)
+            out[:, -1] = 0  # the sweep may stop short of this row of the border
             return out
 
         for _ in range(CELL_SWEEPS):
