@@ -10,7 +10,8 @@ import pytest
 from bayesmorph.cli import commands
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))  # examples/test_guides.py runs their examples
 
 
 def blocks(page, language):
@@ -34,7 +35,7 @@ def test_command_examples_parse(monkeypatch):
         commands.commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.name)
 def test_links_hold(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
@@ -42,3 +43,11 @@ def test_links_hold(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_architecture_names_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    named = re.findall(r"`(\w+/[\w/.]*)`", text)
+    folders = ROOT, ROOT / "src" / "bayesmorph"
+    assert len(named) > 50
+    assert not [name for name in named if not any((folder / name).exists() for folder in folders)]

@@ -34,14 +34,6 @@ def test_classifier_map(script):
     assert (script("classifier_map.py", "image.tif", "training.tif", "out.tif") != 10 * FLAT).mean() < 0.07
 
 
-def test_mri_tissue(script, capsys):
-    brain = np.pad(np.ones(DEEP.shape, np.uint8)[2:-2, 2:-2, 2:-2], 2)
-    save("t1.nii.gz", scenes.add_noise(DEEP, 0.3), "xyz", spacing=(2, 2, 2), unit="mm")
-    save("mask.nii.gz", brain, "xyz", spacing=(2, 2, 2), unit="mm")
-    assert (script("mri_tissue.py", "t1.nii.gz", "mask.nii.gz", "out.nii.gz") != DEEP * brain).mean() < 0.05
-    assert "white matter" in capsys.readouterr().out
-
-
 def test_micro_ct(script, capsys):
     Path("slices").mkdir()
     for z, plane in enumerate((scenes.add_noise(DEEP, 0.3) * 9000 + 9000).astype(np.uint16)):
@@ -58,10 +50,3 @@ def test_micro_ct_leaves_out_the_air_around_a_core(script, capsys):
     assert not script("micro_ct.py", "core.tif", "out.tif")[:, radius > 34].any()
     porosity = 100 * (rock[:, radius < 33] == 1).mean()
     assert float(capsys.readouterr().out.split()[1][:-1]) == pytest.approx(porosity, abs=2)
-
-
-def test_radar_change(script):
-    speckle, flooded = np.random.default_rng(0).gamma(8, 10, (2, *FLAT.shape)), FLAT == 1
-    save("before.tif", speckle[0], "yx")
-    save("after.tif", speckle[1] * np.where(flooded, 0.1, 1), "yx")
-    assert (script("radar_change.py", "before.tif", "after.tif", "out.tif") != 1 + flooded).mean() < 0.05

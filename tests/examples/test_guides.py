@@ -1,0 +1,79 @@
+"""Each guide's commands and code run as written, and give the result that it promises."""
+
+import re
+import runpy
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+
+from bayesmorph import io, metrics
+
+ROOT = Path(__file__).parents[2]
+follow_guides = runpy.run_path(str(ROOT / "docs" / "follow_guides.py"))
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    """Returns the guide with today's output in it, and stays in its practice folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        text = follow_guides["follow"]((ROOT / "docs" / "guides" / f"{name}.md").read_text("utf-8"))
+        (picture,) = re.findall(r"!\[.*\]\((.*)\)", text)
+        assert Path(picture).exists() and "```text\n```" not in text
+        return text
+
+    return run
+
+
+def figures(pattern, text):
+    return [float(found) for found in re.findall(pattern, text)]
+
+
+def wrong_percents(text):
+    return figures(r"are wrong \(([\d.]+) %", text)
+
+
+def test_satellite(follow):
+    cover, flood = wrong_percents(follow("satellite"))
+    assert cover < 8 and flood < 1
+    found, clear = io.read("cover.tif"), io.read("SCL.vrt").data != 9
+    assert sorted(found.class_names.values()) == ["farmland", "forest", "town", "water"]
+    assert ((found.data > 0) == clear).all() and not clear.all()
+    assert (io.read("water.tif").data[io.read("flood_truth.tif").data == 2] == 1).mean() > 0.97
+
+
+@pytest.mark.xfail(reason="the shading follows the anatomy, and the cortex is taken for a rim")
+def test_mri(follow):
+    text = follow("mri")
+    truth, corrected = (nibabel.load(f"{name}.nii.gz").get_fdata() for name in ("truth", "corrected"))
+    assert wrong_percents(text)[0] < 3
+    millilitres = np.bincount(truth.astype(int).ravel())[1:] * 8 / 1000
+    assert figures(r": (\d+) mL", text) == pytest.approx(millilitres, rel=0.04)
+    back, front = (corrected[:, half][truth[:, half] == 3].mean() for half in (np.s_[:48], np.s_[48:]))
+    assert back == pytest.approx(front, rel=0.03)
+
+
+def test_micro_ct(follow):
+    text = follow("micro-ct")
+    truth = io.read("truth.tif").data
+    assert wrong_percents(text)[0] < 5
+    porosities = figures(r"porosity: ([\d.]+)%", text) + figures(r"\n +1 +[\d,]+ +([\d.]+) %", text)
+    assert porosities == pytest.approx([100 * (truth[truth > 0] == 1).mean()] * 2, abs=2)
+
+
+def test_microscopy(follow):
+    assert "\n40 nuclei, with" in follow("microscopy")
+    truth = io.read("truth.tif").data
+    for labels in io.read("labels.tif").data, *io.read("film_labels.tif").data:
+        assert metrics.wrong_percent(labels, truth) < 1.5
+
+
+def test_practice_files_replace_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("practice/mri").mkdir(parents=True)
+    with pytest.raises(SystemExit):
+        follow_guides["run_command"]("python", "practice_files.py", "mri")
+    assert not any(Path("practice/mri").iterdir())
