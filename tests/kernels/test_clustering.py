@@ -57,12 +57,16 @@ def test_points_go_to_the_cheapest_class_and_add_up():
     assert error == pytest.approx(weights @ distances[np.arange(99), ids], rel=1e-5)
     expected = naive.moments(points, weights * (ids == np.arange(3)[:, None]))[:, 0]
     np.testing.assert_allclose(classes.class_sums(points, weights, ids, 3), expected, atol=1e-4)
+    rest = points - means[ids].T
+    np.testing.assert_allclose(classes.scatter(points, ids, means), rest @ rest.T, rtol=1e-4)
 
 
 def test_a_profile_is_the_histogram_of_a_class_and_its_rival():
-    positions, ids, rivals = 4 * points_in(3, 200) + 3, (np.arange(200) % 3).astype("u1"), np.array([1, 0, 0])
+    points, ids, rivals = points_in(2, 200), (np.arange(200) % 3).astype("u1"), np.array([1, 0, 0])
+    slopes, shifts = np.array([[4.0, 1], [-4, -1], [1, 2]]), np.array([3.0, 4, 2])
+    positions = slopes @ points + shifts[:, None]
     expected = [np.histogram(positions[k, np.isin(ids, (k, rivals[k]))], 7, (0, 7))[0] for k in range(3)]
-    np.testing.assert_array_equal(classes.profiles(positions, ids, rivals, 7), expected)
+    np.testing.assert_array_equal(classes.profiles(points, ids, rivals, slopes, shifts, 7), expected)
 
 
 def test_the_spanning_tree_equals_scipy():

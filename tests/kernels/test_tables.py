@@ -56,13 +56,3 @@ def test_splits_equal_counting_at_each_pixel(shape, neighbours, classes):
         assert row.sum() == classes
         found[equal, tuple(np.repeat(splits.votes[1:], row[1:]))] += pixels
     assert found == naive.splits(labels, centres, neighbours)
-
-
-def test_bins_run_from_each_edge_to_the_next():
-    rng = np.random.default_rng(0)
-    values, edges = rng.integers(0, 50, 999).astype("f4"), np.sort(rng.integers(0, 40, 32)).astype("f4")
-    edges[0] = 0
-    bins = np.searchsorted(edges, values, "right") - 1
-    np.testing.assert_array_equal(
-        tables.binned(values, edges), [np.bincount(bins, minlength=32), np.bincount(bins, values, 32)]
-    )

@@ -61,7 +61,8 @@ class FeatureSample:
             found = [np.empty((3, 0), int)]
             for turn, axis in enumerate(axes):
                 step, some = math.prod(shape[axis + 1 :]), np.arange(turn, len(self.sites), len(axes))
-                start = self.sites[some] // step % shape[axis] - lag // 2
+                line = self.sites[turn :: len(axes)] // step
+                start = line - line // shape[axis] * shape[axis] - lag // 2  # NumPy's % is slow
                 some = some[(start >= 0) & (start + lag < shape[axis])]
                 firsts = self.sites[some] - lag // 2 * step
                 pairs = np.array([firsts, firsts + lag * step, some])
@@ -69,10 +70,16 @@ class FeatureSample:
             self._pairs[lag] = Pairs(*np.hstack(found))
         return self._pairs[lag]
 
+    @cached_property
+    def _paired(self) -> dict[int, tuple[Array, Array]]:
+        return {}
+
     def paired(self, lag: int) -> tuple[Array, Array]:
         """The features at both ends of those pairs."""
-        firsts, seconds, _ = self.pairs(lag)
-        return self.points.take(firsts, axis=1), self.points.take(seconds, axis=1)
+        if lag not in self._paired:
+            firsts, seconds, _ = self.pairs(lag)
+            self._paired[lag] = self.points.take(firsts, axis=1), self.points.take(seconds, axis=1)
+        return self._paired[lag]
 
     def differences(self, lag: int) -> Array:
         first, second = self.paired(lag)
@@ -106,17 +113,6 @@ class FeatureSample:
     def projected(self, matrix: Array) -> "FeatureSample":
         points = matrix.astype(np.float32) @ self.points
         return replace(self, features=self.features.projected(matrix), points=points)
-
-    def whitening(self) -> Array:
-        """The matrix that makes the noise equal and independent in all features, and their spread about 1."""
-        steps = self.differences(2).astype(float)
-        if steps.shape[1] < 8 * len(steps):
-            return np.eye(len(steps))
-        sizes = np.square(steps).sum(axis=0)
-        calm = steps[:, sizes <= np.partition(sizes, 4 * len(sizes) // 5)[4 * len(sizes) // 5]]
-        matrix = inverse_root(calm @ calm.T / calm.shape[1] + np.diag(2 * self.features.floor))
-        scaled: Array = matrix / math.sqrt(max((matrix @ self.at_sites).var(axis=1).max(), 1e-12))
-        return scaled
 
     def flattest(self, share: float) -> Array:
         """Which sites lie where the slope is least: the insides of regions."""
@@ -152,6 +148,17 @@ def inverse_root(covariance: Array) -> Array:
     variances, axes = np.linalg.eigh(covariance)
     matrix: Array = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-30)).T[::-1]
     return matrix
+
+
+def whitening(steps: Array, points: Array, floor: Array) -> Array:
+    """The matrix that makes the noise in `steps` equal and independent, and the points' spread about 1."""
+    if steps.shape[1] < 8 * len(steps):
+        return np.eye(len(steps))
+    sizes = np.square(steps).sum(axis=0)
+    calm = steps * (sizes <= np.partition(sizes, count := 4 * len(sizes) // 5)[count])
+    matrix = inverse_root((calm @ calm.T).astype(float) / count + np.diag(2 * floor))
+    scaled: Array = matrix / math.sqrt(max((matrix.astype(np.float32) @ points).var(axis=1).max(), 1e-12))
+    return scaled
 
 
 def principal_axes(points: Array) -> Array:

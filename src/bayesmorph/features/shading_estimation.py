@@ -3,6 +3,7 @@
 import itertools
 import math
 import zlib
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from bayesmorph.grid.surfaces import Smoother, quadratic_by_steps
 from bayesmorph.kernels.classes import cheapest, class_sums
 from bayesmorph.kernels.compiler import Array
 
-ROUNDS = 8
+ROUNDS, SETTLED = 8, 0.01  # at most, and until the error changes by less than this share
 PRIOR_WEIGHT = 0.7  # of the classes' shares: less lets a field split the paper, and more erodes dim nuclei
 STEP = 3  # sites: far enough apart to show a slope, and near enough that few pairs cross an edge
 CORNERS = 400  # places that a tile is tried at
@@ -48,9 +49,14 @@ class ShadingEstimator:
         ranked, few = np.sort(points, axis=1), points.shape[1] // 1000
         self._mean, self._darkest = points.mean(axis=1), ranked[:, few]
         self._span = ranked[:, -1 - few] - self._darkest + 1e-6
+        self._smoothers: dict[float, Smoother] = {}
 
     def _smoother(self, shading: Shading) -> Smoother:
-        return Smoother(self._image, self._mosaic.grid, shading.width, self._used)
+        if shading.width not in self._smoothers:
+            self._smoothers[shading.width] = Smoother(
+                self._image, self._mosaic.grid, shading.width, self._used
+            )
+        return copy(self._smoothers[shading.width])  # a gain weighs it anew
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -88,9 +94,11 @@ class ShadingEstimator:
         """The field under several classes. They and a gain's black point move too, unless `fixed`."""
         smooth, field = self._smoother(start), start.grid.reshape(len(start.grid), -1)
         found = Estimate(start, means, np.full(len(means), 1 / len(means)), 0.0)
+        step = self._step_offset if start.black is None else self._step_gain
         for _ in range(ROUNDS):
-            step = self._step_offset if start.black is None else self._step_gain
-            found, field = step(found, field, smooth, fixed)
+            before, (found, field) = found.error, step(found, field, smooth, fixed)
+            if abs(found.error - before) < SETTLED * before:
+                break
         return replace(found, shading=self._on_grid(found.shading, field))
 
     def _classify(self, even: Array, weights: Array, before: Estimate, fixed: bool) -> tuple[Estimate, Array]:

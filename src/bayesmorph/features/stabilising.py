@@ -30,7 +30,8 @@ def hue(values: Array) -> Features:
 
 
 def _curved(values: Array, name: str, pedestal: float, highest_origin: float) -> Features:
-    ranked = np.sort(values if len(values) <= MOST_FEATURES else thinned(values, 2048), axis=1)
+    some = values if len(values) <= MOST_FEATURES else thinned(values, 2048)
+    ranked = np.sort(some.astype(np.result_type(some, np.float32), order="C"), axis=1)  # floats sort quickest
     count, nothing = ranked.shape[1], np.zeros(len(values))
     low, high = (
         np.minimum(ranked[:, count // 1000], highest_origin, dtype=float),

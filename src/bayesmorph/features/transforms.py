@@ -121,7 +121,7 @@ def _fit_step(request: str | float, values: Array) -> Step:
 def _in_memory(values: Array) -> tuple[Array, int]:
     """The flat memory that (bands, n) values span, and the step between bands. Strides do not vectorise."""
     (bands, n), size = values.shape, values.itemsize
-    if values.strides[1] != size or values.strides[0] % size or values.strides[0] < n * size:
+    if values.strides[1] != size or values.strides[0] % size or values.strides[0] <= n * size or bands == 1:
         return read_only(np.ascontiguousarray(values).reshape(-1)), n
     step = values.strides[0] // size
     return np.lib.stride_tricks.as_strided(values, [(bands - 1) * step + n], [size], writeable=False), step

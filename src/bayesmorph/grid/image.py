@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,9 @@ class Window:
 
     def equals(self, measurements: Array) -> Array:
         """Where every band has its one of these."""
-        same: Array = (unpacked(self.flat(), self.packing) == measurements[:, None]).all(axis=0)
+        bands = unpacked(self.flat(), self.packing)
+        # Band by band: a reduction across interleaved bands is many times slower.
+        same: Array = reduce(np.logical_and, map(np.equal, bands, measurements))
         return same.reshape(self.shape)
 
     def at(self, places: Array) -> Array:

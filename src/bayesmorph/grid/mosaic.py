@@ -6,8 +6,8 @@ and a slightly cropped one nearly the same. Their spacing is uneven, so no perio
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class Mosaic:
             np.unique((along[:, None] + np.arange(-reach, reach + 1)).clip(0, length - 1))
             for along, reach, length in zip(sites, radius, image.shape, strict=True)
         )
-        return cls(image.take(lines).window(), lines, tuple(sites))
+        window = image.take(lines).window()
+        # It is read several times, and that is quickest band by band.
+        return cls(replace(window, values=np.ascontiguousarray(window.values)), lines, tuple(sites))
 
     @property
     def grid(self) -> Triple:
@@ -66,6 +68,8 @@ class Mosaic:
 
     def neighbours(self, lag: int = 1) -> tuple[Array, Array]:
         """The pairs of those sites that are `lag` apart in the grid."""
+        if len(self.cells) == math.prod(self.grid):
+            return _all_pairs(self.grid, lag)
         used = np.zeros(self.grid, bool)
         used.reshape(-1)[self.cells] = True
         return grid_pairs(used, lag)
@@ -102,6 +106,11 @@ def grid_pairs(used: Array, lag: int) -> tuple[Array, Array]:
     firsts, seconds = (np.concatenate([each[part].ravel() for each in along]) for part in np.s_[:-lag, lag:])
     both = (firsts >= 0) & (seconds >= 0)
     return firsts[both], seconds[both]
+
+
+@lru_cache(maxsize=8)
+def _all_pairs(grid: Triple, lag: int) -> tuple[Array, Array]:
+    return grid_pairs(np.ones(grid, bool), lag)
 
 
 def draw_mosaic(image: Image, smoothing: float, used: Array) -> Mosaic:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from bayesmorph.grid.image import Box, Image, Triple, Window, unpacked, whole
 from bayesmorph.grid.tiles import scan
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, read_only
 
 GOLDEN = (math.sqrt(5) - 1) / 2
 _IRRATIONAL = np.sqrt([2, 3, 7])
@@ -48,14 +49,15 @@ class PatchSample:
         return np.tile(one, len(self.corners))
 
 
+@lru_cache(maxsize=64)
 def spread(count: int, among: int) -> Array:
     """Up to `count` indices below `among`, in order, that follow no period of an image."""
     if count >= among:
-        return np.arange(among)
+        return read_only(np.arange(among))
     steps = np.arange(count, dtype=float)
     turns = steps * GOLDEN
     places: Array = (steps + (turns - np.floor(turns))) * (among / count)
-    return np.minimum(places, among - 1, out=places).astype(np.int64)
+    return read_only(np.minimum(places, among - 1, out=places).astype(np.int64))
 
 
 def thinned(values: Array, most: int) -> Array:

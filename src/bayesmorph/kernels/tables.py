@@ -74,24 +74,6 @@ def look_up(indices: Array, table: Array, out: Array) -> None:
 
 
 @kernel
-def binned(values: Array, edges: Array) -> tuple[Array, Array]:
-    """The number and the sum of the values from each of the sorted `edges` to the next.
-
-    The edges are as many as a power of two, and the first is no more than any value.
-    """
-    bins, step = np.zeros(len(values), np.uint32), np.uint32(len(edges) // 2)
-    while step:
-        for i in range(len(values)):
-            bins[i] += step * np.uint32(values[i] >= edges[bins[i] + step])
-        step = np.uint32(step >> 1)
-    counts, sums = np.zeros(len(edges)), np.zeros(len(edges))
-    for i in range(len(values)):
-        counts[bins[i]] += 1
-        sums[bins[i]] += values[i]
-    return counts, sums
-
-
-@kernel
 def histogram(indices: Array, size: int) -> Array:
     counts = np.zeros(size, np.int64)
     for i in range(len(indices)):

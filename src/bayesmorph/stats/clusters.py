@@ -30,15 +30,11 @@ class Clusterer:
 
     def __init__(self, points: Array, resolution: Array, most_iterations: int = 30) -> None:
         self.points, self.resolution, self._most = np.ascontiguousarray(points), resolution, most_iterations
-        ordered = (
-            points
-            if len(points) == 1
-            else points.take(np.argsort(points[np.argmax(points.var(axis=1))]), axis=1)
-        )
-        self._weighted, self._ones = (
-            WeightedPoints.of(ordered, 2 * TRIAL_SAMPLE),
-            np.ones(points.shape[1], np.float32),
-        )
+        ordered = points
+        if len(points) > 1:
+            ordered = points.take(np.argsort(points[np.argmax(points.var(axis=1))]), axis=1)
+        self._weighted = WeightedPoints.of(ordered, TRIAL_SAMPLE)
+        self._ones, self._found = np.ones(points.shape[1], np.float32), dict[int, Clusters]()
 
     def _settled(self, starts: list[Array]) -> Clusters:
         runs = [
@@ -50,11 +46,17 @@ class Clusterer:
         return Clusters(centres, ids, min(iterations, self._most), iterations <= self._most)
 
     def k_means(self, classes: int) -> Clusters:
+        if classes not in self._found:
+            self._found[classes] = self._settled(self._starts(classes))
+        return self._found[classes]
+
+    def _starts(self, classes: int) -> list[Array]:
         points, counts = self._weighted.points, self._weighted.counts
         if len(points) == 1:
             bins = np.count_nonzero(counts)
-            return self._settled([kmeans.best_cuts(points[0, :bins], counts[:bins], classes)])
-        return self._settled([kmeans.spread_centres(points, counts, draws[:classes]) for draws in _DRAWS])
+            return [kmeans.best_cuts(points[0, :bins], counts[:bins], classes)]
+        # More classes have more ways to go wrong.
+        return [kmeans.spread_centres(points, counts, draws[:classes]) for draws in _DRAWS[: 2 * classes - 1]]
 
     def from_centres(self, centres: Array) -> Clusters:
         return self._settled([np.array(centres, float, order="C")])
@@ -62,21 +64,17 @@ class Clusterer:
     def with_rare_class(self, classes: int) -> Clusters:
         """From one class fewer and a point far from those. k-means would rather halve a large class."""
         fewer = self.k_means(classes - 1)
-        misses = np.square(self.points - fewer.centres.T.astype(np.float32).take(fewer.ids, axis=1)).sum(
-            axis=0
-        )
-        # Not the very worst, which may be alone.
-        rank = len(misses) - 1 - len(misses) // 2000
-        return self.from_centres(
-            np.vstack([fewer.centres, self.points[:, np.argpartition(misses, rank)[rank]]])
-        )
+        misses = kmeans.nearest(pad(self.points), fewer.centres)[1][: len(fewer.ids)]
+        rank = len(misses) - 1 - len(misses) // 2000  # not the very worst, which may be alone
+        far = self.points[:, np.argmax(misses == np.partition(misses, rank)[rank])]
+        return self.from_centres(np.vstack([fewer.centres, far]))
 
     def most_clustered(self, classes: int) -> Clusters:
         """Of those two, the one that gains more over a single Gaussian."""
         if classes == 1:
             return self.k_means(classes)
         usual, rare = self.k_means(classes), self.with_rare_class(classes)
-        if np.allclose(np.sort(usual.centres, axis=0), np.sort(rare.centres, axis=0), atol=0.05):
+        if np.abs(np.sort(usual.centres, axis=0) - np.sort(rare.centres, axis=0)).max() <= 0.05:
             return usual
         return rare if self.separation(rare).gain > self.separation(usual).gain else usual
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmorph.grid.points import pad
-from bayesmorph.grid.sample import spread, thinned
-from bayesmorph.kernels import gaussian, kmeans, tables
+from bayesmorph.grid.sample import spread
+from bayesmorph.kernels import gaussian, kmeans
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
 
@@ -29,16 +29,18 @@ class WeightedPoints:
     def of(cls, points: Array, most: int = SAMPLE) -> "WeightedPoints":
         """The histogram of one feature, or a sample of several. `points` has no padding."""
         if len(points) > 1:
-            kept = points[:, spread(most, points.shape[1])]
+            kept = points.take(spread(most, points.shape[1]), axis=1)
             return cls(pad(kept), pad(np.ones(kept.shape[1])))
         # Edges of equal count resolve the bulk, and edges of equal width the tails.
-        values = np.ascontiguousarray(points[0])
-        ranked, steps = np.sort(thinned(values, 2048)), np.arange(BINS)
-        low, high = values.min(), values.max()
+        ranked, steps = np.sort(points[0]), np.arange(BINS)
+        low, high = ranked[0], ranked[-1]
         edges = np.concatenate([ranked[steps * len(ranked) // BINS], low + (high - low) * steps / (BINS - 1)])
-        counts, sums = tables.binned(values, np.sort(edges.astype(np.float32)))
-        met = counts > 0
-        return cls(pad(sums[None, met] / counts[met]), pad(counts[met]))
+        is_cut = np.zeros(len(ranked) + 1, bool)
+        is_cut[-1] = is_cut[ranked.searchsorted(edges.astype(ranked.dtype))] = True
+        cuts = np.flatnonzero(is_cut)
+        counts = cuts[1:] - cuts[:-1]
+        both = pad(np.array([np.add.reduceat(ranked, cuts[:-1], dtype=float) / counts, counts]))
+        return cls(both[:1], both[1])
 
     @property
     def size(self) -> float:

@@ -38,8 +38,8 @@ class Separation:
     @classmethod
     def of(cls, points: Array, ids: Array, classes: int, resolution: Array) -> "Separation":
         shares, means = shares_and_means(points, ids, classes)
-        residuals, offsets = points - means.T.astype(np.float32).take(ids, axis=1), means - shares @ means
-        within = np.dot(residuals, residuals.T) / len(ids) + np.diag(resolution)
+        within = kernels.scatter(points, ids, means) / len(ids) + np.diag(resolution)
+        offsets = means - shares @ means
         return cls(points, ids, resolution, shares, means, within + (offsets.T * shares) @ offsets, within)
 
     @cached_property
@@ -67,9 +67,8 @@ class Separation:
         distances[own, own] = np.inf
         rivals = distances.argmin(axis=1)
         slopes = BINS_BETWEEN * normals[own, rivals] / np.maximum(distances[own, rivals, None], 1e-12)
-        shifts = (BINS - BINS_BETWEEN) / 2 - (slopes * self.means).sum(axis=1, keepdims=True)
-        positions = np.dot(slopes.astype(np.float32), self.points) + shifts.astype(np.float32)
-        counts = kernels.profiles(positions, self.ids, rivals, BINS) @ _SMOOTHING + CHANCE
+        shifts = (BINS - BINS_BETWEEN) / 2 - (slopes * self.means).sum(axis=1)
+        counts = kernels.profiles(self.points, self.ids, rivals, slopes, shifts, BINS) @ _SMOOTHING + CHANCE
         left, right = np.maximum.accumulate(counts, 1), np.maximum.accumulate(counts[:, ::-1], 1)[:, ::-1]
         # Rounding makes a comb. No valley is deeper than between two Gaussians as wide as the resolution.
         deepest = (np.square(gaps[own, rivals]) / self.resolution).sum(axis=1) / 8 - np.log(2)

@@ -17,7 +17,7 @@ from bayesmorph.methods.auto.account import Finished
 from bayesmorph.methods.auto.finish import weak_field
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.spaces import Space, resolution, shaded_spaces
+from bayesmorph.methods.auto.spaces import Space, resolution
 from bayesmorph.methods.auto.textbook import looks_white
 from bayesmorph.predictors.field import FieldPredictor
 from bayesmorph.stats.gaussians import Gaussians
@@ -48,7 +48,7 @@ class Background:
         for kind in proposer.shadings[:3]:
             space = plain
             if kind != "none":
-                space = next(shaded_spaces(sites, plain, [(kind, False)], 1, 2 * c.NARROWEST_SHADING))
+                space = proposer.shader.without_trend(kind, False, 2 * c.NARROWEST_SHADING)
             if kind == "medium" and space.shading_variance < 4 * space.points.var(axis=1).sum():
                 break  # so slight a field may just as well be faint regions
             level = np.median(space.points, axis=1)
@@ -147,19 +147,16 @@ def _has_faint_regions(sites: Sites, residuals: Array) -> bool:
     """Under the blur, wide regions show that are far too faint for single pixels: distant sites are alike."""
     step = sites.image.shape[2] / sites.mosaic.grid[2]
     firsts, seconds = sites.mosaic.neighbours(math.ceil(4 * sites.smoothing / step))
-    return (
-        len(firsts) > 0 and _calm_correlation(residuals[:, firsts], residuals[:, seconds]) > c.FAINT_STRUCTURE
-    )
+    independent = sites.image.size / (4 * math.pi * sites.smoothing**2) ** (sites.image.ndim / 2)
+    allowed = c.FAINT_STRUCTURE + 3 / math.sqrt(independent)
+    return len(firsts) > 0 and _calm_correlation(residuals[:, firsts], residuals[:, seconds]) > allowed
 
 
 def _size_correlation(proposer: Proposer, lag: int) -> float:
     """Classes that differ only in spread show in the size of the noise."""
     sample = proposer.sample
-    blurred, most = (
-        sample.smoothed(proposer.sites.smoothing),
-        2 * _deviation(sample.differences(lag))[:, None],
-    )
-    ends = zip(sample.paired(lag), blurred.paired(lag), strict=True)
+    most = 2 * _deviation(sample.differences(lag))[:, None]
+    ends = zip(sample.paired(lag), proposer.blurred.paired(lag), strict=True)
     return correlation(*(np.minimum(np.abs(raw - mean), most) for raw, mean in ends))
 
 

@@ -64,6 +64,13 @@ class Proposal:
         """Around every class."""
         return bool(self.separation.valleys.min() > depth)
 
+    def narrowness(self, firsts: Array, seconds: Array) -> float:
+        """How often the class differs between those pairs of points, against how often it would by chance."""
+        ids, shares = self.clusters.ids, self.separation.shares
+        return float(
+            np.count_nonzero(ids[firsts] != ids[seconds]) / max((1 - shares @ shares) * len(firsts), 1)
+        )
+
     @cached_property
     def merit(self) -> float:
         """How clustered the classes are, less the price of the parts."""

@@ -32,13 +32,20 @@ BRIGHTNESS = 0.5  # of the variance of brightness: texture classes that explain 
 NARROWEST_SHADING = 8.0  # pixels; anything narrower follows the objects
 SHARP_GAIN = 0.3  # classes that gain this much more before the blur need none
 
+# When a part has no prospect, and its time is saved.
+PROSPECT = 0.15  # other shadings are tried if the finest comes this near the best merit
+TREND = 0.5  # and a broad one too if it varies this much beside the classes
+REGIONS, NARROW = 0.45, 0.6  # no texture is tried beyond this merit, if classes change less often than this
+LEFT_BY_BLUR = 0.25  # of the noise: if most sites stay further from their class, it is not white
+BLUR_LOSS = 0.1  # of the variance: a blur that takes less has hidden no classes
+
 # Ink beats a stain if it is this clustered, and accounts for this much more of the edges.
 INK_GAIN, INK_EDGES = 0.35, 0.2
 
 # Backgrounds and the textbook model.
 RARE = 0.02  # a share of the image below which a class is looked for in every pixel
 STRUCTURE = 0.07  # a correlation over four pixels that noise does not have
-FAINT_STRUCTURE = 0.15  # the same between blurred sites
+FAINT_STRUCTURE = 0.1  # the same between blurred sites, beyond what chance gives
 WHITE = 1.4  # how much more pixels may differ two apart than one apart, if the textbook model is to be tried
 SURELY_WHITE, NEARLY_WHITE = 0.04, 0.15  # correlations of neighbouring residuals
 FAINT, APART = (

@@ -9,14 +9,15 @@ import numpy as np
 
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.features.shading import KINDS
-from bayesmorph.features.stabilising import is_speckled, noise_skewness
+from bayesmorph.features.stabilising import hue, is_speckled, noise_skewness
+from bayesmorph.features.transforms import Features
 from bayesmorph.fitting.count import count_clusters
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.spaces import Space, curved, hue_space, shaded_spaces
+from bayesmorph.methods.auto.spaces import Shader, Space, curved
 from bayesmorph.methods.auto.texture import TextureSample
 from bayesmorph.stats.clusters import Clusterer
 
@@ -36,24 +37,40 @@ class Proposer:
             return [self.settings.stabilise or "none"]
         if not is_speckled(sites.plain, sites.blurred):
             return ["none", "root"]
-        logs = curved(sites, "log", self.settings.components)
-        left = noise_skewness(logs, logs.smoothed(sites.smoothing)) / noise_skewness(
-            sites.plain, sites.blurred
-        )
+        logs = self._curved_sample("log")
+        skewness = noise_skewness(logs, logs.smoothed(sites.smoothing))
+        left = skewness / noise_skewness(sites.plain, sites.blurred)
         return ["log"] if left < c.SPECKLE_LEFT else ["none", "root", *["log"] * (left < 2 * c.SPECKLE_LEFT)]
+
+    def _curved_sample(self, curve: str) -> FeatureSample:
+        return self.sites.despiked(curved(self.sites, curve, self.settings.components)).calmed()
 
     @cached_property
     def sample(self) -> FeatureSample:
         """The mosaic under that curve."""
-        return curved(self.sites, self._curves[0], self.settings.components)
+        return self.sites.plain if self._curves[0] == "none" else self._curved_sample(self._curves[0])
+
+    @cached_property
+    def blurred(self) -> FeatureSample:
+        sites = self.sites
+        return sites.blurred if self.sample is sites.plain else self.sample.smoothed(sites.smoothing)
 
     @cached_property
     def plain(self) -> Space:
-        return Space.of(self.sites, self.sample, self._curves[0])
+        return Space(self.sample.features, self.blurred.at_sites, self.sites.values, (self._curves[0],))
 
     @cached_property
     def _plain_spaces(self) -> list[Space]:
-        return _as_is_and_whitened(self.plain, self.sample)
+        return self.plain.whitened(self.sample.differences(2))
+
+    @cached_property
+    def shader(self) -> Shader:
+        return Shader(self.sites, self.plain)
+
+    @cached_property
+    def _grey_shader(self) -> Shader:
+        """Across bands a local field could stand in for a class, so it shades only their brightness."""
+        return self.shader if len(self.plain.points) == 1 else Shader(self.sites, self.plain.grey())
 
     @cached_property
     def _texture(self) -> TextureSample | None:
@@ -83,17 +100,39 @@ class Proposer:
         space = Space(self.sample.features, self.sample.at_sites, self.sites.values, parts)
         return Proposal.by_either(space, classes)
 
-    def further(self, classes: int) -> Iterator[Proposal]:
-        yield from (Proposal.by_k_means(space, classes) for space in self._curved_spaces(classes))
-        yield from (Proposal.by_either(space, classes) for space in self._shaded_spaces(classes))
-        if (found := self.texture(classes)) is not None:
-            yield found
+    def curved(self, classes: int) -> Iterator[Proposal]:
+        return (Proposal.by_k_means(space, classes) for space in self._curved_spaces(classes))
+
+    def shaded(self, classes: int, rival: Proposal | None) -> Iterator[Proposal]:
+        """Those under each kind of shading that has a prospect against the best without any."""
+
+        def under(shader: Shader, kind: str, *forms: bool) -> list[Proposal]:
+            width, wanted = c.NARROWEST_SHADING / (self.sites.image.ndim - 1), forms * (kind in self.shadings)
+            spaces = (shader.without_shading(kind, is_gain, classes, width) for is_gain in wanted)
+            return [Proposal.by_either(space, classes) for space in spaces]
+
+        yield from (fine := under(self._grey_shader, "fine", False))
+        # The finest field can do about what any other can, unless the objects are large.
+        has_prospect = rival is None or not fine or fine[0].merit > rival.merit - c.PROSPECT
+        if rival is None or self._has_trend(classes):
+            yield from under(self.shader, "broad", False, True)
+        if has_prospect:
+            yield from under(self._grey_shader, "medium", False, True)
+
+    def _has_trend(self, classes: int) -> bool:
+        within = Proposal.by_k_means(self.plain, classes).separation.within.trace()
+        return (
+            "broad" in self.shadings
+            and self.shader.without_trend("broad").shading_variance > c.TREND * within
+        )
 
     def tails(self) -> Iterator[Proposal]:
         """A background, and a second class in one tail of its brightness."""
-        grey, kinds = self.plain.grey(), [(kind, False) for kind in self.shadings[:3] if kind != "none"]
-        shaded = shaded_spaces(self.sites, grey, kinds, 1, c.NARROWEST_SHADING)
-        yield from map(Proposal.as_tail, [*[grey] * ("none" in self.shadings), *shaded])
+        grey = self._grey_shader
+        for kind in self.shadings[:3]:
+            yield Proposal.as_tail(
+                grey.space if kind == "none" else grey.without_trend(kind, False, c.NARROWEST_SHADING)
+            )
 
     def texture(self, classes: int) -> Proposal | None:
         if self._texture is None:
@@ -106,11 +145,25 @@ class Proposer:
         if "none" not in self.shadings or len(self._curves) == 1:
             return
         for curve in self._curves[1:]:
-            if not (is_grey and self._must_stay_linear(curve, classes)):
-                sample = curved(sites, curve, self.settings.components)
-                yield from _as_is_and_whitened(Space.of(sites, sample, curve), sample)
+            if is_grey and self._must_stay_linear(curve, classes):
+                continue
+            if curve == "log":
+                # Speckle is averaged after its log, or single bright pixels would spread.
+                sample = self._curved_sample(curve)
+                space = Space(
+                    sample.features, sample.smoothed(sites.smoothing).at_sites, sites.values, (curve,)
+                )
+                yield from space.whitened(sample.differences(2))
+            else:
+                space = self._converted(curved(sites, curve, self.settings.components), curve)
+                ends = (sites.converted(end, space.features) for end in sites.plain.paired(2))
+                yield from [space] if is_grey else space.whitened(np.subtract(*ends))
         if not is_grey and sites.plain.features.matrix is None:
-            yield hue_space(sites)
+            yield self._converted(hue(sites.values), "hue")
+
+    def _converted(self, features: Features, part: str) -> Space:
+        points = self.sites.converted(self.sites.blurred.at_sites, features)
+        return Space(features, points, self.sites.values, (part,))
 
     def _must_stay_linear(self, curve: str, classes: int) -> bool:
         """A curve moves a blurred edge off half the contrast, and skews added noise.
@@ -126,31 +179,15 @@ class Proposer:
             own[19 * len(own) // 20] - own[3 * len(own) // 4] < c.EVEN * np.ptp(clusters.centres[top])
         )
 
-    def _shaded_spaces(self, classes: int) -> Iterator[Space]:
-        def kinds(*wanted: tuple[str, bool]) -> list[tuple[str, bool]]:
-            return [(kind, is_gain) for kind, is_gain in wanted if kind in self.shadings]
-
-        yield from shaded_spaces(self.sites, self.plain, kinds(("broad", False), ("broad", True)), classes)
-        # Across several bands a local field could stand in for a class, so it shades only their brightness.
-        local, width = kinds(("medium", False), ("medium", True), ("fine", False)), c.NARROWEST_SHADING
-        yield from shaded_spaces(
-            self.sites, self.plain.grey(), local, classes, width / (self.sites.image.ndim - 1)
-        )
-
     def count(self) -> tuple[int, list[dict[str, Any]]]:
         """The most classes with valleys all round that any space shows, or 1; and its table."""
         inside, space, counts = self._inside, self._plain_spaces[-1], []
-        trends = [
-            (kind, is_gain) for kind in self.shadings[:2] if kind != "none" for is_gain in (False, True)
-        ]
-        for each in *[space] * ("none" in self.shadings), *shaded_spaces(self.sites, space, trends, 1):
+        shader, kinds = Shader(self.sites, space), [kind for kind in self.shadings[:2] if kind != "none"]
+        trends = [shader.without_trend(kind, is_gain) for kind in kinds for is_gain in (False, True)]
+        for each in *[space] * ("none" in self.shadings), *trends:
             # Where the values hardly change, each step of their rounding would be a cluster.
             resolution = np.maximum(each.clusterer.resolution, 12 * each.features.floor)
             counts.append(count_clusters(Clusterer(each.points[:, inside], resolution)))
         if self._texture is not None and (found := self._texture.count()) is not None:
             counts = [found] if self.settings.texture else [*counts, found]
         return max(counts, key=lambda count: count[0])
-
-
-def _as_is_and_whitened(space: Space, sample: FeatureSample) -> list[Space]:
-    return [space, space.projected(sample.whitening(), "whitened")] if len(space.points) > 1 else [space]

@@ -96,6 +96,11 @@ class Sites:
     def blurred(self) -> FeatureSample:
         return self.plain.smoothed(self.smoothing)
 
+    def converted(self, points: Array, features: Features) -> Array:
+        """Points of the plain features in other `features`. That spares a pass over the whole mosaic."""
+        values = self.plain.features.moved(None, points).astype(np.float32)
+        return np.ascontiguousarray(features.of_values(values)[:, : points.shape[1]])
+
     @cached_property
     def values(self) -> Array:
         """The measurements at the sites."""

@@ -1,15 +1,14 @@
 """The feature spaces in which classes are looked for."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.features.sample import FeatureSample, principal_axes
+from bayesmorph.features.sample import principal_axes, whitening
 from bayesmorph.features.shading import Shading
 from bayesmorph.features.shading_estimation import ShadingEstimator
-from bayesmorph.features.stabilising import hue, stabilised
+from bayesmorph.features.stabilising import stabilised
 from bayesmorph.features.texture import Texture
 from bayesmorph.features.transforms import MOST_FEATURES, Features
 from bayesmorph.kernels.compiler import Array
@@ -30,10 +29,11 @@ class Space:
     texture: Texture | None = None
     shading_variance: float = 0.0
 
-    @classmethod
-    def of(cls, sites: Sites, sample: FeatureSample, *parts: str) -> "Space":
-        blurred = sites.blurred if sample is sites.plain else sample.smoothed(sites.smoothing)
-        return cls(sample.features, blurred.at_sites, sites.values, parts)
+    def whitened(self, steps: Array) -> list["Space"]:
+        """Itself; and for several features, the space in which the noise of those `steps` is round."""
+        if len(self.points) == 1:
+            return [self]
+        return [self, self.projected(whitening(steps, self.points, self.features.floor), "whitened")]
 
     def projected(self, matrix: Array, part: str) -> "Space":
         points, features = np.dot(matrix.astype(np.float32), self.points), self.features.projected(matrix)
@@ -64,25 +64,31 @@ def resolution(features: Features) -> Array:
     return variances
 
 
-def curved(sites: Sites, curve: str, components: int | None) -> FeatureSample:
-    """The mosaic after a "root" or a "log", or as it is for "none"."""
-    if curve == "none":
-        return sites.plain
-    return sites.despiked(stabilised(sites.values, curve).compact(sites.values, components)).calmed()
+def curved(sites: Sites, curve: str, components: int | None) -> Features:
+    """The features after a "root" or a "log"."""
+    return stabilised(sites.values, curve).compact(sites.values, components)
 
 
-def hue_space(sites: Sites) -> Space:
-    return Space.of(sites, sites.despiked(hue(sites.values)).calmed(), "hue")
+class Shader:
+    """Takes a shading off a space."""
 
+    def __init__(self, sites: Sites, space: Space) -> None:
+        self.space, self._sites = space, sites
+        self._estimator = ShadingEstimator(sites.image, sites.mosaic, space.points)
+        self._trends: dict[tuple[str, bool, float], Space] = {}
 
-def shaded_spaces(
-    sites: Sites, space: Space, kinds: list[tuple[str, bool]], classes: int, least_width: float = 0.0
-) -> Iterator[Space]:
-    """The space without each kind of shading, which is an offset or (true) a gain."""
-    estimator = ShadingEstimator(sites.image, sites.mosaic, space.points)
-    for kind, is_gain in kinds:
-        shading = estimator.trend(kind, is_gain, least_width * (kind != "broad"))
-        if classes > 1:
-            start = space.without(shading, sites).clusterer.most_clustered(classes)
-            shading = estimator.settle(shading, start.centres).shading
-        yield space.without(shading, sites)
+    def without_trend(self, kind: str, is_gain: bool = False, least_width: float = 0.0) -> Space:
+        """As if all sites were one class. The shading is an offset or a gain."""
+        key = kind, is_gain, least_width * (kind != "broad")
+        if key not in self._trends:
+            self._trends[key] = self.space.without(self._estimator.trend(*key), self._sites)
+        return self._trends[key]
+
+    def without_shading(self, kind: str, is_gain: bool, classes: int, least_width: float) -> Space:
+        """Under that many classes."""
+        start = self.without_trend(kind, is_gain, least_width)
+        if classes == 1:
+            return start
+        assert start.shading is not None
+        found = self._estimator.settle(start.shading, start.clusterer.most_clustered(classes).centres)
+        return self.space.without(found.shading, self._sites)

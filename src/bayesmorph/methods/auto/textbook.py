@@ -19,6 +19,7 @@ from bayesmorph.predictors.field import FieldPredictor
 from bayesmorph.stats.clusters import Clusterer
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
+from bayesmorph.stats.separation import shares_and_means
 
 
 def looks_white(sample: FeatureSample) -> bool:
@@ -36,6 +37,14 @@ class Textbook:
     found: FieldFit
     predictor: FieldPredictor
     parts: tuple[str, ...]
+
+    @staticmethod
+    def has_prospect(proposer: Proposer, start: Proposal) -> bool:
+        """A blur removes most of white noise, so little of the classes' spread may be left after it."""
+        space = start.space if start.space.shading else proposer.plain
+        means = shares_and_means(space.points, start.clusters.ids, start.classes)[1].T.astype(np.float32)
+        left = np.square(space.points - means.take(start.clusters.ids, axis=1)).sum(axis=0)
+        return bool(np.count_nonzero(left > c.LEFT_BY_BLUR * proposer.sample.noise) < len(left) / 2)
 
     @classmethod
     def fit(cls, proposer: Proposer, start: Proposal) -> "Textbook":

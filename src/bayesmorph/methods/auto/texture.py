@@ -99,9 +99,7 @@ class TextureSample:
         """It pays for narrow classes, since the energy along the edges of any object makes one."""
         leading = replace(self.space, points=self.space.points[: max(1, classes - 1)])
         found = Proposal.by_k_means(leading, classes)
-        ids, shares, (firsts, seconds) = found.clusters.ids, found.separation.shares, grid_pairs(self.used, 3)
-        by_chance = max((1 - shares @ shares) * len(firsts), 1)
-        narrowness = np.count_nonzero(ids[firsts] != ids[seconds]) / by_chance
+        narrowness = found.narrowness(*grid_pairs(self.used, 3))
         # A pattern that is all finer than a cell has no such objects.
         has_objects = min(self.coarseness / c.COARSE, 1.0)
         return replace(found, surcharge=c.NARROW_TEXTURE * narrowness * has_objects)
