@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from bayesmorph.features.texture import directions
-from bayesmorph.grid.cells import interpolate, pooled
+from bayesmorph.grid.cells import greatest, interpolate, pooled
 
 
 def naive_pooled(image, cell, step):
@@ -26,6 +26,14 @@ def test_cells_hold_the_means_of_what_is_not_masked(shape, cell):
     image = np.where(rng.random(shape) < 0.3, np.nan, rng.normal(size=shape)).astype("f4")
     for step in (0, 0, 0), *directions(3):
         np.testing.assert_allclose(pooled(image, cell, step), naive_pooled(image, cell, step), atol=1e-5)
+
+
+def test_the_greatest_grid_is_that_of_the_interpolation():
+    grids, bands = np.random.default_rng(0).random((3, 3, 4, 5), "f4"), np.empty((3, 6, 16, 37), "f4")
+    interpolate(grids, (2, 4, 8), bands)
+    box = np.s_[1:5, 3:16, 2:35]
+    greatest(grids, (2, 4, 8), box, ids := np.empty((4, 13, 33), "u1"))
+    np.testing.assert_array_equal(ids, bands.argmax(axis=0)[box] + 1)
 
 
 def test_interpolation_runs_through_the_centres_of_the_cells():

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmorph.grid.cells import cell_sides, interpolate, pooled
+from bayesmorph.grid.cells import cell_sides, pooled
 from bayesmorph.grid.image import Spacing, Triple, Window
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
-from bayesmorph.grid.points import as_bands, empty_points
 from bayesmorph.grid.smoothing import smooth
 from bayesmorph.kernels.compiler import Array
 
@@ -75,19 +74,15 @@ class Texture:
     centre: Array
     matrix: Array
 
-    def __call__(self, brightness: Array, window: Window, ndim: int, offsets: Array) -> Array:
-        """The padded features of every pixel of a window, less `offsets`."""
+    def __call__(self, brightness: Array, window: Window, ndim: int) -> Array:
+        """The features of a window's cells."""
         cell = texture_cell(window.spacing, ndim)
         found = energies(masked_image(brightness, window, self.low, self.high), cell, ndim)
         logs = smoothed_logs(found, self.floor, ndim) - self.centre.astype(np.float32).reshape(-1, 1, 1, 1)
-        cells = np.zeros((len(offsets), *logs.shape[1:]), np.float32)
+        cells = np.zeros((len(self.matrix), *logs.shape[1:]), np.float32)
         # Summed energy by energy, so that rounding does not depend on the tile's layout.
         for log, weights in zip(
             np.nan_to_num(logs, copy=False), self.matrix.T.astype(np.float32), strict=True
         ):
             cells += np.multiply.outer(weights, log)
-        points = empty_points(len(cells), math.prod(window.shape))
-        interpolate(
-            cells - offsets.astype(np.float32).reshape(-1, 1, 1, 1), cell, as_bands(points, window.shape)
-        )
-        return points
+        return cells

@@ -8,17 +8,16 @@ from bayesmorph.kernels.compiler import Array, helper, kernel
 
 
 @helper
-def _blend(rows: Array, at: int, taps: Array, zeros: Array, out: Array) -> None:
-    """The weighted sum of the rows around `at`. `taps` run from the centre outwards."""
-    middle, weight = rows[at], taps[0]
-    for i in range(len(out)):
-        out[i] = weight * middle[i]
-    for step in range(1, len(taps)):
-        before, after = (
-            rows[at - step] if at >= step else zeros,
-            rows[at + step] if at + step < len(rows) else zeros,
-        )
-        _add_pair(before, after, taps[step], out)
+def _weighted(lines: tuple[Array, ...], taps: Array, scale: Array, out: Array) -> None:
+    """The sum of five lines under the first three `taps`, times any `scale`. One pass is the quickest."""
+    (a, b, c, d, e), near, far = lines, taps[1], taps[2]
+    middle = taps[0]
+    if len(scale):
+        for i in range(len(out)):
+            out[i] = (middle * c[i] + near * (b[i] + d[i]) + far * (a[i] + e[i])) * scale[i]
+    else:
+        for i in range(len(out)):
+            out[i] = middle * c[i] + near * (b[i] + d[i]) + far * (a[i] + e[i])
 
 
 @helper
@@ -27,16 +26,28 @@ def _add_pair(first: Array, second: Array, weight: float, out: Array) -> None:
         out[i] += weight * (first[i] + second[i])
 
 
+@helper
+def _blend(rows: Array, at: int, taps: Array, zeros: Array, out: Array) -> None:
+    """The weighted sum of the rows around `at`."""
+    n = len(rows)
+    a, b = rows[at - 2] if at > 1 else zeros, rows[at - 1] if at > 0 else zeros
+    d, e = rows[at + 1] if at + 1 < n else zeros, rows[at + 2] if at + 2 < n else zeros
+    _weighted((a, b, rows[at], d, e), taps, zeros[:0], out)
+    for step in range(3, len(taps)):
+        a, e = rows[at - step] if at >= step else zeros, rows[at + step] if at + step < n else zeros
+        _add_pair(a, e, taps[step], out)
+
+
 @kernel
 def convolve(
     image: Array, taps: tuple[Array, Array, Array], scales: Array, scale_rows: Array, out: Array
 ) -> None:
     """A separable filter of float32, with zeros outside. Each axis's `taps` run from the centre outwards.
 
-    Row (z, y) of the result is multiplied by `scales[scale_rows[z, y]]`.
+    Zeros make them three or more. Row (z, y) of the result is multiplied by `scales[scale_rows[z, y]]`.
     """
     (depth, rows, columns), along_x = image.shape, taps[2]
-    radius, deep = len(along_x) - 1, len(taps[0]) > 1
+    radius, deep = len(along_x) - 1, taps[0][1] > 0
     blended, zeros = (
         np.empty(rows * columns * deep, np.float32),
         np.zeros(rows * columns if deep else columns, np.float32),
@@ -55,10 +66,12 @@ def convolve(
 @helper
 def _along_row(padded: Array, taps: Array, scale: Array, total: Array, out: Array) -> None:
     radius = len(taps) - 1
-    middle, weight = padded[radius:], taps[0]
-    for i in range(len(total)):
-        total[i] = weight * middle[i]
-    for step in range(1, radius + 1):
+    line = padded[radius - 2 :]
+    lines = line, line[1:], line[2:], line[3:], line[4:]
+    if radius == 2:
+        return _weighted(lines, taps, scale, out)
+    _weighted(lines, taps, scale[:0], total)
+    for step in range(3, radius + 1):
         _add_pair(padded[radius - step :], padded[radius + step :], taps[step], total)
     for i in range(len(out)):
         out[i] = total[i] * scale[i]
@@ -174,3 +187,39 @@ def subtract_field(
                 pixels = image[z, y, patch * width :]
                 for x in range(width):
                     pixels[x] -= above[x] + down * (below[x] - above[x])
+
+
+@kernel
+def greatest_field(
+    grids: Array, shape: tuple[int, int, int], corner: tuple[int, int, int], ids: Array
+) -> None:
+    """Which of the coarse `grids`, interpolated over `shape`, is greatest in a box. The first is 1."""
+    (fields, depth, rows, columns), width = grids.shape, ids.shape[2]
+    low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
+    ends, top = np.empty((2, fields, width), np.float32), np.empty(width, np.float32)
+    best = np.empty(width, np.float32)
+    for x in range(width):
+        low[x], high[x], share[x] = _between_centres(corner[2] + x, shape[2], columns)
+    for z in range(ids.shape[0]):
+        (k, next_k, up), known = _between_centres(corner[0] + z, shape[0], depth), -1
+        for y in range(ids.shape[1]):
+            j, next_j, down = _between_centres(corner[1] + y, shape[1], rows)
+            for x in range(width):
+                top[x], best[x] = -np.inf, 1
+            for field in range(fields):
+                grid, above, below, label = (
+                    grids[field],
+                    ends[0, field],
+                    ends[1, field],
+                    np.float32(field + 1),
+                )
+                if j != known:
+                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, above)
+                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, below)
+                for x in range(width):
+                    value = above[x] + down * (below[x] - above[x])
+                    best[x] = max(best[x], label * np.float32(value > top[x]))
+                    top[x] = max(top[x], value)
+            known, out = j, ids[z, y]
+            for x in range(width):
+                out[x] = np.int32(best[x])

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from bayesmorph.features.texture import HALO_CELLS, Texture, texture_cell
 from bayesmorph.features.transforms import Features
+from bayesmorph.grid.cells import greatest, interpolate
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.points import as_bands
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor
-from bayesmorph.stats.field import Field
 from bayesmorph.stats.potts import normalised
 
 
@@ -28,14 +29,20 @@ class TexturePredictor(Predictor):
     def tiling(self, image: Image) -> Tiling:
         cell = texture_cell(image.spacing, image.ndim)
         z, y, x = (HALO_CELLS * side for side in cell)
-        floats = max(len(self.offsets), image.n_bands)
-        return Tiling((z * (image.ndim - 2), y, x), cell, max((1 << 22) // floats, 1 << 16))
+        return Tiling((z * (image.ndim - 2), y, x), cell, max((1 << 21) // image.n_bands, 1 << 16))
 
     def _scores(self, window: Window) -> Array:
-        return self.texture(self.brightness(window)[0], window, self.ndim, self.offsets)
+        """Of the cells."""
+        offsets = self.offsets.astype(np.float32).reshape(-1, 1, 1, 1)
+        scores: Array = self.texture(self.brightness(window)[0], window, self.ndim) - offsets
+        return scores
 
     def label(self, window: Window, out: Array) -> None:
-        Field(self.ndim, 0.0, 0).solve(self._scores(window), None, window, window.core, out)
+        greatest(self._scores(window), texture_cell(window.spacing, self.ndim), window.core, out)
+        if window.valid is not None:
+            out *= window.valid[window.core]
 
     def probabilities(self, window: Window) -> Array:
-        return normalised(as_bands(self._scores(window), window.shape)[(slice(None), *window.core)])
+        scores = np.empty((len(self.offsets), *window.shape), np.float32)
+        interpolate(self._scores(window), texture_cell(window.spacing, self.ndim), scores)
+        return normalised(scores[(slice(None), *window.core)])

@@ -57,8 +57,6 @@ SKEWED = 0.5  # noise with more skewness pulls a Gaussian class into its tail
 # Labelling where the noise is not white. The boards hardly move between half and twice of these.
 BLUR = 6.0  # pixels of blur for each unit of noise over contrast
 VOLUME_BLUR = 0.4  # at most, since tissue is thin and a voxel has more neighbours to average
-FIELD, NOISY_FIELD = (0.5, 2), (0.7, 6)  # β and sweeps of the Potts field
-TRUST = 0.5  # blurred neighbours repeat each other's evidence
-TISSUE_STEPS = (
-    4  # of EM with separate variances; run to the end, the broadest class swallows the partial volume
-)
+FIELD, NOISY_FIELD = (0.6, 1), (0.7, 6)  # β and sweeps of the Potts field
+TRUST = 0.5  # blurred neighbours repeat each other's evidence; a volume is hardly blurred
+TISSUE_STEPS = 4  # of EM with separate variances; with many, the broadest class swallows the partial volume

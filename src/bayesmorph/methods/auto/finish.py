@@ -27,9 +27,8 @@ from bayesmorph.stats.separation import shares_and_means
 
 def weak_field(settings: AutoSettings, sites: Sites) -> Field:
     beta, sweeps = c.NOISY_FIELD if sites.is_noisy else c.FIELD
-    return Field(
-        sites.image.ndim, beta if settings.beta is None else settings.beta, settings.sweeps or sweeps, c.TRUST
-    )
+    beta, ndim = beta if settings.beta is None else settings.beta, sites.image.ndim
+    return Field(ndim, beta, settings.sweeps or sweeps, c.TRUST if ndim == 2 else 1.0)
 
 
 def smoothed_model(settings: AutoSettings, sites: Sites, proposal: Proposal) -> Finished:

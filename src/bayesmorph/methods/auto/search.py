@@ -81,6 +81,8 @@ def _background_model(proposer: Proposer, best: Proposal) -> Finished | None:
     if (background := Background.of(proposer)) is None:
         return None
     found = background.finished(best.classes)
+    is_clustered = gain > c.EVIDENCE / 2
+    if found.classes == 1:
+        return None if is_clustered and "tail" not in best.parts else found
     # The search sees only the cores of faint objects. If they are common, the proposal knows them better.
-    knows_better = not is_rare and gain > (0 if "tail" in best.parts else c.EVIDENCE / 2)
-    return None if found.classes > 1 and knows_better else found
+    return None if not is_rare and (is_clustered or ("tail" in best.parts and gain > 0)) else found
