@@ -49,7 +49,9 @@ def fit_atlas(problem: Measurements, settings: MeanField, unsupervised: Callable
         "smoothing": plain.smoothing,
     }
     predictor = AtlasPredictor(replace(plain, gaussians=gaussians, field=field))
-    return Fit(predictor, len(gaussians), iterations, converged, parameters)
+    explanation = f"Fitted the atlas's {len(gaussians)} classes to the image's values"
+    explanation += f", and removed {plain.shading.kind} shading." if plain.shading else "."
+    return Fit(predictor, len(gaussians), iterations, converged, parameters, {"explanation": explanation})
 
 
 def _maximised(points: Array, shares: Array, shared: bool, floor: Array) -> Gaussians:

@@ -84,7 +84,7 @@ def _is_sandwiched(examples: Examples) -> bool:
 def _adopted(split: Split, examples: Examples) -> Fit:
     fit = split.fit
     supervision = Supervision(split.order, examples.confusion(split.found))
-    explanation = f"The seeds bear out the unsupervised split. {fit.details['explanation']}"
+    explanation = f"The seeds agree with the classes found without them. {fit.details['explanation']}"
     parameters = {"classifier": "unsupervised"} | fit.parameters
     return replace(
         fit,
