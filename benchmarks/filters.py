@@ -48,6 +48,18 @@ def blur_and_predict(image, classes, ndim=2):
     return k_means(pixels, classes).predict(pixels).reshape(image.shape[:ndim])
 
 
+def blur_and_split(image, classes):
+    """For a flat image of any type, as it comes."""
+    if image.ndim == 2 and image.dtype == np.uint8:
+        return blur_and_look_up(image, classes)
+    bands = np.atleast_3d(np.nan_to_num(image) if image.dtype.kind == "f" else image)
+    # OpenCV takes no more bands at once.
+    parts = [cv2.GaussianBlur(bands[..., at : at + 128], (0, 0), 1.5) for at in range(0, bands.shape[2], 128)]
+    pixels = (np.dstack(parts) if parts[1:] else parts[0]).reshape(-1, bands.shape[2])
+    labels = k_means(pixels, classes).predict(pixels.astype(np.float32, copy=False))
+    return labels.astype(np.uint8).reshape(image.shape[:2])
+
+
 def graph_cut(image, classes, sd):
     """Given the true means and deviation."""
     from maxflow.fastmin import aexpansion_grid

@@ -126,6 +126,21 @@ def test_a_batch_shares_a_model_and_outlives_a_bad_file(run):
     np.testing.assert_array_equal(io.read("out/dark.tif").data, expected)
 
 
+@pytest.mark.parametrize("command", ["segment -k 3", "clean", "apply m.json"])
+def test_a_batch_in_several_processes_equals_one_in_turn(run, truth, monkeypatch, command):
+    monkeypatch.setattr("bayesmorph.cli.workers.FILES_FOR_A_PROCESS", 1)
+    bayesmorph.segment(scenes.add_noise(truth, 0.3), 3).model.save("m.json")
+    Path("bad.tif").write_bytes(b"no image")
+    io.write("flat.tif", np.ones_like(truth))
+    line, outputs = f"{command} noisy.tif bad.tif flat.tif truth.tif --out-dir out --overwrite --json", []
+    for threads in 1, 2:
+        done = run(line, "--threads", threads)
+        notes = [note for note in done.err.splitlines() if "compiling" not in note]
+        labels = {path.name: io.read(path).data.tolist() for path in Path("out").iterdir()}
+        outputs.append((done.status, done.out, notes, labels))
+    assert outputs[0] == outputs[1] and done.status == 1 and len(labels) == 3
+
+
 def test_a_batch_names_its_outputs(run, truth):
     Image.fromarray(truth * 60).save("photo.v1.JPG")
     assert "{name}" in run("segment grey.tif photo.v1.JPG --out-dir out --save-model m.json").error

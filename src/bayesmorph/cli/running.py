@@ -16,6 +16,7 @@ from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal
+from bayesmorph.cli.workers import in_processes, process_count
 from bayesmorph.grid.windows import windowed
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.io.reading import Lazy
@@ -41,31 +42,49 @@ class Runner:
 
     def run(self) -> None:
         options, terminal = self.options, Terminal(self.options.quiet, self.options.as_json)
-        tasks, is_batch, failures = plan(options, self.seeds, self.preview), options.out_dir is not None, 0
+        tasks = plan(options, self.seeds, self.preview)
         if options.scheduler:
             cluster.check_outputs(tasks)
         with cluster.connect(options.scheduler) if options.scheduler else nullcontext():
-            for task in tasks:
-                prefix = f"{task.source}: " if is_batch else ""
-                paths = {"input": str(task.source), "output": str(task.labels)} if is_batch else {}
-                try:
-                    with terminal.listening(prefix):
-                        summary, colours = self._process(task, terminal)
-                except Exception as error:
-                    if not is_batch:
-                        raise
+            if options.out_dir is not None:
+                return self._run_batch(tasks, terminal)
+            with terminal.listening():
+                summary, colours = self._process(tasks[0], terminal)
+        terminal.summary(summary, colours)
+        terminal.json(summary)
+
+    def _run_batch(self, tasks: list[Task], terminal: Terminal) -> None:
+        options, failures = self.options, 0
+        count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
+        worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
+        in_turn = (self._attempt(task, terminal) for task in tasks)
+        with in_processes(worker._attempt, tasks, count) if count > 1 else nullcontext(in_turn) as attempts:
+            for task, (outcome, notes) in zip(tasks, attempts, strict=True):
+                prefix = f"{task.source}: "
+                for note in notes:
+                    terminal.note(prefix + note)
+                if isinstance(outcome, str):
                     failures += 1
-                    reason = describe(error)
-                    report_failure(reason if str(task.source) in reason else prefix + reason)
-                    terminal.json({"input": str(task.source), "error": reason}, one_line=True)
+                    report_failure(outcome if str(task.source) in outcome else prefix + outcome)
+                    terminal.json({"input": str(task.source), "error": outcome}, one_line=True)
                     continue
-                if is_batch:
-                    terminal.say(f"{task.source} → {task.labels}", "bold")
-                terminal.summary(summary, colours, prefix)
-                terminal.json(paths | summary, one_line=is_batch)
+                terminal.say(f"{task.source} → {task.labels}", "bold")
+                terminal.summary(*outcome, prefix)
+                terminal.json(
+                    {"input": str(task.source), "output": str(task.labels)} | outcome[0], one_line=True
+                )
         if failures:
             report_failure(f"{failures} of {report.counted(len(tasks), 'input')} failed")
             raise click.exceptions.Exit(1)
+
+    def _attempt(self, task: Task, terminal: Terminal | None = None) -> tuple[Outcome | str, list[str]]:
+        """The outcome or the reason for failing, and any warnings. Without a terminal it prints nothing."""
+        notes, terminal = list[str](), terminal or Terminal(quiet=True, as_json=False)
+        try:
+            with terminal.listening(notes.append):
+                return self._process(task, terminal), notes
+        except Exception as error:
+            return describe(error), notes
 
     def _process(self, task: Task, terminal: Terminal) -> Outcome:
         options = self.options

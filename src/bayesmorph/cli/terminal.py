@@ -35,10 +35,10 @@ class Terminal:
             self._messages.print(Text(f"note: {printable(message)}", "yellow"))
 
     @contextmanager
-    def listening(self, prefix: str = "") -> Iterator[None]:
-        """Show warnings as notes, and say so if Numba has to compile."""
+    def listening(self, keep: Callable[[str], None] | None = None) -> Iterator[None]:
+        """Show warnings as notes, or pass them to `keep`; and say so if Numba has to compile."""
         with warnings.catch_warnings(), on_compile(lambda: None if self.quiet else self.note(COMPILING)):
-            warnings.showwarning = lambda message, *_, **__: self.note(f"{prefix}{message}")
+            warnings.showwarning = lambda message, *_, **__: (keep or self.note)(str(message))
             yield
 
     @contextmanager

@@ -154,13 +154,13 @@ def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.flo
 
 @helper
 def _spread(
-    near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, out: Array
+    near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, cells: Array, out: Array
 ) -> None:
-    """Blend two rows of cells, and interpolate that at each pixel."""
+    """Blend two rows of cells into the scratch `cells`, and interpolate that at each pixel."""
+    for i in range(len(near)):
+        cells[i] = near[i] + up * (far[i] - near[i])
     for x in range(len(out)):
-        left = near[low[x]] + up * (far[low[x]] - near[low[x]])
-        right = near[high[x]] + up * (far[high[x]] - near[high[x]])
-        out[x] = left + share[x] * (right - left)
+        out[x] = cells[low[x]] + share[x] * (cells[high[x]] - cells[low[x]])
 
 
 @kernel
@@ -173,6 +173,7 @@ def subtract_field(
     """
     low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
     above, below = np.empty(width, np.float32), np.empty(width, np.float32)
+    cells = np.empty(grid.shape[2], np.float32)
     for patch in range(len(corners)):
         for x in range(width):
             low[x], high[x], share[x] = _between_centres(corners[patch, 2] + x, shape[2], grid.shape[2])
@@ -181,12 +182,22 @@ def subtract_field(
             for y in range(image.shape[1]):
                 j, next_j, down = _between_centres(corners[patch, 1] + y, shape[1], grid.shape[1])
                 if j != known:
-                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, above)
-                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, below)
+                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, cells, above)
+                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, cells, below)
                     known = j
                 pixels = image[z, y, patch * width :]
                 for x in range(width):
                     pixels[x] -= above[x] + down * (below[x] - above[x])
+
+
+@helper
+def _challenge(
+    above: Array, below: Array, down: np.float32, label: np.float32, top: Array, best: Array
+) -> None:
+    for x in range(len(top)):
+        value = above[x] + down * (below[x] - above[x])
+        best[x] += np.float32(value > top[x]) * (label - best[x])
+        top[x] = max(top[x], value)
 
 
 @kernel
@@ -197,7 +208,7 @@ def greatest_field(
     (fields, depth, rows, columns), width = grids.shape, ids.shape[2]
     low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
     ends, top = np.empty((2, fields, width), np.float32), np.empty(width, np.float32)
-    best = np.empty(width, np.float32)
+    best, cells = np.empty(width, np.float32), np.empty(columns, np.float32)
     for x in range(width):
         low[x], high[x], share[x] = _between_centres(corner[2] + x, shape[2], columns)
     for z in range(ids.shape[0]):
@@ -209,17 +220,15 @@ def greatest_field(
             for field in range(fields):
                 grid, above, below, label = (
                     grids[field],
-                    ends[0, field],
-                    ends[1, field],
+                    ends[j % 2, field],
+                    ends[1 - j % 2, field],
                     np.float32(field + 1),
                 )
+                if known < 0:  # after that, the row below becomes the one above
+                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, cells, above)
                 if j != known:
-                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, above)
-                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, below)
-                for x in range(width):
-                    value = above[x] + down * (below[x] - above[x])
-                    best[x] = max(best[x], label * np.float32(value > top[x]))
-                    top[x] = max(top[x], value)
+                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, cells, below)
+                _challenge(above, below, down, label, top, best)
             known, out = j, ids[z, y]
             for x in range(width):
                 out[x] = np.int32(best[x])
