@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import bayesmorph
-from bayesmorph import cli, io, methods
+from bayesmorph import cli, io, methods, scenes
 from bayesmorph.cli.settings import choose
 from bayesmorph.methods.morphology import Morphology
 from bayesmorph.results.colours import class_colours
