@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import bayesmorph
-from bayesmorph import cli, io, methods, scenes
+from bayesmorph import cli, io, methods
 from bayesmorph.cli.settings import choose
 from bayesmorph.methods.morphology import Morphology
 from bayesmorph.results.colours import class_colours
@@ -129,7 +129,7 @@ def test_a_batch_shares_a_model_and_outlives_a_bad_file(run):
 @pytest.mark.parametrize("command", ["segment -k 3", "clean", "apply m.json"])
 def test_a_batch_in_several_processes_equals_one_in_turn(run, truth, monkeypatch, command):
     monkeypatch.setattr("bayesmorph.cli.workers.FILES_FOR_A_PROCESS", 1)
-    bayesmorph.segment(scenes.add_noise(truth, 0.3), 3).model.save("m.json")
+    assert run("segment noisy.tif first.tif -k 3 --save-model m.json").status == 0
     Path("bad.tif").write_bytes(b"no image")
     io.write("flat.tif", np.ones_like(truth))
     line, outputs = f"{command} noisy.tif bad.tif flat.tif truth.tif --out-dir out --overwrite --json", []

@@ -45,7 +45,6 @@ def test_satellite(follow):
     assert (io.read("water.tif").data[io.read("flood_truth.tif").data == 2] == 1).mean() > 0.97
 
 
-@pytest.mark.xfail(reason="the shading follows the anatomy, and the cortex is taken for a rim")
 def test_mri(follow):
     text = follow("mri")
     truth, corrected = (nibabel.load(f"{name}.nii.gz").get_fdata() for name in ("truth", "corrected"))

@@ -95,3 +95,11 @@ def test_the_corrected_image_is_of_the_inputs_kind():
 def test_the_figure_shows_the_histogram_without_the_shading():
     chart = next(axes for axes in bayesmorph.segment(RAMP, 3).plot().axes if "histogram" in axes.get_title())
     assert "without the shading" in chart.get_title() and np.ptp(chart.get_xlim()) < 4.5
+
+
+def test_a_head_that_is_bright_in_its_middle_keeps_its_layers_under_a_bias():
+    radius = np.hypot(DOWN, ACROSS)
+    truth = np.digitize(-radius, [-0.8, -0.55])
+    image = (100 + 200 * blurred(truth, 0.6)) * (1 + 0.3 * ACROSS) + 25 * noise()
+    labels = bayesmorph.segment(image, 3, mask=radius < 0.95).labels
+    assert np.mean((labels != truth + 1)[radius < 0.95]) < 0.03

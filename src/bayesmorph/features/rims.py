@@ -10,6 +10,7 @@ from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
 
 WIDTH = 3
 MOST_CLASSES = 16
+BLEND = 2.0  # how much further from their mean, in squares, rims lie than the insides of regions
 
 
 def intermediates(means: Array) -> Array:
@@ -37,7 +38,21 @@ def has_rims(sample: FeatureSample, ids: Array, means: Array) -> bool:
     inner, every = (
         np.bincount(x.ravel(), minlength=len(means) + 1)[1:] for x in (ids * interior(ids, 2), ids)
     )
-    return bool((inner > 0.05 * every).all())
+    return bool((inner > 0.05 * every).all()) and _are_blends(sample, ids, means)
+
+
+def _are_blends(sample: FeatureSample, ids: Array, means: Array) -> bool:
+    """A false rim runs through all the values between two classes. A real layer stays at its own."""
+    flat, points = ids.reshape(-1), sample.points
+    on_rims = np.flatnonzero(dissolved(ids, points, means, intermediates(means)) != ids)
+    inside = np.flatnonzero(ids * interior(ids, 2))
+    if not len(on_rims):
+        return False
+    rim, inner = (
+        np.median(np.square(points[:, some] - means[flat[some] - 1].T).sum(axis=0))
+        for some in (on_rims, inside)
+    )
+    return bool(rim > BLEND * inner)
 
 
 def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:

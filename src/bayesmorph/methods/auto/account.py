@@ -31,7 +31,7 @@ class Finished:
                 "parts": [part for part in each.parts if part != "none"],
                 "gain": each.separation.gain,
                 "valley": each.valley,
-                "merit": each.merit,
+                "merit": float(each.merit),
             }
             for each in proposals
         ]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesmorph.fitting.count import CLASS_VALLEY
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
@@ -89,7 +90,13 @@ class Proposal:
 def choose(proposals: list[Proposal], sites: Sites) -> Proposal:
     """The admissible proposal of highest merit. If even that shows no clusters, the plainest."""
     admitted = [each for each in proposals if each.is_admissible] or proposals
-    best = max(admitted, key=lambda each: each.merit)
+    # Where classes are plain as they are, a field can swap them in places and cluster just as well.
+    plain = [
+        each.separation.gain for each in admitted if not each.space.shading and each.has_valleys(CLASS_VALLEY)
+    ]
+    needed = max(plain, default=-math.inf) + c.EVIDENCE / 2
+    contenders = [each for each in admitted if not each.space.shading or each.separation.gain > needed]
+    best = max(contenders, key=lambda each: each.merit)
     if best.merit < c.EVIDENCE:
         # With no objects in the values, there are no edges to mistake for a narrow texture.
         textures = [each for each in admitted if each.space.texture and each.has_valleys()]

@@ -87,10 +87,12 @@ def _classes(
 ) -> tuple[Gaussians, bool]:
     """Gaussians for the clusters, and whether they share a covariance.
 
-    They are round, so that an edge lies midway. Only tissues that run into each other get their own spreads.
+    They are round, so that an edge lies midway. Only tissues that run into each other, and not
+    through noise, get their own spreads.
     """
     classes, is_grey_volume = proposal.classes, sites.image.ndim == 3 and len(points) == 1
     is_tissue = settings.covariance is None and is_grey_volume and classes > 2 and not proposal.has_valleys()
+    is_tissue = is_tissue and sites.plain.noise < proposal.separation.within.trace() / 2
     shared = not is_tissue and settings.covariance != "separate"
     found = Gaussians.from_moments(
         moments_of_ids(pad(points), clusters.ids + 1, classes),

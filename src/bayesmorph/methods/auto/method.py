@@ -92,5 +92,6 @@ def _fit_with_border(proposer: Proposer, asked: int | None, border: Array) -> Fi
         predictor=BorderPredictor(fit.predictor, border, classes),
         classes=classes,
         labelled=(np.hstack([values, some]), np.append(ids, np.full_like(ids, classes))),
+        details=fit.details | {"explanation": f"{fit.details['explanation']} One more is a constant region."},
         notes=(*fit.notes, constant_class_note(border), *extra),
     )

@@ -14,7 +14,7 @@ from bayesmorph.features.transforms import MOST_FEATURES, Features
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.stats.clusters import Clusterer
+from bayesmorph.stats.clusters import Clusterer, Clusters
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,11 @@ class Space:
         points = shading.without(self.points, sites.mosaic.cells)
         variance = float((self.points - points).var(axis=1).sum())
         return replace(self, points=points, shading=shading, parts=parts, shading_variance=variance)
+
+    def clustered(self, classes: int) -> tuple[Clusters, float]:
+        """The best classes, and their gain."""
+        clusters = self.clusterer.most_clustered(classes)
+        return clusters, self.clusterer.separation(clusters).gain
 
     @cached_property
     def clusterer(self) -> Clusterer:
@@ -89,6 +94,10 @@ class Shader:
         start = self.without_trend(kind, is_gain, least_width)
         if classes == 1:
             return start
-        assert start.shading is not None
-        found = self._estimator.settle(start.shading, start.clusterer.most_clustered(classes).centres)
+        shading, (clusters, gain) = start.shading, start.clustered(classes)
+        assert shading is not None
+        if kind == "broad" and (flat := self.space.clustered(classes))[1] > gain:
+            # The trend has followed the objects, such as a brain that is bright in its middle.
+            shading, clusters = replace(shading, grid=np.full_like(shading.grid, is_gain)), flat[0]
+        found = self._estimator.settle(shading, clusters.centres)
         return self.space.without(found.shading, self._sites)
