@@ -38,7 +38,7 @@ def wrong_percents(text):
 
 def test_satellite(follow):
     cover, flood = wrong_percents(follow("satellite"))
-    assert cover < 8 and flood < 1
+    assert cover < 8 and flood < 0.5
     found, clear = io.read("cover.tif"), io.read("SCL.vrt").data != 9
     assert sorted(found.class_names.values()) == ["farmland", "forest", "town", "water"]
     assert ((found.data > 0) == clear).all() and not clear.all()
@@ -60,7 +60,7 @@ def test_micro_ct(follow):
     truth = io.read("truth.tif").data
     assert wrong_percents(text)[0] < 5
     porosities = figures(r"porosity: ([\d.]+)%", text) + figures(r"\n +1 +[\d,]+ +([\d.]+) %", text)
-    assert porosities == pytest.approx([100 * (truth[truth > 0] == 1).mean()] * 2, abs=2)
+    assert porosities == pytest.approx([100 * (truth[truth > 0] == 1).mean()] * 2, abs=0.7)
 
 
 def test_microscopy(follow):
