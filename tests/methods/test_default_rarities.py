@@ -116,3 +116,8 @@ def test_a_background_cut_off_at_zero_is_no_border():
     cells = discs(SHAPE, 25, 12) * 1
     image = np.rint(60 * blurred(cells, 1.5) + 2 * noise(blur=1.5)).clip(0).astype("u1")
     assert iou(bayesmorph.segment(image, 2), cells) > 0.97
+
+
+def test_a_small_class_just_beyond_three_large_ones_is_not_traded_for_half_of_one():
+    truth = np.where(np.hypot(DOWN, ACROSS) < 0.07, 3, scenes.blobs(SHAPE, 3, 10).astype(int))
+    assert iou(bayesmorph.segment(truth + 0.2 * noise(blur=1), 4), truth) > 0.9

@@ -11,7 +11,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space
-from bayesmorph.stats.clusters import Clusterer, Clusters
+from bayesmorph.stats.clusters import Clusters
 from bayesmorph.stats.separation import Separation
 
 
@@ -35,12 +35,6 @@ class Proposal:
     @classmethod
     def by_either(cls, space: Space, classes: int) -> "Proposal":
         return cls(space, space.clusterer.most_clustered(classes), space.parts)
-
-    @classmethod
-    def from_insides(cls, space: Space, classes: int, inside: Array) -> "Proposal":
-        """From the sites `inside` regions, since those on edges fill the gaps between many classes."""
-        centres = Clusterer(space.points[:, inside], space.clusterer.resolution).k_means(classes).centres
-        return cls(space, space.clusterer.from_centres(centres), (*space.parts, "insides"))
 
     @classmethod
     def as_tail(cls, space: Space) -> "Proposal":

@@ -11,7 +11,6 @@ PRICES = {
     "medium": 0.05,
     "fine": 0.07,
     "whitened": 0.17,  # it can blow up any faint pattern
-    "insides": 0.05,
     "rare": 0.2,  # a tail is often no class
 }
 NARROW_TEXTURE = 2.0  # the price of texture classes that change as often as chance

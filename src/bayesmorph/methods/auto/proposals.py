@@ -77,10 +77,6 @@ class Proposer:
         is_wanted = self.settings.texture or (self.settings.texture is None and not self.settings.sets_values)
         return TextureSample.draw(self.sites) if is_wanted else None
 
-    @cached_property
-    def _inside(self) -> Array:
-        return self.sites.blurred.flattest(0.5)
-
     @property
     def shadings(self) -> list[str]:
         return [self.settings.shading] if self.settings.shading else ["none", *KINDS]
@@ -89,8 +85,6 @@ class Proposer:
         """Those on the values as they are, which often suffice."""
         for space in self._plain_spaces if "none" in self.shadings else ():
             yield Proposal.by_k_means(space, classes)
-            if classes > 2 and space is self._plain_spaces[-1]:
-                yield Proposal.from_insides(space, classes, self._inside)
             if classes > 1:
                 yield Proposal.with_rare_class(space, classes)
 
@@ -181,7 +175,7 @@ class Proposer:
 
     def count(self) -> tuple[int, list[dict[str, Any]]]:
         """The most classes with valleys all round that any space shows, or 1; and its table."""
-        inside, space, counts = self._inside, self._plain_spaces[-1], []
+        inside, space, counts = self.sites.blurred.flattest(0.5), self._plain_spaces[-1], []
         shader, kinds = Shader(self.sites, space), [kind for kind in self.shadings[:2] if kind != "none"]
         trends = [shader.without_trend(kind, is_gain) for kind in kinds for is_gain in (False, True)]
         for each in *[space] * ("none" in self.shadings), *trends:
