@@ -19,7 +19,9 @@ from pathlib import Path
 
 import cv2
 import filters
+import imageio.v3 as iio
 import numpy as np
+import skimage
 
 import bayesmorph
 from bayesmorph import clean, io, metrics, operators, refine, scenes, segment
@@ -91,7 +93,17 @@ def cases(largest, data):
     yield "segment, Fortran order", segmenting(np.asfortranarray(image), 4)
     yield "segment, a log transform", segmenting(np.exp(image), 4, transform="log")
     yield "segment, uneven light", segmenting(image + np.linspace(0, 2, MIDDLE[1], dtype="f4"), 4)
-    yield "segment, texture", segmenting(cv2.GaussianBlur(image, (0, 0), 1), 4)
+    yield "segment, correlated noise", segmenting(cv2.GaussianBlur(image, (0, 0), 1), 4)
+    grains = [cv2.blur(image - truth, size) for size in ((1, 5), (5, 1), (2, 2), (5, 5))]
+    yield (
+        "segment, texture",
+        segmenting(np.choose(np.kron([[0, 1], [2, 3]], np.ones((512, 512), int)), grains), 4),
+    )
+    atlas = cv2.GaussianBlur(np.eye(4, dtype="f4")[truth], (0, 0), 4)
+    yield "segment, priors", segmenting(image, 4, priors=atlas)
+    yield "segment, min_size", segmenting(image, 4, min_size=25)
+    yield "clean, min_size", cleaning(noisy, 4, min_size=25)
+    yield "clean, 5 years", cleaning(scenes.flip(np.array([truth] * 5), 0.15), 4)
     yield "segment, seeds", segmenting(image, 4, seeds=(truth + 1) * (image % 0.01 < 1e-5))
     yield "clean patterns", cleaning(scenes.flip(truth // 2, 0.15), 2, method="patterns")
     yield "clean, protect", cleaning(noisy, 4, protect=[1])
@@ -165,6 +177,9 @@ def commands():
             "grey.png", (scenes.add_noise(truth, 0.5) * 40 + 68).clip(0, 255).astype("u1"), kind="cleaned"
         )
         io.write("map.png", scenes.flip(truth, 0.15), kind="cleaned")
+        iio.imwrite("real.png", skimage.data.immunohistochemistry())
+        iio.imwrite("seeds.png", ((truth + 1) * (np.arange(512) % 64 == 0)).astype("u1"))
+        np.save("film.npy", scenes.add_noise(np.array([truth] * 20), 0.5))
         np.save("scores.npy", refining(truth, 4)[0].args[0])
         lines = [
             "--help",
@@ -174,7 +189,11 @@ def commands():
                 f"segment grey.png out.png -k 4 --method {name} --overwrite"
                 for name in ("morphology", "chain")
             ),
+            "segment real.png out.png -k 2 --overwrite",
+            "segment film.npy out.npy -k 4 --each 0 --overwrite",
+            "segment grey.png out.png --seeds seeds.png --overwrite",
             "clean map.png out.png --overwrite",
+            "clean map.png out.png --min-size 25 --overwrite",
             "refine scores.npy out.png --channel-axis 2 --overwrite",
             "score map.png map.png",
             "demo --overwrite",

@@ -12,7 +12,6 @@ from bayesmorph.features.shading import KINDS
 from bayesmorph.features.stabilising import hue, is_speckled, noise_skewness
 from bayesmorph.features.transforms import Features
 from bayesmorph.fitting.count import count_clusters
-from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.settings import AutoSettings

@@ -98,7 +98,7 @@ class Sites:
 
     def converted(self, points: Array, features: Features) -> Array:
         """Points of the plain features in other `features`. That spares a pass over the whole mosaic."""
-        values = self.plain.features.moved(None, points).astype(np.float32)
+        values = self.plain.features.moved(None, points).astype(np.result_type(self.values, np.float32))
         return np.ascontiguousarray(features.of_values(values)[:, : points.shape[1]])
 
     @cached_property
