@@ -152,3 +152,16 @@ def test_a_seed_a_mirror_and_a_crop_change_hardly_anything():
 def test_converged_is_false_at_the_cap(image):
     assert bayesmorph.segment(image, 3).summary()["converged"]
     assert not bayesmorph.segment(image, 3, method=Auto(max_iterations=1)).summary()["converged"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "classes", "size", "sd", "most"),
+    [((300, 300), 2, 1.5, 0.3, 2), ((300, 300), 4, 2.5, 0.2, 1), ((300, 300), 6, 4, 0.25, 1),
+     ((300, 300), 4, 2.5, 0.8, 14), ((50, 60, 70), 3, 1.5, 0.3, 4)],
+)  # fmt: skip
+def test_narrow_regions_in_white_noise_are_neither_blurred_nor_taken_for_noise(
+    shape, classes, size, sd, most
+):
+    truth = scenes.blobs(shape, classes, size, rng=1)
+    labels = bayesmorph.segment(scenes.add_noise(truth, sd), classes, channel_axis=None).labels
+    assert 100 * np.mean(labels != truth + 1) < most

@@ -45,12 +45,10 @@ INK_GAIN, INK_EDGES = 0.35, 0.2
 RARE = 0.02  # a share of the image below which a class is looked for in every pixel
 STRUCTURE = 0.07  # a correlation over four pixels that noise does not have
 FAINT_STRUCTURE = 0.1  # the same between blurred sites, beyond what chance gives
+FINE = 0.75  # of the correlation of neighbours: with less left at four pixels, regions are narrow
 WHITE = 1.4  # how much more pixels may differ two apart than one apart, if the textbook model is to be tried
 SURELY_WHITE, NEARLY_WHITE = 0.04, 0.15  # correlations of neighbouring residuals
-FAINT, APART = (
-    0.95,
-    5.0,
-)  # deviations between means: below, a middle class loses single pixels; above, none is in doubt
+FAINT, APART = 0.95, 5.0  # deviations between means: where a middle class is lost, and where it is safe
 SKEWED = 0.5  # noise with more skewness pulls a Gaussian class into its tail
 
 # Labelling where the noise is not white. The boards hardly move between half and twice of these.

@@ -10,7 +10,7 @@ from bayesmorph.methods.auto.choice import Proposal, choose
 from bayesmorph.methods.auto.finish import smoothed_model
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.textbook import Textbook, looks_white
+from bayesmorph.methods.auto.textbook import Textbook, is_finely_cut, looks_white
 from bayesmorph.methods.auto.texture import texture_model
 
 
@@ -25,14 +25,16 @@ def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposa
     textbook, proposals = cache(partial(Textbook.fit, proposer)), list(proposer.first(classes))
 
     def holds(start: Proposal, surely: bool) -> bool:
-        return ("log" in start.parts or Textbook.has_prospect(proposer, start)) and textbook(start).holds(
-            surely
-        )
+        has_prospect = "log" in start.parts or Textbook.has_prospect(proposer, start)
+        return has_prospect and textbook(start).holds(surely)
 
     best = first = _plainest(proposer, proposals, classes) if proposals else None
     if first and "sharp" in first.parts and settings.noise != "white":
         return smoothed_model(settings, sites, first), [*proposals, first]
     if first and may_be_white and first.has_valleys() and holds(first, True):
+        return textbook(first).finished(settings), proposals
+    is_fine = classes > 1 and settings.noise in (None, "white") and is_finely_cut(proposer.sample)
+    if first and is_fine and textbook(first).holds(surely=True, is_fine=True):
         return textbook(first).finished(settings), proposals
     if best is None or not (classes == 1 or best.has_valleys(c.DEEP_VALLEY)):
         proposals += proposer.curved(classes)

@@ -30,6 +30,15 @@ def looks_white(sample: FeatureSample) -> bool:
     )
 
 
+def is_finely_cut(sample: FeatureSample) -> bool:
+    """Whether it has regions a few pixels wide, with sharp edges. A blur would hide those, or their noise.
+
+    Across sharp edges, pixels differ in proportion to their distance; in a smooth image, to its square.
+    """
+    one, two = (correlation(*sample.paired(lag)) for lag in (1, 2))
+    return one > c.NEARLY_WHITE and 1 - two < 2 * (1 - one) and correlation(*sample.paired(4)) < c.FINE * one
+
+
 @dataclass(frozen=True, eq=False)
 class Textbook:
     """What mean-field EM `found` on patches, after the corrections of a `predictor` with these `parts`."""
@@ -66,7 +75,7 @@ class Textbook:
         found = _run_em(settings, patches.smoothed(smoothing), patches.smoothed(sites.smoothing), first)
         return cls(found, replace(predictor, outliers=outliers if is_felt else None), space.parts)
 
-    def holds(self, surely: bool) -> bool:
+    def holds(self, surely: bool, is_fine: bool = False) -> bool:
         """Whether the residuals are white: nearly, or `surely`, and in their sizes too."""
         residuals, ids = self.found.residuals, self.found.ids
         sizes = np.bincount(ids.reshape(-1), minlength=len(self.found.gaussians) + 1)[1:]
@@ -74,7 +83,12 @@ class Textbook:
         is_rare = sizes.min() < c.RARE * sizes.sum()
         if is_rare and 2 * np.count_nonzero(interior(ids) & (ids == 1 + sizes.argmin())) <= sizes.min():
             return False
-        if len(sizes) > 2 and self.found.shared and _least_gap(self.found.gaussians) < c.FAINT:
+        if (
+            len(sizes) > 2
+            and not is_fine
+            and self.found.shared
+            and _least_gap(self.found.gaussians) < c.FAINT
+        ):
             return False
         if surely:
             return max(residuals.correlation, residuals.size_correlation) < c.SURELY_WHITE
