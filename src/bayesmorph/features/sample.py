@@ -108,6 +108,8 @@ class FeatureSample:
     def calmed(self, bounds: tuple[Array, Array] | None = None) -> "FeatureSample":
         """With every value held within `bounds`, by default the sites' `limits`."""
         low, high = (end.astype(np.float32)[:, None] for end in bounds or limits(self.at_sites))
+        if (self.points.min(axis=1) >= low[:, 0]).all() and (self.points.max(axis=1) <= high[:, 0]).all():
+            return self
         return replace(self, points=self.points.clip(low, high))
 
     def projected(self, matrix: Array) -> "FeatureSample":

@@ -18,7 +18,7 @@ PULL = 112
 EVIDENCE = 255 - PULL
 CHUNK = 512
 NEAR_TAPS = 8
-WIDE = 2 * BYTE_LANES  # halves the bookkeeping of the loop over the classes
+WIDE = 2 * simd.REGISTER_BYTES  # halves the bookkeeping of the loop over the classes; more would spill
 
 
 @helper

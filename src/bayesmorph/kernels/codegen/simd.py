@@ -24,6 +24,7 @@ from bayesmorph.kernels.compiler import helper
 Vector = Any
 BYTE_LANES = 64
 FLOAT_LANES = 16
+REGISTER_BYTES = 64 if llvm.host_has("avx512f") else 32
 PREFETCHED_BYTES = 6144
 
 
@@ -197,7 +198,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 @intrinsic
 def register_of_bytes(_: Any) -> Any:
     """Zeros in 64 lanes with AVX-512, and else in 32: for a loop whose vectors would not fit in registers."""
-    result = VectorType(types.uint8, 64 if llvm.host_has("avx512f") else 32)
+    result = VectorType(types.uint8, REGISTER_BYTES)
     return result(), lambda context, builder, signature, values: context.get_value_type(result)(None)
 
 

@@ -62,10 +62,9 @@ class Textbook:
         space = start.space if start.space.shading or "log" in start.parts else proposer.plain
         features, smoothing = space.features, settings.smoothing or 0.0
         at_sites, outliers, is_felt = sites.levelled(features, ids)
-        blurred = sites.even(at_sites.smoothed(sites.smoothing).at_sites, space.shading)
-        first = Gaussians.from_moments(
-            moments_of_ids(pad(blurred), ids + 1, start.classes), True, features.floor
-        )
+        blurred = sites.blurred if at_sites is sites.plain else at_sites.smoothed(sites.smoothing)
+        points = pad(sites.even(blurred.at_sites, space.shading))
+        first = Gaussians.from_moments(moments_of_ids(points, ids + 1, start.classes), True, features.floor)
         no_field = Field(sites.image.ndim, 0.0, 0)
         predictor = FieldPredictor(
             features, first, no_field, outliers, sites.marked(space.shading), smoothing
