@@ -165,3 +165,8 @@ def test_narrow_regions_in_white_noise_are_neither_blurred_nor_taken_for_noise(
     truth = scenes.blobs(shape, classes, size, rng=1)
     labels = bayesmorph.segment(scenes.add_noise(truth, sd), classes, channel_axis=None).labels
     assert 100 * np.mean(labels != truth + 1) < most
+
+
+def test_twenty_classes_in_white_noise():
+    truth = scenes.blobs((1024, 1024), 20, rng=3)
+    assert np.mean(bayesmorph.segment(scenes.add_noise(truth, 0.3), 20).labels != truth + 1) < 0.01

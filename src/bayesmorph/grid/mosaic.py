@@ -19,7 +19,7 @@ from bayesmorph.kernels.compiler import Array
 SITES = 9216  # a class of 0.1 % of the pixels gets nine
 SITE_SMOOTHING = {2: 1.0, 3: 0.5}  # pixels, by the number of axes: the usual blur before sites are classified
 LARGEST_GROWTH = 16  # of the grid, to make up for sites that are masked
-FEWEST_SITES = 64
+FEWEST_SITES, FEW_BANDS = 64, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +40,9 @@ class Mosaic:
             for along, reach, length in zip(sites, radius, image.shape, strict=True)
         )
         window = image.take(lines).window()
-        # It is read several times, and that is quickest band by band.
-        return cls(replace(window, values=np.ascontiguousarray(window.values)), lines, tuple(sites))
+        if image.n_bands <= FEW_BANDS:  # it is read several times, and a few bands are quickest apart
+            window = replace(window, values=np.ascontiguousarray(window.values))
+        return cls(window, lines, tuple(sites))
 
     @property
     def grid(self) -> Triple:
@@ -116,7 +117,7 @@ def _all_pairs(grid: Triple, lag: int) -> tuple[Array, Array]:
 def draw_mosaic(image: Image, smoothing: float, used: Array) -> Mosaic:
     """With room for that blur at each site. `used` holds the flat places of some unmasked pixels."""
     # Many bands cost more, and tell more, at each site.
-    count = SITES if image.n_bands <= 4 else min(SITES // 2, (1 << 20) // image.n_bands)
+    count = SITES if image.n_bands <= FEW_BANDS else min(SITES // 2, (1 << 20) // image.n_bands)
     radius = radii(smoothing, image.spacing, image.ndim)
     mosaic = Mosaic.around(image, site_grid(image, count), radius)
     drawn = math.prod(mosaic.grid)

@@ -14,7 +14,7 @@ from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.finish import with_rims
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.settings import AutoSettings
-from bayesmorph.methods.meanfield import FieldFit, first_ids
+from bayesmorph.methods.meanfield import FieldFit, first_ids, starting_blur
 from bayesmorph.predictors.field import FieldPredictor
 from bayesmorph.stats.clusters import Clusterer
 from bayesmorph.stats.field import Field
@@ -111,7 +111,9 @@ def _run_em(
 ) -> FieldFit:
     """With one covariance; and with one for each class, if the size of the noise varies."""
     classes, shared = len(first), replace(settings, covariance=settings.covariance or "shared")
-    found = shared.run_em(sample, first_ids(blurred, first), classes, None, first, _is_hopeless)
+    # Among many classes, more blur than the noise calls for would line every edge with those between.
+    start = sample.smoothed(starting_blur(sample)) if classes > 2 and starting_blur(sample) < 1 else blurred
+    found = shared.run_em(sample, first_ids(start, first), classes, None, first, _is_hopeless)
     if settings.covariance or _least_gap(found.gaussians) > c.APART:
         return found
     if found.residuals.size_correlation < c.SURELY_WHITE:
