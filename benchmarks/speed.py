@@ -159,10 +159,10 @@ def draw(rows, path):
     figure = Figure((8.5, 5), layout="constrained")
     axes = figure.subplots()
     for i, (name, peer, seconds, errors) in enumerate(rows):
-        times = np.multiply(seconds, 1e3)
-        axes.plot(times, errors, color=f"C{i}", linewidth=0.8)
-        axes.plot(times[0], errors[0], "o", color=f"C{i}", label=f"{name}\n   against {peer}")
-        axes.plot(times[1], errors[1], "s", color=f"C{i}", markerfacecolor="white")
+        times, colour = np.multiply(seconds, 1e3), f"C{i}" if i < 10 else "black"
+        axes.plot(times, errors, color=colour, linewidth=0.8)
+        axes.plot(times[0], errors[0], "o", color=colour, label=f"{name}\n   against {peer}")
+        axes.plot(times[1], errors[1], "s", color=colour, markerfacecolor="white")
     axes.set(xscale="log", yscale="log", xlabel="time on one core, ms", ylabel="wrong pixels, %")
     axes.set_title("bayesmorph (dots) and its peers (squares)")
     axes.yaxis.set_major_formatter("{x:g}")
