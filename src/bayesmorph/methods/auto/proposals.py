@@ -1,7 +1,7 @@
 """The stages that propose models. Each reads the sites, and leaves them as they are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Proposer:
 
     sites: Sites
     settings: AutoSettings
+    _samples: dict[str, tuple[FeatureSample, FeatureSample]] = field(default_factory=dict, init=False)
 
     @cached_property
     def _curves(self) -> list[str]:
@@ -36,23 +37,27 @@ class Proposer:
             return [self.settings.stabilise or "none"]
         if not is_speckled(sites.plain, sites.blurred):
             return ["none", "root"]
-        logs = self._curved_sample("log")
-        skewness = noise_skewness(logs, logs.smoothed(sites.smoothing))
-        left = skewness / noise_skewness(sites.plain, sites.blurred)
+        left = noise_skewness(*self._under("log")) / noise_skewness(sites.plain, sites.blurred)
         return ["log"] if left < c.SPECKLE_LEFT else ["none", "root", *["log"] * (left < 2 * c.SPECKLE_LEFT)]
 
-    def _curved_sample(self, curve: str) -> FeatureSample:
-        return self.sites.despiked(curved(self.sites, curve, self.settings.components)).calmed()
-
-    @cached_property
-    def sample(self) -> FeatureSample:
-        """The mosaic under that curve."""
-        return self.sites.plain if self._curves[0] == "none" else self._curved_sample(self._curves[0])
-
-    @cached_property
-    def blurred(self) -> FeatureSample:
+    def _under(self, curve: str) -> tuple[FeatureSample, FeatureSample]:
+        """The mosaic under a curve, before and after the blur."""
         sites = self.sites
-        return sites.blurred if self.sample is sites.plain else self.sample.smoothed(sites.smoothing)
+        if curve == "none":
+            return sites.plain, sites.blurred
+        if curve not in self._samples:
+            sample = sites.despiked(curved(sites, curve, self.settings.components)).calmed()
+            self._samples[curve] = sample, sample.smoothed(sites.smoothing)
+        return self._samples[curve]
+
+    @property
+    def sample(self) -> FeatureSample:
+        """The mosaic under the first curve."""
+        return self._under(self._curves[0])[0]
+
+    @property
+    def blurred(self) -> FeatureSample:
+        return self._under(self._curves[0])[1]
 
     @cached_property
     def plain(self) -> Space:
@@ -113,11 +118,10 @@ class Proposer:
             yield from under(self._grey_shader, "medium", False, True)
 
     def _has_trend(self, classes: int) -> bool:
+        if "broad" not in self.shadings:
+            return False
         within = Proposal.by_k_means(self.plain, classes).separation.within.trace()
-        return (
-            "broad" in self.shadings
-            and self.shader.without_trend("broad").shading_variance > c.TREND * within
-        )
+        return bool(self.shader.without_trend("broad").shading_variance > c.TREND * within)
 
     def tails(self) -> Iterator[Proposal]:
         """A background, and a second class in one tail of its brightness."""
@@ -142,10 +146,8 @@ class Proposer:
                 continue
             if curve == "log":
                 # Speckle is averaged after its log, or single bright pixels would spread.
-                sample = self._curved_sample(curve)
-                space = Space(
-                    sample.features, sample.smoothed(sites.smoothing).at_sites, sites.values, (curve,)
-                )
+                sample, blurred = self._under(curve)
+                space = Space(sample.features, blurred.at_sites, sites.values, (curve,))
                 yield from space.whitened(sample.differences(2))
             else:
                 space = self._converted(curved(sites, curve, self.settings.components), curve)

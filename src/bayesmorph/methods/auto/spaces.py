@@ -48,10 +48,8 @@ class Space:
         variance = float((self.points - points).var(axis=1).sum())
         return replace(self, points=points, shading=shading, parts=parts, shading_variance=variance)
 
-    def clustered(self, classes: int) -> tuple[Clusters, float]:
-        """The best classes, and their gain."""
-        clusters = self.clusterer.most_clustered(classes)
-        return clusters, self.clusterer.separation(clusters).gain
+    def gain(self, clusters: Clusters) -> float:
+        return self.clusterer.separation(clusters).gain
 
     @cached_property
     def clusterer(self) -> Clusterer:
@@ -94,10 +92,12 @@ class Shader:
         start = self.without_trend(kind, is_gain, least_width)
         if classes == 1:
             return start
-        shading, (clusters, gain) = start.shading, start.clustered(classes)
+        shading, clusters = start.shading, start.clusterer.most_clustered(classes)
         assert shading is not None
-        if kind == "broad" and (flat := self.space.clustered(classes))[1] > gain:
-            # The trend has followed the objects, such as a brain that is bright in its middle.
-            shading, clusters = replace(shading, grid=np.full_like(shading.grid, is_gain)), flat[0]
+        if kind == "broad":
+            flat = self.space.clusterer.most_clustered(classes)
+            if self.space.gain(flat) > start.gain(clusters):
+                # The trend has followed the objects, such as a brain that is bright in its middle.
+                shading, clusters = replace(shading, grid=np.full_like(shading.grid, is_gain)), flat
         found = self._estimator.settle(shading, clusters.centres)
         return self.space.without(found.shading, self._sites)

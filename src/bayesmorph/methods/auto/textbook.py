@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesmorph.features.residuals import correlation, interior
 from bayesmorph.features.sample import FeatureSample
+from bayesmorph.grid.mosaic import FEW_BANDS
 from bayesmorph.grid.points import pad
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
@@ -70,7 +71,7 @@ class Textbook:
             features, first, no_field, outliers, sites.marked(space.shading), smoothing
         )
         # Many bands cost more, and tell more, for each pixel.
-        patches = sites.patches(predictor, ids, 0.5 if len(features.floor) > 4 else 1.0)
+        patches = sites.patches(predictor, ids, 0.5 if len(features.floor) > FEW_BANDS else 1.0)
         found = _run_em(settings, patches.smoothed(smoothing), patches.smoothed(sites.smoothing), first)
         return cls(found, replace(predictor, outliers=outliers if is_felt else None), space.parts)
 
