@@ -4,6 +4,7 @@ from scipy import ndimage
 
 from bayesmorph.features.texture import directions
 from bayesmorph.grid.cells import greatest, interpolate, pooled
+from bayesmorph.grid.image import whole
 
 
 def naive_pooled(image, cell, step):
@@ -34,6 +35,16 @@ def test_the_greatest_grid_is_that_of_the_interpolation():
     box = np.s_[1:5, 3:16, 2:35]
     greatest(grids, (2, 4, 8), box, ids := np.empty((4, 13, 33), "u1"))
     np.testing.assert_array_equal(ids, bands.argmax(axis=0)[box] + 1)
+
+
+@pytest.mark.parametrize(("cells", "cell"), [((1, 14, 15), (1, 8, 8)), ((5, 9, 8), (4, 4, 4))])
+def test_and_so_it_is_where_most_cells_agree(cells, cell):
+    grids = ndimage.gaussian_filter(
+        np.random.default_rng(0).random((3, *cells), "f4"), (0, 2, 2, 2), mode="wrap"
+    )
+    interpolate(grids, cell, bands := np.empty((3, *np.multiply(cells, cell)), "f4"))
+    greatest(grids, cell, whole(bands.shape[1:]), ids := np.empty(bands.shape[1:], "u1"))
+    np.testing.assert_array_equal(ids, bands.argmax(axis=0) + 1)
 
 
 def test_interpolation_runs_through_the_centres_of_the_cells():

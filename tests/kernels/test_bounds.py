@@ -10,6 +10,9 @@ import pytest
 from bayesmorph import clean, operators, scenes
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid import sliding
+from bayesmorph.grid.cells import pooled
+from bayesmorph.grid.crossings import crossings
+from bayesmorph.stats.clusters import Clusterer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
@@ -32,6 +35,17 @@ def test_features_read_only_their_records(bands):
     for n in 1, 15, 16, 17, 18, 32, 256, 257:
         records = np.random.default_rng(n).random((n, bands), "f4")
         np.testing.assert_array_equal(features.of_values(fenced(records, True).T)[:, :n], records.T)
+
+
+@pytest.mark.parametrize("n", [1, 31, 32, 100])
+def test_samples_read_only_their_points(n):
+    points = np.random.default_rng(n).random((2, n), "f4")
+    for call in (
+        lambda values: Clusterer(values, np.ones(2)).most_clustered(2).separation.valleys,
+        lambda values: pooled(values[None], (1, 2, 2), (0, 1, 1)),
+        lambda values: crossings(values, [np.array([1]), np.arange(n // 2, n)]),
+    ):
+        np.testing.assert_array_equal(call(fenced(points, True)), call(points))
 
 
 @pytest.mark.parametrize("at_end", [False, True])

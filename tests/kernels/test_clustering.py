@@ -7,27 +7,30 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from bayesmorph.grid.points import pad
-from bayesmorph.kernels import agglomeration, classes, kmeans
+from bayesmorph.kernels import agglomeration, classes, kmeans, squares
 from bayesmorph.stats.agglomeration import tree_groups
+from bayesmorph.stats.separation import Separation
 
 
 def points_in(bands, n):
     return np.random.default_rng(n).normal(size=(bands, n)).astype("f4")
 
 
-def test_lloyd_equals_the_textbook_iteration():
-    points, counts = points_in(3, 320), np.arange(320, dtype="f4") % 4
-    centres = points.T[:4].astype(float, order="C")
-    owners, error, moved = naive.lloyd(points, counts, centres, 3)
-    found = kmeans.lloyd(points, counts, centres, 3)
-    np.testing.assert_array_equal(found[0], owners)
-    assert found[1] == pytest.approx(error, rel=1e-5)
-    np.testing.assert_allclose(centres, moved, atol=1e-5)
+@pytest.mark.parametrize("iterations", [1, 12])
+def test_lloyd_equals_the_textbook_iteration(iterations):
+    points, counts = points_in(3, 2001), np.arange(2001, dtype="f4") % 4
+    start = points.T[:9].astype(float, order="C")
+    owners, error, steps = kmeans.lloyd(points, counts, centres := start.copy(), iterations)
+    assert steps == iterations + 1
+    np.testing.assert_allclose(centres, naive.lloyd(points, counts, start, iterations)[2], atol=1e-5)
+    expected = naive.lloyd(points, counts, centres, 1)
+    np.testing.assert_array_equal(owners, expected[0])
+    assert error == pytest.approx(expected[1], rel=1e-5)
 
 
 def test_centres_are_drawn_by_squared_distance_and_the_best_is_kept():
-    points, counts = points_in(2, 128), np.arange(128, dtype="f4") % 3
-    draws, nearest, expected = np.random.default_rng(0).random((5, 3)), np.full(128, 1e25), []
+    points, counts = points_in(2, 141), np.arange(141, dtype="f4") % 3
+    draws, nearest, expected = np.random.default_rng(0).random((5, 3)), np.full(141, 1e25), []
     for uniforms in draws:
         mass = np.cumsum(counts * nearest)
         picks = np.searchsorted(mass, uniforms * mass[-1], "right")
@@ -52,21 +55,52 @@ def test_the_best_cuts_equal_a_search_of_all(k):
 def test_points_go_to_the_cheapest_class_and_add_up():
     points, means, costs = points_in(2, 99), points_in(3, 2).astype(float), np.array([0, 0.5, 1])
     weights, distances = np.arange(99, dtype="f4") % 3, cdist(points.T, means, "sqeuclidean")
-    ids, error = classes.cheapest(points, weights, means, costs)
+    ids, own, error = classes.cheapest(points, weights, means, costs)
+    np.testing.assert_allclose(own, distances[np.arange(99), ids], rtol=1e-5)
     np.testing.assert_array_equal(ids, (distances + costs).argmin(axis=1))
     assert error == pytest.approx(weights @ distances[np.arange(99), ids], rel=1e-5)
     expected = naive.moments(points, weights * (ids == np.arange(3)[:, None]))[:, 0]
     np.testing.assert_allclose(classes.class_sums(points, weights, ids, 3), expected, atol=1e-4)
-    rest = points - means[ids].T
-    np.testing.assert_allclose(classes.scatter(points, ids, means), rest @ rest.T, rtol=1e-4)
 
 
-def test_a_profile_is_the_histogram_of_a_class_and_its_rival():
-    points, ids, rivals = points_in(2, 200), (np.arange(200) % 3).astype("u1"), np.array([1, 0, 0])
-    slopes, shifts = np.array([[4.0, 1], [-4, -1], [1, 2]]), np.array([3.0, 4, 2])
-    positions = slopes @ points + shifts[:, None]
-    expected = [np.histogram(positions[k, np.isin(ids, (k, rivals[k]))], 7, (0, 7))[0] for k in range(3)]
-    np.testing.assert_array_equal(classes.profiles(points, ids, rivals, slopes, shifts, 7), expected)
+@pytest.mark.parametrize(("bands", "k"), [(1, 2), (2, 3), (5, 6)])
+def test_separation_follows_its_formulas(bands, k):
+    rng, resolution = np.random.default_rng(0), np.linspace(0.01, 0.3, bands)
+    ids = rng.integers(k, size=3001).astype("u1")
+    points = (points_in(bands, 3001) + 3 * rng.normal(size=(bands, k))[:, ids]).astype("f4")
+    found, (within, gain, valleys) = (
+        Separation(points, ids, k, resolution),
+        naive.separation(points, ids, resolution),
+    )
+    np.testing.assert_allclose(found.within, within, atol=1e-5)
+    np.testing.assert_allclose(found.total, np.cov(points, bias=True) + np.diag(resolution), atol=1e-4)
+    assert found.gain == pytest.approx(gain, abs=1e-4) and max(valleys) > 0
+    assert found.valleys == pytest.approx(valleys, abs=1e-6)
+
+
+@pytest.mark.parametrize("values", [points_in(1, 500)[0] ** 3, np.arange(70.0) // 9, np.ones(1)])
+def test_bins_lie_between_edges_of_equal_count_and_of_equal_width(values):
+    ranked = np.sort(values).astype("f4")
+    edges = np.union1d(
+        ranked[np.arange(8) * len(ranked) // 8], np.linspace(ranked[0], ranked[-1], 8, dtype="f4")
+    )
+    bins = np.digitize(ranked, edges)
+    expected = np.array([(ranked[bins == each].mean(), (bins == each).sum()) for each in np.unique(bins)]).T
+    np.testing.assert_allclose(
+        kmeans.binned(ranked, 8), np.pad(expected, [(0, 0), (0, 16 - expected.shape[1])]), 1e-5
+    )
+
+
+def test_the_farthest_point_has_a_two_thousandth_beyond_it():
+    distances = np.abs(points_in(1, 7001)[0])
+    assert kmeans.farthest(distances.copy(), np.ones(7001, "f4")) == np.argsort(distances)[-4]
+
+
+def test_least_squares_equal_numpys():
+    terms, values, weights = points_in(4, 77), points_in(2, 77) ** 2, np.arange(77, dtype="f4") % 3
+    found = squares.solve(squares.products(terms, weights, terms), squares.products(values, weights, terms))
+    expected = np.linalg.lstsq((terms * weights**0.5).T, (values * weights**0.5).T)[0].T
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_the_spanning_tree_equals_scipy():

@@ -9,7 +9,7 @@ from bayesmorph.features.rims import intermediates
 from bayesmorph.grid.image import Window, whole
 from bayesmorph.grid.points import pad
 from bayesmorph.grid.smoothing import radii, smooth
-from bayesmorph.kernels import filters, meanfield
+from bayesmorph.kernels import filters, interpolation, meanfield
 from bayesmorph.kernels.scores import log_evidence
 from bayesmorph.stats.field import Field, _stencil
 from bayesmorph.stats.gaussians import Gaussians
@@ -34,12 +34,28 @@ def test_streamed_sweeps_equal_whole_array_sweeps(shape, spacing, ndim, classes,
     knobs = int(meanfield.PULL / (len(near) + weight * len(far)) / 2), 50, int(256 * weight)
     ids, scores = np.empty(shape, np.uint8), np.empty(logs.shape, np.uint8)
     source, none = pad(logs.reshape(classes, -1)), (np.empty((0, 0, 0), "f4"), np.empty(classes, "f4"))
+    like = (0,) * (classes == 3 and not len(far)) * classes
     meanfield.relax(
-        source, *none, valid.ravel(), shape, 16.0, near, far, knobs, sweeps, (0, 0, 0), ids, scores
+        source, *none, valid.ravel(), shape, 16.0, near, far, knobs, sweeps, (0, 0, 0), ids, scores, like
     )
     expected_ids, expected_scores = naive.relax(naive.quantise(logs, 16), valid, near, far, knobs, sweeps)
     np.testing.assert_array_equal(ids, expected_ids)
     np.testing.assert_array_equal(scores[:, valid], expected_scores[:, valid])
+
+
+@pytest.mark.parametrize("beta", [0.2, 0.3, 0.6, 3])
+@pytest.mark.parametrize(
+    ("shape", "box"), [((1, 31, 145), np.s_[0:1, 7:20, 5:144]), ((1, 1, 64), None), ((1, 9, 96), None)]
+)
+@pytest.mark.parametrize("share", [0.8, 1])
+def test_one_sweep_of_two_classes_equals_the_general_kernel(beta, shape, box, share):
+    rng, field, box = np.random.default_rng(0), Field(2, beta, 1, 0.5), box or whole(shape)
+    classes = Gaussians(np.ones(2), np.array([[0.7], [-0.5]]), np.full((2, 1, 1), 0.2))
+    window = Window(np.empty((1, *shape)), None if share == 1 else rng.random(shape) < share, box)
+    points, expected = pad(rng.normal(size=shape).reshape(1, -1) ** 3), np.empty(shape, "u1")[box].copy()
+    field.solve(classes.log_densities(points), None, window, box, expected)
+    field.solve(points, classes, window, box, ids := np.empty_like(expected))
+    np.testing.assert_array_equal(ids, expected)
 
 
 def test_gaussians_give_the_labels_of_their_log_densities_in_any_box():
@@ -96,7 +112,7 @@ def test_a_field_is_interpolated_between_the_centres_of_its_cells():
     centres = [(np.arange(cells) + 0.5) * n / cells - 0.5 for cells, n in zip(grid.shape, shape, strict=True)]
     field = RegularGridInterpolator(centres, grid.astype(float), bounds_error=False, fill_value=None)
     whole_field = field(np.moveaxis(np.indices(shape), 0, -1))
-    filters.subtract_field(
+    interpolation.subtract_field(
         patches := np.zeros((4, 5, 20), "f4"), grid, shape, np.array([[0, 0, 0], [2, 10, 18]]), 10
     )
     np.testing.assert_allclose(

@@ -167,6 +167,33 @@ def test_narrow_regions_in_white_noise_are_neither_blurred_nor_taken_for_noise(
     assert 100 * np.mean(labels != truth + 1) < most
 
 
+@pytest.mark.parametrize(
+    ("shape", "classes", "size", "sd", "most"),
+    [
+        ((400, 400), 6, 4, 0.3, 4),
+        ((400, 400), 2, 2, 0.3, 4),
+        ((1300, 1300), 4, 4, 0.3, 3),
+        ((48, 64, 64), 3, 4, 0.5, 13),
+    ],
+)
+def test_narrow_regions_in_correlated_noise_are_not_blurred(shape, classes, size, sd, most):
+    truth = scenes.blobs(shape, classes, size, rng=1)
+    labels = bayesmorph.segment(truth + sd * noise(1, 0.8, shape), classes, channel_axis=None).labels
+    assert 100 * np.mean(labels != truth + 1) < most
+
+
+def test_a_fine_texture_is_not_taken_for_constant_classes_in_a_large_image():
+    image = np.pad(noise(1, 4) + 0.3 * noise(2, 0.7), 1000, "symmetric")
+    assert chosen(bayesmorph.segment(image, 3))["sweeps"] == 1
+
+
+def test_a_dense_phase_beyond_a_valley_takes_no_grains():
+    truth = np.digitize(noise(1, 4, (20, 150, 150)), [-1, 1.9])
+    image = ndimage.gaussian_filter(np.array([50.0, 124, 240])[truth], 0.6) + 12 * noise(2, 3, truth.shape)
+    labels = bayesmorph.segment(image, 3, channel_axis=None).labels
+    assert np.mean(labels == 3) < 1.3 * np.mean(truth == 2)
+
+
 def test_twenty_classes_in_white_noise():
     truth = scenes.blobs((1024, 1024), 20, rng=3)
     assert np.mean(bayesmorph.segment(scenes.add_noise(truth, 0.3), 20).labels != truth + 1) < 0.01

@@ -21,6 +21,27 @@ def em_step(points, counts, weights, means, covariances):
     return shares.sum(axis=1) / counts.sum(), means, [np.cov(points, aweights=s, bias=True) for s in shares]
 
 
+def separation(points, ids, resolution):
+    """The covariance within classes, the gain, and each class's valley."""
+    means, shares = (
+        np.array([points[:, ids == k].mean(axis=1) for k in np.unique(ids)]),
+        np.bincount(ids) / len(ids),
+    )
+    within, total = (
+        np.cov(each, bias=True) + np.diag(resolution) for each in (points - means[ids].T, points)
+    )
+    gain, valleys = np.log(np.linalg.det(total) / np.linalg.det(within)) / 2 + shares @ np.log(shares), []
+    for k, mean in enumerate(means):
+        normals = (means - mean) @ np.linalg.inv(within)
+        distances = (normals * (means - mean)).sum(axis=1)
+        rival = np.argsort(distances)[1]
+        along = (points.T[np.isin(ids, (k, rival))] - mean) @ normals[rival] / distances[rival]
+        counts = np.convolve(np.histogram(along, 17, (-0.35, 1.35))[0], [1, 2, 1], "same") + 4
+        depth = max(np.log(min(counts[: j + 1].max(), counts[j:].max()) / counts[j]) for j in range(17))
+        valleys.append(min(depth, max(((means[rival] - mean) ** 2 / resolution).sum() / 8 - np.log(2), 0)))
+    return within, gain, valleys
+
+
 def lloyd(points, counts, centres, iterations):
     for _ in range(iterations):
         squares = ((points.T[:, None] - centres) ** 2).sum(axis=2)

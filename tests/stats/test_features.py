@@ -71,14 +71,14 @@ def test_interleaved_bands_give_the_very_same_features(bands, dtype):
     rng = np.random.default_rng(0)
     records = (rng.random((603, bands)) * 200).astype(dtype)
     plain = Features.fit(records.T, None)
-    for features in plain, stabilised(records.T, "root").projected(rng.normal(size=(2, bands))):
+    for features in plain, stabilised(np.sort(records.T), "root").projected(rng.normal(size=(2, bands))):
         np.testing.assert_array_equal(features.of_values(records.T), features.of_values(records.T.copy()))
 
 
 @pytest.mark.parametrize(("kind", "curve"), [("root", np.sqrt), ("log", np.log)])
 @pytest.mark.parametrize("rows", [1, 4])
 def test_stabilised_and_projected_features_follow_their_formula(kind, curve, rows):
-    matrix, features = np.random.default_rng(0).normal(size=(rows, 4)), stabilised(VALUES, kind)
+    matrix, features = np.random.default_rng(0).normal(size=(rows, 4)), stabilised(np.sort(VALUES), kind)
     darkest, pedestal = features.steps[0].constants[..., None]
     curved = curve(np.maximum(VALUES - darkest, 0) / pedestal + 1)
     expected = matrix @ ((curved - features.centre[:, None]) * features.gain[:, None])

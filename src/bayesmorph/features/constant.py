@@ -40,6 +40,8 @@ def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
     if counts.max(initial=0) < FEWEST:
         return None
     is_level = is_flat & (first[0] == levels[counts.argmax()])
+    if 4 * counts.max() < np.count_nonzero(first[0] == levels[counts.argmax()]):
+        return None  # whole numbers often repeat by chance
     if 2 * np.count_nonzero(is_flat & ~is_level) >= np.count_nonzero(~is_level):
         return None
     pixel = sample.pairs(2).firsts[is_level][counts.max() // 2]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmorph.features.sample import FeatureSample
+from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians
 
@@ -32,17 +33,30 @@ def correlation(first: Array, second: Array) -> float:
     """Between paired (features, n) values. Too few pairs show none."""
     if first.shape[1] < 64:
         return 0.0
-    middle = (first.mean(axis=1, keepdims=True) + second.mean(axis=1, keepdims=True)) / 2
+    middle = (first + second).sum(axis=1, keepdims=True) / (2 * first.shape[1])
     first, second = first - middle, second - middle
     return float(2 * np.vdot(first, second) / max(np.vdot(first, first) + np.vdot(second, second), 1e-12))
 
 
+def deviation(values: Array) -> Array:
+    """Of (features, n) values around 0, as if they were Gaussian. The largest twentieth is left out."""
+    sizes = np.sort(np.abs(thinned(values, 1024)), axis=1)
+    deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
+    return deviations
+
+
+def calm_correlation(first: Array, second: Array) -> float:
+    """Of residuals, with those of a few bright objects held near the rest."""
+    limit = 3 * deviation(first)[:, None]
+    return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
+
+
 def skewness(values: Array) -> float:
     """The largest of any row of (features, n) values, without its sign."""
-    centred = values - values.mean(axis=1, keepdims=True)
-    squares = centred * centred
-    cubes = np.abs((squares * centred).mean(axis=1, dtype=float))
-    return float(np.max(cubes / np.maximum(squares.mean(axis=1), 1e-12) ** 1.5))
+    n = values.shape[1]
+    centred = values - values.sum(axis=1, keepdims=True) / n
+    cubes, squares = np.vecdot(centred * centred, centred) / n, np.vecdot(centred, centred) / n
+    return float((np.abs(cubes) / np.maximum(squares, 1e-12) ** 1.5).max())
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,12 @@ import numpy as np
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.points import as_bands, smoothed_points
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.grid.sample import spread
+from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.gathering import pairs_around
+from bayesmorph.stats.separation import covariance, variance
 
+MOST_PAIRS = 1 << 14
 TAIL = 0.01  # the share of the values at each end that lies outside the bulk
 
 
@@ -28,6 +32,7 @@ class FeatureSample:
     """`points` holds the `features` of every pixel of a window, padded for the kernels.
 
     Statistics are taken at the `sites`: flat indices of used pixels whose surroundings the window holds.
+    Those of pairs of pixels are taken around up to `most_pairs` of them.
     """
 
     window: Window
@@ -35,11 +40,14 @@ class FeatureSample:
     features: Features
     points: Array
     sites: Array
+    most_pairs: int = MOST_PAIRS
     _pairs: dict[int, Pairs] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, window: Window, ndim: int, features: Features, sites: Array) -> "FeatureSample":
-        return cls(window, ndim, features, _measured(window, features), sites)
+    def of(
+        cls, window: Window, ndim: int, features: Features, sites: Array, most_pairs: int = MOST_PAIRS
+    ) -> "FeatureSample":
+        return cls(window, ndim, features, _measured(window, features), sites, most_pairs)
 
     def with_features(self, features: Features) -> "FeatureSample":
         return replace(self, features=features, points=_measured(self.window, features))
@@ -52,22 +60,25 @@ class FeatureSample:
     def at_sites(self) -> Array:
         return self.points.take(self.sites, axis=1)
 
+    @cached_property
+    def variance(self) -> float:
+        """At the sites, summed over the features."""
+        return variance(self.at_sites)
+
+    def with_all_pairs(self) -> "FeatureSample":
+        return replace(self, most_pairs=len(self.sites), _pairs={})
+
     def pairs(self, lag: int) -> Pairs:
         """Used pixels that are `lag` apart, around the sites. The axes take turns."""
         if lag not in self._pairs:
             shape, spacing, valid = self.window.shape, self.window.spacing, self.window.valid
             # Along a coarse axis, neighbours differ by more than the noise.
             axes = [axis for axis in range(3) if shape[axis] > lag and spacing[axis] < 2 * min(spacing)]
-            found = [np.empty((3, 0), int)]
-            for turn, axis in enumerate(axes):
-                step, some = math.prod(shape[axis + 1 :]), np.arange(turn, len(self.sites), len(axes))
-                line = self.sites[turn :: len(axes)] // step
-                start = line - line // shape[axis] * shape[axis] - lag // 2  # NumPy's % is slow
-                some = some[(start >= 0) & (start + lag < shape[axis])]
-                firsts = self.sites[some] - lag // 2 * step
-                pairs = np.array([firsts, firsts + lag * step, some])
-                found.append(pairs if valid is None else pairs[:, valid.reshape(-1)[pairs[:2]].all(axis=0)])
-            self._pairs[lag] = Pairs(*np.hstack(found))
+            lines = np.array([(math.prod(shape[axis + 1 :]), shape[axis]) for axis in axes], int)
+            used = np.empty(0, bool) if valid is None else valid.reshape(-1)
+            some = spread(self.most_pairs, len(self.sites))
+            found = pairs_around(self.sites, some, lines.reshape(-1, 2), lag, read_only(used))
+            self._pairs[lag] = Pairs(*found)
         return self._pairs[lag]
 
     @cached_property
@@ -100,17 +111,40 @@ class FeatureSample:
 
     @property
     def noise_share(self) -> float:
-        return min(1.0, self.noise / max(float(self.at_sites.var(axis=1).sum()), 1e-12))
+        return min(1.0, self.noise / max(self.variance, 1e-12))
 
     def smoothed(self, sigma: float) -> "FeatureSample":
-        return replace(self, points=smoothed_points(self.points, self.window, sigma, self.ndim))
+        if sigma not in self._smoothed:
+            points = smoothed_points(self.points, self.window, sigma, self.ndim)
+            if points is self.points:
+                return self
+            self._smoothed[sigma] = replace(self, points=points)
+        return self._smoothed[sigma]
 
-    def calmed(self, bounds: tuple[Array, Array] | None = None) -> "FeatureSample":
-        """With every value held within `bounds`, by default the sites' `limits`."""
-        low, high = (end.astype(np.float32)[:, None] for end in bounds or limits(self.at_sites))
-        if (self.points.min(axis=1) >= low[:, 0]).all() and (self.points.max(axis=1) <= high[:, 0]).all():
+    @cached_property
+    def _smoothed(self) -> dict[float, "FeatureSample"]:
+        return {}
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        return limits(self.at_sites)
+
+    @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        """Of each feature, over the whole window."""
+        return self.points.min(axis=1), self.points.max(axis=1)
+
+    def within(self, low: Array, high: Array) -> "FeatureSample":
+        """With each feature held between those."""
+        if (self.extremes[0] >= low).all() and (self.extremes[1] <= high).all():
             return self
-        return replace(self, points=self.points.clip(low, high))
+        return replace(
+            self, points=self.points.clip(*(end.astype(np.float32)[:, None] for end in (low, high)))
+        )
+
+    def calmed(self) -> "FeatureSample":
+        """With every value held within the `limits`."""
+        return self.within(*self.limits)
 
     def projected(self, matrix: Array) -> "FeatureSample":
         points = matrix.astype(np.float32) @ self.points
@@ -139,15 +173,16 @@ def _measured(window: Window, features: Features) -> Array:
 
 def limits(points: Array) -> tuple[Array, Array]:
     """As far beyond the bulk of (features, n) points as it is wide. A bulk of one value sets none."""
-    tail, ranked = int(TAIL * points.shape[1]), np.sort(points, axis=1)
+    ranked = np.sort(points.take(spread(2048, points.shape[1]), axis=1), axis=1)
+    tail = int(TAIL * ranked.shape[1])
     low, high = ranked[:, tail], ranked[:, -1 - tail]
     width = np.where(high > low, high - low, np.float32(1e7))
     return low - width, high + width
 
 
-def inverse_root(covariance: Array) -> Array:
-    """A matrix that whitens it. A direction with next to no variance is not blown up."""
-    variances, axes = np.linalg.eigh(covariance)
+def inverse_root(square: Array) -> Array:
+    """A matrix that whitens that covariance. A direction with next to no variance is not blown up."""
+    variances, axes = np.linalg.eigh(square)
     matrix: Array = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-30)).T[::-1]
     return matrix
 
@@ -159,13 +194,14 @@ def whitening(steps: Array, points: Array, floor: Array) -> Array:
     sizes = np.square(steps).sum(axis=0)
     calm = steps * (sizes <= np.partition(sizes, count := 4 * len(sizes) // 5)[count])
     matrix = inverse_root((calm @ calm.T).astype(float) / count + np.diag(2 * floor))
-    scaled: Array = matrix / math.sqrt(max((matrix.astype(np.float32) @ points).var(axis=1).max(), 1e-12))
+    scaled: Array = matrix / math.sqrt(max((matrix @ covariance(points) * matrix).sum(axis=1).max(), 1e-12))
     return scaled
 
 
 def principal_axes(points: Array) -> Array:
     """The rows are unit vectors, in order of the (features, n) points' falling variance."""
-    centred = points - points.mean(axis=1, keepdims=True)
-    axes = np.linalg.eigh((centred @ centred.T).astype(float))[1].T[::-1]
+    if len(points) == 1:
+        return np.ones((1, 1))
+    axes = np.linalg.eigh(covariance(points))[1].T[::-1]
     signed: Array = axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
     return signed

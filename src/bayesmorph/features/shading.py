@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmorph.grid.image import Triple
-from bayesmorph.kernels import filters
+from bayesmorph.kernels import interpolation
 from bayesmorph.kernels.compiler import Array
 
 # Each kind is a quadratic, plus a local part that is smoothed over this share of the image's side.
@@ -61,4 +61,4 @@ class Shading:
 
     def _subtract(self, bands: Array, grids: Array, corners: Array) -> None:
         for band, grid in zip(bands, np.ascontiguousarray(grids, np.float32), strict=True):
-            filters.subtract_field(band, grid, self.shape, corners, band.shape[2] // len(corners))
+            interpolation.subtract_field(band, grid, self.shape, corners, band.shape[2] // len(corners))

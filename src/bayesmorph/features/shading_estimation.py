@@ -12,10 +12,12 @@ import numpy as np
 from bayesmorph.features.shading import KINDS, Shading
 from bayesmorph.grid.image import Image
 from bayesmorph.grid.mosaic import Mosaic
+from bayesmorph.grid.points import ones
 from bayesmorph.grid.sample import box_sides, lattice, spread
 from bayesmorph.grid.surfaces import Smoother, quadratic_by_steps
 from bayesmorph.kernels.classes import cheapest, class_sums
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.stats.separation import variance
 
 ROUNDS, SETTLED = 8, 0.01  # at most, and until the error changes by less than this share
 PRIOR_WEIGHT = 0.7  # of the classes' shares: less lets a field split the paper, and more erodes dim nuclei
@@ -43,20 +45,44 @@ class ShadingEstimator:
     """For the (features, sites) `points` of a mosaic. Class `means` are (classes, features) throughout."""
 
     def __init__(self, image: Image, mosaic: Mosaic, points: Array) -> None:
-        self._image, self._mosaic, cells = image, mosaic, math.prod(mosaic.grid)
-        self._values, self._used = np.zeros((len(points), cells), np.float32), np.zeros(cells, np.float32)
-        self._values[:, mosaic.cells], self._used[mosaic.cells] = points, 1
-        ranked, few = np.sort(points, axis=1), points.shape[1] // 1000
-        self._mean, self._darkest = points.mean(axis=1), ranked[:, few]
-        self._span = ranked[:, -1 - few] - self._darkest + 1e-6
+        self._image, self._mosaic, self._points = image, mosaic, points
+        self._values, self._used = self._in_cells(points), self._in_cells(ones(points.shape[1])[None])[0]
         self._smoothers: dict[float, Smoother] = {}
 
-    def _smoother(self, shading: Shading) -> Smoother:
-        if shading.width not in self._smoothers:
-            self._smoothers[shading.width] = Smoother(
-                self._image, self._mosaic.grid, shading.width, self._used
-            )
-        return copy(self._smoothers[shading.width])  # a gain weighs it anew
+    def _in_cells(self, points: Array) -> Array:
+        """With zeros for the masked sites."""
+        if points.shape[1] == (cells := math.prod(self._mosaic.grid)):
+            return np.ascontiguousarray(points)
+        values = np.zeros((len(points), cells), np.float32)
+        values[:, self._mosaic.cells] = points
+        return values
+
+    @cached_property
+    def _ends(self) -> Array:
+        """The darkest and the brightest site of each feature, but for a few."""
+        few = self._points.shape[1] // 1000
+        ends: Array = np.sort(self._points, axis=1)[:, [few, -1 - few]].T
+        return ends
+
+    @property
+    def _darkest(self) -> Array:
+        darkest: Array = self._ends[0]
+        return darkest
+
+    @property
+    def _span(self) -> Array:
+        span: Array = self._ends[1] - self._ends[0] + 1e-6
+        return span
+
+    @cached_property
+    def _mean(self) -> Array:
+        mean: Array = self._points.mean(axis=1)
+        return mean
+
+    def _smoother(self, width: float) -> Smoother:
+        if width not in self._smoothers:
+            self._smoothers[width] = Smoother(self._image, self._mosaic.grid, width, self._used)
+        return copy(self._smoothers[width])  # a gain weighs it anew
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -67,20 +93,26 @@ class ShadingEstimator:
     def _swell(self, shading: Shading, values: Array) -> Array:
         """The smooth part of some values, about their mean."""
         if shading.width or len(self._pairs[0]) < 64:
-            surface = self._smoother(shading)(values)
+            surface = self._smoother(shading.width)(values)
         else:
             surface = quadratic_by_steps(values, self._mosaic.grid, *self._pairs)
         centred: Array = surface - (surface @ self._used / self._used.sum())[:, None]
         return centred
 
+    def quadratic_variance(self) -> float:
+        """How much of the variance of the points a quadratic explains."""
+        return variance(self._smoother(0.0)(self._values).take(self._mosaic.cells, axis=1))
+
     def _on_grid(self, shading: Shading, field: Array) -> Shading:
-        return replace(shading, grid=field.astype(np.float32).reshape(-1, *self._mosaic.grid))
+        return replace(shading, grid=field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid))
 
     def trend(self, kind: str, is_gain: bool, least_width: float = 0.0) -> Shading:
         """The field if all the sites were one class. It leaves their mean as it is."""
         image = self._image
-        extents = np.multiply(image.shape, image.spacing)[np.greater(image.shape, 1)] / min(image.spacing)
-        width = max(float(KINDS[kind] * extents.prod() ** (1 / max(len(extents), 1))), least_width)
+        extents = [
+            n * step / min(image.spacing) for n, step in zip(image.shape, image.spacing, strict=True) if n > 1
+        ]
+        width = max(KINDS[kind] * math.prod(extents) ** (1 / max(len(extents), 1)), least_width)
         black = (self._darkest - self._span / 50).astype(float) if is_gain else None
         shading = Shading(kind, np.empty(0), image.shape, width, black)
         if black is None:
@@ -92,7 +124,7 @@ class ShadingEstimator:
 
     def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
         """The field under several classes. They and a gain's black point move too, unless `fixed`."""
-        smooth, field = self._smoother(start), start.grid.reshape(len(start.grid), -1)
+        smooth, field = self._smoother(start.width), start.grid.reshape(len(start.grid), -1)
         found = Estimate(start, means, np.full(len(means), 1 / len(means)), 0.0)
         step = self._step_offset if start.black is None else self._step_gain
         for _ in range(ROUNDS):
@@ -104,7 +136,7 @@ class ShadingEstimator:
     def _classify(self, even: Array, weights: Array, before: Estimate, fixed: bool) -> tuple[Estimate, Array]:
         """A common class takes the doubtful sites. A local field would else split it, to feed a rare one."""
         costs = -2 * before.error * np.log(before.shares) * (before.shading.width > 0) * PRIOR_WEIGHT
-        ids, error = cheapest(even, weights, before.means, costs)
+        ids, _, error = cheapest(even, weights, before.means, costs)
         sums = class_sums(even, weights, ids, len(costs))
         sizes = sums[:, :1] + 1e-6
         means = before.means if fixed else (sums[:, 1:] + 1e-6 * before.means) / sizes

@@ -57,7 +57,7 @@ def shading_of_version_1(kind: str, image: Image, features: Features, classes: G
     def settle(field: Array) -> tuple[float, Array]:
         for _ in range(ROUNDS):
             even = points - field.astype(np.float32).take(cells, axis=1)
-            ids, error = cheapest(even, ones, classes.means, np.zeros(len(classes)))
+            ids, _, error = cheapest(even, ones, classes.means, np.zeros(len(classes)))
             field = smooth(sums(points - classes.means[ids].T))
         return error, field
 

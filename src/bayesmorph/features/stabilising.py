@@ -1,14 +1,17 @@
 """Roots and logs: for noise or spread that grows with the level, and for colour without brightness."""
 
+import math
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from bayesmorph.features.residuals import skewness
 from bayesmorph.features.sample import FeatureSample
-from bayesmorph.features.transforms import MOST_FEATURES, Features, Stabiliser
+from bayesmorph.features.transforms import Features, Stabiliser
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.stats.separation import covariance
 
 # Of a band's range: it keeps the darkest values from being stretched far.
 PEDESTAL = {"root": 0.05, "log": 0.01, "hue": 0.02}
@@ -16,23 +19,29 @@ PEDESTAL = {"root": 0.05, "log": 0.01, "hue": 0.02}
 SPECKLE_GROWTH, SPECKLE_SKEWNESS = 0.75, 0.7
 
 
-def stabilised(values: Array, kind: str) -> Features:
-    """The features of a (bands, n) sample after a "root" or a "log" of the height above its darkest."""
-    return _curved(values, f"shifted-{kind}", PEDESTAL[kind], np.inf)
+def stabilised(ranked: Array, kind: str) -> Features:
+    """The "root" or "log" of the height above the darkest of a (bands, n) sample with sorted bands."""
+    return _curved(ranked, f"shifted-{kind}", PEDESTAL[kind], np.inf)
 
 
-def hue(values: Array) -> Features:
+def hue(values: Array, ranked: Array) -> Features:
     """The differences between the logs of the bands. More or less light does not change them."""
-    logs = _curved(values, "shifted-log", PEDESTAL["hue"], 0.0)
-    contrasts = np.linalg.svd(np.ones((1, len(values))))[2][1:] / logs.gain
-    spread = (contrasts @ logs.of_values(values)[:, : values.shape[1]]).std(axis=1).max()
+    logs = _curved(ranked, "shifted-log", PEDESTAL["hue"], 0.0)
+    contrasts = _contrasts(len(values)) / logs.gain
+    between = covariance(logs.of_values(values)[:, : values.shape[1]])
+    spread = math.sqrt(max((contrasts @ between * contrasts).sum(axis=1).max(), 0))
     return logs.projected(contrasts / max(spread, 1e-3))
 
 
-def _curved(values: Array, name: str, pedestal: float, highest_origin: float) -> Features:
-    some = values if len(values) <= MOST_FEATURES else thinned(values, 2048)
-    ranked = np.sort(some.astype(np.result_type(some, np.float32), order="C"), axis=1)  # floats sort quickest
-    count, nothing = ranked.shape[1], np.zeros(len(values))
+@cache
+def _contrasts(bands: int) -> Array:
+    """Orthonormal rows that each sum to 0."""
+    rows: Array = np.linalg.svd(np.ones((1, bands)))[2][1:]
+    return rows
+
+
+def _curved(ranked: Array, name: str, pedestal: float, highest_origin: float) -> Features:
+    count, nothing = ranked.shape[1], np.zeros(len(ranked))
     low, high = (
         np.minimum(ranked[:, count // 1000], highest_origin, dtype=float),
         ranked[:, -1 - count // 100],

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from bayesmorph.features.transforms import Features
 from bayesmorph.grid.cells import cell_sides, pooled
 from bayesmorph.grid.image import Spacing, Triple, Window
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
+from bayesmorph.grid.points import as_bands
 from bayesmorph.grid.smoothing import smooth
 from bayesmorph.kernels.compiler import Array
 
@@ -42,8 +45,9 @@ def energies(image: Array, cell: Triple, ndim: int) -> Array:
 
 
 def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float = np.inf) -> Array:
-    """One flat float32 feature of a window as (z, y, x), held within limits, and NaN where masked."""
-    image = flat[: math.prod(window.shape)].reshape(window.shape).clip(np.float32(low), np.float32(high))
+    """One flat float32 feature of a window as (z, y, x), in place: within limits, and NaN where masked."""
+    image = flat[: math.prod(window.shape)].reshape(window.shape)
+    image.clip(np.float32(low), np.float32(high), out=image)
     if window.valid is not None:
         image[~window.valid] = np.nan
     return image
@@ -78,11 +82,11 @@ class Texture:
         """The features of a window's cells."""
         cell = texture_cell(window.spacing, ndim)
         found = energies(masked_image(brightness, window, self.low, self.high), cell, ndim)
-        logs = smoothed_logs(found, self.floor, ndim) - self.centre.astype(np.float32).reshape(-1, 1, 1, 1)
-        cells = np.zeros((len(self.matrix), *logs.shape[1:]), np.float32)
-        # Summed energy by energy, so that rounding does not depend on the tile's layout.
-        for log, weights in zip(
-            np.nan_to_num(logs, copy=False), self.matrix.T.astype(np.float32), strict=True
-        ):
-            cells += np.multiply.outer(weights, log)
-        return cells
+        logs, centre = smoothed_logs(found, self.floor, ndim), self.centre.astype(np.float32)
+        np.copyto(logs, centre.reshape(-1, 1, 1, 1), where=np.isnan(logs))
+        return as_bands(self._projection.of_values(logs.reshape(len(logs), -1)), logs.shape[1:])
+
+    @cached_property
+    def _projection(self) -> Features:
+        ones = np.ones(len(self.centre))
+        return Features((), self.centre, ones, ones).projected(self.matrix)

@@ -144,7 +144,7 @@ class Features:
     @classmethod
     def fit(cls, values: Array, transform: Transform) -> "Features":
         """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
-        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(np.float64)
+        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(np.float64, order="C")
         requests = transform.split(",") if isinstance(transform, str) else transform
         steps = []
         for request in [requests] if isinstance(requests, int | float) else requests or ():
@@ -157,9 +157,9 @@ class Features:
         width = np.where(core > 0, np.minimum(width, 40 * core), width)
         for fallback in ranked[:, -1] - ranked[:, 0], np.abs(centre), 1.0:
             width = np.where(width > 0, width, fallback)
-        gaps = np.diff(ranked, axis=1)
+        gaps = ranked[:, 1:] - ranked[:, :-1]
         # A few distinct values are the classes themselves, and their gaps are not rounding.
-        rounding = np.minimum(np.min(gaps, axis=1, where=gaps > 0, initial=np.inf) * 4 / width, 0.25)
+        rounding = np.minimum(np.where(gaps > 0, gaps, np.inf).min(axis=1, initial=np.inf) * 4 / width, 0.25)
         return cls(tuple(steps), centre, 4 / width, np.maximum(rounding**2 / 12, 1e-6))
 
     def projected(self, matrix: Array) -> "Features":
@@ -187,11 +187,12 @@ class Features:
 
         What a projection drops stays as it is.
         """
-        start = self.centre[:, None] if values is None else values.astype(float)
+        exact = change.dtype if values is None else np.dtype(float)
+        start = (self.centre[:, None] if values is None else values).astype(exact)
         for step in () if values is None else self.steps:
             start = step(start)
-        change = change if self.matrix is None else np.linalg.pinv(self.matrix) @ change
-        result: Array = start + change / self.gain[:, None]
+        change = change if self.matrix is None else np.linalg.pinv(self.matrix).astype(exact) @ change
+        result: Array = start + change / self.gain.astype(exact)[:, None]
         for step in self.steps[::-1]:
             result = step.undone(result)
         return result

@@ -13,10 +13,10 @@ PATIENCE = 4  # counts in a row without such valleys, after which no more are tr
 def count_clusters(clusterer: Clusterer) -> tuple[int, list[dict[str, Any]]]:
     """The most clusters that all have a valley around them, or 1; and the shallowest valley at each count."""
     # Where there are many classes, some of as many clusters stand clear.
-    are_many = clusterer.separation(clusterer.k_means(MANY)).valleys.max() > CLASS_VALLEY
+    are_many = max(clusterer.k_means(MANY).separation.valleys) > CLASS_VALLEY
     found, table = 1, []
     for classes in range(2, MOST_CLASSES + 1):
-        valley = float(clusterer.separation(clusterer.k_means(classes)).valleys.min())
+        valley = min(clusterer.k_means(classes).separation.valleys)
         table.append({"n_classes": classes, "valley": valley})
         if valley > CLASS_VALLEY:
             found = classes

@@ -6,7 +6,7 @@ A cell's sides are powers of two. With windows aligned to them, the cells are th
 import numpy as np
 
 from bayesmorph.grid.image import Box, Spacing, Triple
-from bayesmorph.kernels import filters, pyramid
+from bayesmorph.kernels import interpolation, pyramid
 from bayesmorph.kernels.compiler import Array
 
 _ORIGIN = np.zeros((1, 3), int)
@@ -34,10 +34,10 @@ def interpolate(grids: Array, cell: Triple, bands: Array) -> None:
     z, y, x = (count * side for count, side in zip(grids.shape[1:], cell, strict=True))
     bands[...] = 0
     for band, grid in zip(bands, -grids, strict=True):
-        filters.subtract_field(band, grid, (z, y, x), _ORIGIN, band.shape[2])
+        interpolation.subtract_field(band, grid, (z, y, x), _ORIGIN, band.shape[2])
 
 
 def greatest(grids: Array, cell: Triple, box: Box, ids: Array) -> None:
     """Fill `ids` with the number, from 1, of the grid that is greatest after that interpolation in a box."""
     z, y, x = (count * side for count, side in zip(grids.shape[1:], cell, strict=True))
-    filters.greatest_field(grids, (z, y, x), (box[0].start, box[1].start, box[2].start), ids)
+    interpolation.greatest_field(grids, (z, y, x), (box[0].start, box[1].start, box[2].start), ids)

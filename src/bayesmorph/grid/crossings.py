@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.windows import is_dask
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels import gathering
+from bayesmorph.kernels.compiler import Array, read_only
 
 VALUES_IN_A_READ = 1 << 22
 
@@ -33,14 +34,16 @@ def _in_memory(array: Array, indices: Sequence[Array]) -> Array:
     shape = tuple(map(len, indices))
     if shape == array.shape:
         return array
-    if not array.flags.c_contiguous:
+    if np.ma.isMaskedArray(array) or not array.flags.c_contiguous:
         return array[np.ix_(*indices)]
-    # One list into a flat view is several times quicker, and the last axes, if whole, are copied as one.
-    cut = max(axis for axis, length in enumerate(shape) if length < array.shape[axis]) + 1
-    flat = indices[0]
-    for axis in range(1, cut):
-        flat = flat[..., None] * array.shape[axis] + indices[axis]
-    return array.reshape(-1, *shape[cut:]).take(flat, axis=0)
+    # The last axes, if whole, are copied as one item.
+    cut = max(axis for axis, length in enumerate(shape) if length < array.shape[axis])
+    rows, size = np.zeros(1, int), array.itemsize * math.prod(shape[cut + 1 :])
+    for axis in range(cut):
+        rows = (rows[:, None] + indices[axis]).ravel() * array.shape[axis + 1]
+    out = np.empty(len(rows) * shape[cut] * size + gathering.LANES, np.uint8)
+    gathering.copy_runs(read_only(array.reshape(-1).view(np.uint8)), rows, indices[cut], size, out)
+    return np.ndarray(shape, array.dtype, out)
 
 
 def _block(array: Any) -> list[int]:

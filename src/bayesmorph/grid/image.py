@@ -92,7 +92,10 @@ class Window:
 
     def at(self, places: Array) -> Array:
         """The measurements at some flat indices, as (bands, n)."""
-        return unpacked(self.flat()[:, places], self.packing)
+        flat = self.flat()
+        is_interleaved = flat.strides[0] < flat.strides[1] and len(flat) > 1
+        found = flat.T.take(places, axis=0).T if is_interleaved else flat.take(places, axis=1)
+        return unpacked(np.ascontiguousarray(found), self.packing)
 
     def pixels(self, wanted: Array | None = None) -> Array:
         """The measurements at the used pixels, or the `wanted` ones, as (bands, n)."""

@@ -6,7 +6,7 @@ and a slightly cropped one nearly the same. Their spacing is uneven, so no perio
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -35,14 +35,8 @@ class Mosaic:
 
     @classmethod
     def around(cls, image: Image, sites: Sequence[Array], radius: Sequence[int]) -> "Mosaic":
-        lines = tuple(
-            np.unique((along[:, None] + np.arange(-reach, reach + 1)).clip(0, length - 1))
-            for along, reach, length in zip(sites, radius, image.shape, strict=True)
-        )
-        window = image.take(lines).window()
-        if image.n_bands <= FEW_BANDS:  # it is read several times, and a few bands are quickest apart
-            window = replace(window, values=np.ascontiguousarray(window.values))
-        return cls(window, lines, tuple(sites))
+        lines = tuple(map(_lines_near, sites, radius, image.shape))
+        return cls(image.take(lines).window(), lines, tuple(sites))
 
     @property
     def grid(self) -> Triple:
@@ -65,7 +59,7 @@ class Mosaic:
     @cached_property
     def pixels(self) -> Array:
         """The same sites, by flat index in the window."""
-        return self._every_pixel[self.cells]
+        return self._every_pixel if self.window.valid is None else self._every_pixel[self.cells]
 
     def neighbours(self, lag: int = 1) -> tuple[Array, Array]:
         """The pairs of those sites that are `lag` apart in the grid."""
@@ -81,12 +75,20 @@ class Mosaic:
         return _flat(z, y, x, shape)[self.cells]
 
 
+def _lines_near(sites: Array, reach: int, length: int) -> Array:
+    is_near = np.zeros(length + 2 * reach, bool)
+    is_near[sites[:, None] + np.arange(2 * reach + 1)] = True
+    return is_near[reach : reach + length].nonzero()[0]
+
+
 def _flat(z: Array, y: Array, x: Array, shape: Triple) -> Array:
     return np.ravel((z[:, None, None] * shape[1] + y[:, None]) * shape[2] + x)
 
 
 def jittered(count: int, length: int) -> Array:
     """An index in each of `count` equal parts of an axis."""
+    if count == length:
+        return np.arange(count)
     parts = np.arange(count)
     from_middle = parts - (count - 1) / 2
     jitter = np.sign(from_middle) * (np.abs(from_middle) * GOLDEN % 1 - 0.5) * (1 - count / length)

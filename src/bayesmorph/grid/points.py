@@ -1,6 +1,7 @@
 """Pixels as the kernels take them: float32 (features, n), with each row padded to whole vectors."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,6 +22,12 @@ def empty_points(rows: int, n: int) -> Array:
     points = aligned_empty((rows, padded_length(n)), np.float32)
     points[:, n:] = 0
     return points
+
+
+@lru_cache(maxsize=16)
+def ones(n: int) -> Array:
+    """The weights of so many points that count alike. The array is shared, so nothing may write to it."""
+    return np.ones(n, np.float32)
 
 
 def as_bands(points: Array, shape: tuple[int, ...]) -> Array:

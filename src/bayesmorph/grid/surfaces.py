@@ -6,7 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from bayesmorph.grid.image import Image, Triple
+from bayesmorph.grid.points import ones
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.squares import products, solve
 
 ROBUST_ROUNDS = 4
 
@@ -52,14 +54,12 @@ class Smoother:
         self.weigh(weights)
 
     def weigh(self, weights: Array) -> None:
-        self._weights, self._weighted = weights, self._terms * weights
-        normal = (self._weighted @ self._terms.T).astype(float)
-        self._inverse = np.linalg.inv(normal + 1e-6 * normal[0, 0] * np.eye(len(normal))).astype(np.float32)
+        self._weights, self._normal = weights, products(self._terms, weights, self._terms)
         if self._blurs:
             self._around = blurred(weights[None], self._blurs) - weights + 1e-3 * weights.max()
 
     def __call__(self, values: Array) -> Array:
-        surface: Array = values @ self._weighted.T @ self._inverse @ self._terms
+        surface: Array = solve(self._normal, products(values, self._weights, self._terms)) @ self._terms
         if self._blurs:
             rest = (values - surface) * self._weights
             surface += (blurred(rest, self._blurs) - rest) / self._around
@@ -73,13 +73,11 @@ def quadratic_by_steps(values: Array, grid: Triple, firsts: Array, seconds: Arra
     """
     terms = quadratic_terms(grid)[1:]
     rises, steps = (each.take(seconds, axis=1) - each.take(firsts, axis=1) for each in (terms, values))
-    weighted = rises
+    weights = ones(len(firsts))
     for _ in range(ROBUST_ROUNDS):
-        normal = (weighted @ rises.T).astype(float)
-        normal += (1e-6 * normal.trace() + 1e-12) * np.eye(len(normal))
-        factors = np.linalg.solve(normal, weighted @ steps.T).T.astype(np.float32)
+        factors = solve(products(rises, weights, rises), products(steps, weights, rises))
         misses = np.square(steps - factors @ rises).sum(axis=0)
         typical = 4 * np.partition(misses, len(misses) // 2)[len(misses) // 2] + np.float32(1e-12)
-        weighted = rises * np.square(typical / (typical + misses))
+        weights = np.square(typical / (typical + misses))
     surface: Array = factors @ terms
     return surface

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
-from bayesmorph.kernels.codegen.simd import BYTE_LANES
+from bayesmorph.kernels.classes import LANES, squared_distance
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.compiler import Array, kernel
-from bayesmorph.kernels.kmeans import squared_distance
 
 
 @kernel
@@ -15,16 +14,16 @@ def spanning_tree(points: Array, order: Array, parents: Array, lengths: Array) -
     Only `points` is padded to whole vectors.
     """
     n = len(order)
-    nearest, distance = np.empty(n, np.float32), np.empty(points.shape[1], np.float32)
-    centre, newest = np.empty(len(points)), 0
+    nearest, distance = memory.empty(n, np.float32), memory.empty(points.shape[1], np.float32)
+    centre, newest = memory.empty((1, len(points)), np.float64), 0
     for i in range(n):
         nearest[i], parents[i], lengths[i] = np.inf, 0, -1.0
     for step in range(n):
         order[step], lengths[newest], nearest[newest] = newest, nearest[newest], np.inf
         for b in range(len(points)):
-            centre[b] = points[b, newest]
-        for i in range(0, n, BYTE_LANES):
-            simd.store(distance, i, squared_distance(points, i, centre))
+            centre[0, b] = points[b, newest]
+        for i in range(0, n, LANES):
+            simd.store(distance, i, squared_distance(points, i, centre, 0))
         for i in range(n):
             closer = (lengths[i] < 0) & (distance[i] < nearest[i])
             parents[i] = newest if closer else parents[i]
@@ -69,7 +68,11 @@ def merge(sums: Array, ridge: Array, classes: int, owners: Array) -> None:
     `sums` holds each group's moments, and is changed. `owners[g]` becomes the group that took in group g.
     """
     groups = len(sums)
-    lower, costs, losses = np.empty((len(ridge), len(ridge))), np.empty(groups), np.empty((groups, groups))
+    lower, costs, losses = (
+        memory.empty((len(ridge), len(ridge)), np.float64),
+        memory.empty(groups, np.float64),
+        memory.empty((groups, groups), np.float64),
+    )
     flat = sums.reshape(groups, -1)
     for g in range(groups):
         owners[g], costs[g] = g, _cost(sums, g, g, ridge, lower)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import rank_rule, shuffles, simd
+from bayesmorph.kernels.codegen import memory, rank_rule, shuffles, simd
 from bayesmorph.kernels.codegen.rank_rule import WORDS as WORDS
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel
@@ -82,7 +82,7 @@ def pack(
     sets, depth, length = planes.shape
     words = planes.reshape(-1)
     slices, rows, columns = values.shape
-    tail = np.zeros(SPAN, values.dtype)
+    tail = memory.zeros(SPAN, values.dtype)
     missing, everything = np.uint64(0), ~np.uint64(0)
     for z in range(slices):
         for y in range(rows):
@@ -121,7 +121,7 @@ def unpack(
     sets, depth, length = planes.shape
     words = planes.reshape(-1)
     slices, rows, columns = out.shape
-    edge = np.zeros(SPAN, out.dtype)
+    edge = memory.zeros(SPAN, out.dtype)
     nothing = simd.load(edge, 0, 64)
     for z in range(slices):
         for y in range(rows):

@@ -6,9 +6,9 @@ starts afresh from `initial`. Scores are float32 of shape (classes, positions).
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.codegen.simd import Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel
 
 LANES = 64
 # Far below any two transitions together, so it changes no label, and it keeps the products off denormals.
@@ -90,7 +90,7 @@ def backward(scores: Array, used: Array, initial: Array, transitions: Array, mea
 def forward(scores: Array, used: Array, initial: Array, transitions: Array, transposed: Array) -> None:
     """Turn the result of `backward` into posterior marginals, by following the posterior chain."""
     classes, n = scores.shape
-    leaving = aligned_zeros(classes * LANES, np.float32).reshape(classes, LANES)
+    leaving = memory.zeros((classes, LANES), np.float32)
     for at in range(0, n, LANES):
         linked, before = _linked(used, at), max(at - LANES, 0)
         for row in range(0, classes, 4):
@@ -117,10 +117,10 @@ def draw(
     Adds 1 to `shares[k]` wherever the path has class k, and returns its count of each transition.
     """
     classes, n = weights.shape
-    pairs, running = np.zeros((classes, classes)), np.empty((classes, LANES), np.float32)
+    pairs, running = memory.zeros((classes, classes), np.float64), memory.empty((classes, LANES), np.float32)
     # Each lane's row of the transitions is copied only when its class changes. Class -1 is a fresh start.
-    priors, befores = np.empty((classes, LANES), np.float32), np.full(LANES, np.int32(-2))
-    states = np.zeros(LANES, np.int32)
+    priors, befores = memory.empty((classes, LANES), np.float32), np.full(LANES, np.int32(-2))
+    states = memory.zeros(LANES, np.int32)
     for at in range(0, n, LANES):
         before = simd.where(_linked(used, at), simd.load(states, 0, LANES), -1)
         stale = simd.to_bits(before != simd.load(befores, 0, LANES))
@@ -155,7 +155,7 @@ def draw(
 def scatter_best(posterior: Array, places: Array, ids: Array) -> None:
     """Give each place its most probable class, from 1."""
     classes, n = posterior.shape
-    chosen = np.empty(n, np.uint8)
+    chosen = memory.empty(n, np.uint8)
     for at in range(0, n, LANES):
         top, best = simd.load(posterior, at, LANES), simd.splat(np.uint8(1), LANES)
         for k in range(1, classes):

@@ -1,96 +1,170 @@
-"""Sums over points that each belong to one class. Points are float32 (features, n), and ids start at 0."""
+"""Sums over points that each belong to one class. Points are float32 (features, n), and ids start at 0.
+
+A vector may run on past the end of a row. Its `weights` are then 0.
+"""
 
 import numpy as np
 
-from bayesmorph.kernels.compiler import Array, kernel, summing_kernel
+from bayesmorph.kernels.codegen import memory, shuffles, simd
+from bayesmorph.kernels.codegen.simd import Vector
+from bayesmorph.kernels.compiler import Array, helper, kernel
+
+LANES = simd.REGISTER_BYTES
+# The histogram between two means has ten bins, and runs on for three and a half beyond each.
+BINS, BINS_BETWEEN = 17, 10
+CHANCE = 4  # points added to each smoothed bin, so that a handful makes no valley
 
 
-@summing_kernel
+@helper
+def squared_distance(points: Array, at: int, centres: Array, k: int) -> Vector:
+    total = simd.splat(np.float32(0), LANES)
+    for b in range(np.uint64(len(points))):
+        gap = simd.load_within(points, np.int64(b) * points.shape[1] + at, LANES) - centres[np.uint64(k), b]
+        total = simd.fma(gap, gap, total)
+    return total
+
+
+@kernel
+def cheapest(points: Array, weights: Array, means: Array, costs: Array) -> tuple[Array, Array, float]:
+    """Each point's class of least squared distance plus cost, that distance, and their weighted sum."""
+    n, errors = len(weights), simd.splat(np.float32(0), LANES)
+    ids, distances = memory.empty(n + LANES, np.uint8), memory.empty(n + LANES, np.float32)
+    for at in range(0, n, LANES):
+        owner, least = simd.splat(np.int32(0), LANES), simd.splat(np.float32(np.inf), LANES)
+        paid = simd.splat(np.float32(0), LANES)
+        for k in range(len(means)):
+            distance = squared_distance(points, at, means, k)
+            total = distance + costs[np.uint64(k)]
+            owner, paid = simd.where(total < least, k, owner), simd.where(total < least, distance, paid)
+            least = simd.minimum(total, least)
+        simd.store(ids, at, shuffles.as_bytes(owner))
+        simd.store(distances, at, paid)
+        errors = simd.fma(paid, simd.load_within(weights, at, LANES), errors)
+    return ids[:n], distances[:n], float(simd.total(errors))
+
+
+@kernel
 def class_sums(points: Array, weights: Array, ids: Array, classes: int) -> Array:
     """For each class, the sum of its weights, and then its weighted sum of each feature."""
-    sums, own = np.empty((classes, 1 + len(points))), np.empty(len(ids), np.float32)
+    n, nothing = len(weights), simd.splat(np.float32(0), LANES)
+    sums, own = memory.empty((classes, 1 + len(points)), np.float64), memory.empty(n + LANES, np.float32)
     for k in range(classes):
-        total, label = np.float32(0), np.uint8(k)
-        for i in range(len(ids)):
-            own[i] = weights[i] if ids[i] == label else np.float32(0)
-            total += own[i]
-        sums[k, 0] = total
+        total = nothing
+        for at in range(0, n, LANES):
+            is_own = simd.convert(simd.load_within(ids, at, LANES), np.int32) == k
+            weight = simd.where(is_own, simd.load_within(weights, at, LANES), 0.0)
+            simd.store(own, at, weight)
+            total += weight
+        sums[k, 0] = simd.total(total)
         for b in range(len(points)):
-            total, band = np.float32(0), points[b]
-            for i in range(len(ids)):
-                total += own[i] * band[i]
-            sums[k, 1 + b] = total
-    return sums
-
-
-@summing_kernel
-def cheapest(points: Array, weights: Array, means: Array, costs: Array) -> tuple[Array, float]:
-    """Each point's class of least squared distance plus cost, and the weighted sum of those distances."""
-    n, error = points.shape[1], np.float32(0)
-    ids, trial = np.zeros(n, np.uint8), np.empty(n, np.float32)
-    least, distances = np.full(n, np.float32(1e30)), np.zeros(n, np.float32)
-    for k in range(len(means)):
-        cost, label = np.float32(costs[k]), np.uint8(k)
-        for i in range(n):
-            trial[i] = 0
-        for b in range(len(points)):
-            band, mean = points[b], np.float32(means[k, b])
-            for i in range(n):
-                trial[i] += (band[i] - mean) * (band[i] - mean)
-        # Arithmetic, since a conditional store does not vectorise well.
-        for i in range(n):
-            wins = trial[i] + cost < least[i]
-            least[i] = min(least[i], trial[i] + cost)
-            distances[i] += np.float32(wins) * (trial[i] - distances[i])
-            ids[i] = max(ids[i], np.uint8(wins * label))
-    for i in range(n):
-        error += weights[i] * distances[i]
-    return ids, float(error)
-
-
-@summing_kernel
-def scatter(points: Array, ids: Array, means: Array) -> Array:
-    """The sums of the products of the points' differences from the means of their classes."""
-    rest, sums = np.empty(points.shape, np.float32), np.empty((len(points), len(points)))
-    for b in range(len(points)):
-        band, own = points[b], rest[b]
-        for i in range(len(ids)):
-            own[i] = band[i]
-        for k in range(len(means)):
-            mean, label = np.float32(means[k, b]), np.uint8(k)
-            for i in range(len(ids)):
-                own[i] -= np.float32(ids[i] == label) * mean
-        for a in range(b + 1):
-            total, other = np.float32(0), rest[a]
-            for i in range(len(ids)):
-                total += own[i] * other[i]
-            sums[a, b] = sums[b, a] = total
+            total = nothing
+            for at in range(0, n, LANES):
+                total = simd.fma(
+                    simd.load(own, at, LANES), simd.load_within(points, b * n + at, LANES), total
+                )
+            sums[k, 1 + b] = simd.total(total)
     return sums
 
 
 @kernel
-def profiles(points: Array, ids: Array, rivals: Array, slopes: Array, shifts: Array, bins: int) -> Array:
-    """For each class k, the histogram of `slopes[k] @ point + shifts[k]` over its points and its rival's.
+def scatter(points: Array, ids: Array, sums: Array, floor: Array) -> tuple[Array, Array, Array]:
+    """From unweighted `class_sums`: the shares, the means, and the covariances in all and within classes.
 
-    Two classes that are each other's rivals must have mirrored positions.
+    Those two gain the variances `floor`. An empty class has the mean 0.
     """
-    counts, places = np.zeros((len(rivals), bins + 1), np.int32), np.empty(len(ids), np.uint8)
-    along = np.empty(len(ids), np.float32)
-    for k in range(len(rivals)):
-        own, rival, row, shift = np.uint8(k), np.uint8(rivals[k]), counts[k], np.float32(shifts[k])
-        if rival < own and rivals[rival] == own:
-            for j in range(bins):
-                row[j] = counts[rival, bins - 1 - j]  # the same points, seen from the other end
+    (features, n), classes = points.shape, len(sums)
+    shares, means = memory.empty(classes, np.float64), memory.empty((classes, features), np.float64)
+    middle, covariances = (
+        memory.zeros(features, np.float64),
+        memory.empty((2, features, features), np.float64),
+    )
+    rest, length = memory.empty((features, n + LANES), np.float32), n + LANES
+    for b in range(features):
+        for k in range(classes):
+            shares[k], means[k, b] = sums[k, 0] / n, sums[k, 1 + b] / (sums[k, 0] + (sums[k, 0] == 0))
+            middle[b] += shares[k] * means[k, b]
+        for at in range(0, n, LANES):
+            own = simd.convert(simd.load_within(ids, at, LANES), np.int32)
+            mean = simd.splat(np.float32(means[0, b]), LANES)
+            for k in range(np.uint64(1), np.uint64(classes)):
+                mean = simd.where(own == k, means[k, b], mean)
+            simd.store(rest, b * length + at, simd.load_within(points, b * n + at, LANES) - mean)
+        simd.store(rest, b * length + n, simd.splat(np.float32(0), LANES))
+        for a in range(b + 1):
+            total = simd.splat(np.float32(0), LANES)
+            for at in range(0, n, LANES):
+                one, other = simd.load(rest, a * length + at, LANES), simd.load(rest, b * length + at, LANES)
+                total = simd.fma(one, other, total)
+            within, between = simd.total(total) / n + floor[b] * (a == b), 0.0
+            for k in range(classes):
+                between += shares[k] * (means[k, a] - middle[a]) * (means[k, b] - middle[b])
+            covariances[0, a, b] = covariances[0, b, a] = within + between
+            covariances[1, a, b] = covariances[1, b, a] = within
+    return shares, means, covariances
+
+
+@kernel
+def profiles(points: Array, ids: Array, means: Array, whitening: Array) -> tuple[Array, Array]:
+    """Each class's nearest rival, and the histogram of the points of both on the way from its mean to that.
+
+    Distances are those after the lower triangle of `whitening`.
+    """
+    (features, n), classes = points.shape, len(means)
+    white, slopes = memory.zeros((classes, features), np.float64), memory.empty(features, np.float64)
+    rivals, places = memory.zeros(classes, np.int64), memory.empty(n + LANES, np.uint8)
+    counts = memory.zeros((classes, 4, BINS + 1), np.int32)  # one row would wait for each store in a run
+    for k in range(classes):
+        for r in range(features):
+            for b in range(r + 1):
+                white[k, r] += whitening[r, b] * means[k, b]
+    for k in range(classes):
+        least = np.inf
+        for j in range(classes):
+            distance = 1e-12
+            for r in range(features):
+                distance += (white[j, r] - white[k, r]) ** 2
+            if j != k and distance < least:
+                least, rivals[k] = distance, j
+        rival, shift = rivals[k], (BINS - BINS_BETWEEN) / 2
+        if rival < k and rivals[rival] == k:
+            for j in range(BINS):
+                counts[k, 0, j] = counts[rival, 0, BINS - 1 - j]  # the same points, seen from the other end
             continue
-        for i in range(len(ids)):
-            along[i] = shift
-        for b in range(len(points)):
-            band, slope = points[b], np.float32(slopes[k, b])
-            for i in range(len(ids)):
-                along[i] += slope * band[i]
-        for i in range(len(ids)):
-            is_counted = (along[i] >= 0) & (along[i] < bins) & ((ids[i] == own) | (ids[i] == rival))
-            places[i] = np.int32(along[i] if is_counted else np.float32(bins))
-        for i in range(len(ids)):
-            row[places[i]] += 1
-    return counts[:, :bins]
+        for b in range(features):
+            slopes[b] = 0
+            for r in range(b, features):
+                slopes[b] += whitening[r, b] * (white[rival, r] - white[k, r]) * BINS_BETWEEN / least
+            shift -= slopes[b] * means[k, b]
+        for at in range(0, n, LANES):
+            along, own = simd.splat(np.float32(shift), LANES), simd.load_within(ids, at, LANES)
+            for b in range(np.uint64(features)):
+                along = simd.fma(simd.load_within(points, np.int64(b) * n + at, LANES), slopes[b], along)
+            place = simd.convert(simd.where(along >= 0.0, simd.minimum(along, BINS), BINS), np.int32)
+            simd.store(places, at, simd.where((own == k) | (own == rival), shuffles.as_bytes(place), BINS))
+        for i in range(np.uint64(n)):
+            counts[np.uint64(k), i & np.uint64(3), places[i]] += 1
+        for j in range(BINS):
+            counts[k, 0, j] += counts[k, 1, j] + counts[k, 2, j] + counts[k, 3, j]
+    return rivals, counts[:, 0, :BINS]
+
+
+@kernel
+def valleys(counts: Array, rivals: Array, means: Array, resolution: Array) -> Array:
+    """In each of those histograms, once smoothed: the log of the lower peak over the deepest dip."""
+    depths, smooth = memory.empty(len(counts), np.float64), memory.empty(BINS, np.float64)
+    for k in range(len(counts)):
+        for j in range(BINS):
+            smooth[j] = CHANCE + 2 * counts[k, j] + (counts[k, j - 1] if j else 0)
+            smooth[j] += counts[k, j + 1] if j + 1 < BINS else 0
+        ratio, left = 1.0, 0.0
+        for j in range(BINS):
+            left = smooth[j] if smooth[j] > left else left
+            for beyond in range(j, BINS):
+                peak = smooth[beyond] if smooth[beyond] < left else left
+                ratio = peak / smooth[j] if peak > ratio * smooth[j] else ratio
+        # Rounding makes a comb. No valley is deeper than between two Gaussians as wide as the resolution.
+        deepest = -np.log(2.0)
+        for b in range(len(resolution)):
+            deepest += (means[rivals[k], b] - means[k, b]) ** 2 / resolution[b] / 8
+        depths[k] = np.log(ratio) if np.log(ratio) < deepest else deepest * (deepest > 0)
+    return depths

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesmorph.kernels.codegen import memory
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
 
@@ -19,7 +20,7 @@ def swendsen_wang(labels: Array, first: Array, second: Array, bonds: Array, colo
 
     Pair e is the sites `first[e]` and `second[e]`. Returns how many pairs are equal afterwards.
     """
-    parents = np.empty(len(labels), np.int64)
+    parents = memory.empty(len(labels), np.int64)
     for site in range(len(labels)):
         parents[site] = site
     for e in range(len(first)):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from bayesmorph.kernels.codegen import jit
 from bayesmorph.kernels.codegen.jit import Function
+from bayesmorph.kernels.codegen.memory import CACHE_LINE
 
 Array = NDArray[Any]
 
@@ -37,17 +38,17 @@ def read_only(array: Array) -> Array:
     return view
 
 
-@jit.also_in_kernels
-def aligned(spare: Array) -> Array:
-    """All but 64 of a flat array's items, starting on a cache line. A vector across two costs double."""
-    skip = (64 - int(spare.ctypes.data % 64)) % 64 // spare.itemsize
-    return spare[skip : skip + len(spare) - 64]
-
-
-@jit.also_in_kernels
-def aligned_zeros(size: int, dtype: Any) -> Array:
-    return aligned(np.zeros(size + 64, dtype))
+@kernel
+def _to_cache_line(spare: Array) -> int:
+    return int(-np.int64(spare.ctypes.data) % CACHE_LINE)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    return aligned(np.empty(math.prod(shape) + 64, dtype)).reshape(shape)
+    """It starts on a cache line. NumPy's own way to an address takes several times as long."""
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, spare, _to_cache_line(spare))
+
+
+def aligned_zeros(size: int, dtype: Any) -> Array:
+    (array := aligned_empty((size,), dtype)).fill(0)
+    return array

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import shuffles, simd
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel
 
-CHUNK = 4 * BYTE_LANES
-HELD = CHUNK + FLOAT_LANES  # rows a power of two apart would fight for one place in the cache
+HELD_VALUES, LEAST_CHUNK = 4096, 4 * BYTE_LANES  # the bands of a chunk stay in the first cache
+HALF = BYTE_LANES // 2
 FAR = 1e6  # values stop here, so that their squares stay finite
 STRAIGHT, ROOT, LOG = range(3)
 
@@ -32,35 +32,53 @@ def _bounded(value: Vector) -> Vector:
     return simd.minimum(simd.maximum(value, -FAR), FAR)
 
 
-@kernel
+@helper
+def _chunk(bands: int) -> tuple[int, int]:
+    """The pixels in one, and the length of its rows. A power of two apart, they would fight for the cache."""
+    pixels = max(HELD_VALUES // bands // BYTE_LANES * BYTE_LANES, LEAST_CHUNK)
+    return pixels, pixels + FLOAT_LANES
+
+
+@helper
+def _project(held: Array, at: int, matrix: Array, out: Array, start: int) -> None:
+    """Three features at a time share the loads, since many bands come from the second cache."""
+    (bands, apart), length, one = held.shape, out.shape[1], 0
+    while one < len(matrix):
+        first = second = third = simd.splat(np.float32(0), HALF)
+        if one + 2 < len(matrix):
+            for b in range(np.uint64(bands)):
+                value = simd.load(held, np.int64(b) * apart + at, first)
+                first = simd.fma(value, matrix[np.uint64(one), b], first)
+                second = simd.fma(value, matrix[np.uint64(one + 1), b], second)
+                third = simd.fma(value, matrix[np.uint64(one + 2), b], third)
+            simd.store(out, (one + 1) * length + start, second)
+            simd.store(out, (one + 2) * length + start, third)
+        else:
+            for b in range(np.uint64(bands)):
+                first = simd.fma(
+                    simd.load(held, np.int64(b) * apart + at, first), matrix[np.uint64(one), b], first
+                )
+        simd.store(out, one * length + start, first)
+        one += 3 if one + 2 < len(matrix) else 1
+
+
+@helper
 def _finish(held: Array, count: int, finish: Finish, out: Array, start: int) -> None:
     """Turn the first `count` columns of `held` into those of `out` from `start` on."""
     curve, centre, gain, matrix = finish
-    bands, length, last = len(held), out.shape[1], len(matrix) - 1
-    for b in range(bands if curve or last < 0 else 0):
-        for i in range(0, count, BYTE_LANES):
-            value = simd.load(held, b * HELD + i, BYTE_LANES)
+    bands, apart = held.shape
+    for b in range(bands if curve or not len(matrix) else 0):
+        target, at = (held, b * apart) if len(matrix) else (out, b * out.shape[1] + start)
+        middle, factor = centre[b], gain[b]
+        for i in range(0, count, FLOAT_LANES):
+            value = simd.load(held, b * apart + i, FLOAT_LANES)
             if curve:
                 value = simd.maximum(value, 0.0) + 1.0
                 value = simd.sqrt(value) if curve == ROOT else simd.log(value)
-                value = _bounded((value - centre[b]) * gain[b])
-            if last < 0:
-                simd.store(out, b * length + start + i, value)
-            else:
-                simd.store(held, b * HELD + i, value)
-    for i in range(0, count, BYTE_LANES):
-        # Three features at a time share the loads.
-        for one in range(0, last + 1, 3):
-            two, three = min(one + 1, last), min(one + 2, last)
-            first = second = third = simd.splat(np.float32(0), BYTE_LANES)
-            for b in range(bands):
-                value = simd.load(held, b * HELD + i, BYTE_LANES)
-                first = simd.fma(value, matrix[np.uint64(one), b], first)
-                second = simd.fma(value, matrix[np.uint64(two), b], second)
-                third = simd.fma(value, matrix[np.uint64(three), b], third)
-            simd.store(out, one * length + start + i, first)
-            simd.store(out, two * length + start + i, second)
-            simd.store(out, three * length + start + i, third)
+                value = _bounded((value - middle) * factor)
+            simd.store(target, at + i, value)
+    for i in range(0, count if len(matrix) else 0, HALF):
+        _project(held, i, matrix, out, start + i)
 
 
 @helper
@@ -74,17 +92,18 @@ def _hold(band: Array, middle: Any, factor: Any, held: Array) -> None:
 
 @kernel
 def of_bands(
-    memory: Array, step: int, n: int, centre: Array, gain: Array, finish: Finish, out: Array
+    stored: Array, step: int, n: int, centre: Array, gain: Array, finish: Finish, out: Array
 ) -> None:
-    """For contiguous bands of `n` values, which start `step` apart in the flat `memory`."""
-    held = aligned_zeros(len(centre) * HELD, np.float32).reshape(-1, HELD)
-    for start in range(0, n, CHUNK):
-        count = min(CHUNK, n - start)
+    """For contiguous bands of `n` values, which start `step` apart in the flat `stored`."""
+    chunk, apart = _chunk(len(centre))
+    held = memory.zeros((len(centre), apart), np.float32)
+    for start in range(0, n, chunk):
+        count = min(chunk, n - start)
         for b in range(len(centre)):
             first = b * step + start
-            for pair in range(CHUNK * memory.itemsize // (2 * BYTE_LANES)):
-                simd.prefetch(memory, first + pair * (2 * BYTE_LANES // memory.itemsize))
-            _hold(memory[first : first + count], centre[b], gain[b], held[b])
+            for pair in range(chunk * stored.itemsize // (2 * BYTE_LANES)):
+                simd.prefetch(stored, first + pair * (2 * BYTE_LANES // stored.itemsize))
+            _hold(stored[first : first + count], centre[b], gain[b], held[b])
         _finish(held, count, finish, out, start)
 
 
@@ -98,14 +117,15 @@ def of_records(
     """
     n, bands = len(records), records.shape[1] if len(like) == FLOAT_LANES else len(like)
     rows = (bands + len(like) - 1) // len(like) * len(like)
-    spare, scaling = aligned_zeros(rows * HELD, np.float32), np.zeros((2, rows), np.float32)
-    held = spare.reshape(rows, HELD)[:bands]
+    chunk, apart = _chunk(bands)
+    spare, scaling = memory.zeros((rows, apart), np.float32), memory.zeros((2, rows), np.float32)
+    held = spare[:bands]
     for b in range(bands):
         scaling[0, b], scaling[1, b] = centre[b], gain[b]
     safe = n - FLOAT_LANES - 2  # a read may run on into the next two records
-    for start in range(0, n, CHUNK):
+    for start in range(0, n, chunk):
         done = 0
-        while done < CHUNK and start + done <= safe:
+        while done < chunk and start + done <= safe:
             at = (start + done) * bands
             for pair in range((bands * records.itemsize + 7) // 8):
                 simd.prefetch(records, at + pair * (2 * BYTE_LANES // records.itemsize))
@@ -114,11 +134,11 @@ def of_records(
                 for field in range(len(like)):
                     row = np.uint64(first + field)
                     value = _bounded((fields[field] - scaling[0, row]) * scaling[1, row])
-                    simd.store(spare, (first + field) * HELD + done, value)
+                    simd.store(spare, (first + field) * apart + done, value)
             done += FLOAT_LANES
-        for b in range(bands if done < CHUNK else 0):
-            _hold(records[start + done : start + CHUNK, b], centre[b], gain[b], held[b, done:])
-        _finish(held, min(CHUNK, n - start), finish, out, start)
+        for b in range(bands if done < chunk else 0):
+            _hold(records[start + done : start + chunk, b], centre[b], gain[b], held[b, done:])
+        _finish(held, min(chunk, n - start), finish, out, start)
 
 
 @kernel

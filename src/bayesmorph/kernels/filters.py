@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
@@ -49,10 +49,10 @@ def convolve(
     (depth, rows, columns), along_x = image.shape, taps[2]
     radius, deep = len(along_x) - 1, taps[0][1] > 0
     blended, zeros = (
-        np.empty(rows * columns * deep, np.float32),
-        np.zeros(rows * columns if deep else columns, np.float32),
+        memory.empty(rows * columns * deep, np.float32),
+        memory.zeros(rows * columns if deep else columns, np.float32),
     )
-    padded, total = np.zeros(columns + 2 * radius, np.float32), np.empty(columns, np.float32)
+    padded, total = memory.zeros(columns + 2 * radius, np.float32), memory.empty(columns, np.float32)
     middle, sheets = padded[radius : radius + columns], image.reshape(depth, -1)
     for z in range(depth):
         if deep:
@@ -121,7 +121,7 @@ def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width
     Only where `between[a, m, b]`, indexed by id. `out` starts as a copy of `ids`.
     """
     depth, rows, columns = ids.shape
-    flat, result, mixed = ids.reshape(-1), out.reshape(-1), np.empty(ids.size + BYTE_LANES, np.uint8)
+    flat, result, mixed = ids.reshape(-1), out.reshape(-1), memory.empty(ids.size + BYTE_LANES, np.uint8)
     for step, length in (rows * columns, depth), (columns, rows), (1, columns):
         reach = step * width
         if length <= 2 * width:
@@ -142,93 +142,3 @@ def dissolve_rims(ids: Array, points: Array, means: Array, between: Array, width
                         lead += (points[band, at] - means[b - 1, band]) ** 2
                         lead -= (points[band, at] - means[a - 1, band]) ** 2
                     result[at] = a if lead >= 0 else b
-
-
-@helper
-def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.float32]:
-    """The two cells to blend for a pixel of an axis, and the share of the second."""
-    place = (at % length + 0.5) * cells / length - 0.5
-    below = max(0, min(int(place), cells - 2))
-    return below, min(below + 1, cells - 1), np.float32(place - below)
-
-
-@helper
-def _spread(
-    near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, cells: Array, out: Array
-) -> None:
-    """Blend two rows of cells into the scratch `cells`, and interpolate that at each pixel."""
-    for i in range(len(near)):
-        cells[i] = near[i] + up * (far[i] - near[i])
-    for x in range(len(out)):
-        out[x] = cells[low[x]] + share[x] * (cells[high[x]] - cells[low[x]])
-
-
-@kernel
-def subtract_field(
-    image: Array, grid: Array, shape: tuple[int, int, int], corners: Array, width: int
-) -> None:
-    """Take a coarse `grid`, interpolated over `shape`, off patches that lie side by side.
-
-    Each is `width` wide, gap included, and starts at one of `corners`.
-    """
-    low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
-    above, below = np.empty(width, np.float32), np.empty(width, np.float32)
-    cells = np.empty(grid.shape[2], np.float32)
-    for patch in range(len(corners)):
-        for x in range(width):
-            low[x], high[x], share[x] = _between_centres(corners[patch, 2] + x, shape[2], grid.shape[2])
-        for z in range(image.shape[0]):
-            (k, next_k, up), known = _between_centres(corners[patch, 0] + z, shape[0], grid.shape[0]), -1
-            for y in range(image.shape[1]):
-                j, next_j, down = _between_centres(corners[patch, 1] + y, shape[1], grid.shape[1])
-                if j != known:
-                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, cells, above)
-                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, cells, below)
-                    known = j
-                pixels = image[z, y, patch * width :]
-                for x in range(width):
-                    pixels[x] -= above[x] + down * (below[x] - above[x])
-
-
-@helper
-def _challenge(
-    above: Array, below: Array, down: np.float32, label: np.float32, top: Array, best: Array
-) -> None:
-    for x in range(len(top)):
-        value = above[x] + down * (below[x] - above[x])
-        best[x] += np.float32(value > top[x]) * (label - best[x])
-        top[x] = max(top[x], value)
-
-
-@kernel
-def greatest_field(
-    grids: Array, shape: tuple[int, int, int], corner: tuple[int, int, int], ids: Array
-) -> None:
-    """Which of the coarse `grids`, interpolated over `shape`, is greatest in a box. The first is 1."""
-    (fields, depth, rows, columns), width = grids.shape, ids.shape[2]
-    low, high, share = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.float32)
-    ends, top = np.empty((2, fields, width), np.float32), np.empty(width, np.float32)
-    best, cells = np.empty(width, np.float32), np.empty(columns, np.float32)
-    for x in range(width):
-        low[x], high[x], share[x] = _between_centres(corner[2] + x, shape[2], columns)
-    for z in range(ids.shape[0]):
-        (k, next_k, up), known = _between_centres(corner[0] + z, shape[0], depth), -1
-        for y in range(ids.shape[1]):
-            j, next_j, down = _between_centres(corner[1] + y, shape[1], rows)
-            for x in range(width):
-                top[x], best[x] = -np.inf, 1
-            for field in range(fields):
-                grid, above, below, label = (
-                    grids[field],
-                    ends[j % 2, field],
-                    ends[1 - j % 2, field],
-                    np.float32(field + 1),
-                )
-                if known < 0:  # after that, the row below becomes the one above
-                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, cells, above)
-                if j != known:
-                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, cells, below)
-                _challenge(above, below, down, label, top, best)
-            known, out = j, ids[z, y]
-            for x in range(width):
-                out[x] = np.int32(best[x])

@@ -5,9 +5,9 @@ Points are float32 of shape (bands, n), where n is a multiple of `FLOAT_LANES`.
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel, summing_kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel, summing_kernel
 
 CHUNK = 512
 
@@ -16,8 +16,11 @@ CHUNK = 512
 def factorise(means: Array, covariances: Array, log_weights: Array) -> tuple[Array, Array]:
     """Factors and constants such that log(weight * density) = constant - |factor @ (point, 1)|²."""
     classes, bands = means.shape
-    factors, constants = np.zeros((classes, bands, bands + 1), np.float32), np.empty(classes, np.float32)
-    lower, inverse = np.zeros((bands, bands)), np.zeros((bands, bands))
+    factors, constants = (
+        memory.zeros((classes, bands, bands + 1), np.float32),
+        memory.empty(classes, np.float32),
+    )
+    lower, inverse = memory.zeros((bands, bands), np.float64), memory.zeros((bands, bands), np.float64)
     for k in range(classes):
         constant = log_weights[k] - 0.5 * bands * np.log(2 * np.pi)
         for r in range(bands):
@@ -42,13 +45,13 @@ def factorise(means: Array, covariances: Array, log_weights: Array) -> tuple[Arr
 
 
 @helper
-def _less_distance(score: Vector, points: Array, at: int, factors: Array, k: int) -> Vector:
+def less_distance(score: Vector, points: Array, at: int, factors: Array, k: int) -> Vector:
     bands, n = points.shape
     for r in range(np.uint64(bands)):
         white = simd.fma(simd.load(points, at, score), factors[k, r, 0], factors[k, r, bands])
         for c in range(np.uint64(1), r + np.uint64(1)):
             white = simd.fma(simd.load(points, np.int64(c) * n + at, score), factors[k, r, c], white)
-        score -= white * white
+        score = simd.fma(white, -white, score)
     return score
 
 
@@ -65,19 +68,19 @@ def log_densities(
             slope, shift = factors[k, 0, 0], factors[k, 0, 1]
             for i in range(0, bulk, BYTE_LANES):
                 white = simd.fma(simd.load(points, start + i, BYTE_LANES), slope, shift)
-                simd.store(out, at + i, constant - white * white)
+                simd.store(out, at + i, simd.fma(white, -white, constant))
         else:
             for i in range(0, bulk, BYTE_LANES):
-                simd.store(out, at + i, _less_distance(wide + constant, points, start + i, factors, k))
+                simd.store(out, at + i, less_distance(wide + constant, points, start + i, factors, k))
         for i in range(bulk, count, FLOAT_LANES):
-            simd.store(out, at + i, _less_distance(narrow + constant, points, start + i, factors, k))
+            simd.store(out, at + i, less_distance(narrow + constant, points, start + i, factors, k))
 
 
 @kernel
 def classify(points: Array, factors: Array, constants: Array, ids: Array) -> None:
     """The most probable class of each point, from 1."""
     scores, first = (
-        aligned_zeros(len(constants) * CHUNK, np.float32),
+        memory.zeros(len(constants) * CHUNK, np.float32),
         simd.splat(ids.dtype.type(1), FLOAT_LANES),
     )
     for start in range(0, len(ids), CHUNK):
@@ -117,7 +120,10 @@ def softmax(scores: Array, weights: Array) -> float:
 def moments(points: Array, shares: Array) -> Array:
     """For each class k, the sum of `shares[k, i] * outer((1, point), (1, point))` over the points."""
     bands, n = points.shape
-    sums, weighted = np.zeros((len(shares), bands + 1, bands + 1)), np.empty(CHUNK)
+    sums, weighted = (
+        memory.zeros((len(shares), bands + 1, bands + 1), np.float64),
+        memory.empty(CHUNK, np.float64),
+    )
     for start in range(0, n, CHUNK):
         for k in range(len(shares)):
             share, count = shares[k, start : start + CHUNK], 0.0
@@ -147,7 +153,7 @@ def maximise(
     Each covariance gains the variances `floor`, and a few points' worth of the pooled one, so none collapses.
     """
     classes, bands = means.shape
-    pooled, everything = np.zeros((bands, bands)), 0.0
+    pooled, everything = memory.zeros((bands, bands), np.float64), 0.0
     for k in range(classes):
         count = sums[k, 0, 0] + 1e-6
         everything += count
@@ -187,8 +193,8 @@ def expectation_maximisation(
     `anchor` holds moments that join every M step. Small gains on a plateau add up, so it stops only when the
     gain that is still to come, extrapolated from two spans of iterations, is below `tolerance`.
     """
-    shares = np.empty((len(weights), points.shape[1]), np.float32)
-    log_weights = np.empty(len(weights))
+    shares = memory.empty((len(weights), points.shape[1]), np.float32)
+    log_weights = memory.empty(len(weights), np.float64)
     likelihood, earlier, earlier_gain = 0.0, -np.inf, np.inf
     for iteration in range(most):
         for k in range(len(weights)):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesmorph.kernels.codegen import memory
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
 
@@ -27,4 +28,4 @@ def empty_slots(entries: int) -> Array:
     size = 64
     while size < 2 * entries:
         size *= 2
-    return np.zeros(size, np.uint32)
+    return memory.zeros(size, np.uint32)

@@ -1,72 +1,55 @@
-"""k-means, the start of the Gaussian fits. Points are float32 (bands, n), where n fills whole vectors."""
+"""k-means, the start of the Gaussian fits. Points are float32 (features, n), each with a weight."""
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
-from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.classes import LANES, cheapest, class_sums, squared_distance
+from bayesmorph.kernels.codegen import memory, simd
+from bayesmorph.kernels.compiler import Array, kernel
 
-
-@helper
-def squared_distance(points: Array, at: int, centre: Array) -> Vector:
-    total = simd.splat(np.float32(0), BYTE_LANES)
-    for b in range(len(points)):
-        gap = simd.load(points, b * points.shape[1] + at, BYTE_LANES) - centre[b]
-        total = simd.fma(gap, gap, total)
-    return total
+SETTLED = 1e-4  # the share by which the error must fall for another iteration
 
 
 @kernel
 def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
     """Greedy k-means++: `draws[k]` holds a uniform number for each candidate for centre k."""
-    bands, n = points.shape
-    centres, trial = np.empty((len(draws), bands)), np.empty(bands)
-    closest, mass = np.full(n, np.float32(1e25)), np.empty(n)
-    for k in range(len(draws)):
-        running = 0.0
-        for i in range(n):
-            running += counts[i] * closest[i]
-            mass[i] = running
+    (features, n), (classes, candidates) = points.shape, draws.shape
+    centres, trial = memory.empty((classes, features), np.float64), memory.empty((1, features), np.float64)
+    # The squared distance from the nearest centre: so far, with a candidate, and with the best candidate.
+    length, blocks = (n + LANES - 1) // LANES * LANES, (n + LANES - 1) // LANES
+    closest, mass = memory.empty(3 * length, np.float32), memory.zeros(blocks + 1, np.float64)
+    now, tried, kept = 0, length, 2 * length
+    for at in range(0, n, LANES):
+        simd.store(closest, at, simd.splat(np.float32(1e25), LANES))
+    for k in range(classes):
+        for block in range(blocks):
+            own = simd.load(closest, now + block * LANES, LANES) * simd.load_within(
+                counts, block * LANES, LANES
+            )
+            mass[block + 1] = mass[block] + simd.total(own)
         least = np.inf
-        for draw in draws[k]:
-            pick, step = 0, n
-            while step > 1:
-                step = (step + 1) // 2
-                if (
-                    pick + step < n
-                    and mass[pick + step - 1] <= draw * running
-                    and mass[pick + step - 1] < running
-                ):
-                    pick += step
-            for b in range(bands):
-                trial[b] = points[b, pick]
-            costs = simd.splat(np.float32(0), BYTE_LANES)
-            for i in range(0, n, BYTE_LANES):
-                nearer = simd.minimum(squared_distance(points, i, trial), simd.load(closest, i, BYTE_LANES))
-                costs = simd.fma(nearer, simd.load(counts, i, BYTE_LANES), costs)
+        for candidate in range(candidates):
+            left, block, pick = draws[k, candidate] * mass[blocks], 0, 0
+            while mass[block + 1] <= left and mass[block + 1] < mass[blocks]:
+                block += 1
+            left -= mass[block]
+            for i in range(block * LANES, n if block == blocks - 1 else (block + 1) * LANES):
+                pick = i if left >= 0 and counts[i] * closest[now + i] > 0 else pick
+                left -= counts[i] * closest[now + i]
+            for b in range(features):
+                trial[0, b] = points[b, pick]
+            costs = simd.splat(np.float32(0), LANES)
+            for at in range(0, n, LANES):
+                nearer = simd.minimum(
+                    squared_distance(points, at, trial, 0), simd.load(closest, now + at, LANES)
+                )
+                simd.store(closest, tried + at, nearer)
+                costs = simd.fma(nearer, simd.load_within(counts, at, LANES), costs)
             if simd.total(costs) < least:
-                least = float(simd.total(costs))
-                for b in range(bands):
-                    centres[k, b] = trial[b]
-        for i in range(0, n, BYTE_LANES):
-            nearer = simd.minimum(squared_distance(points, i, centres[k]), simd.load(closest, i, BYTE_LANES))
-            simd.store(closest, i, nearer)
+                least, tried, kept = float(simd.total(costs)), kept, tried
+                for b in range(features):
+                    centres[k, b] = trial[0, b]
+        now, kept = kept, now
     return centres
-
-
-@kernel
-def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
-    """Each point's nearest centre, and its squared distance from it."""
-    n = points.shape[1]
-    owners, distances = np.empty(n, np.int32), np.empty(n, np.float32)
-    for i in range(0, n, BYTE_LANES):
-        owner, least = simd.splat(np.int32(0), BYTE_LANES), simd.splat(np.float32(np.inf), BYTE_LANES)
-        for k in range(len(centres)):
-            distance = squared_distance(points, i, centres[k])
-            owner, least = simd.where(distance < least, k, owner), simd.minimum(distance, least)
-        simd.store(owners, i, owner)
-        simd.store(distances, i, least)
-    return owners, distances
 
 
 @kernel
@@ -75,52 +58,109 @@ def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Arra
 
     Returns each point's centre, the weighted squared error, and the iterations, or `most` + 1 if unsettled.
     """
-    (bands, n), classes = points.shape, len(centres)
-    # Only the points that change sides are added up again. At first all belong to a spare class.
-    sums, sizes = np.zeros((classes + 1, bands)), np.zeros(classes + 1)
-    owners, error = np.full(n, np.int32(classes)), np.inf
-    for iteration in range(most):
-        former, (owners, distances) = owners, nearest(points, centres)
-        errors = simd.splat(np.float32(0), BYTE_LANES)
-        for at in range(0, n, BYTE_LANES):
-            errors = simd.fma(simd.load(distances, at, BYTE_LANES), simd.load(counts, at, BYTE_LANES), errors)
-            moved = simd.to_bits(simd.load(owners, at, BYTE_LANES) != simd.load(former, at, BYTE_LANES))
+    (features, n), classes = points.shape, len(centres)
+    free, before = memory.zeros(classes, np.float64), np.inf
+    owners, _, error = cheapest(points, counts, centres, free)
+    sums = class_sums(points, counts, owners, classes)
+    for iteration in range(1, most + 1):
+        if error >= before * (1 - SETTLED):
+            return owners, error, iteration
+        for k in range(classes):
+            for b in range(features if sums[k, 0] > 0.5 else 0):
+                centres[k, b] = sums[k, 1 + b] / sums[k, 0]
+        former, before = owners, error
+        owners, _, error = cheapest(points, counts, centres, free)
+        moves = 0
+        for at in range(0, n, LANES):
+            moved = simd.to_bits(simd.load_within(owners, at, LANES) != simd.load_within(former, at, LANES))
+            moves += simd.count_bits(moved)
+        if 4 * LANES * moves > classes * n:
+            sums = class_sums(points, counts, owners, classes)
+            continue
+        # Few points have changed sides, and it is quicker to add up only those.
+        for at in range(0, n, LANES):
+            moved = simd.to_bits(simd.load_within(owners, at, LANES) != simd.load_within(former, at, LANES))
             while moved:
                 i, moved = np.uint64(at + simd.lowest_bit(moved)), moved & (moved - np.uint64(1))
-                old, new, count = np.uint64(former[i]), np.uint64(owners[i]), np.float64(counts[i])
-                sizes[old], sizes[new] = sizes[old] - count, sizes[new] + count
-                for b in range(bands):
-                    sums[old, b] -= count * points[b, i]
-                    sums[new, b] += count * points[b, i]
-        before, error = error, float(simd.total(errors))
-        if error >= before * (1 - 1e-4):
-            return owners, error, iteration + 1
-        for k in range(classes):
-            for b in range(bands if sizes[k] > 0.5 else 0):
-                centres[k, b] = sums[k, b] / sizes[k]
+                old, new, count = former[i], owners[i], np.float64(counts[i])
+                sums[old, 0] -= count
+                sums[new, 0] += count
+                for b in range(np.uint64(features)):
+                    sums[old, b + np.uint64(1)] -= count * points[b, i]
+                    sums[new, b + np.uint64(1)] += count * points[b, i]
     return owners, error, most + 1
 
 
 @kernel
+def farthest(distances: Array, counts: Array) -> int:
+    """The point that only a 2000th of the weight lies beyond. The very farthest may be alone.
+
+    It spoils the `distances`.
+    """
+    left, place = 0.0, 0
+    for at in range(0, len(counts), LANES):
+        left += simd.total(simd.load_within(counts, at, LANES)) / 2000
+    while left >= 0:
+        top = np.float32(-1)
+        for at in range(0, len(counts), LANES):
+            if simd.any_lane(simd.load_within(distances, at, LANES) > top):
+                for i in range(at, at + LANES if at + LANES < len(counts) else len(counts)):
+                    if distances[i] > top and counts[i]:
+                        top, place = distances[i], i
+        left, distances[place] = left - counts[place], -1
+    return place
+
+
+@kernel
+def binned(ranked: Array, bins: int) -> Array:
+    """The means and the counts of sorted values, between so many edges of equal count and of equal width.
+
+    The first kind resolves the bulk, and the second the tails. Spare bins are 0.
+    """
+    n, out = len(ranked), memory.zeros((2, 2 * bins), np.float32)
+    by_count, by_width, used, total, start = 1, 1, 0, 0.0, 0
+    width, edge = (np.float64(ranked[-1]) - ranked[0]) / (bins - 1), ranked[0]
+    for i in range(n + 1):
+        if i == n or ranked[np.uint64(i)] >= edge:
+            if i:
+                out[0, used], out[1, used] = total / (i - start), i - start
+                used, total, start = used + 1, 0.0, i
+            if i == n:
+                break
+            while by_count < bins and ranked[by_count * n // bins] <= ranked[i]:
+                by_count += 1
+            while by_width < bins and np.float32(ranked[0] + by_width * width) <= ranked[i]:
+                by_width += 1
+            edge = np.float32(ranked[0] + by_width * width if by_width < bins else np.inf)
+            if by_count < bins and ranked[by_count * n // bins] < edge:
+                edge = ranked[by_count * n // bins]
+        total += ranked[np.uint64(i)]
+    return out
+
+
+@kernel
 def best_cuts(values: Array, counts: Array, classes: int) -> Array:
-    """The centres of exact k-means on sorted, weighted `values`. Any spare ones repeat the last value."""
-    n = len(values)
-    sizes, sums = np.zeros(n + 1), np.zeros(n + 1)
-    for i in range(n):
-        sizes[i + 1], sums[i + 1] = sizes[i] + counts[i], sums[i] + np.float64(counts[i]) * values[i]
+    """The centres of exact k-means on sorted `values`, up to a count of 0. Spare ones repeat the last."""
+    n = 0
+    sizes, sums = memory.zeros(len(values) + 1, np.float64), memory.zeros(len(values) + 1, np.float64)
+    while n < len(values) and counts[n]:
+        sizes[n + 1], sums[n + 1] = sizes[n] + counts[n], sums[n] + np.float64(counts[n]) * values[n]
+        n += 1
     # The least squared error is the greatest sum, over the classes, of sum² / size.
-    used, best, starts = min(classes, n), np.full(n + 1, -np.inf), np.zeros((classes, n + 1), np.int64)
-    best[0] = 0
+    used = classes if classes < n else n
+    best, starts = memory.zeros(n + 1, np.float64), memory.zeros((classes + 1, n + 1), np.int64)
     for k in range(used):
         for stop in range(n, k if k < used - 1 else n - 1, -1):
-            top = -np.inf
-            for start in range(max(k, starts[k - 1, stop] if k else 0), stop if k else 1):
+            top, first = -np.inf, starts[k, stop] if starts[k, stop] > k else k
+            for start in range(np.uint64(first), np.uint64(stop if k else 1)):
                 score = best[start] + (sums[stop] - sums[start]) ** 2 / (sizes[stop] - sizes[start])
                 if score > top:
-                    top, starts[k, stop] = score, start
+                    top, starts[k + 1, stop] = score, start
             best[stop] = top
-    centres, stop = np.full((classes, 1), np.float64(values[-1])), n
-    for k in range(used - 1, -1, -1):
-        start = starts[k, stop]
-        centres[k, 0], stop = (sums[stop] - sums[start]) / (sizes[stop] - sizes[start]), start
+    centres, stop = memory.empty((classes, 1), np.float64), n
+    for k in range(classes - 1, -1, -1):
+        centres[k, 0] = values[n - 1]
+        if k < used:
+            start = starts[k + 1, stop]
+            centres[k, 0], stop = (sums[stop] - sums[start]) / (sizes[stop] - sizes[start]), start
     return centres

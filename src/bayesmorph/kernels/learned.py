@@ -7,9 +7,9 @@ With four classes or fewer, the image is cut into strips, which share the bits o
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import counting, shuffles, simd
+from bayesmorph.kernels.codegen import counting, memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.stencils import Stencil
 
 GROUP = 8
@@ -40,7 +40,7 @@ def count_bits(plane: Array, stencil: Stencil, start: int, stop: int, bits: Arra
 @kernel
 def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, counts: Array) -> None:
     """Add up the bits at `places` into the zeroed `counts` (classes, terms, places)."""
-    picked = np.empty(len(places), np.uint8)
+    picked = memory.empty(len(places), np.uint8)
     for j in range(len(terms)):
         row = bits[j]
         for i in range(len(places)):
@@ -122,7 +122,7 @@ def contest(
     all; any of these may be empty.
     """
     simd.align_stack()
-    bits, sums = aligned_zeros(MOST_BITS * BYTE_LANES, np.uint8), aligned_zeros(GROUP * BYTE_LANES, np.uint8)
+    bits, sums = memory.zeros(MOST_BITS * BYTE_LANES, np.uint8), memory.zeros(GROUP * BYTE_LANES, np.uint8)
     nothing, classes = simd.splat(np.uint8(0), BYTE_LANES), len(offsets)
     strips = GROUP // classes
     for i in range(start, start + strip, BYTE_LANES):
@@ -164,7 +164,7 @@ def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, s
     `slopes` has a row for each weight, then one for each of the first offsets.
     """
     (classes, _, n), terms = counts.shape, len(weights)
-    odds = np.empty((classes, FLOAT_LANES), np.float32)
+    odds = memory.empty((classes, FLOAT_LANES), np.float32)
     nothing, logs = simd.splat(np.float32(0), FLOAT_LANES), simd.splat(np.float64(0), FLOAT_LANES)
     for i in range(0, n, FLOAT_LANES):
         top = nothing - 1e30

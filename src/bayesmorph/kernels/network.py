@@ -5,9 +5,9 @@ A vector holds one quantity for `BYTE_LANES` pixels, and every array of numbers 
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import shuffles, simd
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel
 
 Triple = tuple[int, int, int]
 BATCH = BYTE_LANES
@@ -100,8 +100,8 @@ def descend(
     """
     units, apart, length = len(weights), coarse_shape[2] + 2 * BYTE_LANES, out.shape[1]
     rows, hidden = (
-        aligned_zeros(units * apart, np.float32),
-        aligned_zeros((units + 1) * BYTE_LANES, np.float32),
+        memory.zeros(units * apart, np.float32),
+        memory.zeros((units + 1) * BYTE_LANES, np.float32),
     )
     simd.store(hidden, units * BYTE_LANES, simd.splat(np.float32(1), BYTE_LANES))
     for z in range(shape[0]):
@@ -187,10 +187,10 @@ def train(
     examples and of their `targets`, which are probabilities, and adds the `noise` from `jumps[t]` on.
     """
     units, classes, columns = len(hidden), len(output), examples.shape[1]
-    values = aligned_zeros((units + columns) * BATCH, np.float32)
-    inputs, blame = values[len(values) - hidden.shape[1] * BATCH :], aligned_zeros(units * BATCH, np.float32)
-    errors, wanted = aligned_zeros(classes * BATCH, np.float32), aligned_zeros(classes * BATCH, np.float32)
-    momenta = aligned_zeros(hidden.size, np.float32), aligned_zeros(output.size, np.float32)
+    values = memory.zeros((units + columns) * BATCH, np.float32)
+    inputs, blame = values[len(values) - hidden.shape[1] * BATCH :], memory.zeros(units * BATCH, np.float32)
+    errors, wanted = memory.zeros(classes * BATCH, np.float32), memory.zeros(classes * BATCH, np.float32)
+    momenta = memory.zeros(hidden.size, np.float32), memory.zeros(output.size, np.float32)
     zero, powers = simd.splat(np.float32(0), BATCH), (0.0, 0.0)
     for t in range(len(rates)):
         _gather(examples, batches[t], values, units * BATCH)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import shuffles, simd, sorting
+from bayesmorph.kernels.codegen import memory, shuffles, simd, sorting
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel
 
 Three = tuple[Vector, Vector, Vector]
 LANES = 128
@@ -73,7 +73,7 @@ def extreme(
 ) -> None:
     """The extreme over every sum of an offset `across` rows and one `along` them, which is symmetric."""
     half = along[-1]
-    columns = aligned_zeros(CHUNK + 2 * half, source.dtype)
+    columns = memory.zeros(CHUNK + 2 * half, source.dtype)
     for step in range(_line_before(out, start), stop, CHUNK):
         first = max(start, min(step, stop - LANES))
         count = min(CHUNK, stop - first)

@@ -6,6 +6,7 @@ axis, `links` says which pixel each place of the border stands for; it is otherw
 
 import numpy as np
 
+from bayesmorph.kernels.codegen import memory
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
 # What is known of a pixel's patch. Patches only ever grow, so LARGE stays true.
@@ -42,7 +43,7 @@ def _flood(ids: Array, states: Array, steps: Array, links: Array, limit: int, pa
 @kernel
 def find_small(ids: Array, states: Array, steps: Array, links: Array, starts: Array, size: int) -> Array:
     """Of the `starts`, the first in each patch of less than `size`. All pixels of those become SMALL."""
-    patch, seeds, count = np.empty(size, np.int64), np.empty_like(starts), 0
+    patch, seeds, count = memory.empty(size, np.int64), memory.empty(len(starts), starts.dtype), 0
     for start in starts:
         patch[0] = start
         if states[start] == UNSEEN and _flood(ids, states, steps, links, size, patch) < size:
@@ -97,8 +98,8 @@ def join_small(
     The seeds come in groups, which stop at `ends`. The neighbour is chosen by its contacts and the `observed`
     ids; or, if those are empty, by the `logs` (places, classes) of the probabilities at the small pixels.
     """
-    patch, first = np.empty(size, np.int64), 0
-    contacts, touched = np.zeros(classes + 1, np.int64), np.empty(classes + 1, np.int64)
+    patch, first = memory.empty(size, np.int64), 0
+    contacts, touched = memory.zeros(classes + 1, np.int64), memory.empty(classes + 1, np.int64)
     for end in ends:
         limit = 1
         while limit < size:

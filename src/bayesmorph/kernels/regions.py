@@ -6,9 +6,9 @@ neighbour is at a constant flat offset. A vector that spills past the end of a r
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import shuffles, simd
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
-from bayesmorph.kernels.compiler import Array, aligned_zeros, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel
 
 RUN = 2048
 HELD = RUN + BYTE_LANES
@@ -136,7 +136,7 @@ def sweep(
     """
     classes, size = len(evidence), evidence[0].size
     # A class at a time, on runs that stay in the cache: all at once, their rows would fight for it.
-    held = aligned_zeros((classes + 2) * HELD, np.uint8).reshape(classes + 2, HELD)
+    held = memory.zeros((classes + 2, HELD), np.uint8)
     top, mass = held[classes], held[classes + 1]
     for first in range(start, stop, RUN):
         count = min(RUN, stop - first)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.hashing import empty_slots, find, scramble
@@ -32,9 +32,9 @@ def neighbour_splits(
     for j in range(1, min(classes, len(offsets)) + 1):
         bound *= (max(classes, len(offsets)) + j) / j
     most = int(min(len(labels), bound + 2))
-    slots, keys = empty_slots(most), np.empty(most, np.uint64)
-    pixels, example = np.zeros(most, np.int64), np.empty(most, np.int64)
-    hashes, cases, inner = np.empty(classes + 1, np.uint64), 0, 0
+    slots, keys = empty_slots(most), memory.empty(most, np.uint64)
+    pixels, example = memory.zeros(most, np.int64), memory.empty(most, np.int64)
+    hashes, cases, inner = memory.empty(classes + 1, np.uint64), 0, 0
     for label in range(classes + 1):
         hashes[label] = scramble(label)
     for start in range(offsets[-1], len(labels) - offsets[-1] - BYTE_LANES, BYTE_LANES):
@@ -55,9 +55,9 @@ def neighbour_splits(
             pixels[slots[slot] - np.uint64(1)] += 1
 
     # Cases that differ only in the names of their labels are one.
-    slots, merged, votes = empty_slots(cases), 0, np.zeros(classes + 1, np.int64)
-    weights, equal = np.zeros(cases + 1), np.zeros(cases + 1, np.int64)
-    splits = np.zeros((cases + 1, len(offsets) + 1))
+    slots, merged, votes = empty_slots(cases), 0, memory.zeros(classes + 1, np.int64)
+    weights, equal = memory.zeros(cases + 1, np.float64), memory.zeros(cases + 1, np.int64)
+    splits = memory.zeros((cases + 1, len(offsets) + 1), np.float64)
     for case in range(cases):
         at = example[case]
         for offset in offsets:

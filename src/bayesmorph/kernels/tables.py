@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.hashing import empty_slots, find
 
@@ -56,7 +56,7 @@ def encode(values: Array, valid: Array, codes: Array, known: int, ids: Array) ->
 @kernel
 def look_up(indices: Array, table: Array, out: Array) -> None:
     """`out = table[indices]`, fast where the table has few steps."""
-    steps, count = np.empty(FEW, indices.dtype), 0
+    steps, count = memory.empty(FEW, indices.dtype), 0
     for k in range(1, len(table)):
         if table[k] != table[k - 1]:
             steps[min(count, FEW - 1)] = k
@@ -75,7 +75,7 @@ def look_up(indices: Array, table: Array, out: Array) -> None:
 
 @kernel
 def histogram(indices: Array, size: int) -> Array:
-    counts = np.zeros(size, np.int64)
+    counts = memory.zeros(size, np.int64)
     for i in range(len(indices)):
         counts[indices[i]] += 1
     return counts
@@ -84,7 +84,7 @@ def histogram(indices: Array, size: int) -> Array:
 @kernel
 def class_moments(values: Array, ids: Array, means: Array, squares: Array) -> None:
     """Fill the zeroed `means` and `squares` (the sums of squared deviations) for each id."""
-    counts, firsts = np.zeros(len(means)), np.zeros(len(means))
+    counts, firsts = memory.zeros(len(means), np.float64), memory.zeros(len(means), np.float64)
     for i in range(len(ids)):
         k = ids[i]
         # Measured from a member of the class, so that a large mean costs no digits.

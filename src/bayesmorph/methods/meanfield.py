@@ -219,7 +219,7 @@ def _starting_ids(sample: FeatureSample, classes: int, seeded: Gaussians | None)
     if seeded:
         return first_ids(blurred, seeded)
     sharp = Clusterer(sample.at_sites, sample.features.floor)
-    if sharp.separation(clusters := sharp.k_means(classes)).valleys.min() > CLASS_VALLEY:
+    if min((clusters := sharp.k_means(classes)).separation.valleys) > CLASS_VALLEY:
         return first_ids(sample, Gaussians.round(clusters.centres).sorted())
     centres = Clusterer(blurred.at_sites, sample.features.floor).k_means(classes).centres
     return first_ids(blurred, Gaussians.round(centres).sorted())

@@ -1,17 +1,21 @@
-"""Clustering points by k-means. The result depends neither on their order nor on chance."""
+"""Clustering points by k-means. The result does not depend on chance."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.grid.points import pad
+from bayesmorph.grid.points import ones, pad
+from bayesmorph.grid.sample import spread
 from bayesmorph.kernels import kmeans
-from bayesmorph.kernels.classes import cheapest
+from bayesmorph.kernels.classes import cheapest, class_sums
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.stats.mixture import TRIAL_SAMPLE, WeightedPoints, from_ids, run_em
+from bayesmorph.stats.mixture import BINS, TRIAL_SAMPLE, WeightedPoints, from_ids, run_em
 from bayesmorph.stats.separation import Separation
 
 TRIES = 6
+CLOSE = 1.05
+ALIKE = 0.05  # centres this near are the same, among features that span about 4
 _DRAWS = np.random.default_rng(0).random((TRIES, 255, 3))
 
 
@@ -19,10 +23,24 @@ _DRAWS = np.random.default_rng(0).random((TRIES, 255, 3))
 class Clusters:
     """The `centres`, each point's nearest from 0, and whether the cap on the `iterations` was not needed."""
 
+    points: Array
+    resolution: Array
     centres: Array
     ids: Array
     iterations: int
     converged: bool
+
+    @cached_property
+    def separation(self) -> Separation:
+        return Separation(self.points, self.ids, len(self.centres), self.resolution)
+
+
+def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
+    """Each of the (features, n) points' nearest centre, from 0, and its squared distance from that."""
+    free = np.zeros(len(centres))
+    return cheapest(np.ascontiguousarray(points), ones(points.shape[1]), np.ascontiguousarray(centres), free)[
+        :2
+    ]
 
 
 class Clusterer:
@@ -30,63 +48,81 @@ class Clusterer:
 
     def __init__(self, points: Array, resolution: Array, most_iterations: int = 30) -> None:
         self.points, self.resolution, self._most = np.ascontiguousarray(points), resolution, most_iterations
-        ordered = points
-        if len(points) > 1:
-            ordered = points.take(np.argsort(points[np.argmax(points.var(axis=1))]), axis=1)
-        self._weighted = WeightedPoints.of(ordered, TRIAL_SAMPLE)
-        self._ones, self._found = np.ones(points.shape[1], np.float32), dict[int, Clusters]()
+        self._found: dict[int, Clusters] = {}
+        self._with_rare: dict[int, Clusters] = {}
 
-    def _settled(self, starts: list[Array]) -> Clusters:
-        runs = [
-            (kmeans.lloyd(self._weighted.points, self._weighted.counts, each, self._most), each)
-            for each in starts
-        ]
-        (_, _, iterations), centres = min(runs, key=lambda run: run[0][1])
-        ids = cheapest(self.points, self._ones, centres, np.zeros(len(centres)))[0]
-        return Clusters(centres, ids, min(iterations, self._most), iterations <= self._most)
+    @cached_property
+    def _trial(self) -> tuple[Array, Array]:
+        """Weighted points on which starts are tried: a histogram of one feature, or a sample of several."""
+        if len(self.points) == 1:
+            both = kmeans.binned(np.sort(self.points[0]), BINS)
+            return both[:1], both[1]
+        some = self.points.take(spread(TRIAL_SAMPLE, self.points.shape[1]), axis=1)
+        return some, ones(some.shape[1])
+
+    def from_centres(self, centres: Array) -> Clusters:
+        centres = np.array(centres, float, order="C")
+        ids, _, iterations = kmeans.lloyd(self.points, ones(self.points.shape[1]), centres, self._most)
+        outcome = min(iterations, self._most), iterations <= self._most
+        return Clusters(self.points, self.resolution, centres, ids, *outcome)
 
     def k_means(self, classes: int) -> Clusters:
         if classes not in self._found:
-            self._found[classes] = self._settled(self._starts(classes))
+            self._found[classes] = self.from_centres(self._best_start(classes))
         return self._found[classes]
 
-    def _starts(self, classes: int) -> list[Array]:
-        points, counts = self._weighted.points, self._weighted.counts
+    def _best_start(self, classes: int) -> Array:
+        points, counts = self._trial
+        if classes == 1:
+            sums = class_sums(points, counts, np.zeros(len(counts), np.uint8), 1)
+            mean: Array = sums[:, 1:] / sums[0, 0]
+            return mean
         if len(points) == 1:
-            bins = np.count_nonzero(counts)
-            return [kmeans.best_cuts(points[0, :bins], counts[:bins], classes)]
+            return kmeans.best_cuts(points[0], counts, classes)
         # More classes have more ways to go wrong.
-        return [kmeans.spread_centres(points, counts, draws[:classes]) for draws in _DRAWS[: 2 * classes - 1]]
-
-    def from_centres(self, centres: Array) -> Clusters:
-        return self._settled([np.array(centres, float, order="C")])
+        starts = [kmeans.spread_centres(points, counts, each[:classes]) for each in _DRAWS[: 2 * classes - 1]]
+        errors = [kmeans.lloyd(points, counts, centres, self._most)[1] for centres in starts]
+        # A near tie is the sample's chance, so all the points decide it.
+        close = [each for each, error in zip(starts, errors, strict=True) if error <= CLOSE * min(errors)]
+        if all(_are_alike(each, close[0]) for each in close[1:]):
+            return close[0]
+        every = ones(self.points.shape[1])
+        return min(close, key=lambda centres: kmeans.lloyd(self.points, every, centres, self._most)[1])
 
     def with_rare_class(self, classes: int) -> Clusters:
-        """From one class fewer and a point far from those. k-means would rather halve a large class."""
-        fewer = self.k_means(classes - 1)
-        misses = kmeans.nearest(pad(self.points), fewer.centres)[1][: len(fewer.ids)]
-        rank = len(misses) - 1 - len(misses) // 2000  # not the very worst, which may be alone
-        far = self.points[:, np.argmax(misses == np.partition(misses, rank)[rank])]
-        return self.from_centres(np.vstack([fewer.centres, far]))
+        """From one class fewer and a point far from those. k-means would rather halve a large class.
+
+        If that leads to the clusters of `k_means`, it returns the very same.
+        """
+        if classes not in self._with_rare:
+            self._with_rare[classes] = self._from_far_point(self.k_means(classes))
+        return self._with_rare[classes]
+
+    def _from_far_point(self, usual: Clusters) -> Clusters:
+        fewer = self._best_start(len(usual.centres) - 1)
+        points, counts = self._trial if len(self.points) == 1 else (self.points, ones(self.points.shape[1]))
+        misses = cheapest(points, counts, fewer, np.zeros(len(fewer)))[1]
+        centres = np.concatenate([fewer, points[None, :, kmeans.farthest(misses, counts)]])
+        kmeans.lloyd(*self._trial, centres, self._most)
+        if _are_alike(centres, usual.centres):
+            return usual
+        rare = self.from_centres(centres)
+        return usual if _are_alike(rare.centres, usual.centres) else rare
 
     def most_clustered(self, classes: int) -> Clusters:
         """Of those two, the one that gains more over a single Gaussian."""
-        if classes == 1:
-            return self.k_means(classes)
-        usual, rare = self.k_means(classes), self.with_rare_class(classes)
-        if np.abs(np.sort(usual.centres, axis=0) - np.sort(rare.centres, axis=0)).max() <= 0.05:
-            return usual
-        return rare if self.separation(rare).gain > self.separation(usual).gain else usual
+        usual = self.k_means(classes)
+        rare = usual if classes == 1 else self.with_rare_class(classes)
+        return rare if rare is not usual and rare.separation.gain > usual.separation.gain else usual
 
     def as_mixture(self, start: Clusters) -> Clusters:
         """By EM with one covariance and unequal shares, so a rare class keeps clear of another's tail."""
-        classes, weighted = len(start.centres), self._weighted
-        first = from_ids(
-            weighted, kmeans.nearest(weighted.points, start.centres)[0] + 1, classes, self.resolution
-        )
+        classes, weighted = len(start.centres), WeightedPoints(*map(pad, self._trial))
+        first = from_ids(weighted, nearest(weighted.points, start.centres)[0] + 1, classes, self.resolution)
         fit = run_em(weighted, first, True, self.resolution, 10 * self._most)
         ids = fit.gaussians.classify(pad(self.points))[: self.points.shape[1]] - np.uint8(1)
-        return Clusters(fit.gaussians.means, ids, fit.iterations, fit.converged)
+        return Clusters(self.points, self.resolution, fit.gaussians.means, ids, fit.iterations, fit.converged)
 
-    def separation(self, clusters: Clusters) -> Separation:
-        return Separation.of(self.points, clusters.ids, len(clusters.centres), self.resolution)
+
+def _are_alike(first: Array, second: Array) -> bool:
+    return bool(np.abs(np.sort(first, axis=0) - np.sort(second, axis=0)).max() <= ALIKE)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesmorph.grid.image import Box, Spacing, Triple, Window, box_shape
 from bayesmorph.grid.neighbourhoods import offsets
 from bayesmorph.grid.points import as_bands, pad
-from bayesmorph.kernels import meanfield
+from bayesmorph.kernels import meanfield, twoclass
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians
 from bayesmorph.stats.potts import Splits, normalised, votes
@@ -18,6 +18,7 @@ RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, aver
 LEAST_BETA = 0.02
 DECISIVE = 7.0  # nats
 NARROW = 64
+FEW_CLASSES = 4  # each count up to this gets a kernel of its own, which is a fifth quicker
 _NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
 
 
@@ -78,9 +79,14 @@ class Field:
         kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(len(scores), *shape)
         valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
         units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
+        line = gaussians.line if gaussians and scores is None and sweeps == 1 and len(near) == 8 else None
+        if line and twoclass.MOST_LEAD * knobs[1] >= 256 * half:
+            scaled, flags = (units * line[0], units * line[1]), valid.view(np.uint8)
+            return twoclass.relax(source[0], flags, (z, x), scaled, knobs[:2], (k, i), ids[0])
+        like = (0,) * len(constants) * (len(constants) <= FEW_CLASSES and not len(far))
         meanfield.relax(
             source, factors, constants, valid, (z, y, x), units, near, far, knobs, sweeps, (k, j, i),
-            ids.reshape(shape), kept,
+            ids.reshape(shape), kept, like,
         )  # fmt: skip
 
     def _solve_turned(

@@ -1,5 +1,6 @@
 """Gaussian classes in the space of the features."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,6 +44,15 @@ class Gaussians:
     def factors(self) -> tuple[Array, Array]:
         """What the kernels need for log(weight * density)."""
         return gaussian.factorise(self.means, self.covariances, np.log(self.weights))
+
+    @cached_property
+    def line(self) -> tuple[float, float] | None:
+        """The slope and shift of the second class's log odds, for two with one feature and one variance."""
+        if self.means.shape != (2, 1) or self.covariances[0, 0, 0] != self.covariances[1, 0, 0]:
+            return None
+        (first, second), (one, other) = self.means[:, 0].tolist(), self.weights.tolist()
+        slope = (second - first) / float(self.covariances[0, 0, 0])
+        return slope, math.log(other / one) - slope * (first + second) / 2
 
     def whitening(self) -> Array:
         """The matrix that makes a shared covariance the identity."""

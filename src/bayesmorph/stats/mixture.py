@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmorph.grid.points import pad
+from bayesmorph.grid.points import ones, pad
 from bayesmorph.grid.sample import spread
 from bayesmorph.kernels import gaussian, kmeans
 from bayesmorph.kernels.compiler import Array
@@ -30,16 +30,8 @@ class WeightedPoints:
         """The histogram of one feature, or a sample of several. `points` has no padding."""
         if len(points) > 1:
             kept = points.take(spread(most, points.shape[1]), axis=1)
-            return cls(pad(kept), pad(np.ones(kept.shape[1])))
-        # Edges of equal count resolve the bulk, and edges of equal width the tails.
-        ranked, steps = np.sort(points[0]), np.arange(BINS)
-        low, high = ranked[0], ranked[-1]
-        edges = np.concatenate([ranked[steps * len(ranked) // BINS], low + (high - low) * steps / (BINS - 1)])
-        is_cut = np.zeros(len(ranked) + 1, bool)
-        is_cut[-1] = is_cut[ranked.searchsorted(edges.astype(ranked.dtype))] = True
-        cuts = np.flatnonzero(is_cut)
-        counts = cuts[1:] - cuts[:-1]
-        both = pad(np.array([np.add.reduceat(ranked, cuts[:-1], dtype=float) / counts, counts]))
+            return cls(pad(kept), pad(ones(kept.shape[1])))
+        both = kmeans.binned(np.sort(points[0]), BINS)
         return cls(both[:1], both[1])
 
     @property
@@ -76,7 +68,7 @@ def k_means(weighted: WeightedPoints, classes: int, rng: np.random.Generator, tr
     for _ in range(tries):
         centres = kmeans.spread_centres(weighted.points, weighted.counts, rng.random((classes, 3)))
         runs.append(kmeans.lloyd(weighted.points, weighted.counts, centres, 30))
-    ids: Array = min(runs, key=lambda run: run[1])[0] + 1
+    ids: Array = min(runs, key=lambda run: run[1])[0].astype(int) + 1
     return ids
 
 

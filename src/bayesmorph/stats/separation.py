@@ -1,46 +1,35 @@
 """How well a split of some points into classes stands out."""
 
-from dataclasses import dataclass
+import math
 from functools import cached_property
 
 import numpy as np
 
+from bayesmorph.grid.points import ones
 from bayesmorph.kernels import classes as kernels
 from bayesmorph.kernels.compiler import Array
-
-# The histogram between two means has ten bins, and runs on for three and a half beyond each.
-BINS, BINS_BETWEEN = 17, 10
-CHANCE = 4  # points added to each smoothed bin, so that a handful makes no valley
-_SMOOTHING = 2 * np.eye(BINS) + np.eye(BINS, k=1) + np.eye(BINS, k=-1)
+from bayesmorph.kernels.gaussian import factorise
 
 
-def shares_and_means(points: Array, ids: Array, classes: int) -> tuple[Array, Array]:
-    """Of float32 (features, n) points, by their uint8 ids from 0. An empty class has the mean 0."""
-    sums = kernels.class_sums(points, np.ones(len(ids), np.float32), ids, classes)
-    return sums[:, 0] / len(ids), sums[:, 1:] / np.maximum(sums[:, :1], 1)
-
-
-@dataclass(frozen=True, eq=False)
 class Separation:
-    """The classes' `shares` and `means`, and the covariance of all the points and that `within` classes.
+    """The classes' `shares` and `means`, and the covariances of the points: `total`, and `within` classes.
 
-    Differences of less than `resolution`, a variance for each feature, count for nothing.
+    `points` is float32 (features, n), and `ids` uint8 from 0. An empty class has the mean 0. Differences of
+    less than `resolution`, a variance for each feature, count for nothing.
     """
 
-    points: Array
-    ids: Array
-    resolution: Array
-    shares: Array
-    means: Array
-    total: Array
-    within: Array
+    def __init__(self, points: Array, ids: Array, classes: int, resolution: Array | None = None) -> None:
+        self._points, self._ids = np.ascontiguousarray(points), ids
+        self._resolution = np.zeros(len(points)) if resolution is None else resolution
+        sums = kernels.class_sums(self._points, ones(len(ids)), ids, classes)
+        self.shares, self.means, self._covariances = kernels.scatter(
+            self._points, ids, sums, self._resolution
+        )
+        self.total, self.within = self._covariances[0], self._covariances[1]
 
-    @classmethod
-    def of(cls, points: Array, ids: Array, classes: int, resolution: Array) -> "Separation":
-        shares, means = shares_and_means(points, ids, classes)
-        within = kernels.scatter(points, ids, means) / len(ids) + np.diag(resolution)
-        offsets = means - shares @ means
-        return cls(points, ids, resolution, shares, means, within + (offsets.T * shares) @ offsets, within)
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        return factorise(np.zeros((2, len(self._points))), self._covariances, np.zeros(2))
 
     @cached_property
     def gain(self) -> float:
@@ -48,8 +37,8 @@ class Separation:
 
         No linear change of the features affects it. Cutting one Gaussian in two makes it negative.
         """
-        sizes = np.linalg.slogdet([self.total, self.within])[1]
-        return float((sizes[0] - sizes[1]) / 2 + self.shares @ np.log(np.maximum(self.shares, 1e-30)))
+        total, within = self._factors[1].tolist()
+        return float(within - total + sum(share * math.log(share) for share in self.shares.tolist() if share))
 
     @property
     def explained(self) -> float:
@@ -57,20 +46,20 @@ class Separation:
         return float(1 - self.within.trace() / self.total.trace())
 
     @cached_property
-    def valleys(self) -> Array:
+    def valleys(self) -> list[float]:
         """For each class and the nearest other: the log of the lower peak over the valley between them."""
         if len(self.means) == 1:
-            return np.zeros(1)
-        gaps, own = self.means - self.means[:, None], np.arange(len(self.means))
-        normals = gaps @ np.linalg.inv(self.within)
-        distances = (gaps * normals).sum(axis=-1)
-        distances[own, own] = np.inf
-        rivals = distances.argmin(axis=1)
-        slopes = BINS_BETWEEN * normals[own, rivals] / np.maximum(distances[own, rivals, None], 1e-12)
-        shifts = (BINS - BINS_BETWEEN) / 2 - (slopes * self.means).sum(axis=1)
-        counts = kernels.profiles(self.points, self.ids, rivals, slopes, shifts, BINS) @ _SMOOTHING + CHANCE
-        left, right = np.maximum.accumulate(counts, 1), np.maximum.accumulate(counts[:, ::-1], 1)[:, ::-1]
-        # Rounding makes a comb. No valley is deeper than between two Gaussians as wide as the resolution.
-        deepest = (np.square(gaps[own, rivals]) / self.resolution).sum(axis=1) / 8 - np.log(2)
-        depths: Array = np.minimum(np.log((np.minimum(left, right) / counts).max(axis=1)), deepest.clip(0))
-        return depths
+            return [0.0]
+        rivals, counts = kernels.profiles(self._points, self._ids, self.means, self._factors[0][1])
+        return list(kernels.valleys(counts, rivals, self.means, self._resolution).tolist())
+
+
+def covariance(points: Array) -> Array:
+    """Of float32 (features, n) points."""
+    total: Array = Separation(points, np.zeros(points.shape[1], np.uint8), 1).total
+    return total
+
+
+def variance(points: Array) -> float:
+    """The same, summed over the features."""
+    return float(covariance(points).trace())

@@ -1,12 +1,12 @@
 """Numba's decorator and its events, with the options that it does not document."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
 
 from bayesmorph.kernels.codegen import cache
 
@@ -15,19 +15,27 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes millions of objects, and searching them for garbage took a twelfth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def cached(function: Function, **options: Any) -> Function:
     cache.enable(compiled := numba.njit(function, **_OPTIONS, **options))
+    compiled.compile = _without_collection()(compiled.compile)
     return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
     return cast(Function, numba.njit(function, **_OPTIONS, **options))
-
-
-def also_in_kernels(function: Function) -> Function:
-    """Leave a Python function as it is, and let kernels call it too."""
-    return cast(Function, register_jitable(function))
 
 
 class _Listener(event.Listener):  # type: ignore[misc]

@@ -68,10 +68,35 @@ def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes
     return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
 
 
+def load_first(builder: Any, pointer: Any, count: Any) -> Any:
+    """A vector of which at most `count` lanes are read. The others are 0."""
+    kind = pointer.type.pointee
+    result = cgutils.alloca_once(builder, kind)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(kind.count)), True) as (whole, part):
+        with whole:
+            builder.store(builder.load(pointer, align=1), result)
+        with part:
+            spare = cgutils.alloca_once(builder, kind)
+            builder.store(kind(None), spare)
+            size = builder.ptrtoint(builder.gep(kind.element.as_pointer()(None), [count]), count.type)
+            cgutils.raw_memcpy(builder, spare, pointer, size, 1)
+            builder.store(builder.load(spare), result)
+    return builder.load(result)
+
+
 def ternary_logic(builder: Any, vectors: list[Any], table: int) -> Any:
     """AVX-512's gate of up to three vectors of words. The first is the highest bit of the table's index."""
     given = vectors or [ir.VectorType(ir.IntType(64), 8)(None)]
     return call(builder, "x86.avx512.pternlog.q.512", [*(given * 3)[:3], ir.IntType(32)(table)])
+
+
+def pack_bytes(builder: Any, vector: Any) -> Any:
+    """AVX2's narrowing of 32 int32. It works within each half of a register, so the order is mended last."""
+    words, shorts, octets = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (32, 16, 8))
+    a, b, c, d = (shuffle(builder, range(i, i + 8), vector) for i in range(0, 32, 8))
+    pairs = [call(builder, "x86.avx2.packssdw", pair, shorts) for pair in ([a, b], [c, d])]
+    mixed = builder.bitcast(call(builder, "x86.avx2.packuswb", pairs, octets), words)
+    return builder.bitcast(shuffle(builder, (0, 4, 1, 5, 2, 6, 3, 7), mixed), octets)
 
 
 def shuffle_bytes(context: Any, builder: Any, table: Any, indices: Any) -> Any:

@@ -51,6 +51,19 @@ def by_nibble(_: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
+def as_bytes(_: Any, vector: Any) -> Any:
+    """32 or 64 lanes of int32 that lie within 0 to 255. With AVX2, LLVM's own way takes thrice the steps."""
+    result = VectorType(types.uint8, vector.lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if vector.lanes == 32 and llvm.target_has(context, "avx2"):
+            return llvm.pack_bytes(builder, values[0])
+        return converted(context, builder, values[0], vector, result)
+
+    return result(vector), lower
+
+
+@intrinsic
 def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
     """`FLOAT_LANES` records as float32: a tuple as long as `like`, with a vector for each field.
 

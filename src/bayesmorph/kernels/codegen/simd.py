@@ -124,6 +124,10 @@ for _name, _symbol in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">",
     _lanewise(getattr(operator, _name), _comparison(_symbol), types.boolean)
 
 
+extending.type_callable(operator.neg)(lambda _: lambda floats: _common(floats))
+extending.lower_builtin(operator.neg, VectorType)(lambda context, builder, _, values: builder.fneg(*values))
+
+
 def minimum(left: Vector, right: Vector) -> Vector:
     """The smaller in each lane; `right` where either is NaN."""
 
@@ -163,6 +167,19 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), lower
+
+
+@intrinsic
+def load_within(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """As `load` for a constant count of `lanes`, from an index in the array. Those past its end are 0."""
+    if not isinstance(lanes, types.IntegerLiteral) or array.layout != "C":
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
+        return llvm.load_first(builder, address(context, builder, array, values[0], values[1], count), left)
+
+    return VectorType(array.dtype, count := lanes.literal_value)(array, types.intp, lanes), lower
 
 
 @intrinsic
@@ -270,6 +287,11 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), lambda context, builder, _, values: llvm.call_on_vectors(builder, "sqrt", values)
+
+
+@intrinsic
+def absolute(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, _, values: llvm.call_on_vectors(builder, "fabs", values)
 
 
 @intrinsic

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmorph.features.residuals import correlation, interior
+from bayesmorph.features.residuals import calm_correlation, correlation, deviation, interior
+from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.mosaic import SITE_SMOOTHING
 from bayesmorph.grid.points import as_bands, smoothed_points
@@ -38,12 +39,24 @@ class Background:
     @classmethod
     def of(cls, proposer: Proposer) -> "Background | None":
         """Under the least shading that leaves only noise in the sites, if any does."""
-        sites, sample, plain = proposer.sites, proposer.sample, proposer.plain
+        sample, blurred = proposer.sample, proposer.blurred
+        if sample.noise_at(4) > c.SCENERY * sample.noise_at(2) or not cls._judged(proposer, sample, blurred):
+            return None
+        # A few pairs rule out most images. That there is only noise is said on all of them.
+        return cls._judged(proposer, sample.with_all_pairs(), blurred.with_all_pairs())
+
+    @classmethod
+    def _judged(
+        cls, proposer: Proposer, sample: FeatureSample, blurred: FeatureSample
+    ) -> "Background | None":
+        sites, plain = proposer.sites, proposer.plain
         pairs = sample.pairs(lag := min(round(4 * sites.smoothing), 4))
         if len(pairs.sites) < 256:
             return None
         allowed = max(c.STRUCTURE, 4 / math.sqrt(len(pairs.sites)))
-        if _size_correlation(proposer, lag) > allowed * (1 if looks_white(sample) else 2):
+        if _size_correlation(sample, blurred, lag) > allowed * (1 if looks_white(sample) else 2):
+            return None
+        if _has_narrow_regions(sample, allowed / 2):
             return None
         for kind in proposer.shadings[:3]:
             space = plain
@@ -51,13 +64,13 @@ class Background:
                 space = proposer.shader.without_trend(kind, False, 2 * c.NARROWEST_SHADING)
             if kind == "medium" and space.shading_variance < 4 * space.points.var(axis=1).sum():
                 break  # so slight a field may just as well be faint regions
-            level = np.median(space.points, axis=1)
+            level = np.sort(space.points, axis=1)[:, space.points.shape[1] // 2]
             expected = plain.points - space.points + level[:, None]
             rest = [end - expected.take(pairs.sites, axis=1) for end in sample.paired(lag)]
-            if _calm_correlation(*rest) < allowed and not _has_faint_regions(
+            if calm_correlation(*rest) < allowed and not _has_faint_regions(
                 sites, space.points - level[:, None]
             ):
-                return cls(proposer, space, level, _deviation(rest[0]))
+                return cls(proposer, space, level, deviation(rest[0]))
         return None
 
     def finished(self, classes: int) -> Finished:
@@ -82,7 +95,7 @@ class Background:
 
     def _predictor(self, means: Array, smoothing: float) -> FieldPredictor:
         sites, (features, shading) = self.proposer.sites, (self.space.features, self.space.shading)
-        covariance = np.diag(_deviation(self._residuals(smoothing)) ** 2 + resolution(features))
+        covariance = np.diag(deviation(self._residuals(smoothing)) ** 2 + resolution(features))
         gaussians = Gaussians(np.array([1, c.RARE][: len(means)]), means, np.array([covariance] * len(means)))
         field = weak_field(self.proposer.settings, sites)
         outliers = (
@@ -137,31 +150,22 @@ def _clear_of_edges(used: Array) -> Array:
     return interior(padded)[tuple(slice(1, -1) if length > 2 else slice(None) for length in used.shape)]
 
 
-def _calm_correlation(first: Array, second: Array) -> float:
-    """Of residuals, with those of a few bright objects held near the rest."""
-    limit = 3 * _deviation(first)[:, None]
-    return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
-
-
 def _has_faint_regions(sites: Sites, residuals: Array) -> bool:
     """Under the blur, wide regions show that are far too faint for single pixels: distant sites are alike."""
-    step = sites.image.shape[2] / sites.mosaic.grid[2]
-    firsts, seconds = sites.mosaic.neighbours(math.ceil(4 * sites.smoothing / step))
+    firsts, seconds = sites.neighbours(4 * sites.smoothing)
     independent = sites.image.size / (4 * math.pi * sites.smoothing**2) ** (sites.image.ndim / 2)
     allowed = c.FAINT_STRUCTURE + 3 / math.sqrt(independent)
-    return len(firsts) > 0 and _calm_correlation(residuals[:, firsts], residuals[:, seconds]) > allowed
+    return len(firsts) > 0 and calm_correlation(residuals[:, firsts], residuals[:, seconds]) > allowed
 
 
-def _size_correlation(proposer: Proposer, lag: int) -> float:
+def _has_narrow_regions(sample: FeatureSample, chance: float) -> bool:
+    """Their correlation is gone at four pixels. But at two, that of noise is below its square at one."""
+    one, two = (calm_correlation(*sample.paired(lag)) for lag in (1, 2))
+    return two - max(one, 0) ** 2 > chance and correlation(*sample.paired(4)) < c.FINE * two
+
+
+def _size_correlation(sample: FeatureSample, blurred: FeatureSample, lag: int) -> float:
     """Classes that differ only in spread show in the size of the noise."""
-    sample = proposer.sample
-    most = 2 * _deviation(sample.differences(lag))[:, None]
-    ends = zip(sample.paired(lag), proposer.blurred.paired(lag), strict=True)
+    most = 2 * deviation(sample.differences(lag))[:, None]
+    ends = zip(sample.paired(lag), blurred.paired(lag), strict=True)
     return correlation(*(np.minimum(np.abs(raw - mean), most) for raw, mean in ends))
-
-
-def _deviation(values: Array) -> Array:
-    """Of (features, n) values around 0, as if they were Gaussian. The largest twentieth is left out."""
-    sizes = np.sort(np.abs(values), axis=1)
-    deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
-    return deviations

@@ -47,17 +47,17 @@ class Proposal:
     def classes(self) -> int:
         return len(self.clusters.centres)
 
-    @cached_property
+    @property
     def separation(self) -> Separation:
-        return self.space.clusterer.separation(self.clusters)
+        return self.clusters.separation
 
     @cached_property
     def valley(self) -> float:
-        return min(float(self.separation.valleys.mean()), c.DEEP_VALLEY)
+        return min(sum(self.separation.valleys) / self.classes, c.DEEP_VALLEY)
 
     def has_valleys(self, depth: float = c.VALLEY) -> bool:
         """Around every class."""
-        return bool(self.separation.valleys.min() > depth)
+        return min(self.separation.valleys) > depth
 
     def narrowness(self, firsts: Array, seconds: Array) -> float:
         """How often the class differs between those pairs of points, against how often it would by chance."""

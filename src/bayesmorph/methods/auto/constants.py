@@ -32,11 +32,15 @@ NARROWEST_SHADING = 8.0  # pixels; anything narrower follows the objects
 SHARP_GAIN = 0.3  # classes that gain this much more before the blur need none
 
 # When a part has no prospect, and its time is saved.
-PROSPECT = 0.15  # other shadings are tried if the finest comes this near the best merit
-TREND = 0.5  # and a broad one too if it varies this much beside the classes
+HOPELESS = (
+    0.95  # no local shading is tried if, as a first guess, the finest falls this far below the best merit
+)
+PROSPECT = 0.15  # and a medium one only if the finest then comes this near
+TREND = 0.5  # of the variance within classes: a shading that varies less leads to no others
 REGIONS, NARROW = 0.45, 0.6  # no texture is tried beyond this merit, if classes change less often than this
 LEFT_BY_BLUR = 0.25  # of the noise: if most sites stay further from their class, it is not white
 BLUR_LOSS = 0.1  # of the variance: a blur that takes less has hidden no classes
+SCENERY = 2.0  # pixels four apart that differ so much more than two apart are not just noise
 
 # Ink beats a stain if it is this clustered, and accounts for this much more of the edges.
 INK_GAIN, INK_EDGES = 0.35, 0.2
@@ -45,13 +49,15 @@ INK_GAIN, INK_EDGES = 0.35, 0.2
 RARE = 0.02  # a share of the image below which a class is looked for in every pixel
 STRUCTURE = 0.07  # a correlation over four pixels that noise does not have
 FAINT_STRUCTURE = 0.1  # the same between blurred sites, beyond what chance gives
-FINE = 0.75  # of the correlation of neighbours: with less left at four pixels, regions are narrow
-WHITE = 1.4  # how much more pixels may differ two apart than one apart, if the textbook model is to be tried
+FINE = 0.75  # of the correlation at two pixels: with less left at four, regions are narrow
+FAR, CONSTANT = 5, 0.12  # classes are constant if residuals so many blurs apart correlate less than this
+WHITE = 1.4  # how much more pixels may differ two apart than one apart, if the noise may be white
 SURELY_WHITE, NEARLY_WHITE = 0.04, 0.15  # correlations of neighbouring residuals
 FAINT, APART = 0.95, 5.0  # deviations between means: where a middle class is lost, and where it is safe
+FAINT_BLUR = 0.7  # pixels; it brings such a class back
 SKEWED = 0.5  # noise with more skewness pulls a Gaussian class into its tail
 
-# Labelling where the noise is not white. The boards hardly move between half and twice of these.
+# Labelling where the classes are not constant. The boards hardly move between half and twice of these.
 BLUR = 6.0  # pixels of blur for each unit of noise over contrast
 VOLUME_BLUR = 0.4  # at most, since tissue is thin and a voxel has more neighbours to average
 FIELD, NOISY_FIELD = (0.6, 1), (0.7, 6)  # β and sweeps of the Potts field

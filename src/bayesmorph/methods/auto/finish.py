@@ -1,4 +1,4 @@
-"""From the chosen proposal to a predictor, for classes whose noise is not white."""
+"""From the chosen proposal to a predictor, for classes that are not constant."""
 
 import math
 from dataclasses import replace
@@ -22,7 +22,7 @@ from bayesmorph.stats.clusters import Clusterer, Clusters
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
 from bayesmorph.stats.mixture import WeightedPoints, run_em
-from bayesmorph.stats.separation import shares_and_means
+from bayesmorph.stats.separation import Separation
 
 
 def weak_field(settings: AutoSettings, sites: Sites) -> Field:
@@ -44,9 +44,9 @@ def smoothed_model(settings: AutoSettings, sites: Sites, proposal: Proposal) -> 
     if smoothing is None:
         smoothing = 0.0 if "sharp" in proposal.parts else _smoothing(sample, centres, sites.smoothing)
     points = sites.even(sample.smoothed(min(smoothing, sites.smoothing)).at_sites, shading)
-    shares, means = shares_and_means(points, ids, proposal.classes)
+    before = Separation(points, ids, proposal.classes)
     clusterer = Clusterer(points, resolution(features), settings.max_iterations)
-    start = replace(proposal.clusters, centres=np.where(shares[:, None], means, centres))
+    start = replace(proposal.clusters, centres=np.where(before.shares[:, None], before.means, centres))
     clusters = (
         clusterer.as_mixture(start) if "tail" in proposal.parts else clusterer.from_centres(start.centres)
     )
@@ -91,7 +91,7 @@ def _classes(
     through noise, get their own spreads.
     """
     classes, is_grey_volume = proposal.classes, sites.image.ndim == 3 and len(points) == 1
-    is_tissue = settings.covariance is None and is_grey_volume and classes > 2 and not proposal.has_valleys()
+    is_tissue = settings.covariance is None and is_grey_volume and classes > 2 and proposal.valley < c.VALLEY
     is_tissue = is_tissue and sites.plain.noise < proposal.separation.within.trace() / 2
     shared = not is_tissue and settings.covariance != "separate"
     found = Gaussians.from_moments(

@@ -88,9 +88,12 @@ class Proposer:
     def first(self, classes: int) -> Iterator[Proposal]:
         """Those on the values as they are, which often suffice."""
         for space in self._plain_spaces if "none" in self.shadings else ():
-            yield Proposal.by_k_means(space, classes)
-            if classes > 1:
-                yield Proposal.with_rare_class(space, classes)
+            yield (usual := Proposal.by_k_means(space, classes))
+            if (
+                classes > 1
+                and (rare := Proposal.with_rare_class(space, classes)).clusters is not usual.clusters
+            ):
+                yield rare
 
     def sharp(self, classes: int) -> Proposal:
         """Without the blur, for classes that change from one pixel to the next."""
@@ -103,25 +106,36 @@ class Proposer:
 
     def shaded(self, classes: int, rival: Proposal | None) -> Iterator[Proposal]:
         """Those under each kind of shading that has a prospect against the best without any."""
+        width, grey = c.NARROWEST_SHADING / (self.sites.image.ndim - 1), self._grey_shader
 
-        def under(shader: Shader, kind: str, *forms: bool) -> list[Proposal]:
-            width, wanted = c.NARROWEST_SHADING / (self.sites.image.ndim - 1), forms * (kind in self.shadings)
-            spaces = (shader.without_shading(kind, is_gain, classes, width) for is_gain in wanted)
-            return [Proposal.by_either(space, classes) for space in spaces]
+        def under(shader: Shader, kind: str, is_gain: bool) -> Proposal:
+            return Proposal.by_either(shader.without_shading(kind, is_gain, classes, width), classes)
 
-        yield from (fine := under(self._grey_shader, "fine", False))
-        # The finest field can do about what any other can, unless the objects are large.
-        has_prospect = rival is None or not fine or fine[0].merit > rival.merit - c.PROSPECT
-        if rival is None or self._has_trend(classes):
-            yield from under(self.shader, "broad", False, True)
-        if has_prospect:
-            yield from under(self._grey_shader, "medium", False, True)
+        if rival is None or self.settings.shading:
+            for kind in set(self.shadings) & set(KINDS):
+                forms = (False,) if kind == "fine" else (False, True)
+                yield from (under(self.shader if kind == "broad" else grey, kind, form) for form in forms)
+            return
+        if (
+            Proposal.by_either(grey.without_trend("fine", False, width), classes).merit
+            > rival.merit - c.HOPELESS
+        ):
+            yield (fine := under(grey, "fine", False))
+            # The finest field can do about what any other can, unless the objects are large.
+            if (
+                fine.space.shading_variance > c.TREND * fine.separation.within.trace()
+                and fine.merit > rival.merit - c.PROSPECT
+            ):
+                yield from (under(grey, "medium", form) for form in (False, True))
+        if self._has_trend(classes):
+            yield from (under(self.shader, "broad", form) for form in (False, True))
 
     def _has_trend(self, classes: int) -> bool:
-        if "broad" not in self.shadings:
-            return False
-        within = Proposal.by_k_means(self.plain, classes).separation.within.trace()
-        return bool(self.shader.without_trend("broad").shading_variance > c.TREND * within)
+        """Whether a quadratic varies enough: by least squares, and then by the costlier robust fit."""
+        least, shader = c.TREND * self.plain.clusterer.k_means(classes).separation.within.trace(), self.shader
+        return bool(
+            shader.quadratic_variance() > least and shader.without_trend("broad").shading_variance > least
+        )
 
     def tails(self) -> Iterator[Proposal]:
         """A background, and a second class in one tail of its brightness."""
@@ -154,7 +168,7 @@ class Proposer:
                 ends = (sites.converted(end, space.features) for end in sites.plain.paired(2))
                 yield from [space] if is_grey else space.whitened(np.subtract(*ends))
         if not is_grey and sites.plain.features.matrix is None:
-            yield self._converted(hue(sites.values), "hue")
+            yield self._converted(hue(sites.values, sites.ranked), "hue")
 
     def _converted(self, features: Features, part: str) -> Space:
         points = self.sites.converted(self.sites.blurred.at_sites, features)

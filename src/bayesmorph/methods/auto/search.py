@@ -10,7 +10,7 @@ from bayesmorph.methods.auto.choice import Proposal, choose
 from bayesmorph.methods.auto.finish import smoothed_model
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.textbook import Textbook, is_finely_cut, looks_white
+from bayesmorph.methods.auto.textbook import Textbook, has_constant_classes, looks_white, may_be_white
 from bayesmorph.methods.auto.texture import texture_model
 
 
@@ -21,20 +21,21 @@ def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposa
         if (proposal := proposer.texture(classes)) is None:
             raise ValueError("the image is too small to measure texture in; leave out texture=True")
         return texture_model(proposal, sites.image.ndim), [proposal]
-    may_be_white = settings.noise == "white" or (settings.noise is None and looks_white(proposer.sample))
     textbook, proposals = cache(partial(Textbook.fit, proposer)), list(proposer.first(classes))
 
-    def holds(start: Proposal, surely: bool) -> bool:
-        has_prospect = "log" in start.parts or Textbook.has_prospect(proposer, start)
-        return has_prospect and textbook(start).holds(surely)
+    is_constant = cache(partial(has_constant_classes, proposer))
+
+    def holds(start: Proposal) -> bool:
+        if settings.noise:
+            return settings.noise == "white"
+        if is_constant(start):
+            return textbook(start).holds(1.0)
+        return may_be_white(proposer, start) and textbook(start).holds(c.NEARLY_WHITE)
 
     best = first = _plainest(proposer, proposals, classes) if proposals else None
     if first and "sharp" in first.parts and settings.noise != "white":
         return smoothed_model(settings, sites, first), [*proposals, first]
-    if first and may_be_white and first.has_valleys() and holds(first, True):
-        return textbook(first).finished(settings), proposals
-    is_fine = classes > 1 and settings.noise in (None, "white") and is_finely_cut(proposer.sample)
-    if first and is_fine and textbook(first).holds(surely=True, is_fine=True):
+    if first and first.has_valleys() and is_constant(first) and holds(first):
         return textbook(first).finished(settings), proposals
     if best is None or not (classes == 1 or best.has_valleys(c.DEEP_VALLEY)):
         proposals += proposer.curved(classes)
@@ -49,14 +50,13 @@ def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposa
             best = choose(proposals, sites)
     if classes > 1 and (found := _background_model(proposer, best)):
         return found, proposals
-    if may_be_white or (settings.noise is None and "log" in best.parts):
-        # Noise of two sizes looks like two textures, but the textbook model draws their edge better.
-        start = first if first and best.space.texture else best
-        if settings.noise == "white" or holds(start, bool(best.space.texture)):
-            return textbook(start).finished(settings), proposals
-    if best.space.texture:
-        return texture_model(best, sites.image.ndim), proposals
-    return smoothed_model(settings, sites, best), proposals
+    if not best.space.texture:
+        model = textbook(best).finished(settings) if holds(best) else smoothed_model(settings, sites, best)
+        return model, proposals
+    # Noise of two sizes looks like two textures, but the textbook model draws their edge better.
+    if first and looks_white(proposer.sample) and textbook(first).is_surely_white:
+        return textbook(first).finished(settings), proposals
+    return texture_model(best, sites.image.ndim), proposals
 
 
 def _has_regions(proposal: Proposal, sites: Sites) -> bool:
@@ -67,7 +67,7 @@ def _has_regions(proposal: Proposal, sites: Sites) -> bool:
 def _plainest(proposer: Proposer, proposals: list[Proposal], classes: int) -> Proposal:
     """The best of the first proposals, or the one without a blur if that is clearer still."""
     best, sites = choose(proposals, proposer.sites), proposer.sites
-    lost = 1 - sites.blurred.at_sites.var(axis=1).sum() / (sites.plain.at_sites.var(axis=1).sum() + 1e-12)
+    lost = 1 - sites.blurred.variance / (sites.plain.variance + 1e-12)
     if lost < c.BLUR_LOSS and sites.plain.noise > 0:
         return best
     sharp = proposer.sharp(classes)
@@ -78,7 +78,7 @@ def _plainest(proposer: Proposer, proposals: list[Proposal], classes: int) -> Pr
 def _background_model(proposer: Proposer, best: Proposal) -> Finished | None:
     """If the best proposal has no valley or a rare class, and the rest is only noise."""
     is_rare, gain = best.separation.shares.min() < c.RARE, best.separation.gain
-    if best.separation.valleys.max() > c.VALLEY and not is_rare:
+    if max(best.separation.valleys) > c.VALLEY and not is_rare:
         return None
     if (background := Background.of(proposer)) is None:
         return None

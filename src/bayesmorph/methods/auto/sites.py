@@ -1,22 +1,26 @@
 """The sample that every proposal is made and judged on."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bayesmorph.features.outliers import Outliers, despike, has_spikes, spike_height
-from bayesmorph.features.sample import FeatureSample, limits
+from bayesmorph.features.sample import FeatureSample
 from bayesmorph.features.shading import Shading
 from bayesmorph.features.shading_estimation import scene_checksum
-from bayesmorph.features.transforms import Features
+from bayesmorph.features.transforms import MOST_FEATURES, Features
 from bayesmorph.fitting.patches import PATCHES, SAMPLE_PIXELS, probes
 from bayesmorph.grid.image import Image
 from bayesmorph.grid.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
-from bayesmorph.grid.sample import draw_patches, spread
+from bayesmorph.grid.sample import draw_patches, spread, thinned
+from bayesmorph.grid.smoothing import radii
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.constants import NOISY
 from bayesmorph.predictors.field import FieldPredictor
+
+MOST_PAIRS = 3072  # enough for the size of the noise, and for a correlation within 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Sites:
     mosaic: Mosaic
     smoothing: float
     measured: FeatureSample
+    _calm: FeatureSample
     has_spikes: bool
 
     @classmethod
@@ -34,11 +39,14 @@ class Sites:
         """`used` holds the flat places of some pixels that are not masked."""
         for smoothing in SITE_SMOOTHING[image.ndim], 2 * SITE_SMOOTHING[image.ndim]:
             mosaic = draw_mosaic(image, smoothing, used)
-            measured = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels)
+            measured = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels, MOST_PAIRS)
             # Noise in each of several bands hides less.
-            if measured.calmed().noise_share < NOISY * len(features.floor):
+            calm = measured.calmed()
+            if calm.noise_share < NOISY * len(features.floor):
                 break
-        return cls(image, mosaic, smoothing, measured, has_spikes(measured) if outliers is None else outliers)
+        return cls(
+            image, mosaic, smoothing, measured, calm, has_spikes(measured) if outliers is None else outliers
+        )
 
     @property
     def is_noisy(self) -> bool:
@@ -59,14 +67,35 @@ class Sites:
         Also those limits, and whether they are worth a pass over the image, as for a dead row.
         """
         sample = self.despiked(features)
-        points, (low, high) = sample.at_sites, limits(sample.at_sites)
-        margin = (high - low) / 3
-        for label in np.unique(ids[((points < low[:, None]) | (points > high[:, None])).any(axis=0)]):
+        points, (low, high) = sample.at_sites, sample.limits
+        margin, is_beyond = (high - low) / 3, ((points < low[:, None]) | (points > high[:, None])).any(axis=0)
+        for label in np.bincount(ids[is_beyond]).nonzero()[0]:
             middle = np.median(points[:, ids == label], axis=1)
             low, high = np.minimum(low, middle - margin), np.maximum(high, middle + margin)
-        beyond = np.maximum(low - sample.points.min(axis=1), sample.points.max(axis=1) - high)
+        beyond = np.maximum(low - sample.extremes[0], sample.extremes[1] - high)
         outliers = Outliers(spike_height(sample) * self.has_spikes, low.astype(float), high.astype(float))
-        return sample.calmed((low, high)), outliers, self.has_spikes or bool((beyond > high - low).any())
+        return sample.within(low, high), outliers, self.has_spikes or bool((beyond > high - low).any())
+
+    def neighbours(self, distance: float) -> tuple[Array, Array]:
+        """The nearest pairs of sites that are about that many pixels apart, or more."""
+        return self.mosaic.neighbours(math.ceil(distance * self.mosaic.grid[2] / self.image.shape[2]))
+
+    def twins(self, features: Features, shading: Shading | None, distance: int) -> tuple[Array, Array]:
+        """The blurred features at a few sites, and that many pixels to their right."""
+        (z, y, x), image = self.mosaic.sites, self.image
+        rows, columns = (np.arange(0, len(each), 2) for each in (y, x[x + distance < image.shape[2]]))
+        both = x[columns, None] + (0, distance)
+        mosaic = Mosaic.around(
+            image, (z, y[rows], both.ravel()), radii(self.smoothing, image.spacing, image.ndim)
+        )
+        sample = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels)
+        points = sample.smoothed(self.smoothing).at_sites
+        # Twins are cells 2 i and 2 i + 1, of which either may be masked.
+        firsts = np.flatnonzero(mosaic.cells[:-1] ^ mosaic.cells[1:] == 1)
+        cells = np.arange(math.prod(self.mosaic.grid)).reshape(self.mosaic.grid)[:, rows[:, None], columns]
+        own = cells.reshape(-1)[mosaic.cells[firsts] // 2]
+        first, second = (points.take(firsts + end, axis=1) for end in (0, 1))
+        return (shading.without(first, own), shading.without(second, own)) if shading else (first, second)
 
     def even(self, points: Array, shading: Shading | None) -> Array:
         """The sites' points without any shading."""
@@ -90,7 +119,7 @@ class Sites:
     @cached_property
     def plain(self) -> FeatureSample:
         """Without the extreme values that would take a class from the others."""
-        return self.despiked(self.measured.features).calmed()
+        return self.despiked(self.measured.features).calmed() if self.has_spikes else self._calm
 
     @cached_property
     def blurred(self) -> FeatureSample:
@@ -98,8 +127,18 @@ class Sites:
 
     def converted(self, points: Array, features: Features) -> Array:
         """Points of the plain features in other `features`. That spares a pass over the whole mosaic."""
-        values = self.plain.features.moved(None, points).astype(np.result_type(self.values, np.float32))
+        values = self.plain.features.moved(
+            None, points.astype(np.result_type(self.values, np.float32), copy=False)
+        )
         return np.ascontiguousarray(features.of_values(values)[:, : points.shape[1]])
+
+    @cached_property
+    def ranked(self) -> Array:
+        """Each band of the `values` in order."""
+        some = self.values if len(self.values) <= MOST_FEATURES else thinned(self.values, 2048)
+        return np.sort(
+            some.astype(np.result_type(some, np.float32), order="C"), axis=1
+        )  # floats sort quickest
 
     @cached_property
     def values(self) -> Array:

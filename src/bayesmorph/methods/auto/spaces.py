@@ -14,7 +14,8 @@ from bayesmorph.features.transforms import MOST_FEATURES, Features
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.stats.clusters import Clusterer, Clusters
+from bayesmorph.stats.clusters import Clusterer
+from bayesmorph.stats.separation import variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,9 @@ class Space:
     def without(self, shading: Shading, sites: Sites) -> "Space":
         parts = (*self.parts, shading.kind, *["gain"] * (shading.black is not None))
         points = shading.without(self.points, sites.mosaic.cells)
-        variance = float((self.points - points).var(axis=1).sum())
-        return replace(self, points=points, shading=shading, parts=parts, shading_variance=variance)
-
-    def gain(self, clusters: Clusters) -> float:
-        return self.clusterer.separation(clusters).gain
+        return replace(
+            self, points=points, shading=shading, parts=parts, shading_variance=variance(self.points - points)
+        )
 
     @cached_property
     def clusterer(self) -> Clusterer:
@@ -69,7 +68,7 @@ def resolution(features: Features) -> Array:
 
 def curved(sites: Sites, curve: str, components: int | None) -> Features:
     """The features after a "root" or a "log"."""
-    return stabilised(sites.values, curve).compact(sites.values, components)
+    return stabilised(sites.ranked, curve).compact(sites.values, components)
 
 
 class Shader:
@@ -87,6 +86,9 @@ class Shader:
             self._trends[key] = self.space.without(self._estimator.trend(*key), self._sites)
         return self._trends[key]
 
+    def quadratic_variance(self) -> float:
+        return self._estimator.quadratic_variance()
+
     def without_shading(self, kind: str, is_gain: bool, classes: int, least_width: float) -> Space:
         """Under that many classes."""
         start = self.without_trend(kind, is_gain, least_width)
@@ -96,7 +98,7 @@ class Shader:
         assert shading is not None
         if kind == "broad":
             flat = self.space.clusterer.most_clustered(classes)
-            if self.space.gain(flat) > start.gain(clusters):
+            if flat.separation.gain > clusters.separation.gain:
                 # The trend has followed the objects, such as a brain that is bright in its middle.
                 shading, clusters = replace(shading, grid=np.full_like(shading.grid, is_gain)), flat
         found = self._estimator.settle(shading, clusters.centres)

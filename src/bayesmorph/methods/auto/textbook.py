@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.features.residuals import correlation, interior
+from bayesmorph.features.residuals import calm_correlation, correlation, interior
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.mosaic import FEW_BANDS
 from bayesmorph.grid.points import pad
+from bayesmorph.grid.sample import spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
@@ -15,29 +16,57 @@ from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.finish import with_rims
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.settings import AutoSettings
+from bayesmorph.methods.auto.sites import MOST_PAIRS
+from bayesmorph.methods.auto.spaces import Space
 from bayesmorph.methods.meanfield import FieldFit, first_ids, starting_blur
 from bayesmorph.predictors.field import FieldPredictor
-from bayesmorph.stats.clusters import Clusterer
+from bayesmorph.stats.clusters import Clusterer, nearest
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
-from bayesmorph.stats.separation import shares_and_means
+from bayesmorph.stats.separation import Separation
 
 
 def looks_white(sample: FeatureSample) -> bool:
-    """Whether pixels two apart differ little more than neighbours do. The largest steps may be edges."""
-    near, far = (np.sort(np.square(sample.differences(lag)).sum(axis=0)) for lag in (1, 2))
-    return len(far) < 4 or bool(
-        far[: 7 * len(far) // 10].mean() <= c.WHITE * near[: 7 * len(near) // 10].mean()
+    """Whether pixels two apart differ little more than neighbours do."""
+    return sample.noise_at(2) <= c.WHITE * sample.noise
+
+
+def _plain_classes(proposer: Proposer, start: Proposal) -> tuple[Space, Separation]:
+    space = start.space if start.space.shading else proposer.plain
+    return space, start.separation if space is start.space else Separation(
+        space.points, start.clusters.ids, start.classes
     )
 
 
-def is_finely_cut(sample: FeatureSample) -> bool:
-    """Whether it has regions a few pixels wide, with sharp edges. A blur would hide those, or their noise.
+def may_be_white(proposer: Proposer, start: Proposal) -> bool:
+    """A blur removes most of white noise, so little of the classes' spread may be left after it."""
+    if not looks_white(proposer.sample):
+        return False
+    space, classes = _plain_classes(proposer, start)
+    left = nearest(space.points, classes.means)[1]
+    return bool(np.count_nonzero(left > c.LEFT_BY_BLUR * proposer.sample.noise) < len(left) / 2)
 
-    Across sharp edges, pixels differ in proportion to their distance; in a smooth image, to its square.
-    """
-    one, two = (correlation(*sample.paired(lag)) for lag in (1, 2))
-    return one > c.NEARLY_WHITE and 1 - two < 2 * (1 - one) and correlation(*sample.paired(4)) < c.FINE * one
+
+def has_constant_classes(proposer: Proposer, start: Proposal) -> bool:
+    """Whether what the classes leave has no correlation beyond a few pixels."""
+    (space, classes), sites = _plain_classes(proposer, start), proposer.sites
+    distance = c.FAR * max(sites.smoothing, 1)
+    firsts, seconds = (ends[spread(MOST_PAIRS, len(ends))] for ends in sites.neighbours(distance))
+    first, second = space.points.take(firsts, axis=1), space.points.take(seconds, axis=1)
+    if _far_correlation(first, second, classes.means) > c.CONSTANT:
+        return False
+    if sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
+        return True
+    # The sites of a large image lie so far apart that most scenery passes.
+    twins = sites.twins(space.features, space.shading, round(distance))
+    return _far_correlation(*twins, classes.means) < c.CONSTANT
+
+
+def _far_correlation(first: Array, second: Array, means: Array) -> float:
+    """Of the residuals at those pairs of blurred (features, n) points whose ends have one class."""
+    ids, others = nearest(first, means)[0], nearest(second, means)[0]
+    expected, same = means.T.astype(np.float32).take(ids, axis=1), ids == others
+    return calm_correlation(*((end - expected).compress(same, axis=1) for end in (first, second)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +76,6 @@ class Textbook:
     found: FieldFit
     predictor: FieldPredictor
     parts: tuple[str, ...]
-
-    @staticmethod
-    def has_prospect(proposer: Proposer, start: Proposal) -> bool:
-        """A blur removes most of white noise, so little of the classes' spread may be left after it."""
-        space = start.space if start.space.shading else proposer.plain
-        means = shares_and_means(space.points, start.clusters.ids, start.classes)[1].T.astype(np.float32)
-        left = np.square(space.points - means.take(start.clusters.ids, axis=1)).sum(axis=0)
-        return bool(np.count_nonzero(left > c.LEFT_BY_BLUR * proposer.sample.noise) < len(left) / 2)
 
     @classmethod
     def fit(cls, proposer: Proposer, start: Proposal) -> "Textbook":
@@ -72,38 +93,53 @@ class Textbook:
         )
         # Many bands cost more, and tell more, for each pixel.
         patches = sites.patches(predictor, ids, 0.5 if len(features.floor) > FEW_BANDS else 1.0)
-        found = _run_em(settings, patches.smoothed(smoothing), patches.smoothed(sites.smoothing), first)
-        return cls(found, replace(predictor, outliers=outliers if is_felt else None), space.parts)
+        blurred = patches.smoothed(sites.smoothing)
+        found = _run_em(settings, patches.smoothed(smoothing), blurred, first)
+        if (
+            settings.smoothing is None
+            and len(first) > 2
+            and found.shared
+            and _least_gap(found.gaussians) < c.FAINT
+        ):
+            smoothing = c.FAINT_BLUR
+            found = _run_em(settings, patches.smoothed(smoothing), blurred, first)
+        return cls(
+            found,
+            replace(predictor, outliers=outliers if is_felt else None, smoothing=smoothing),
+            space.parts,
+        )
 
-    def holds(self, surely: bool, is_fine: bool = False) -> bool:
-        """Whether the residuals are white: nearly, or `surely`, and in their sizes too."""
+    def holds(self, most: float) -> bool:
+        """Whether neighbouring residuals correlate less than `most`; or hardly at all, if they are skewed."""
         residuals, ids = self.found.residuals, self.found.ids
         sizes = np.bincount(ids.reshape(-1), minlength=len(self.found.gaussians) + 1)[1:]
         # A spot that is mostly edge has no level, and single pixels of noise would pass for more of them.
         is_rare = sizes.min() < c.RARE * sizes.sum()
         if is_rare and 2 * np.count_nonzero(interior(ids) & (ids == 1 + sizes.argmin())) <= sizes.min():
             return False
-        if (
-            len(sizes) > 2
-            and not is_fine
-            and self.found.shared
-            and _least_gap(self.found.gaussians) < c.FAINT
-        ):
-            return False
-        if surely:
-            return max(residuals.correlation, residuals.size_correlation) < c.SURELY_WHITE
-        return residuals.correlation < (c.NEARLY_WHITE if residuals.skewness < c.SKEWED else c.SURELY_WHITE)
+        return residuals.correlation < (most if residuals.skewness < c.SKEWED else c.SURELY_WHITE)
+
+    @property
+    def is_surely_white(self) -> bool:
+        """In the sizes of the residuals too."""
+        return self.holds(c.SURELY_WHITE) and self.found.residuals.size_correlation < c.SURELY_WHITE
 
     def finished(self, settings: AutoSettings) -> Finished:
         found = self.found.with_enough_sweeps(settings.sweeps)
         predictor = replace(self.predictor, gaussians=found.gaussians, field=found.field)
         predictor = with_rims(settings, predictor, found.sample, found.ids)
-        predictor, outcome = (
-            predictor.reduced() if found.shared else predictor,
-            (found.iterations, found.converged),
-        )
+        predictor = predictor.reduced() if found.shared else predictor
+        # EM that was cut short on purpose is not short of iterations.
+        outcome = found.iterations, found.converged or found.iterations < settings.max_iterations
+        is_white = settings.noise == "white" or found.residuals.correlation < c.NEARLY_WHITE
         return Finished(
-            predictor, len(found.gaussians), self.parts, found.labelled_sites(), *outcome, True, found.shared
+            predictor,
+            len(found.gaussians),
+            self.parts,
+            found.labelled_sites(),
+            *outcome,
+            is_white,
+            found.shared,
         )
 
 

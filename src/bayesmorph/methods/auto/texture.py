@@ -109,16 +109,14 @@ class TextureSample:
         if self.is_brightness(two := self.proposal(2)) or two.surcharge > 0.5 or not two.has_valleys():
             return None
         found = [self.proposal(classes) for classes in range(2, MOST_TEXTURES + 1)]
-        table = [
-            {"n_classes": each.classes, "valley": float(each.separation.valleys.min())} for each in found
-        ]
+        table = [{"n_classes": each.classes, "valley": min(each.separation.valleys)} for each in found]
         clear = [each.classes for each in found if each.has_valleys(CLASS_VALLEY) and each.surcharge < 0.5]
         return max(clear, default=1), table
 
     def is_brightness(self, proposal: Proposal) -> bool:
         """Whether the values tell its classes apart anyway, and with sharper edges."""
         ids, classes = proposal.clusters.ids, len(proposal.clusters.centres)
-        return Separation.of(self.brightness, ids, classes, np.full(1, 1e-9)).explained > c.BRIGHTNESS
+        return Separation(self.brightness, ids, classes, np.full(1, 1e-9)).explained > c.BRIGHTNESS
 
 
 def texture_model(proposal: Proposal, ndim: int) -> Finished:

@@ -1,0 +1,128 @@
+"""From the centres of a coarse grid's cells to the pixels between them, linearly along each axis."""
+
+import numpy as np
+
+from bayesmorph.kernels.codegen import memory
+from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.meanfield import copy_row
+
+
+@helper
+def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.float32]:
+    """The two cells to blend for a pixel of an axis, and the share of the second."""
+    place = (at % length + 0.5) * cells / length - 0.5
+    below = max(0, min(int(place), cells - 2))
+    return below, min(below + 1, cells - 1), np.float32(place - below)
+
+
+@helper
+def _blend(near: Array, far: Array, share: np.float32, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = near[i] + share * (far[i] - near[i])
+
+
+@helper
+def _spread(
+    near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, cells: Array, out: Array
+) -> None:
+    """Blend two rows of cells into the scratch `cells`, and interpolate that at each pixel."""
+    _blend(near, far, up, cells)
+    for x in range(len(out)):
+        out[x] = cells[low[x]] + share[x] * (cells[high[x]] - cells[low[x]])
+
+
+@kernel
+def subtract_field(
+    image: Array, grid: Array, shape: tuple[int, int, int], corners: Array, width: int
+) -> None:
+    """Take a coarse `grid`, interpolated over `shape`, off patches that lie side by side.
+
+    Each is `width` wide, gap included, and starts at one of `corners`.
+    """
+    low, high, share = (
+        memory.empty(width, np.uint32),
+        memory.empty(width, np.uint32),
+        memory.empty(width, np.float32),
+    )
+    above, below = memory.empty(width, np.float32), memory.empty(width, np.float32)
+    cells = memory.empty(grid.shape[2], np.float32)
+    for patch in range(len(corners)):
+        for x in range(width):
+            low[x], high[x], share[x] = _between_centres(corners[patch, 2] + x, shape[2], grid.shape[2])
+        for z in range(image.shape[0]):
+            (k, next_k, up), known = _between_centres(corners[patch, 0] + z, shape[0], grid.shape[0]), -1
+            for y in range(image.shape[1]):
+                j, next_j, down = _between_centres(corners[patch, 1] + y, shape[1], grid.shape[1])
+                if j != known:
+                    _spread(grid[k, j], grid[next_k, j], up, low, high, share, cells, above)
+                    _spread(grid[k, next_j], grid[next_k, next_j], up, low, high, share, cells, below)
+                    known = j
+                pixels = image[z, y, patch * width :]
+                for x in range(width):
+                    pixels[x] -= above[x] + down * (below[x] - above[x])
+
+
+@helper
+def _overtake(values: Array, label: int, top: Array, best: Array) -> None:
+    """Where the values are above `top`, they take its place and their label goes into `best`. 1 starts."""
+    for x in range(len(values)):
+        wins = (values[x] > top[x]) | (label == 1)
+        best[x], top[x] = np.uint8(label) if wins else best[x], values[x] if wins else top[x]
+
+
+@helper
+def _agree(winners: Array, k: int, next_k: int, j: int, next_j: int, out: Array) -> None:
+    """The winner of each cell and the next in those four rows, or 0 if they differ."""
+    a, b, c, d = winners[k, j], winners[k, next_j], winners[next_k, j], winners[next_k, next_j]
+    for i in range(len(out)):
+        out[i] = a[i] * ((a[i] == b[i]) & (a[i] == c[i]) & (a[i] == d[i]))
+    for i in range(np.uint64(len(out) - 1)):
+        out[i] *= out[i] == out[i + np.uint64(1)]
+
+
+@kernel
+def greatest_field(
+    grids: Array, shape: tuple[int, int, int], corner: tuple[int, int, int], ids: Array
+) -> None:
+    """Which of the coarse `grids`, interpolated over `shape`, is greatest in a box. The first is 1.
+
+    Between cells with one winner that is the answer, so only the other pixels are interpolated.
+    """
+    (fields, depth, rows, columns), width = grids.shape, ids.shape[2]
+    winners, lead = memory.zeros((depth, rows, columns), np.uint8), memory.empty(grids[0].size, np.float32)
+    for field in range(fields):
+        _overtake(grids[field].reshape(-1), field + 1, lead, winners.reshape(-1))
+    # The first row is for every column of pixels, and the second for those in doubt.
+    low, high = memory.empty((2, width), np.uint32), memory.empty((2, width), np.uint32)
+    share, ends = memory.empty((2, width), np.float32), memory.empty((2, fields, width), np.float32)
+    top, line = memory.empty(width, np.float32), memory.empty(width, np.float32)
+    best, plain = memory.empty(width, np.uint8), memory.empty(width, np.uint8)
+    cells, agreed = memory.empty(columns, np.float32), memory.empty(columns, np.uint8)
+    doubtful, count = memory.empty(width, np.uint32), 0
+    for x in range(width):
+        low[0, x], high[0, x], share[0, x] = _between_centres(corner[2] + x, shape[2], columns)
+    for z in range(ids.shape[0]):
+        (k, next_k, up), known = _between_centres(corner[0] + z, shape[0], depth), -1
+        for y in range(ids.shape[1]):
+            j, next_j, down = _between_centres(corner[1] + y, shape[1], rows)
+            if j != known:
+                _agree(winners, k, next_k, j, next_j, agreed)
+                # Beyond the outermost centres a field runs on, and may overtake.
+                known, count, is_inner = j, 0, 0 < j < rows - 2 and 0 <= up <= 1
+                for x in range(np.uint64(width)):
+                    plain[x] = agreed[low[0, x]]
+                    if not (plain[x] and is_inner and 0 <= share[0, x] <= 1):
+                        doubtful[count], share[1, count] = x, share[0, x]
+                        low[1, count], high[1, count] = low[0, x], high[0, x]
+                        count += 1
+                for end in range(2 * fields):
+                    grid, row, out = grids[end // 2], next_j if end % 2 else j, ends[end % 2, end // 2]
+                    _spread(
+                        grid[k, row], grid[next_k, row], up, low[1], high[1], share[1], cells, out[:count]
+                    )
+            for field in range(fields):
+                _blend(ends[0, field], ends[1, field], down, line[:count])
+                _overtake(line[:count], field + 1, top, best)
+            for i in range(np.uint64(count)):
+                plain[doubtful[i]] = best[i]
+            copy_row(plain, ids[z, y])
