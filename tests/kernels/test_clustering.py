@@ -20,7 +20,7 @@ def points_in(bands, n):
 def test_lloyd_equals_the_textbook_iteration(iterations):
     points, counts = points_in(3, 2001), np.arange(2001, dtype="f4") % 4
     start = points.T[:9].astype(float, order="C")
-    owners, error, steps = kmeans.lloyd(points, counts, centres := start.copy(), iterations)
+    owners, error, steps = kmeans.lloyd(points, counts, centres := start.copy(), iterations, 0.0)
     assert steps == iterations + 1
     np.testing.assert_allclose(centres, naive.lloyd(points, counts, start, iterations)[2], atol=1e-5)
     expected = naive.lloyd(points, counts, centres, 1)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from bayesmorph.features.sample import FeatureSample
+from bayesmorph.features.sample import FeatureSample, quantile
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.mosaic import Mosaic
+from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
 
 REACH = 2  # of `constant_region`, within a slice
@@ -37,7 +38,7 @@ def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
     (first, second), window = sample.paired(2), mosaic.window
     is_flat = (first == second).all(axis=0)
     levels, counts = np.unique(first[0, is_flat], return_counts=True)
-    if counts.max(initial=0) < FEWEST:
+    if counts.max(initial=0) <= FEWEST * len(is_flat) // len(sample.sites):
         return None
     is_level = is_flat & (first[0] == levels[counts.argmax()])
     if 4 * counts.max() < np.count_nonzero(first[0] == levels[counts.argmax()]):
@@ -56,10 +57,10 @@ def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
     if np.count_nonzero(inside) < FEWEST or len(rim) < FEWEST or inside.all():
         return None
     near, anywhere = (
-        np.median(np.abs(sample.points.take(pixels, axis=1) - point).sum(axis=0))
+        quantile(np.abs(sample.points.take(thinned(pixels, 2048), axis=1) - point).sum(axis=0), 0.5)
         for pixels in (rim, sample.sites[~inside])
     )
-    noise = 0.0 if is_flat.all() else np.median(np.abs(first - second).sum(axis=0)[~is_flat])
+    noise = 0.0 if is_flat.all() else quantile(np.abs(first - second).sum(axis=0)[~is_flat], 0.5)
     # Noise that is cut off at 0 makes flat patches too, but ragged ones, and ends in steps of its own size.
     is_ragged = 2 * len(rim) > np.count_nonzero(region)
     return value if near > max(anywhere / 2, 1.01 * noise) and not is_ragged else None

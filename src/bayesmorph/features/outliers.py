@@ -54,7 +54,7 @@ def has_spikes(sample: FeatureSample) -> bool:
     """Whether many sites stand clear of the pixels on both sides. In a noiseless image, they are meant."""
     if sample.noise == 0 or sample.window.shape[2] < 3:
         return False
-    height, row = spike_height(sample), sample.sites.clip(1, sample.bands[0].size - 2)
+    height, row = spike_height(sample), sample.pairs(1).firsts.clip(1, sample.bands[0].size - 2)
     before, here, after = (sample.points.take(row + step, axis=1) for step in (-1, 0, 1))
     suspects = (here > np.maximum(before, after) + height) | (here < np.minimum(before, after) - height)
     # Thin lines look the same along a row, so the full test has the last word.

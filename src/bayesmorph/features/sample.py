@@ -13,7 +13,8 @@ from bayesmorph.grid.points import as_bands, smoothed_points
 from bayesmorph.grid.sample import spread
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.gathering import pairs_around
-from bayesmorph.stats.separation import covariance, variance
+from bayesmorph.kernels.squares import products
+from bayesmorph.stats.separation import covariance
 
 MOST_PAIRS = 1 << 14
 TAIL = 0.01  # the share of the values at each end that lies outside the bulk
@@ -41,7 +42,10 @@ class FeatureSample:
     points: Array
     sites: Array
     most_pairs: int = MOST_PAIRS
-    _pairs: dict[int, Pairs] = field(default_factory=dict)
+    _pairs: dict[int, Pairs] = field(default_factory=dict)  # it holds for any features, so copies share it
+    _paired: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
+    _noise: dict[int, float] = field(default_factory=dict, init=False)
+    _smoothed: dict[float, "FeatureSample"] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -61,9 +65,13 @@ class FeatureSample:
         return self.points.take(self.sites, axis=1)
 
     @cached_property
+    def covariance(self) -> Array:
+        return covariance(self.at_sites)
+
+    @property
     def variance(self) -> float:
         """At the sites, summed over the features."""
-        return variance(self.at_sites)
+        return float(self.covariance.trace())
 
     def with_all_pairs(self) -> "FeatureSample":
         return replace(self, most_pairs=len(self.sites), _pairs={})
@@ -81,10 +89,6 @@ class FeatureSample:
             self._pairs[lag] = Pairs(*found)
         return self._pairs[lag]
 
-    @cached_property
-    def _paired(self) -> dict[int, tuple[Array, Array]]:
-        return {}
-
     def paired(self, lag: int) -> tuple[Array, Array]:
         """The features at both ends of those pairs."""
         if lag not in self._paired:
@@ -99,13 +103,13 @@ class FeatureSample:
 
     def noise_at(self, lag: int) -> float:
         """The noise variance, summed over the features, from those pairs that no edge parts."""
-        squares = np.square(self.differences(lag)).sum(axis=0)
-        if not len(squares):
-            return 0.0
-        # The 70 % point of a chi-square is near its mean for any degrees of freedom.
-        return float(np.partition(squares, int(0.7 * len(squares)))[int(0.7 * len(squares))]) / 2.15
+        if lag not in self._noise:
+            squares = np.square(self.differences(lag)).sum(axis=0)
+            # The 70 % point of a chi-square is near its mean for any degrees of freedom.
+            self._noise[lag] = float(quantile(squares, 0.7)) / 2.15 if len(squares) else 0.0
+        return self._noise[lag]
 
-    @cached_property
+    @property
     def noise(self) -> float:
         return self.noise_at(1)
 
@@ -120,10 +124,6 @@ class FeatureSample:
                 return self
             self._smoothed[sigma] = replace(self, points=points)
         return self._smoothed[sigma]
-
-    @cached_property
-    def _smoothed(self) -> dict[float, "FeatureSample"]:
-        return {}
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:
@@ -160,7 +160,7 @@ class FeatureSample:
             before, after = self.sites - step * inside, self.sites + step * inside
             rise = np.square(self.points.take(after, axis=1) - self.points.take(before, axis=1)).sum(axis=0)
             slopes += np.where(inside & used[before] & used[after], rise, np.inf)
-        flat: Array = slopes <= np.partition(slopes, int(share * len(slopes)))[int(share * len(slopes))]
+        flat: Array = slopes <= quantile(slopes, share)
         return flat
 
 
@@ -169,6 +169,12 @@ def _measured(window: Window, features: Features) -> Array:
     if window.valid is not None:
         as_bands(points, window.shape)[...] *= window.valid
     return points
+
+
+def quantile(values: Array, share: float) -> Array:
+    """Along the last axis: one of the values. NumPy's own, which interpolates, takes many times as long."""
+    found: Array = np.sort(values)[..., int(share * values.shape[-1])]
+    return found
 
 
 def limits(points: Array) -> tuple[Array, Array]:
@@ -192,16 +198,16 @@ def whitening(steps: Array, points: Array, floor: Array) -> Array:
     if steps.shape[1] < 8 * len(steps):
         return np.eye(len(steps))
     sizes = np.square(steps).sum(axis=0)
-    calm = steps * (sizes <= np.partition(sizes, count := 4 * len(sizes) // 5)[count])
-    matrix = inverse_root((calm @ calm.T).astype(float) / count + np.diag(2 * floor))
+    is_calm = (sizes <= quantile(sizes, 0.8)).astype(np.float32)
+    matrix = inverse_root(products(steps, is_calm, steps) / (0.8 * len(sizes)) + np.diag(2 * floor))
     scaled: Array = matrix / math.sqrt(max((matrix @ covariance(points) * matrix).sum(axis=1).max(), 1e-12))
     return scaled
 
 
-def principal_axes(points: Array) -> Array:
-    """The rows are unit vectors, in order of the (features, n) points' falling variance."""
-    if len(points) == 1:
+def principal_axes(square: Array) -> Array:
+    """The rows are unit vectors, in order of their falling variance under that covariance."""
+    if len(square) == 1:
         return np.ones((1, 1))
-    axes = np.linalg.eigh(covariance(points))[1].T[::-1]
+    axes = np.linalg.eigh(square)[1].T[::-1]
     signed: Array = axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
     return signed

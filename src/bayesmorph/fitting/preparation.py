@@ -54,7 +54,7 @@ def _varied_sample(image: Image) -> PixelSample:
 
 def _distinct(values: Array, enough: int) -> int:
     """How many different pixels there are, counted no further than needed."""
-    if len(np.unique(values[0, :: 1 + values.shape[1] // 256])) >= enough:
+    if len(set(values[0, :: 1 + values.shape[1] // 256].tolist())) >= enough:
         return enough
     return min(enough, np.unique(values, axis=1).shape[1])
 

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from bayesmorph.grid.image import Image, Triple, Window
-from bayesmorph.grid.sample import GOLDEN, box_sides, spread
+from bayesmorph.grid.sample import GOLDEN, box_sides, flat_places, spread
 from bayesmorph.grid.smoothing import radii
 from bayesmorph.kernels.compiler import Array
 
@@ -46,7 +46,7 @@ class Mosaic:
     @cached_property
     def _every_pixel(self) -> Array:
         z, y, x = map(np.searchsorted, self.lines, self.sites)
-        return _flat(z, y, x, self.window.shape)
+        return flat_places(z, y, x, self.window.shape)
 
     @cached_property
     def cells(self) -> Array:
@@ -72,17 +72,13 @@ class Mosaic:
     def places(self, shape: Triple) -> Array:
         """The same sites, by flat index in the image."""
         z, y, x = self.sites
-        return _flat(z, y, x, shape)[self.cells]
+        return flat_places(z, y, x, shape)[self.cells]
 
 
 def _lines_near(sites: Array, reach: int, length: int) -> Array:
     is_near = np.zeros(length + 2 * reach, bool)
     is_near[sites[:, None] + np.arange(2 * reach + 1)] = True
     return is_near[reach : reach + length].nonzero()[0]
-
-
-def _flat(z: Array, y: Array, x: Array, shape: Triple) -> Array:
-    return np.ravel((z[:, None, None] * shape[1] + y[:, None]) * shape[2] + x)
 
 
 def jittered(count: int, length: int) -> Array:

@@ -83,12 +83,17 @@ def lattice(shape: Triple, points: int) -> Box:
     return tuple(slice((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True))
 
 
+def flat_places(z: Array, y: Array, x: Array, shape: Triple) -> Array:
+    """Where those slices, rows and columns cross."""
+    return np.ravel((z[:, None, None] * shape[1] + y[:, None]) * shape[2] + x)
+
+
 def used_pixels(image: Image, points: int) -> PixelSample:
     """The used pixels on a lattice, perhaps none. Where it meets too few, the whole image is searched."""
     box = lattice(image.shape, points)
     window = image.load_strided(box).window()
     z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
-    places = ((z[:, None, None] * image.shape[1] + y[:, None]) * image.shape[2] + x).ravel()
+    places = flat_places(z, y, x, image.shape)
     found = PixelSample(
         np.ascontiguousarray(window.pixels()),
         places if window.valid is None else places[window.valid.ravel()],

@@ -77,7 +77,7 @@ def quadratic_by_steps(values: Array, grid: Triple, firsts: Array, seconds: Arra
     for _ in range(ROBUST_ROUNDS):
         factors = solve(products(rises, weights, rises), products(steps, weights, rises))
         misses = np.square(steps - factors @ rises).sum(axis=0)
-        typical = 4 * np.partition(misses, len(misses) // 2)[len(misses) // 2] + np.float32(1e-12)
+        typical = 4 * np.sort(misses)[len(misses) // 2] + np.float32(1e-12)
         weights = np.square(typical / (typical + misses))
     surface: Array = factors @ terms
     return surface

@@ -63,31 +63,13 @@ def _project(held: Array, at: int, matrix: Array, out: Array, start: int) -> Non
 
 
 @helper
-def _finish(held: Array, count: int, finish: Finish, out: Array, start: int) -> None:
-    """Turn the first `count` columns of `held` into those of `out` from `start` on."""
-    curve, centre, gain, matrix = finish
-    bands, apart = held.shape
-    for b in range(bands if curve or not len(matrix) else 0):
-        target, at = (held, b * apart) if len(matrix) else (out, b * out.shape[1] + start)
-        middle, factor = centre[b], gain[b]
-        for i in range(0, count, FLOAT_LANES):
-            value = simd.load(held, b * apart + i, FLOAT_LANES)
-            if curve:
-                value = simd.maximum(value, 0.0) + 1.0
-                value = simd.sqrt(value) if curve == ROOT else simd.log(value)
-                value = _bounded((value - middle) * factor)
-            simd.store(target, at + i, value)
-    for i in range(0, count if len(matrix) else 0, HALF):
-        _project(held, i, matrix, out, start + i)
-
-
-@helper
-def _hold(band: Array, middle: Any, factor: Any, held: Array) -> None:
-    far = np.float32(FAR)
-    for i in range(len(band)):
-        value = np.float32((type(middle)(band[i]) - middle) * factor)
-        value = value if value > -far else -far
-        held[i] = value if value < far else far
+def _feature(value: Vector, centre: Any, gain: Any, curve: int, middle: float, factor: float) -> Vector:
+    """One band before any matrix. `value` has the type of `centre` and `gain`."""
+    value = _bounded(simd.convert((value - centre) * gain, np.float32))
+    if not curve:
+        return value
+    value = simd.maximum(value, 0.0) + 1.0
+    return _bounded(((simd.sqrt(value) if curve == ROOT else simd.log(value)) - middle) * factor)
 
 
 @kernel
@@ -95,16 +77,48 @@ def of_bands(
     stored: Array, step: int, n: int, centre: Array, gain: Array, finish: Finish, out: Array
 ) -> None:
     """For contiguous bands of `n` values, which start `step` apart in the flat `stored`."""
-    chunk, apart = _chunk(len(centre))
+    (curve, middles, factors, matrix), (chunk, apart) = finish, _chunk(len(centre))
     held = memory.zeros((len(centre), apart), np.float32)
+    target, length = (held, apart) if len(matrix) else (out, out.shape[1])
     for start in range(0, n, chunk):
-        count = min(chunk, n - start)
+        count = chunk if start + chunk < n else n - start
         for b in range(len(centre)):
-            first = b * step + start
-            for pair in range(chunk * stored.itemsize // (2 * BYTE_LANES)):
-                simd.prefetch(stored, first + pair * (2 * BYTE_LANES // stored.itemsize))
-            _hold(stored[first : first + count], centre[b], gain[b], held[b])
-        _finish(held, count, finish, out, start)
+            first, at = b * step + start, b * length + (0 if len(matrix) else start)
+            shift, scale, middle, factor = centre[b], gain[b], middles[b], factors[b]
+            for i in range(0, count, HALF):
+                simd.prefetch(stored, first + i)
+                value = simd.convert(simd.load_within(stored, first + i, HALF), centre.dtype.type)
+                simd.store(target, at + i, _feature(value, shift, scale, curve, middle, factor))
+        for i in range(0, count if len(matrix) else 0, HALF):
+            _project(held, i, matrix, out, start + i)
+
+
+@helper
+def _read_records(
+    records: Array, like: tuple[int, ...], start: int, count: int, centre: Array, gain: Array, finish: Finish,
+    tail: Array, out: Array, place: int,
+) -> None:  # fmt: skip
+    """Fill `count` columns of `out` from `place` on. A read may run on, so the last are made from `tail`."""
+    n, bands = len(records), records.shape[1] if len(like) == FLOAT_LANES else len(like)
+    curve, middles, factors, _ = finish
+    for i in range(0, count, FLOAT_LANES):
+        source, at = records, (start + i) * bands
+        if start + i + len(tail) > n:
+            for row in range(np.uint64(n - start - i)):
+                for b in range(np.uint64(bands)):
+                    tail[row, b] = records[np.uint64(start + i) + row, b]
+            source, at = tail, 0
+        simd.prefetch(source, at)
+        for pair in range(1, (bands * records.itemsize + 7) // 8):
+            simd.prefetch(source, at + pair * (2 * BYTE_LANES // records.itemsize))
+        for group in range((bands + len(like) - 1) // len(like)):
+            first = group * len(like)
+            fields = shuffles.load_records(source, at + first, bands, like)
+            for field in range(len(like)):
+                if first + field < bands:
+                    b = np.uint64(first + field)
+                    value = _feature(fields[field], centre[b], gain[b], curve, middles[b], factors[b])
+                    simd.store(out, (first + field) * out.shape[1] + place + i, value)
 
 
 @kernel
@@ -116,29 +130,19 @@ def of_records(
     That is the number of bands. Or it is `FLOAT_LANES`, and eight or more bands are read so many at a time.
     """
     n, bands = len(records), records.shape[1] if len(like) == FLOAT_LANES else len(like)
-    rows = (bands + len(like) - 1) // len(like) * len(like)
-    chunk, apart = _chunk(bands)
-    spare, scaling = memory.zeros((rows, apart), np.float32), memory.zeros((2, rows), np.float32)
-    held = spare[:bands]
-    for b in range(bands):
-        scaling[0, b], scaling[1, b] = centre[b], gain[b]
-    safe = n - FLOAT_LANES - 2  # a read may run on into the next two records
+    matrix, (chunk, apart) = finish.matrix, _chunk(bands)
+    held, tail = (
+        memory.zeros((bands, apart), np.float32),
+        memory.zeros((FLOAT_LANES + shuffles.OVERRUN, bands), records.dtype),
+    )
+    target = held if len(matrix) else out
     for start in range(0, n, chunk):
-        done = 0
-        while done < chunk and start + done <= safe:
-            at = (start + done) * bands
-            for pair in range((bands * records.itemsize + 7) // 8):
-                simd.prefetch(records, at + pair * (2 * BYTE_LANES // records.itemsize))
-            for first in range(0, bands, len(like)):
-                fields = shuffles.load_records(records, at + first, bands, like)
-                for field in range(len(like)):
-                    row = np.uint64(first + field)
-                    value = _bounded((fields[field] - scaling[0, row]) * scaling[1, row])
-                    simd.store(spare, (first + field) * apart + done, value)
-            done += FLOAT_LANES
-        for b in range(bands if done < chunk else 0):
-            _hold(records[start + done : start + chunk, b], centre[b], gain[b], held[b, done:])
-        _finish(held, min(chunk, n - start), finish, out, start)
+        count = chunk if start + chunk < n else n - start
+        _read_records(
+            records, like, start, count, centre, gain, finish, tail, target, 0 if len(matrix) else start
+        )
+        for i in range(0, count if len(matrix) else 0, HALF):
+            _project(held, i, matrix, out, start + i)
 
 
 @kernel

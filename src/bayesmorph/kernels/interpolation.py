@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import memory
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.meanfield import copy_row
+
+LANES = simd.REGISTER_BYTES
 
 
 @helper
@@ -16,17 +18,12 @@ def _between_centres(at: int, length: int, cells: int) -> tuple[int, int, np.flo
 
 
 @helper
-def _blend(near: Array, far: Array, share: np.float32, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = near[i] + share * (far[i] - near[i])
-
-
-@helper
 def _spread(
     near: Array, far: Array, up: np.float32, low: Array, high: Array, share: Array, cells: Array, out: Array
 ) -> None:
     """Blend two rows of cells into the scratch `cells`, and interpolate that at each pixel."""
-    _blend(near, far, up, cells)
+    for i in range(len(near)):
+        cells[i] = near[i] + up * (far[i] - near[i])
     for x in range(len(out)):
         out[x] = cells[low[x]] + share[x] * (cells[high[x]] - cells[low[x]])
 
@@ -63,11 +60,15 @@ def subtract_field(
 
 
 @helper
-def _overtake(values: Array, label: int, top: Array, best: Array) -> None:
-    """Where the values are above `top`, they take its place and their label goes into `best`. 1 starts."""
-    for x in range(len(values)):
-        wins = (values[x] > top[x]) | (label == 1)
-        best[x], top[x] = np.uint8(label) if wins else best[x], values[x] if wins else top[x]
+def _greatest(first: Array, second: Array, share: np.float32, count: int, best: Array) -> None:
+    """For `count` columns: which row, from 1, is greatest in a blend of two arrays. `best` is padded."""
+    for x in range(0, count, LANES):
+        top, label = simd.splat(np.float32(-np.inf), LANES), simd.splat(np.int32(1), LANES)
+        for row in range(len(first)):
+            near = simd.load_within(first, row * first.shape[1] + x, LANES)
+            value = near + share * (simd.load_within(second, row * first.shape[1] + x, LANES) - near)
+            top, label = simd.maximum(value, top), simd.where(value > top, row + 1, label)
+        simd.store(best, x, shuffles.as_bytes(label))
 
 
 @helper
@@ -89,14 +90,13 @@ def greatest_field(
     Between cells with one winner that is the answer, so only the other pixels are interpolated.
     """
     (fields, depth, rows, columns), width = grids.shape, ids.shape[2]
-    winners, lead = memory.zeros((depth, rows, columns), np.uint8), memory.empty(grids[0].size, np.float32)
-    for field in range(fields):
-        _overtake(grids[field].reshape(-1), field + 1, lead, winners.reshape(-1))
+    flat, spare = grids.reshape(fields, -1), memory.empty(grids[0].size + LANES, np.uint8)
+    _greatest(flat, flat, np.float32(0), flat.shape[1], spare)
+    winners = spare[: flat.shape[1]].reshape(depth, rows, columns)
     # The first row is for every column of pixels, and the second for those in doubt.
     low, high = memory.empty((2, width), np.uint32), memory.empty((2, width), np.uint32)
-    share, ends = memory.empty((2, width), np.float32), memory.empty((2, fields, width), np.float32)
-    top, line = memory.empty(width, np.float32), memory.empty(width, np.float32)
-    best, plain = memory.empty(width, np.uint8), memory.empty(width, np.uint8)
+    share, ends = memory.empty((2, width), np.float32), memory.zeros((2, fields, width), np.float32)
+    best, plain = memory.empty(width + LANES, np.uint8), memory.empty(width, np.uint8)
     cells, agreed = memory.empty(columns, np.float32), memory.empty(columns, np.uint8)
     doubtful, count = memory.empty(width, np.uint32), 0
     for x in range(width):
@@ -120,9 +120,7 @@ def greatest_field(
                     _spread(
                         grid[k, row], grid[next_k, row], up, low[1], high[1], share[1], cells, out[:count]
                     )
-            for field in range(fields):
-                _blend(ends[0, field], ends[1, field], down, line[:count])
-                _overtake(line[:count], field + 1, top, best)
+            _greatest(ends[0], ends[1], down, count, best)
             for i in range(np.uint64(count)):
                 plain[doubtful[i]] = best[i]
             copy_row(plain, ids[z, y])

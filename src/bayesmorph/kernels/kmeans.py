@@ -6,8 +6,6 @@ from bayesmorph.kernels.classes import LANES, cheapest, class_sums, squared_dist
 from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.compiler import Array, kernel
 
-SETTLED = 1e-4  # the share by which the error must fall for another iteration
-
 
 @kernel
 def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
@@ -53,8 +51,10 @@ def spread_centres(points: Array, counts: Array, draws: Array) -> Array:
 
 
 @kernel
-def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Array, float, int]:
-    """Move the centres in place.
+def lloyd(
+    points: Array, counts: Array, centres: Array, most: int, tolerance: float
+) -> tuple[Array, float, int]:
+    """Move the centres in place, until the error falls by less than the share `tolerance`.
 
     Returns each point's centre, the weighted squared error, and the iterations, or `most` + 1 if unsettled.
     """
@@ -63,7 +63,7 @@ def lloyd(points: Array, counts: Array, centres: Array, most: int) -> tuple[Arra
     owners, _, error = cheapest(points, counts, centres, free)
     sums = class_sums(points, counts, owners, classes)
     for iteration in range(1, most + 1):
-        if error >= before * (1 - SETTLED):
+        if error >= before * (1 - tolerance):
             return owners, error, iteration
         for k in range(classes):
             for b in range(features if sums[k, 0] > 0.5 else 0):

@@ -19,6 +19,9 @@ def products(first: Array, weights: Array, second: Array) -> Array:
             product = simd.load_within(first, r * n + at, LANES) * simd.load_within(weights, at, LANES)
             simd.store(weighted, at, product)
         for c in range(len(second)):
+            if c < r and first is second:
+                sums[r, c] = sums[c, r]
+                continue
             total = simd.splat(np.float32(0), LANES)
             for at in range(0, n, LANES):
                 total = simd.fma(

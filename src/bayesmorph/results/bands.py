@@ -75,8 +75,8 @@ class Ranges:
 
 def _size_quantile(values: Array, share: float) -> Array:
     """For each band, a quantile of the absolute values other than 0; or 0 if there are none."""
-    sizes = np.sort(np.abs(values.astype(float)), axis=1)
+    sizes = np.sort(np.abs(values.astype(np.result_type(values, np.float32))), axis=1)
     zeros, last = np.count_nonzero(sizes == 0, axis=1), sizes.shape[1] - 1
     places = np.minimum(zeros + (share * (last - zeros)).astype(int), last)
-    found: Array = sizes[np.arange(len(sizes)), places]
+    found: Array = sizes[np.arange(len(sizes)), places].astype(float)
     return found

@@ -10,11 +10,12 @@ from bayesmorph.grid.sample import spread
 from bayesmorph.kernels import kmeans
 from bayesmorph.kernels.classes import cheapest, class_sums
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.stats.mixture import BINS, TRIAL_SAMPLE, WeightedPoints, from_ids, run_em
+from bayesmorph.stats.mixture import BINS, SETTLED, TRIAL_SAMPLE, WeightedPoints, from_ids, run_em
 from bayesmorph.stats.separation import Separation
 
 TRIES = 6
-CLOSE = 1.05
+CLOSE = 1.05  # of the least error: starts that come so near on a sample may be better on all the points
+ROUGHLY = 1e-3  # the same as `SETTLED`, for a trial
 ALIKE = 0.05  # centres this near are the same, among features that span about 4
 _DRAWS = np.random.default_rng(0).random((TRIES, 255, 3))
 
@@ -62,13 +63,21 @@ class Clusterer:
 
     def from_centres(self, centres: Array) -> Clusters:
         centres = np.array(centres, float, order="C")
-        ids, _, iterations = kmeans.lloyd(self.points, ones(self.points.shape[1]), centres, self._most)
+        ids, _, iterations = kmeans.lloyd(
+            self.points, ones(self.points.shape[1]), centres, self._most, SETTLED
+        )
         outcome = min(iterations, self._most), iterations <= self._most
         return Clusters(self.points, self.resolution, centres, ids, *outcome)
 
+    def _polished(self, centres: Array) -> Clusters:
+        """From centres that have settled on the trial's points. A histogram stands well for all of them."""
+        if len(self.points) > 1:
+            return self.from_centres(centres)
+        return Clusters(self.points, self.resolution, centres, nearest(self.points, centres)[0], 1, True)
+
     def k_means(self, classes: int) -> Clusters:
         if classes not in self._found:
-            self._found[classes] = self.from_centres(self._best_start(classes))
+            self._found[classes] = self._polished(self._best_start(classes))
         return self._found[classes]
 
     def _best_start(self, classes: int) -> Array:
@@ -81,13 +90,15 @@ class Clusterer:
             return kmeans.best_cuts(points[0], counts, classes)
         # More classes have more ways to go wrong.
         starts = [kmeans.spread_centres(points, counts, each[:classes]) for each in _DRAWS[: 2 * classes - 1]]
-        errors = [kmeans.lloyd(points, counts, centres, self._most)[1] for centres in starts]
+        errors = [kmeans.lloyd(points, counts, centres, self._most, ROUGHLY)[1] for centres in starts]
         # A near tie is the sample's chance, so all the points decide it.
         close = [each for each, error in zip(starts, errors, strict=True) if error <= CLOSE * min(errors)]
         if all(_are_alike(each, close[0]) for each in close[1:]):
             return close[0]
         every = ones(self.points.shape[1])
-        return min(close, key=lambda centres: kmeans.lloyd(self.points, every, centres, self._most)[1])
+        return min(
+            close, key=lambda centres: kmeans.lloyd(self.points, every, centres, self._most, SETTLED)[1]
+        )
 
     def with_rare_class(self, classes: int) -> Clusters:
         """From one class fewer and a point far from those. k-means would rather halve a large class.
@@ -103,10 +114,10 @@ class Clusterer:
         points, counts = self._trial if len(self.points) == 1 else (self.points, ones(self.points.shape[1]))
         misses = cheapest(points, counts, fewer, np.zeros(len(fewer)))[1]
         centres = np.concatenate([fewer, points[None, :, kmeans.farthest(misses, counts)]])
-        kmeans.lloyd(*self._trial, centres, self._most)
+        kmeans.lloyd(*self._trial, centres, self._most, SETTLED)
         if _are_alike(centres, usual.centres):
             return usual
-        rare = self.from_centres(centres)
+        rare = self._polished(centres)
         return usual if _are_alike(rare.centres, usual.centres) else rare
 
     def most_clustered(self, classes: int) -> Clusters:
@@ -125,4 +136,5 @@ class Clusterer:
 
 
 def _are_alike(first: Array, second: Array) -> bool:
-    return bool(np.abs(np.sort(first, axis=0) - np.sort(second, axis=0)).max() <= ALIKE)
+    features = zip(map(sorted, first.T.tolist()), map(sorted, second.T.tolist()), strict=True)
+    return all(abs(one - other) <= ALIKE for each in features for one, other in zip(*each, strict=True))

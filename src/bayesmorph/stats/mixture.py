@@ -16,6 +16,7 @@ BINS = 64
 SAMPLE = 8192
 TRIAL_SAMPLE = 2048
 TRIAL_ITERATIONS = 16
+SETTLED = 1e-4  # k-means stops when its error falls by less than this share
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ def k_means(weighted: WeightedPoints, classes: int, rng: np.random.Generator, tr
     runs = []
     for _ in range(tries):
         centres = kmeans.spread_centres(weighted.points, weighted.counts, rng.random((classes, 3)))
-        runs.append(kmeans.lloyd(weighted.points, weighted.counts, centres, 30))
+        runs.append(kmeans.lloyd(weighted.points, weighted.counts, centres, 30, SETTLED))
     ids: Array = min(runs, key=lambda run: run[1])[0].astype(int) + 1
     return ids
 

@@ -99,6 +99,20 @@ def pack_bytes(builder: Any, vector: Any) -> Any:
     return builder.bitcast(shuffle(builder, (0, 4, 1, 5, 2, 6, 3, 7), mixed), octets)
 
 
+def fields_of_bytes(builder: Any, quads: list[Any], fields: int) -> list[Any]:
+    """Each field as floats, from four vectors of 16 bytes that each start with four records.
+
+    No byte leaves its 16, so one instruction both picks and widens it.
+    """
+    halves = [shuffle(builder, range(32), *quads[i : i + 2]) for i in (0, 2)]
+    whole, words, floats = shuffle(builder, range(64), *halves), ir.IntType(32), []
+    for field in range(fields):
+        picks = [64 if lane % 4 else lane // 16 * 16 + lane % 16 // 4 * fields + field for lane in range(64)]
+        widened = builder.bitcast(shuffle(builder, picks, whole, whole.type(None)), ir.VectorType(words, 16))
+        floats.append(builder.sitofp(widened, ir.VectorType(ir.FloatType(), 16)))
+    return floats
+
+
 def shuffle_bytes(context: Any, builder: Any, table: Any, indices: Any) -> Any:
     """`table[indices % 16]` in 32 or 64 lanes. LLVM recognises the last way on other processors."""
     lanes = indices.type.count

@@ -8,6 +8,8 @@ from bayesmorph.kernels.codegen import llvm
 from bayesmorph.kernels.codegen.llvm import address, intrinsic, shuffle
 from bayesmorph.kernels.codegen.simd import FLOAT_LANES, VectorType, converted
 
+OVERRUN = 4
+
 
 @intrinsic
 def deinterleave(_: Any, vector: Any) -> Any:
@@ -68,6 +70,7 @@ def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
     """`FLOAT_LANES` records as float32: a tuple as long as `like`, with a vector for each field.
 
     If there are as many fields as lanes, the records start `step` apart. Else they follow one another.
+    It may read up to `OVERRUN` records more.
     """
     fields, size = len(like), len(like) * FLOAT_LANES
     result = types.UniTuple(VectorType(types.float32, FLOAT_LANES), fields)
@@ -84,6 +87,11 @@ def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
                 builder.add(values[1], builder.mul(values[2], values[2].type(i))) for i in range(fields)
             )
             vectors = llvm.transposed(builder, [as_floats(read(at, fields)) for at in starts])
+        elif array.dtype == types.uint8 and fields <= 4:
+            quads = [
+                read(builder.add(values[1], values[1].type(at)), 16) for at in range(0, size, 4 * fields)
+            ]
+            vectors = llvm.fields_of_bytes(builder, quads, fields)
         else:
             whole = read(values[1], size)
             vectors = [as_floats(shuffle(builder, range(i, size, fields), whole)) for i in range(fields)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmorph.features.residuals import calm_correlation, correlation, deviation, interior
-from bayesmorph.features.sample import FeatureSample
+from bayesmorph.features.sample import FeatureSample, quantile
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.mosaic import SITE_SMOOTHING
 from bayesmorph.grid.points import as_bands, smoothed_points
@@ -64,7 +64,7 @@ class Background:
                 space = proposer.shader.without_trend(kind, False, 2 * c.NARROWEST_SHADING)
             if kind == "medium" and space.shading_variance < 4 * space.points.var(axis=1).sum():
                 break  # so slight a field may just as well be faint regions
-            level = np.sort(space.points, axis=1)[:, space.points.shape[1] // 2]
+            level = quantile(space.points, 0.5)
             expected = plain.points - space.points + level[:, None]
             rest = [end - expected.take(pairs.sites, axis=1) for end in sample.paired(lag)]
             if calm_correlation(*rest) < allowed and not _has_faint_regions(

@@ -116,19 +116,17 @@ class Proposer:
                 forms = (False,) if kind == "fine" else (False, True)
                 yield from (under(self.shader if kind == "broad" else grey, kind, form) for form in forms)
             return
-        if (
-            Proposal.by_either(grey.without_trend("fine", False, width), classes).merit
-            > rival.merit - c.HOPELESS
-        ):
+        needed = max(rival.merit, c.EVIDENCE)
+        if Proposal.by_either(grey.without_trend("fine", False, width), classes).merit > needed - c.HOPELESS:
             yield (fine := under(grey, "fine", False))
             # The finest field can do about what any other can, unless the objects are large.
-            if (
-                fine.space.shading_variance > c.TREND * fine.separation.within.trace()
-                and fine.merit > rival.merit - c.PROSPECT
-            ):
+            varies = fine.space.shading_variance > c.TREND * fine.separation.within.trace()
+            if varies and fine.merit > needed - c.PROSPECT:
                 yield from (under(grey, "medium", form) for form in (False, True))
         if self._has_trend(classes):
-            yield from (under(self.shader, "broad", form) for form in (False, True))
+            yield (broad := under(self.shader, "broad", False))
+            if broad.merit > needed - c.PROSPECT:
+                yield under(self.shader, "broad", True)
 
     def _has_trend(self, classes: int) -> bool:
         """Whether a quadratic varies enough: by least squares, and then by the costlier robust fit."""

@@ -15,7 +15,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.stats.clusters import Clusterer
-from bayesmorph.stats.separation import variance
+from bayesmorph.stats.separation import covariance, variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,11 @@ class Space:
         return replace(self, features=features, points=points, parts=(*self.parts, part))
 
     def grey(self) -> "Space":
-        return self.projected(principal_axes(self.points)[:1], "grey") if len(self.points) > 1 else self
+        return (
+            self.projected(principal_axes(covariance(self.points))[:1], "grey")
+            if len(self.points) > 1
+            else self
+        )
 
     def without(self, shading: Shading, sites: Sites) -> "Space":
         parts = (*self.parts, shading.kind, *["gain"] * (shading.black is not None))

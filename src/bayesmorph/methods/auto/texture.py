@@ -6,22 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.features.sample import inverse_root, limits, principal_axes
+from bayesmorph.features.sample import inverse_root, limits, principal_axes, quantile
 from bayesmorph.features.texture import Texture, energies, masked_image, smoothed_logs, texture_cell
 from bayesmorph.fitting.count import CLASS_VALLEY
 from bayesmorph.grid.cells import pooled
 from bayesmorph.grid.image import Image, unpacked
-from bayesmorph.grid.mosaic import SITES, grid_pairs, jittered
-from bayesmorph.grid.sample import box_sides
+from bayesmorph.grid.mosaic import grid_pairs, jittered
+from bayesmorph.grid.points import ones
+from bayesmorph.grid.sample import box_sides, thinned
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.squares import products
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
 from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space
 from bayesmorph.predictors.texture import TexturePredictor
-from bayesmorph.stats.separation import Separation
+from bayesmorph.stats.separation import Separation, covariance, variance
 
+CELLS = 5184  # that are sampled
 PATCH = 8  # cells along each axis
 MOST_TEXTURES = 8  # that are counted
 
@@ -31,7 +34,7 @@ def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
     cell, patch = texture_cell(image.spacing, image.ndim), PATCH
     shape = [-(length // -side) for length, side in zip(image.shape, cell, strict=True)]
     lines, clear = [], []
-    wanted = box_sides(shape, SITES * min(1, 2 / math.sqrt(bands)), shape)
+    wanted = box_sides(shape, CELLS * min(1, 2 / math.sqrt(bands)), shape)
     for length, side, cells, count in zip(image.shape, cell, shape, wanted, strict=True):
         if cells <= count + 2 * patch:
             lines.append(np.arange(length))
@@ -62,7 +65,7 @@ class TextureSample:
         """None if the image has too few cells."""
         image, plain, cell = sites.image, sites.plain, texture_cell(sites.image.spacing, sites.image.ndim)
         lines, clear = _lines(image, len(plain.features.centre))
-        axis, window = principal_axes(plain.at_sites)[:1], image.take(lines).window()
+        axis, window = principal_axes(plain.covariance)[:1], image.take(lines).window()
         grey = plain.features.projected(axis) if axis.size > 1 else plain.features
         low, high = (float(end[0]) for end in limits(axis @ plain.at_sites))
         pixels = masked_image(grey(window)[0], window, low, high)
@@ -71,12 +74,12 @@ class TextureSample:
         (firsts, seconds), places = grid_pairs(used, 2), np.flatnonzero(used)
         if len(firsts) < 8 * len(found):
             return None
-        typical = np.median(found.reshape(len(found), -1)[:, places[:: 1 + len(places) // 512]], axis=1)
+        typical = quantile(found.reshape(len(found), -1).take(thinned(places, 512), axis=1), 0.5)
         floor = typical.astype(float) / 10 + math.sqrt(grey.floor[0])
         logs = smoothed_logs(found, floor, image.ndim).reshape(len(found), -1).take(places, axis=1)
         steps, centre = logs.take(seconds, axis=1) - logs.take(firsts, axis=1), logs.mean(axis=1)
-        white = inverse_root((steps @ steps.T).astype(float) / len(firsts))
-        matrix = principal_axes(white.astype(np.float32) @ logs) @ white
+        white = inverse_root(products(steps, ones(len(firsts)), steps) / len(firsts))
+        matrix = principal_axes(white @ covariance(logs) @ white.T) @ white
         points = matrix.astype(np.float32) @ (logs - centre[:, None])
         first_band = masked_image(
             unpacked(window.flat()[:1], None if window.packing is None else window.packing[:1])[0].astype(
@@ -92,7 +95,7 @@ class TextureSample:
             Space(grey, points, values, ("texture",), texture=texture),
             used,
             brightness,
-            float(brightness.var() / max((axis @ plain.at_sites).var(), 1e-9)),
+            variance(brightness) / max((axis @ plain.covariance @ axis.T).item(), 1e-9),
         )
 
     def proposal(self, classes: int) -> Proposal:
