@@ -1,5 +1,6 @@
 """The command line. Its modules import NumPy and Numba only inside a command, so that --help is instant."""
 
+import gc
 import io
 import os
 import signal
@@ -70,4 +71,8 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="replace")
     if sys.stderr and not os.environ.get("BAYESMORPH_TRACEBACK"):
         _hide_messages_of_c_libraries()
-    sys.exit(run())
+    # Our matrices are small, and the threads of BLAS would compete with ours.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = run()
+    gc.freeze()  # or Python would search all of the compiler for garbage on its way out
+    sys.exit(status)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +58,15 @@ class Runner:
         options, failures = self.options, 0
         count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
         worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
-        in_turn = (self._attempt(task, terminal) for task in tasks)
-        with in_processes(worker._attempt, tasks, count) if count > 1 else nullcontext(in_turn) as attempts:
-            for task, (outcome, notes) in zip(tasks, attempts, strict=True):
+        # The first file loads or compiles the kernels for all the workers.
+        first, in_turn = (
+            self._attempt(tasks[0], terminal),
+            (self._attempt(task, terminal) for task in tasks[1:]),
+        )
+        with (
+            in_processes(worker._attempt, tasks[1:], count) if count > 1 else nullcontext(in_turn) as attempts
+        ):
+            for task, (outcome, notes) in zip(tasks, chain([first], attempts), strict=True):
                 prefix = f"{task.source}: "
                 for note in notes:
                     terminal.note(prefix + note)

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from bayesmorph.kernels.codegen.jit import on_compile
@@ -18,14 +16,12 @@ from bayesmorph.results.text import printable
 
 Advance = Callable[[int, int | None], object]
 COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"
-# Tables keep their natural width, since cutting a column would lose digits.
-_UNLIMITED = 10_000
 
 
 class Terminal:
     def __init__(self, quiet: bool, as_json: bool) -> None:
         self.quiet, self.as_json = quiet, as_json
-        self._results = Console(width=_UNLIMITED, soft_wrap=False)
+        self._results = Console(soft_wrap=True)  # cutting a table would lose digits
         self._messages = Console(stderr=True, soft_wrap=True)
         self._said: set[str] = set()
 
@@ -72,16 +68,18 @@ class Terminal:
     def table(self, table: report.Table, colours: Sequence[str] = ()) -> None:
         if self.quiet or self.as_json:
             return
-        drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for name in table.header:
-            drawn.add_column(Text(printable(name)), justify="right")
-        for at, row in enumerate(table.rows):
-            cells = [Text(printable(cell)) for cell in row]
-            if at < len(colours) and self._results.color_system:
-                cells[0].append(" ■", colours[at])
-            drawn.add_row(*cells)
-        self._results.print(drawn)
-        self._results.line()
+        # Rich's own tables take longer to lay out than a small image takes to label.
+        header, *rows = ([Text(printable(cell)) for cell in row] for row in (table.header, *table.rows))
+        for row, colour in zip(rows, colours if self._results.color_system else (), strict=False):
+            row[0].append(" ■", colour)
+        for column in zip(header, *rows, strict=True):
+            width = max(cell.cell_len for cell in column)
+            for cell in column:
+                cell.pad_left(width - cell.cell_len)
+        head, *body = (Text("   ").join(row) for row in (header, *rows))
+        head.stylize("bold")
+        rule = Text(("-" if self._results.options.ascii_only else "─") * head.cell_len)
+        self._results.print(Text("\n").join([head, rule, *body, Text()]))
 
     def summary(self, summary: report.Summary, colours: Mapping[Any, str], prefix: str = "") -> None:
         for note in summary["notes"]:

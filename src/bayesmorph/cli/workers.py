@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -45,9 +46,9 @@ def in_processes(
     attempt: Callable[[Task], Report], tasks: Sequence[Task], count: int
 ) -> Iterator[Iterator[Report]]:
     """The reports in the order of the tasks. On leaving, those that have not started are dropped."""
-    # The workers' linear algebra would otherwise start a thread for every core too.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_the_parent)
+    # A fork has the kernels loaded already, but is safe only on Linux and with no other thread.
+    start = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context(start), _follow_the_parent)
     try:
         yield pool.map(attempt, tasks)
     finally:

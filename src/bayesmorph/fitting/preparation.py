@@ -56,7 +56,10 @@ def _distinct(values: Array, enough: int) -> int:
     """How many different pixels there are, counted no further than needed."""
     if len(set(values[0, :: 1 + values.shape[1] // 256].tolist())) >= enough:
         return enough
-    return min(enough, np.unique(values, axis=1).shape[1])
+    count = 0
+    while values.shape[1] and count < enough:
+        values, count = values.compress((values != values[:, :1]).any(axis=0), axis=1), count + 1
+    return count
 
 
 def _classes_of_priors(count: int, asked: int | None) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -159,7 +160,11 @@ def label_of_missing_pixels(labels: Windowed, like: Raster, job: Job) -> float |
 def _class_palette(dtype: np.dtype[Any], nodata: float | None) -> dict[int, tuple[int, int, int, int]] | None:
     if dtype not in (np.uint8, np.uint16):
         return None
+    return _opaque_palette(np.iinfo(dtype).max + 1) | ({} if nodata is None else {int(nodata): (0, 0, 0, 0)})
+
+
+@cache
+def _opaque_palette(codes: int) -> dict[int, tuple[int, int, int, int]]:
     # Code 1 takes the first colour, as in plots, which leaves the last for code 0.
-    colours = np.roll(class_colours(np.iinfo(dtype).max + 1), 1, axis=0).tolist()
-    palette = {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours)}
-    return palette if nodata is None else palette | {int(nodata): (0, 0, 0, 0)}
+    colours = np.roll(class_colours(codes), 1, axis=0).tolist()
+    return {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours)}

@@ -44,7 +44,7 @@ def _widen(a: Number, b: Number) -> list[tuple[Wire, Wire]]:
 def greater(a: Number, b: Number) -> Wire:
     result = a[0] ^ a[0]
     for x, y in _widen(a, b):
-        result = (x & ~y) | (result & (x | ~y))
+        result = (x & ~y) | (result & ~(~x & y))
     return result
 
 
@@ -118,9 +118,11 @@ def few_class_rule(
 def two_class_rule(neighbours: list[Number], observed: Number, low: Number, high: Number) -> Number:
     """The same for labels 1 and 2. A neighbour scores 2 for label 1, 0 for label 2, and 1 if it is masked.
 
-    A total below `low` overturns label 1, and one above `high` overturns label 2.
+    A total below `low` overturns label 1, and one of `high` or more overturns label 2.
     """
     is_first, is_second = observed
     total = count([wire for first, second in neighbours for wire in (first, ~second)])
-    flips = (is_first & greater(low, total)) | (is_second & greater(total, high))
-    return [is_first ^ flips, is_second ^ flips]
+    # The limits are the same for every pixel, so where they differ is worked out only once.
+    limit = [other ^ (is_first & (one ^ other)) for one, other in zip(low, high, strict=True)]
+    falls_short, is_used = greater(limit, total), is_first | is_second
+    return [is_used & ~falls_short, is_used & falls_short]

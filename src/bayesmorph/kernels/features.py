@@ -116,8 +116,10 @@ def _read_records(
             fields = shuffles.load_records(source, at + first, bands, like)
             for field in range(len(like)):
                 if first + field < bands:
-                    b = np.uint64(first + field)
-                    value = _feature(fields[field], centre[b], gain[b], curve, middles[b], factors[b])
+                    band = np.uint64(first + field)
+                    value = _feature(
+                        fields[field], centre[band], gain[band], curve, middles[band], factors[band]
+                    )
                     simd.store(out, (first + field) * out.shape[1] + place + i, value)
 
 

@@ -7,7 +7,7 @@ from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.hashing import empty_slots, find
 
 FEW = 16  # up to here, a comparison of vectors for each entry beats a look-up for each pixel
-LANES = 128
+LANES, DOUBLES = 128, 8
 
 
 @helper
@@ -81,19 +81,40 @@ def histogram(indices: Array, size: int) -> Array:
     return counts
 
 
+@helper
+def _add_class(values: Array, ids: Array, label: int, sums: Array) -> None:
+    """Put one class's count, deviations and squares into `sums`, whose last entry they deviate from."""
+    nothing = simd.splat(np.float64(0), DOUBLES)
+    count = total = squares = nothing
+    for at in range(0, len(ids), DOUBLES):
+        is_own = simd.convert(simd.load_within(ids, at, DOUBLES), np.int64) == label
+        deviation = simd.where(is_own, simd.load_within(values, at, DOUBLES) - sums[3], 0.0)
+        count, total = count + simd.where(is_own, nothing + 1.0, 0.0), total + deviation
+        squares = simd.fma(deviation, deviation, squares)
+    sums[0], sums[1], sums[2] = simd.total(count), simd.total(total), simd.total(squares)
+
+
 @kernel
 def class_moments(values: Array, ids: Array, means: Array, squares: Array) -> None:
-    """Fill the zeroed `means` and `squares` (the sums of squared deviations) for each id."""
-    counts, firsts = memory.zeros(len(means), np.float64), memory.zeros(len(means), np.float64)
-    for i in range(len(ids)):
+    """Fill `means` and `squares` (the sums of squared deviations) for each id from 1."""
+    # Measured from a member of the class, so that a large mean costs no digits.
+    sums, is_few = memory.zeros((len(means), 4), np.float64), len(means) <= FEW // 2
+    for label in range(1, len(means) if is_few else 0):
+        for at in range(0, len(ids), DOUBLES):
+            members = simd.to_bits(simd.load_within(ids, at, DOUBLES) == label)
+            if members:
+                sums[label, 3] = values[at + simd.lowest_bit(members)]
+                _add_class(values, ids, label, sums[label])
+                break
+    for i in range(0 if is_few else len(ids)):
         k = ids[i]
-        # Measured from a member of the class, so that a large mean costs no digits.
-        if counts[k] == 0:
-            firsts[k] = values[i]
-        deviation = values[i] - firsts[k]
-        counts[k] += 1
-        means[k] += deviation
-        squares[k] += deviation * deviation
+        if sums[k, 0] == 0:
+            sums[k, 3] = values[i]
+        deviation = values[i] - sums[k, 3]
+        sums[k, 0] += 1
+        sums[k, 1] += deviation
+        sums[k, 2] += deviation * deviation
     for k in range(1, len(means)):
-        shift = means[k] / max(counts[k], 1)
-        means[k], squares[k] = firsts[k] + shift, max(squares[k] - shift * means[k], 0)
+        shift = sums[k, 1] / (sums[k, 0] + (sums[k, 0] == 0))
+        spread = sums[k, 2] - shift * sums[k, 1]
+        means[k], squares[k] = sums[k, 3] + shift, 0.0 if spread < 0 else spread

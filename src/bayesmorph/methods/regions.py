@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from bayesmorph.grid.evidence import FULL, NATS, Evidence
 from bayesmorph.grid.image import Window, whole
@@ -143,7 +142,7 @@ def _completed(prior: RegionPrior, evidence: Evidence, diagnosis: Diagnosis, fir
 
 def _calibrating_power(logs: Array, accuracy: float) -> float:
     """The power at which the classifier expects to be right as often as it is."""
-    expected = softmax(TRUSTS[:, None, None] * logs, axis=1).max(axis=1).mean(axis=1)
+    expected = (1 / np.exp(TRUSTS[:, None, None] * (logs - logs.max(axis=0))).sum(axis=1)).mean(axis=1)
     # In steps of a tenth, so that rounding the scores seldom moves it.
     return math.exp(round(float(np.interp(accuracy, expected, np.log(TRUSTS))), 1))
 

@@ -46,7 +46,7 @@ class ClassStatistics:
         for band, values in enumerate(window.values):
             packing = None if window.packing is None else window.packing[[band]]
             measurements = unpacked(values.reshape(1, -1), packing)[0].astype(float)
-            tables.class_moments(measurements, ids.reshape(-1), means[band], squares[band])
+            tables.class_moments(measurements, ids.ravel(), means[band], squares[band])
         moments = {code: (means[:, k], squares[:, k]) for k, code in enumerate(codes.tolist(), 1)}
         return cls(cls.counted(ids, codes).pixels, moments)
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from bayesmorph.grid.evidence import Layout
 from bayesmorph.kernels import regions
@@ -53,6 +52,8 @@ class Speckle:
 
         Those are the areas without a speck, where the rest of the map would have put many, and their rims.
         """
+        from scipy import ndimage  # slow to import, and `segment` does without it
+
         specks, used = self._block_sums(self._specks), self._block_sums(self._used) > 0
         is_dense = specks.sum() >= 2 * np.count_nonzero(specks)
         flat = ndimage.maximum_filter(ndimage.grey_opening(specks == 0, 2 if is_dense else 4) & used, 3)

@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 
 def _digest(content: bytes) -> bytes:
@@ -62,6 +63,11 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _Files(self.cache_path, function, self._impl.locator.get_source_stamp())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, which takes a fifth of a short command."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with contextlib.suppress(OSError):  # such as a full disk

@@ -50,8 +50,10 @@ def update(
             neighbours = [read(x, offset) for offset in nears] + [read_shifted(offset) for offset in fars]
             before, seen, unsettled = read(x, word(0)), read(y, word(0)), []
             if len(leads) == 2:
-                limits = builder.sub(word(n + 1), leads[0]), builder.add(word(n - 1), leads[1])
-                after = circuits.two_class_rule(neighbours, seen, *(constant(each, 2 * n) for each in limits))
+                limits = builder.sub(word(n + 1), leads[0]), builder.add(word(n), leads[1])
+                after = circuits.two_class_rule(
+                    neighbours, seen, *(constant(each, 2 * n + 1) for each in limits)
+                )
             elif len(leads) > 2:
                 after, ties = circuits.few_class_rule(
                     neighbours, before, seen, constant(leads[0], n + 1), asked
