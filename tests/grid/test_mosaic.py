@@ -4,7 +4,8 @@ import pytest
 
 from bayesmorph.grid import crossings
 from bayesmorph.grid.image import Image
-from bayesmorph.grid.mosaic import draw_mosaic, jittered
+from bayesmorph.grid.mosaic import SITES, draw_mosaic, jittered
+from bayesmorph.grid.surfaces import Blur
 from bayesmorph.grid.windows import Wrapped
 
 VALUES = np.random.default_rng(0).random((9, 40, 50))
@@ -27,6 +28,25 @@ def test_sites_are_distinct_and_symmetric(count, length):
 @pytest.mark.parametrize("period", [2, 3, 5, 10, 11, 16])
 def test_sites_meet_every_phase_of_a_period(period):
     assert len(np.unique(jittered(96, 96 * period) % period)) >= 0.9 * period
+
+
+@pytest.mark.parametrize("shape", [(10**6, 1), (1, 10**6), (10**5, 3), (10**5, 2, 2)])
+def test_a_thin_image_gets_no_more_sites_than_another(shape):
+    assert len(draw_mosaic(Image(np.zeros(shape, "u1")), 1.0, np.arange(9)).cells) == pytest.approx(
+        SITES, rel=0.1
+    )
+
+
+@pytest.mark.parametrize("grid", [(1, 30, 20), (1, 500, 1), (9, 2, 25)])
+@pytest.mark.parametrize("wraps", [False, True])
+def test_the_blur_of_a_grid_is_a_gaussian(grid, wraps):
+    values, expected = np.random.default_rng(0).random((2, *grid), "f4"), []
+    for cell in np.ndindex(grid):
+        apart = np.abs(np.indices(grid) - np.reshape(cell, (3, 1, 1, 1)))
+        apart[1] = np.minimum(apart[1], grid[1] - apart[1]) if wraps and grid[1] > 2 else apart[1]
+        expected.append((values * np.exp(-0.5 * np.square(apart / 1.5).sum(axis=0))).sum(axis=(1, 2, 3)))
+    found = Blur(grid, [1.5] * 3, [False, wraps and grid[1] > 2, False])(values.reshape(2, -1))
+    np.testing.assert_allclose(found.T, expected, rtol=1e-3)
 
 
 def test_a_mosaic_finds_islands_in_a_mask():

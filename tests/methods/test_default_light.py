@@ -1,5 +1,7 @@
 """The default of `segment` under uneven light."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -41,6 +43,18 @@ def test_large_objects_are_not_taken_for_shading(size):
     result = bayesmorph.segment(blurred(truth) + 0.25 * noise(blur=1), 2)
     assert chosen(result)["shading"] == "none" and iou(result, truth) > 0.9
     assert not result.shading().any()
+
+
+@pytest.mark.parametrize("shape", [(1, -1), (-1, 1)])
+def test_shading_along_a_single_line_takes_little_memory(shape):
+    truth = np.arange(200_000) // 50 % 2
+    line = truth + 3 * np.sin(np.arange(len(truth)) / 30_000) + 0.1 * noise(shape=(1, len(truth)))[0]
+    bayesmorph.segment(line.reshape(shape), 2)
+    tracemalloc.start()
+    labels = bayesmorph.segment(line.reshape(shape), 2).labels
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.mean(labels.ravel() != truth + 1) < 0.02 and peak < 50e6
 
 
 def test_black_beyond_a_round_field_of_view_is_the_dark_class():

@@ -59,13 +59,9 @@ class Runner:
         count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
         worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
         # The first file loads or compiles the kernels for all the workers.
-        first, in_turn = (
-            self._attempt(tasks[0], terminal),
-            (self._attempt(task, terminal) for task in tasks[1:]),
-        )
-        with (
-            in_processes(worker._attempt, tasks[1:], count) if count > 1 else nullcontext(in_turn) as attempts
-        ):
+        first, rest = self._attempt(tasks[0], terminal), tasks[1:]
+        in_turn = (self._attempt(task, terminal) for task in rest)
+        with in_processes(worker._attempt, rest, count) if count > 1 else nullcontext(in_turn) as attempts:
             for task, (outcome, notes) in zip(tasks, chain([first], attempts), strict=True):
                 prefix = f"{task.source}: "
                 for note in notes:

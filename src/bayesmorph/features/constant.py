@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bayesmorph.features.sample import FeatureSample, quantile
+from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.mosaic import Mosaic
-from bayesmorph.grid.sample import thinned
+from bayesmorph.grid.sample import quantile, thinned
 from bayesmorph.kernels.compiler import Array
 
 REACH = 2  # of `constant_region`, within a slice

@@ -10,10 +10,9 @@ import numpy as np
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.points import as_bands, smoothed_points
-from bayesmorph.grid.sample import spread
+from bayesmorph.grid.sample import quantile, spread
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.gathering import pairs_around
-from bayesmorph.kernels.squares import products
 from bayesmorph.stats.separation import covariance
 
 MOST_PAIRS = 1 << 14
@@ -171,12 +170,6 @@ def _measured(window: Window, features: Features) -> Array:
     return points
 
 
-def quantile(values: Array, share: float) -> Array:
-    """Along the last axis: one of the values. NumPy's own, which interpolates, takes many times as long."""
-    found: Array = np.sort(values)[..., int(share * values.shape[-1])]
-    return found
-
-
 def limits(points: Array) -> tuple[Array, Array]:
     """As far beyond the bulk of (features, n) points as it is wide. A bulk of one value sets none."""
     ranked = np.sort(points.take(spread(2048, points.shape[1]), axis=1), axis=1)
@@ -184,30 +177,3 @@ def limits(points: Array) -> tuple[Array, Array]:
     low, high = ranked[:, tail], ranked[:, -1 - tail]
     width = np.where(high > low, high - low, np.float32(1e7))
     return low - width, high + width
-
-
-def inverse_root(square: Array) -> Array:
-    """A matrix that whitens that covariance. A direction with next to no variance is not blown up."""
-    variances, axes = np.linalg.eigh(square)
-    matrix: Array = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-30)).T[::-1]
-    return matrix
-
-
-def whitening(steps: Array, points: Array, floor: Array) -> Array:
-    """The matrix that makes the noise in `steps` equal and independent, and the points' spread about 1."""
-    if steps.shape[1] < 8 * len(steps):
-        return np.eye(len(steps))
-    sizes = np.square(steps).sum(axis=0)
-    is_calm = (sizes <= quantile(sizes, 0.8)).astype(np.float32)
-    matrix = inverse_root(products(steps, is_calm, steps) / (0.8 * len(sizes)) + np.diag(2 * floor))
-    scaled: Array = matrix / math.sqrt(max((matrix @ covariance(points) * matrix).sum(axis=1).max(), 1e-12))
-    return scaled
-
-
-def principal_axes(square: Array) -> Array:
-    """The rows are unit vectors, in order of their falling variance under that covariance."""
-    if len(square) == 1:
-        return np.ones((1, 1))
-    axes = np.linalg.eigh(square)[1].T[::-1]
-    signed: Array = axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
-    return signed

@@ -9,7 +9,7 @@ from bayesmorph.features.shading import Shading
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Image, Triple
 from bayesmorph.grid.sample import sample_pixels
-from bayesmorph.grid.surfaces import blur_matrix, blurred, quadratic_terms
+from bayesmorph.grid.surfaces import quadratic_terms
 from bayesmorph.kernels.classes import cheapest
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians
@@ -29,12 +29,28 @@ def _grid(image: Image) -> Triple:
     return z, y, x
 
 
+def _blur_matrix(cells: int, sigma: float, wraps: bool) -> Array:
+    """A Gaussian with a peak of 1 along one axis. Its tails never reach 0, so every cell gets some weight."""
+    apart = np.abs(np.subtract.outer(np.arange(cells), np.arange(cells)))
+    deviations = np.minimum((np.minimum(apart, cells - apart) if wraps else apart) / sigma, 9)
+    matrix: Array = np.exp(-0.5 * deviations**2)
+    return matrix
+
+
+def _blurred(values: Array, matrices: list[Array]) -> Array:
+    """(rows, cells) values, with a `_blur_matrix` for each of z, y and x."""
+    z, y, x = matrices
+    across = y @ values.reshape(-1, len(z), len(y), len(x)) @ x
+    result: Array = z @ across.reshape(len(values), len(z), -1) if len(z) > 1 else across
+    return result.reshape(len(values), -1)
+
+
 def _smoother(kind: str, image: Image, grid: Triple, sizes: Array) -> Callable[[Array], Array]:
     """From the sums of some values in each cell to a smooth field."""
     if kind in SIGMAS:
-        blurs = [blur_matrix(n, SIGMAS[kind], wraps) for n, wraps in zip(grid, image.wrap, strict=True)]
-        weights = blurred(sizes, blurs)
-        return lambda sums: blurred(sums, blurs) / weights
+        blurs = [_blur_matrix(n, SIGMAS[kind], wraps) for n, wraps in zip(grid, image.wrap, strict=True)]
+        weights = _blurred(sizes, blurs)
+        return lambda sums: _blurred(sums, blurs) / weights
     terms = quadratic_terms(grid).astype(float)
     inverse = np.linalg.pinv((terms * sizes) @ terms.T, 1e-8, hermitian=True)
     return lambda sums: sums @ terms.T @ inverse @ terms

@@ -13,6 +13,7 @@ from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels import features as kernels
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.stats.axes import principal_axes
 
 Transform = str | float | Sequence[str | float] | None
 MOST_FEATURES = 16
@@ -173,9 +174,9 @@ class Features:
             return self
         points = self.of_values(values)[:, : values.shape[1]]
         points -= points.mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh((points @ points.T).astype(float) / values.shape[1])
-        leading = axes[:, ::-1][:, : components or COMPONENTS].T / math.sqrt(max(variances[-1], 1e-12))
-        return self.projected(leading * np.where(leading.sum(axis=1) < 0, -1, 1)[:, None])
+        covariance = (points @ points.T).astype(float) / values.shape[1]
+        leading = principal_axes(covariance)[: components or COMPONENTS]
+        return self.projected(leading / math.sqrt(max(leading[0] @ covariance @ leading[0], 1e-12)))
 
     def of_moments(self, means: Array, variances: Array) -> tuple[Array, Array]:
         """The means and covariances of the features, from (K, bands) moments of the transformed bands."""

@@ -11,20 +11,14 @@ from bayesmorph.grid.codes import look_up
 from bayesmorph.grid.image import Box, Spacing, Triple, Window, whole
 from bayesmorph.kernels import regions
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
 from bayesmorph.kernels.scores import byte_evidence
 from bayesmorph.kernels.stencils import RADIUS
 
 FULL = 255
 MOST_LEVELS = 3
-BORDER = (
-    2 << MOST_LEVELS
-)  # two of the largest cells, so that nothing spills from one edge of the image to the other
+BORDER = 2 << MOST_LEVELS  # two of the largest cells, so that nothing spills from one edge to the other
 NATS = 3.0  # the most that one pixel's scores can say: a classifier's zero is not certainty
-
-
-def rounded_up(count: int, multiple: int) -> int:
-    return -(count // -multiple) * multiple
 
 
 def depth_axis(spacing: Spacing, ndim: int) -> int:

@@ -8,12 +8,12 @@ import numpy as np
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
 
 
 def padded_length(n: int) -> int:
     """Whole vectors, but no multiple of a page: such rows would fight for one place in the cache."""
-    length = -(n // -BYTE_LANES) * BYTE_LANES
+    length = rounded_up(n, BYTE_LANES)
     return length if length % 512 else length + BYTE_LANES
 
 

@@ -65,12 +65,19 @@ def thinned(values: Array, most: int) -> Array:
     return values[..., :: 1 + values.shape[-1] // most | 1]
 
 
+def quantile(values: Array, share: float) -> Array:
+    """Along the last axis: one of the values. NumPy's own, which interpolates, takes many times as long."""
+    found: Array = np.sort(values)[..., int(share * values.shape[-1])]
+    return found
+
+
 def box_sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:
     """The sides of a box of about `pixels` inside `shape`, as near the proportions `weights` as fits."""
     sides, left = [1, 1, 1], sorted(range(3), key=lambda axis: shape[axis] / weights[axis])
     while left:
         unit = (pixels / math.prod(weights[axis] for axis in left)) ** (1 / len(left))
-        axis = left.pop(0)
+        # A side of less than a pixel is rounded up first, so that the others make up for it.
+        left.remove(axis := next((axis for axis in left if unit * weights[axis] < 1), left[0]))
         sides[axis] = max(1, min(shape[axis], round(unit * weights[axis])))
         pixels /= sides[axis]
     return sides

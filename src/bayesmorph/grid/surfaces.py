@@ -1,16 +1,20 @@
 """Smooth surfaces through weighted values on a grid of equal cells over an image."""
 
 import itertools
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from bayesmorph.grid.image import Image, Triple
 from bayesmorph.grid.points import ones
+from bayesmorph.grid.sample import quantile
+from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.squares import products, solve
 
 ROBUST_ROUNDS = 4
+REACH = 4.5  # deviations, where a weight is 1 / 25,000
 
 
 @lru_cache(maxsize=8)
@@ -21,21 +25,28 @@ def quadratic_terms(grid: Triple) -> Array:
     return np.array([(a * b).ravel() for a, b in itertools.combinations_with_replacement(factors, 2)])
 
 
-@lru_cache(maxsize=32)
-def blur_matrix(cells: int, sigma: float, wraps: bool) -> Array:
-    """A Gaussian with a peak of 1 along one axis. Its tails never reach 0, so every cell gets some weight."""
-    apart = np.abs(np.subtract.outer(np.arange(cells), np.arange(cells)))
-    deviations = np.minimum((np.minimum(apart, cells - apart) if wraps else apart) / sigma, 9)
-    matrix: Array = np.exp(-0.5 * deviations**2)
-    return matrix
+class Blur:
+    """A Gaussian with a peak of 1 and these `deviations`, in cells, on (rows, cells) values of a grid."""
 
+    def __init__(self, grid: Triple, deviations: Sequence[float], wrap: Sequence[bool]) -> None:
+        # Axes of one cell go first, since long rows are the quickest.
+        axes, taps = sorted(range(3), key=lambda axis: grid[axis] > 1), []
+        self._grid, self._margins = [grid[axis] for axis in axes], []
+        for axis in axes:
+            radius = min(int(REACH * deviations[axis]), (grid[axis] - 1) // (1 + wrap[axis]))
+            steps = np.arange(max(radius, 2) + 1, dtype=np.float32)
+            taps.append(np.exp(steps * steps * np.float32(-0.5 / deviations[axis] ** 2)) * (steps <= radius))
+            self._margins.append(radius * wrap[axis])
+        self._taps = taps[0], taps[1], taps[2]
 
-def blurred(values: Array, matrices: list[Array]) -> Array:
-    """(rows, cells) values, with a `blur_matrix` for each of z, y and x."""
-    z, y, x = matrices
-    across = y @ values.reshape(-1, len(z), len(y), len(x)) @ x
-    result: Array = z @ across.reshape(len(values), len(z), -1) if len(z) > 1 else across
-    return result.reshape(len(values), -1)
+    def __call__(self, values: Array) -> Array:
+        grids, (z, y, x) = values.reshape(-1, *self._grid), self._margins
+        if z or y or x:
+            grids = np.pad(grids, [(0, 0), (z, z), (y, y), (x, x)], "wrap")
+        out, (_, depth, rows, columns) = np.empty_like(grids), grids.shape
+        for each, result in zip(grids, out, strict=True):
+            filters.convolve(each, self._taps, ones(columns)[None], np.zeros((depth, rows), int), result)
+        return out[:, z : depth - z, y : rows - y, x : columns - x].reshape(len(values), -1)
 
 
 class Smoother:
@@ -45,24 +56,24 @@ class Smoother:
     """
 
     def __init__(self, image: Image, grid: Triple, width: float, weights: Array) -> None:
-        self._terms, self._blurs = quadratic_terms(grid), list[Array]()
-        for cells, length, step, wraps in zip(grid, image.shape, image.spacing, image.wrap, strict=True):
-            if width:
-                sigma = max(width * min(image.spacing) / step * cells / length, 1)
-                # The floor keeps products clear of denormal numbers, which are slow.
-                self._blurs.append(np.maximum(blur_matrix(cells, sigma, wraps), 1e-6).astype(np.float32))
+        self._terms, self._blur = quadratic_terms(grid), None
+        if width:
+            sides = [
+                n * step / cells for n, step, cells in zip(image.shape, image.spacing, grid, strict=True)
+            ]
+            self._blur = Blur(grid, [max(width * min(image.spacing) / side, 1) for side in sides], image.wrap)
         self.weigh(weights)
 
     def weigh(self, weights: Array) -> None:
         self._weights, self._normal = weights, products(self._terms, weights, self._terms)
-        if self._blurs:
-            self._around = blurred(weights[None], self._blurs) - weights + 1e-3 * weights.max()
+        if self._blur:
+            self._around = self._blur(weights[None]) - weights + 1e-3 * weights.max()
 
     def __call__(self, values: Array) -> Array:
         surface: Array = solve(self._normal, products(values, self._weights, self._terms)) @ self._terms
-        if self._blurs:
+        if self._blur:
             rest = (values - surface) * self._weights
-            surface += (blurred(rest, self._blurs) - rest) / self._around
+            surface += (self._blur(rest) - rest) / self._around
         return surface
 
 
@@ -77,7 +88,7 @@ def quadratic_by_steps(values: Array, grid: Triple, firsts: Array, seconds: Arra
     for _ in range(ROBUST_ROUNDS):
         factors = solve(products(rises, weights, rises), products(steps, weights, rises))
         misses = np.square(steps - factors @ rises).sum(axis=0)
-        typical = 4 * np.sort(misses)[len(misses) // 2] + np.float32(1e-12)
+        typical = 4 * quantile(misses, 0.5) + np.float32(1e-12)
         weights = np.square(typical / (typical + misses))
     surface: Array = factors @ terms
     return surface

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape, whole
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, rounded_up
 
 MOST_THREADS = 256
 HALOS_IN_A_TILE = 3  # a shorter side is not cut: its windows would be mostly halo
@@ -66,7 +66,7 @@ class Tiling:
             if period := self.periods[axis]:
                 part, halo = slice(-origin, period - origin), halo - self.spared[axis]
             start = (origin + part.start - halo) // align * align - origin
-            stop = -((origin + part.stop + halo) // -align) * align - origin
+            stop = rounded_up(origin + part.stop + halo, align) - origin
             box.append(
                 slice(start, stop) if image.wrap[axis] else slice(max(start, 0), min(stop, image.shape[axis]))
             )
@@ -154,7 +154,7 @@ def split(box: Box, tiling: Tiling) -> list[Box]:
         cuts[axis] += 1 + cuts[axis] // 8
     edges: list[Iterable[slice]] = []
     for part, side, align in zip(box, sides, tiling.align, strict=True):
-        step = -(side // -align) * align
+        step = rounded_up(side, align)
         edges.append([slice(at, min(at + step, part.stop)) for at in range(part.start, part.stop, step)])
     return list(itertools.product(*edges))
 

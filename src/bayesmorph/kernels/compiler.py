@@ -31,6 +31,17 @@ def helper(function: Function) -> Function:
     return jit.inlined(function)
 
 
+@helper
+def copy_row(source: Array, out: Array) -> None:
+    """Fill `out`. Numba's own assignment to a slice is slow to compile and to run."""
+    for i in range(len(out)):
+        out[i] = source[i]
+
+
+def rounded_up(count: int, multiple: int) -> int:
+    return -(count // -multiple) * multiple
+
+
 def read_only(array: Array) -> Array:
     """A view. Users' arrays may be writable or not, and a kernel would be compiled for each kind."""
     view = array.view()

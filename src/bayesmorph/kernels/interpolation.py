@@ -3,8 +3,7 @@
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
-from bayesmorph.kernels.compiler import Array, helper, kernel
-from bayesmorph.kernels.meanfield import copy_row
+from bayesmorph.kernels.compiler import Array, copy_row, helper, kernel
 
 LANES = simd.REGISTER_BYTES
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import Vector
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, copy_row, helper, kernel
 from bayesmorph.kernels.gaussian import less_distance
 
 PULL = 112
@@ -179,9 +179,3 @@ def relax(
                 copy_row(sheet_ids[at:], ids[sheet - corner[0], row])
                 for k in range(len(scores)):
                     copy_row(sheet_scores[k, at:], scores[k, sheet - corner[0], row])
-
-
-@helper
-def copy_row(source: Array, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = source[i]

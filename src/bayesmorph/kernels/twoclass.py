@@ -7,8 +7,8 @@ the same labels in a quarter of the time.
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
-from bayesmorph.kernels.compiler import Array, helper, kernel
-from bayesmorph.kernels.meanfield import NARROW, copy_row, scaled_bytes
+from bayesmorph.kernels.compiler import Array, copy_row, helper, kernel
+from bayesmorph.kernels.meanfield import NARROW, scaled_bytes
 
 MOST_LEAD = 127
 

@@ -10,7 +10,7 @@ from bayesmorph.fitting.contract import Fit, Measurements
 from bayesmorph.fitting.patches import PATCHES, SAMPLE_PIXELS
 from bayesmorph.fitting.preparation import fit_freely
 from bayesmorph.grid.image import whole
-from bayesmorph.grid.points import pad, smoothed_points
+from bayesmorph.grid.points import pad
 from bayesmorph.grid.sample import PatchSample
 from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.compiler import Array
@@ -71,8 +71,7 @@ class _Sample:
         gaussian.softmax(self.expected, self._used)
 
     def points(self, plain: FieldPredictor) -> Array:
-        window, corners = self._patches.window, self._patches.corners
-        return smoothed_points(plain.corrected(window, corners), window, plain.smoothing, plain.field.ndim)
+        return plain.points(self._patches.window, self._patches.corners)
 
     def bears_out(self, plain: FieldPredictor) -> bool:
         """Whether each of the predictor's classes is most at home in another of the atlas's."""

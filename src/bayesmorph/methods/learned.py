@@ -200,7 +200,7 @@ class Patterns:
         odds = flips.odds / problem.strength
         predictor = LearnedPrior((Pass("flat", np.append(first.weights, 0), first.offsets, odds),))
         for _ in range(self.passes):
-            current = predictor._run(ids, 2)[0]
+            current = predictor.run(ids, 2)[0]
             found = Surroundings(current, ids, 2, "cliques", places).prior(flips)
             predictor = replace(
                 predictor, passes=(*predictor.passes, Pass("cliques", found.weights, found.offsets, odds))

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesmorph.features.illumination import Illumination
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.points import as_bands, smoothed_points
+from bayesmorph.grid.points import as_bands
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor
@@ -51,9 +51,7 @@ class AtlasPredictor(Predictor):
         return self.plain.illumination
 
     def _evidence(self, window: Window) -> Array:
-        plain = self.plain
-        points = smoothed_points(plain.corrected(window), window, plain.smoothing, plain.field.ndim)
-        scores = plain.gaussians.unweighted().log_densities(points)
+        scores = self.plain.gaussians.unweighted().log_densities(self.plain.points(window))
         add_log_priors(scores, window)
         return scores
 

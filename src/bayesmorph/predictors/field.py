@@ -105,14 +105,15 @@ class FieldPredictor(Predictor):
             self.shading.remove(as_bands(points, window.shape), corners)
         return points
 
-    def _points(self, window: Window) -> Array:
-        return smoothed_points(self.corrected(window), window, self.smoothing, self.field.ndim)
+    def points(self, window: Window, corners: Array | None = None) -> Array:
+        """The same, smoothed: what the classes describe."""
+        return smoothed_points(self.corrected(window, corners), window, self.smoothing, self.field.ndim)
 
     def _without_rims(self, ids: Array, points: Array) -> Array:
         return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)
 
     def label(self, window: Window, out: Array) -> None:
-        points = self._points(window)
+        points = self.points(window)
         if self.rims:
             self.field.solve(
                 points, self._densities, window, whole(window.shape), ids := np.empty(window.shape, np.uint8)
@@ -122,7 +123,7 @@ class FieldPredictor(Predictor):
             self.field.solve(points, self._densities, window, window.core, out)
 
     def probabilities(self, window: Window) -> Array:
-        points = self._points(window)
+        points = self.points(window)
         ids, scores = self.field.posterior(points, self._densities, window, whole(window.shape))
         if self.rims:
             # A rim's pixel passes its probability to the class that it joins.

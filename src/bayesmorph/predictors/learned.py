@@ -112,7 +112,8 @@ class LearnedPrior(Restorer):
         halo = RADIUS * len(self.passes)
         return Tiling((halo * (image.ndim - 2), halo, halo), pixels=1 << (20 if image.ndim == 2 else 22))
 
-    def _run(self, ids: Array, classes: int, with_scores: bool = False) -> tuple[Array, Array]:
+    def run(self, ids: Array, classes: int, with_scores: bool = False) -> tuple[Array, Array]:
+        """The restored ids of a whole window, and any scores."""
         padded = Padded(ids.shape, self.passes[-1].stencil)
         current = observed = padded.flat(ids)
         scores = np.empty((classes, padded.length), np.uint8) if with_scores else _NO_SCORES
@@ -121,10 +122,10 @@ class LearnedPrior(Restorer):
         return padded.inside(current), padded.inside(scores) if with_scores else scores
 
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
-        out[...] = self._run(ids, classes)[0][window.core]
+        out[...] = self.run(ids, classes)[0][window.core]
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
-        scores = self._run(ids, classes, with_scores=True)[1][(slice(None), *window.core)]
+        scores = self.run(ids, classes, with_scores=True)[1][(slice(None), *window.core)]
         # After the first pass the surroundings are cleaner than the weights expect, and overstate the case.
         return normalised(
             scores * np.float32(self.passes[-1].in_bytes.nats * (1 if len(self.passes) == 1 else 0.42))

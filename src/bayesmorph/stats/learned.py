@@ -10,10 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from bayesmorph.grid.evidence import rounded_up
 from bayesmorph.kernels import learned
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
-from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros
+from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros, rounded_up
 from bayesmorph.kernels.learned import GROUP
 from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_widths
 
@@ -38,12 +37,12 @@ class Padded:
         self._shape, depth = shape, RADIUS * (stencil == "solid")
         # Long rows start on cache lines.
         lanes = BYTE_LANES if shape[2] > 16 * BYTE_LANES else 1
-        self._padded = shape[0], shape[1] + RADIUS, -((shape[2] + RADIUS) // -lanes) * lanes
+        self._padded = shape[0], shape[1] + RADIUS, rounded_up(shape[2] + RADIUS, lanes)
         self.stencil: Stencil = STENCILS[stencil](self._padded[1] * self._padded[2], self._padded[2])
         reach = depth * self.stencil.slice_step + RADIUS * (self.stencil.row_step + 1)
-        self.start = -(reach // -BYTE_LANES) * BYTE_LANES
+        self.start = rounded_up(reach, BYTE_LANES)
         self.stop = self.start + shape[0] * self.stencil.slice_step
-        self.length = -(self.stop // -BYTE_LANES) * BYTE_LANES + GROUP * BYTE_LANES + self.start
+        self.length = rounded_up(self.stop, BYTE_LANES) + GROUP * BYTE_LANES + self.start
 
     def marked(self, ids: Array, first: int, classes: int) -> tuple[Array, int]:
         """The plane of so many flat ids from `first` on, and the length of its strips."""
@@ -116,7 +115,7 @@ class Surroundings:
     """The stencil's counts in `ids` around some flat `places`, and the class `observed` at each."""
 
     def __init__(self, ids: Array, observed: Array, classes: int, stencil: str, places: Array) -> None:
-        places = np.resize(places, -(len(places) // -FLOAT_LANES) * FLOAT_LANES)
+        places = np.resize(places, rounded_up(len(places), FLOAT_LANES))
         self.stencil = stencil
         self._names, self._counts = bit_layout(stencil)[0], counts_at(ids, classes, stencil, places)
         self._seen = observed.reshape(-1)[places].astype(np.int32) - 1

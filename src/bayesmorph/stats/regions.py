@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesmorph.grid.evidence import FULL, Evidence, Layout, depth_axis, rounded_up
+from bayesmorph.grid.evidence import FULL, Evidence, Layout, depth_axis
 from bayesmorph.grid.image import Box, Image
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels import learned, regions
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
 from bayesmorph.kernels.stencils import RADIUS, FlatLines, SolidLines
 from bayesmorph.stats.potts import normalised
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesmorph.grid.image import Triple
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
-from bayesmorph.kernels.clusters import swendsen_wang
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.swendsen_wang import swendsen_wang
 
 LATTICES: dict[int, Triple] = {2: (1, 32, 32), 3: (8, 8, 8)}
 BURN_IN, SWEEPS = 40, 120

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmorph.features.residuals import calm_correlation, correlation, deviation, interior
-from bayesmorph.features.sample import FeatureSample, quantile
+from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.mosaic import SITE_SMOOTHING
 from bayesmorph.grid.points import as_bands, smoothed_points
-from bayesmorph.grid.sample import spread
+from bayesmorph.grid.sample import quantile, spread
 from bayesmorph.grid.tiles import scan
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
+from bayesmorph.methods.auto.constancy import looks_white
 from bayesmorph.methods.auto.finish import weak_field
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space, resolution
-from bayesmorph.methods.auto.textbook import looks_white
 from bayesmorph.predictors.field import FieldPredictor
 from bayesmorph.stats.gaussians import Gaussians
 

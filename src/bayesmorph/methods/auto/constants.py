@@ -22,6 +22,8 @@ COLOUR_VALLEY = 0.1  # colour without brightness must show this much, or it is a
 VALLEY = 0.5  # classes are really there
 DEEP_VALLEY = 2.5  # and so plain that nothing else is tried; more depth adds no merit
 
+PAIRS = 3072  # of pixels: enough for the size of the noise, and for a correlation within 0.02
+
 # When a part is proposed at all.
 NOISY = 0.25  # a share of noise in the variance at which the sites get twice the blur
 EVEN = 1 / 8  # of the contrast: a bright class that spreads less has one level, and needs no root

@@ -89,11 +89,8 @@ class Proposer:
         """Those on the values as they are, which often suffice."""
         for space in self._plain_spaces if "none" in self.shadings else ():
             yield (usual := Proposal.by_k_means(space, classes))
-            if (
-                classes > 1
-                and (rare := Proposal.with_rare_class(space, classes)).clusters is not usual.clusters
-            ):
-                yield rare
+            if classes > 1 and space.clusterer.with_rare_class(classes) is not usual.clusters:
+                yield Proposal.with_rare_class(space, classes)
 
     def sharp(self, classes: int) -> Proposal:
         """Without the blur, for classes that change from one pixel to the next."""
@@ -112,7 +109,7 @@ class Proposer:
             return Proposal.by_either(shader.without_shading(kind, is_gain, classes, width), classes)
 
         if rival is None or self.settings.shading:
-            for kind in set(self.shadings) & set(KINDS):
+            for kind in (kind for kind in self.shadings if kind != "none"):
                 forms = (False,) if kind == "fine" else (False, True)
                 yield from (under(self.shader if kind == "broad" else grey, kind, form) for form in forms)
             return

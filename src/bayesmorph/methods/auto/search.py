@@ -1,5 +1,6 @@
 """The order in which models are tried for a number of classes. It stops where the answer is plain."""
 
+import math
 from functools import cache, partial
 
 from bayesmorph.fitting.count import CLASS_VALLEY
@@ -7,10 +8,11 @@ from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
 from bayesmorph.methods.auto.background import Background
 from bayesmorph.methods.auto.choice import Proposal, choose
+from bayesmorph.methods.auto.constancy import has_constant_classes, looks_white, may_be_white
 from bayesmorph.methods.auto.finish import smoothed_model
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.textbook import Textbook, has_constant_classes, looks_white, may_be_white
+from bayesmorph.methods.auto.textbook import Textbook
 from bayesmorph.methods.auto.texture import texture_model
 
 
@@ -22,14 +24,13 @@ def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposa
             raise ValueError("the image is too small to measure texture in; leave out texture=True")
         return texture_model(proposal, sites.image.ndim), [proposal]
     textbook, proposals = cache(partial(Textbook.fit, proposer)), list(proposer.first(classes))
-
     is_constant = cache(partial(has_constant_classes, proposer))
 
     def holds(start: Proposal) -> bool:
         if settings.noise:
             return settings.noise == "white"
         if is_constant(start):
-            return textbook(start).holds(1.0)
+            return textbook(start).holds(math.inf)
         return may_be_white(proposer, start) and textbook(start).holds(c.NEARLY_WHITE)
 
     best = first = _plainest(proposer, proposals, classes) if proposals else None

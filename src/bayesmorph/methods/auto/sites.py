@@ -17,10 +17,8 @@ from bayesmorph.grid.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
 from bayesmorph.grid.sample import draw_patches, spread, thinned
 from bayesmorph.grid.smoothing import radii
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.auto.constants import NOISY
+from bayesmorph.methods.auto.constants import NOISY, PAIRS
 from bayesmorph.predictors.field import FieldPredictor
-
-MOST_PAIRS = 3072  # enough for the size of the noise, and for a correlation within 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +37,7 @@ class Sites:
         """`used` holds the flat places of some pixels that are not masked."""
         for smoothing in SITE_SMOOTHING[image.ndim], 2 * SITE_SMOOTHING[image.ndim]:
             mosaic = draw_mosaic(image, smoothing, used)
-            measured = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels, MOST_PAIRS)
+            measured = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels, PAIRS)
             # Noise in each of several bands hides less.
             calm = measured.calmed()
             if calm.noise_share < NOISY * len(features.floor):

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.features.sample import principal_axes, whitening
 from bayesmorph.features.shading import Shading
 from bayesmorph.features.shading_estimation import ShadingEstimator
 from bayesmorph.features.stabilising import stabilised
@@ -14,6 +13,7 @@ from bayesmorph.features.transforms import MOST_FEATURES, Features
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
+from bayesmorph.stats.axes import principal_axes, whitening
 from bayesmorph.stats.clusters import Clusterer
 from bayesmorph.stats.separation import covariance, variance
 

@@ -1,14 +1,13 @@
-"""The textbook model, constant classes plus white noise. Where it holds, nothing beats its likelihood."""
+"""The textbook model, constant classes plus noise. Where it holds, nothing beats its likelihood."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.features.residuals import calm_correlation, correlation, interior
+from bayesmorph.features.residuals import correlation, interior
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.mosaic import FEW_BANDS
 from bayesmorph.grid.points import pad
-from bayesmorph.grid.sample import spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
@@ -16,57 +15,11 @@ from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.finish import with_rims
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.settings import AutoSettings
-from bayesmorph.methods.auto.sites import MOST_PAIRS
-from bayesmorph.methods.auto.spaces import Space
 from bayesmorph.methods.meanfield import FieldFit, first_ids, starting_blur
 from bayesmorph.predictors.field import FieldPredictor
-from bayesmorph.stats.clusters import Clusterer, nearest
+from bayesmorph.stats.clusters import Clusterer
 from bayesmorph.stats.field import Field
 from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
-from bayesmorph.stats.separation import Separation
-
-
-def looks_white(sample: FeatureSample) -> bool:
-    """Whether pixels two apart differ little more than neighbours do."""
-    return sample.noise_at(2) <= c.WHITE * sample.noise
-
-
-def _plain_classes(proposer: Proposer, start: Proposal) -> tuple[Space, Separation]:
-    space = start.space if start.space.shading else proposer.plain
-    return space, start.separation if space is start.space else Separation(
-        space.points, start.clusters.ids, start.classes
-    )
-
-
-def may_be_white(proposer: Proposer, start: Proposal) -> bool:
-    """A blur removes most of white noise, so little of the classes' spread may be left after it."""
-    if not looks_white(proposer.sample):
-        return False
-    space, classes = _plain_classes(proposer, start)
-    left = nearest(space.points, classes.means)[1]
-    return bool(np.count_nonzero(left > c.LEFT_BY_BLUR * proposer.sample.noise) < len(left) / 2)
-
-
-def has_constant_classes(proposer: Proposer, start: Proposal) -> bool:
-    """Whether what the classes leave has no correlation beyond a few pixels."""
-    (space, classes), sites = _plain_classes(proposer, start), proposer.sites
-    distance = c.FAR * max(sites.smoothing, 1)
-    firsts, seconds = (ends[spread(MOST_PAIRS, len(ends))] for ends in sites.neighbours(distance))
-    first, second = space.points.take(firsts, axis=1), space.points.take(seconds, axis=1)
-    if _far_correlation(first, second, classes.means) > c.CONSTANT:
-        return False
-    if sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
-        return True
-    # The sites of a large image lie so far apart that most scenery passes.
-    twins = sites.twins(space.features, space.shading, round(distance))
-    return _far_correlation(*twins, classes.means) < c.CONSTANT
-
-
-def _far_correlation(first: Array, second: Array, means: Array) -> float:
-    """Of the residuals at those pairs of blurred (features, n) points whose ends have one class."""
-    ids, others = nearest(first, means)[0], nearest(second, means)[0]
-    expected, same = means.T.astype(np.float32).take(ids, axis=1), ids == others
-    return calm_correlation(*((end - expected).compress(same, axis=1) for end in (first, second)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +36,8 @@ class Textbook:
         settings, sites, ids = proposer.settings, proposer.sites, start.clusters.ids
         space = start.space if start.space.shading or "log" in start.parts else proposer.plain
         features, smoothing = space.features, settings.smoothing or 0.0
-        at_sites, outliers, is_felt = sites.levelled(features, ids)
-        blurred = sites.blurred if at_sites is sites.plain else at_sites.smoothed(sites.smoothing)
-        points = pad(sites.even(blurred.at_sites, space.shading))
+        levelled, outliers, is_felt = sites.levelled(features, ids)
+        points = pad(sites.even(levelled.smoothed(sites.smoothing).at_sites, space.shading))
         first = Gaussians.from_moments(moments_of_ids(points, ids + 1, start.classes), True, features.floor)
         no_field = Field(sites.image.ndim, 0.0, 0)
         predictor = FieldPredictor(
@@ -95,19 +47,11 @@ class Textbook:
         patches = sites.patches(predictor, ids, 0.5 if len(features.floor) > FEW_BANDS else 1.0)
         blurred = patches.smoothed(sites.smoothing)
         found = _run_em(settings, patches.smoothed(smoothing), blurred, first)
-        if (
-            settings.smoothing is None
-            and len(first) > 2
-            and found.shared
-            and _least_gap(found.gaussians) < c.FAINT
-        ):
-            smoothing = c.FAINT_BLUR
-            found = _run_em(settings, patches.smoothed(smoothing), blurred, first)
-        return cls(
-            found,
-            replace(predictor, outliers=outliers if is_felt else None, smoothing=smoothing),
-            space.parts,
-        )
+        is_faint = len(first) > 2 and found.shared and _least_gap(found.gaussians) < c.FAINT
+        if is_faint and settings.smoothing is None:
+            predictor = replace(predictor, smoothing=c.FAINT_BLUR)
+            found = _run_em(settings, patches.smoothed(c.FAINT_BLUR), blurred, first)
+        return cls(found, predictor if is_felt else replace(predictor, outliers=None), space.parts)
 
     def holds(self, most: float) -> bool:
         """Whether neighbouring residuals correlate less than `most`; or hardly at all, if they are skewed."""

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.features.sample import inverse_root, limits, principal_axes, quantile
+from bayesmorph.features.sample import limits
 from bayesmorph.features.texture import Texture, energies, masked_image, smoothed_logs, texture_cell
 from bayesmorph.fitting.count import CLASS_VALLEY
 from bayesmorph.grid.cells import pooled
 from bayesmorph.grid.image import Image, unpacked
 from bayesmorph.grid.mosaic import grid_pairs, jittered
 from bayesmorph.grid.points import ones
-from bayesmorph.grid.sample import box_sides, thinned
+from bayesmorph.grid.sample import box_sides, quantile, thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.squares import products
 from bayesmorph.methods.auto import constants as c
@@ -22,6 +22,7 @@ from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space
 from bayesmorph.predictors.texture import TexturePredictor
+from bayesmorph.stats.axes import inverse_root, principal_axes
 from bayesmorph.stats.separation import Separation, covariance, variance
 
 CELLS = 5184  # that are sampled

@@ -13,6 +13,7 @@ from bayesmorph.grid.places import measure_at
 from bayesmorph.grid.sample import spread, thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.network import tile_pixels
+from bayesmorph.stats.axes import principal_axes
 
 UNMARKED = 768
 FOLDS = 3
@@ -120,8 +121,7 @@ def _pyramid(problem: Measurements, seeds: Seeds) -> Pyramid:
     values = np.hstack([thinned(problem.pixels.values, 2048), thinned(seeds.values, 256)])
     if len(features.floor) > 1:
         points = features.of_values(values)[:, : values.shape[1]]
-        axes = np.linalg.eigh(np.cov(points.clip(*_bulk(points)[..., None])))[1][:, ::-1].T
-        features = features.projected(axes * np.where(axes.sum(axis=1) < 0, -1, 1)[:, None])
+        features = features.projected(principal_axes(np.cov(points.clip(*_bulk(points)[..., None]))))
     low, high = _bulk(features.of_values(values)[:, : values.shape[1]])
     marked = features.of_values(seeds.values)
     # However far out a class lies, its middle stays inside.
