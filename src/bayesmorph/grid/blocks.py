@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +18,10 @@ from bayesmorph.kernels.compiler import Array
 HALOS_IN_A_BLOCK = 4
 LARGEST_BLOCK = 1 << 27  # bytes of input and output, as in Dask's own chunks
 Parts = Sequence[Sequence[slice]]
+
+
+def _between(edges: Iterable[int]) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
 def _cores(image: Image, tiling: Tiling, value_bytes: int) -> Parts:
@@ -36,7 +40,7 @@ def _cores(image: Image, tiling: Tiling, value_bytes: int) -> Parts:
     cores = []
     for each, side, length in zip(chunks, sides, image.shape, strict=True):
         starts = itertools.accumulate(each, initial=0) if side == max(each) else range(0, length, side)
-        cores.append(list(itertools.starmap(slice, itertools.pairwise(sorted({*starts, length})))))
+        cores.append(_between(sorted({*starts, length})))
     return cores
 
 
@@ -147,8 +151,7 @@ def summarise(
 
     With the `tiling` that made `values`, it shares their windows, and keeps no chunk in memory any longer.
     """
-    edges = (itertools.accumulate(each, initial=0) for each in [(1,), *values.chunks][-3:])
-    cores = [list(itertools.starmap(slice, itertools.pairwise(each))) for each in edges]
+    cores = [_between(itertools.accumulate(each, initial=0)) for each in [(1,), *values.chunks][-3:]]
     return _blockwise(
         partial(_boxed, function),
         image,

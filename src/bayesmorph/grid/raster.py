@@ -5,17 +5,6 @@ from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-
-def regular_step(coordinates: NDArray[Any]) -> float | None:
-    """Their signed step, if they are evenly spaced but for rounding."""
-    if coordinates.dtype.kind not in "iuf" or coordinates.size < 2:
-        return None
-    even, step = np.linspace(float(coordinates[0]), float(coordinates[-1]), coordinates.size, retstep=True)
-    return float(step) if step and np.abs(coordinates - even).max() <= 0.02 * abs(step) else None
-
 
 @dataclass(frozen=True, eq=False)
 class Raster:

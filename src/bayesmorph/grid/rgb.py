@@ -5,13 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Box
-from bayesmorph.grid.windows import Windowed, is_dask, windowed, without
+from bayesmorph.grid.windows import Box, Windowed, inserted, is_dask, windowed, without
 from bayesmorph.kernels.compiler import Array
-
-
-def _inserted(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:axis], item, *items[axis:])
 
 
 @dataclass(frozen=True)
@@ -53,12 +48,12 @@ class _Packed(Windowed):
         self.codes, self.source = codes, source
 
     def window(self, box: Box) -> Array:
-        return np.asarray(self.codes.pack(self.source[_inserted(box, self.codes.axis, slice(None))]))
+        return np.asarray(self.codes.pack(self.source[inserted(box, self.codes.axis, slice(None))]))
 
 
 class _Unpacked(Windowed):
     def __init__(self, codes: ColourCodes, source: Windowed) -> None:
-        shape = _inserted(source.shape, codes.axis, codes.bands)
+        shape = inserted(source.shape, codes.axis, codes.bands)
         super().__init__(shape, codes.dtype, shape)
         self.codes, self.source = codes, source
 

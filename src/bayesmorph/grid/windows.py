@@ -29,6 +29,10 @@ def as_slice(run: range) -> slice:
     return slice(min(run[0], run[-1]), max(run[0], run[-1]) + 1, abs(run.step) if len(run) > 1 else 1)
 
 
+def inserted(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis:])
+
+
 def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
@@ -191,7 +195,7 @@ def windowed(array: Any) -> Windowed:
 
 
 def with_axis(source: Windowed, axis: int) -> Windowed:
-    return Reshaped(source, (*source.shape[:axis], 1, *source.shape[axis:]))
+    return Reshaped(source, inserted(source.shape, axis, 1))
 
 
 def at_index(source: Windowed, axis: int, index: int) -> Windowed:
@@ -239,8 +243,7 @@ def repeated(array: Any, axis: int, count: int) -> Any:
     """The same values at each index of a new axis."""
     if not _has_numpy_functions(array):
         return Taken(with_axis(windowed(array), axis), axis, [0] * count)
-    shape = (*array.shape[:axis], count, *array.shape[axis:])
-    return np.broadcast_to(array[(slice(None),) * axis + (None,)], shape)
+    return np.broadcast_to(array[(slice(None),) * axis + (None,)], inserted(array.shape, axis, count))
 
 
 def without_axis(array: Any, axis: int) -> Any:

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import FileError, describe_shape
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import BACKWARDS, FORWARDS, Picks, rearranged, without, without_axis
-from bayesmorph.inputs.axes import band_axis, describe_axes, spatial_axes, spatial_shape, with_bands_along
+from bayesmorph.inputs.axes import (
+    axis_lengths,
+    band_axis,
+    describe_axes,
+    spatial_axes,
+    spatial_shape,
+    with_bands_along,
+)
 from bayesmorph.inputs.earth import crs_name, same_places
 from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.units import DEGREE
@@ -78,7 +85,7 @@ def placement(raster: Raster, like: Raster, name: str = "the other") -> Placemen
     if len(spatial_axes(raster)) == len(spatial_axes(like)) and _same_crs(raster, like):
         if not (own.frame and origin_of(like).frame):
             found = _by_coordinates(raster, like, placed=False)
-        elif _is_upright(raster) and _is_upright(like):
+        elif _is_unrotated(raster) and _is_unrotated(like):
             found = _by_coordinates(raster, like, placed=True)
         else:
             found = _by_frames(raster, like)
@@ -99,11 +106,11 @@ def _same_crs(raster: Raster, like: Raster) -> bool:
     own, target = origin_of(raster).geo, origin_of(like).geo
     if not (own and target and own.crs and target.crs) or own.crs == target.crs:
         return True
-    sizes = dict(zip(like.axes, like.data.shape, strict=True))
+    sizes = axis_lengths(like)
     return same_places(target, (sizes[target.row_axis], sizes[target.column_axis]), own.crs, _TOLERANCE)
 
 
-def _is_upright(raster: Raster) -> bool:
+def _is_unrotated(raster: Raster) -> bool:
     geo = origin_of(raster).geo
     return geo is not None and geo.centres(geo.row_axis, 1) is not None
 

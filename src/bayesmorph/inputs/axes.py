@@ -4,19 +4,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import (
-    all_along,
-    repeated,
-    without,
-)
+from bayesmorph.grid.windows import all_along, repeated, without
 from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.units import Step, in_one_unit
 
 TIME_NAMES = ("t", "time")
 
 
+def unnamed_axes(count: int) -> tuple[str, ...]:
+    return ("y", "x") if count == 2 else tuple(f"dim_{axis}" for axis in range(count))
+
+
 def band_axis(raster: Raster) -> int | None:
     return raster.channel_axis if isinstance(raster.channel_axis, int) else None
+
+
+def band_count(raster: Raster) -> int:
+    axis = band_axis(raster)
+    return 1 if axis is None else int(raster.data.shape[axis])
+
+
+def axis_lengths(raster: Raster) -> dict[str, int]:
+    return dict(zip(raster.axes, raster.data.shape, strict=True))
 
 
 def spatial_axes(raster: Raster) -> tuple[str, ...]:

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bayesmorph.grid.raster import regular_step
 from bayesmorph.inputs.axes import TIME_NAMES
 from bayesmorph.inputs.earth import crs_unit, pyproj
 from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
@@ -105,8 +105,16 @@ def _step(array: Any, name: str) -> Step | None:
     is_angle = _words(array, name) & (_LONGITUDE | _LATITUDE)
     unit = standard_unit(coordinate.attrs.get("units")) or (DEGREE if is_angle else None)
     # Longitudes may start anywhere, and jump by a turn.
-    step = regular_step(np.unwrap(coordinate.values, period=360) if unit == DEGREE else coordinate.values)
+    step = _regular_step(np.unwrap(coordinate.values, period=360) if unit == DEGREE else coordinate.values)
     return (step, unit) if step else None
+
+
+def _regular_step(coordinates: NDArray[Any]) -> float | None:
+    """Their signed step, if they are evenly spaced but for rounding."""
+    if coordinates.size < 2:
+        return None
+    even, step = np.linspace(float(coordinates[0]), float(coordinates[-1]), coordinates.size, retstep=True)
+    return float(step) if step and np.abs(coordinates - even).max() <= 0.02 * abs(step) else None
 
 
 def _georeference(

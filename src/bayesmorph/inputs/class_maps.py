@@ -9,9 +9,7 @@ import numpy as np
 from bayesmorph.grid.rgb import ColourCodes
 from bayesmorph.grid.windows import Windowed, mapped, repeated, with_axis
 from bayesmorph.inputs.axes import time_axis, with_bands_along
-from bayesmorph.inputs.dataarrays import (
-    is_data_array,
-)
+from bayesmorph.inputs.dataarrays import is_data_array
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.values import Packing
 

@@ -26,6 +26,7 @@ from bayesmorph.grid.windows import (
 )
 from bayesmorph.inputs.axes import (
     band_axis,
+    band_count,
     describe_axes,
     spatial_axes,
     spatial_shape,
@@ -195,7 +196,7 @@ def _pick_bands(raster: Raster, bands: Sequence[int | str]) -> Raster:
     path, axis, names = raster.origin.paths[0], band_axis(raster), raster.band_names or ()
     if raster.channel_axis is ...:
         raise FileError(f"Say which axis of {path} holds the bands, with {_CHANNEL_OPTION}.")
-    count = 1 if axis is None else raster.data.shape[axis]
+    count = band_count(raster)
     chosen = []
     for band in bands:
         if band in names:

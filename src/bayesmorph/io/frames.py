@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Reoriented, Windowed, without
+from bayesmorph.grid.windows import Reoriented, Windowed, inserted, without
 from bayesmorph.inputs.axes import band_axis, spatial_axes, with_bands_along
 from bayesmorph.io.arranging import at_frame
 from bayesmorph.io.stored import RawFile, loaded
@@ -65,8 +65,7 @@ class Spool:
 
     def stacked(self, axis: int) -> Windowed:
         assert self._file is not None
-        order = list(range(1, self._file.ndim))
-        return Reoriented(self._file, [*order[:axis], 0, *order[axis:]])
+        return Reoriented(self._file, inserted(range(1, self._file.ndim), axis, 0))
 
 
 @contextmanager

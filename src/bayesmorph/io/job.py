@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import check_whole
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Windowed
+from bayesmorph.io.stored import RawFile
 
 Kind = Literal["classes", "cleaned", "probabilities"]
 Progress = Callable[[int, int], object]
@@ -63,6 +64,13 @@ class Job:
             out[box] = values
         return out
 
+    def append_to(self, path: Path, data: Windowed, bands: int | None) -> RawFile:
+        """Put the values at the end of a file, raw and in C order."""
+        file = RawFile.append_to(path, data.shape, data.dtype)
+        for box, values in self.windows(data, (1,) * data.ndim, bands):
+            file[box] = values
+        return file
+
     def warn_lost(self, what: str, better: str) -> None:
         warnings.warn(f"{self.target} cannot hold the {what}. Write {better} to keep it.", stacklevel=2)
 
@@ -90,6 +98,10 @@ class Job:
     def refuse_packing(self, raster: Raster) -> None:
         if set(raster.scale or ()) - {1} or set(raster.offset or ()) - {0}:
             raise ValueError(f"{self.target} cannot hold the values' scale and offset. Write .nc or .nii.gz.")
+
+    def refuse_packing_by_band(self, raster: Raster) -> None:
+        if len(set(raster.scale or ())) > 1 or len(set(raster.offset or ())) > 1:
+            raise ValueError(f"{self.target} cannot hold a scale for each band. Write .tif.")
 
 
 def _window_shape(shape: Sequence[int], block: Sequence[int], bands: int | None, pixels: int) -> list[int]:

@@ -11,10 +11,18 @@ import numpy as np
 from bayesmorph.grid.guards import describe_shape
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Windowed, is_dask, mapped, windowed
-from bayesmorph.inputs.axes import band_axis, spatial_axes, spatial_shape, with_bands_along, without_bands
+from bayesmorph.inputs.axes import (
+    band_axis,
+    band_count,
+    spatial_axes,
+    spatial_shape,
+    with_bands_along,
+    without_bands,
+)
 from bayesmorph.inputs.dataarrays import as_raster, is_data_array
 from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.values import Packing, can_be_missing, present_pixels
+from bayesmorph.io.formats.picture import opaque_palette
 from bayesmorph.io.job import Job, Kind
 from bayesmorph.results.colours import class_colours
 from bayesmorph.results.report import class_name
@@ -51,8 +59,7 @@ class Legend:
 
     def added_to(self, raster: Raster) -> Raster:
         if self.band_names is not None:
-            axis = band_axis(raster)
-            count = 1 if axis is None else raster.data.shape[axis]
+            count = band_count(raster)
             if len(self.band_names) != count:
                 raise ValueError(f"band_names has {len(self.band_names)} names for {count} bands.")
             raster = replace(raster, band_names=tuple(map(str, self.band_names)))
@@ -69,7 +76,7 @@ class Legend:
 
 def source_of(result: "Result") -> Raster:
     """The axes of a bare array have only numbers, which would not be read back as a plane."""
-    return with_plain_names(result.source) if result.source.axes[0] == "axis 0" else result.source
+    return _with_plain_names(result.source) if result.source.axes[0] == "axis 0" else result.source
 
 
 def kind_by_shape(array: Any, like: Raster | None) -> Kind:
@@ -92,10 +99,10 @@ def own_grid(array: Any, kind: Kind) -> Raster:
         raise ValueError(f"An image has two or three spatial axes, but the shape is {tuple(array.shape)}.")
     if is_data_array(array):
         return with_bands_along(as_raster(array), bands)
-    return with_plain_names(Raster(array, ("",) * ndim, bands))
+    return _with_plain_names(Raster(array, ("",) * ndim, bands))
 
 
-def with_plain_names(raster: Raster) -> Raster:
+def _with_plain_names(raster: Raster) -> Raster:
     names = list("zyx"[-len(spatial_axes(raster)) :])
     if (bands := band_axis(raster)) is not None:
         names.insert(bands, "band")
@@ -160,11 +167,10 @@ def label_of_missing_pixels(labels: Windowed, like: Raster, job: Job) -> float |
 def _class_palette(dtype: np.dtype[Any], nodata: float | None) -> dict[int, tuple[int, int, int, int]] | None:
     if dtype not in (np.uint8, np.uint16):
         return None
-    return _opaque_palette(np.iinfo(dtype).max + 1) | ({} if nodata is None else {int(nodata): (0, 0, 0, 0)})
+    return _default_palette(np.iinfo(dtype).max + 1) | ({} if nodata is None else {int(nodata): (0, 0, 0, 0)})
 
 
 @cache
-def _opaque_palette(codes: int) -> dict[int, tuple[int, int, int, int]]:
+def _default_palette(codes: int) -> dict[int, tuple[int, int, int, int]]:
     # Code 1 takes the first colour, as in plots, which leaves the last for code 0.
-    colours = np.roll(class_colours(codes), 1, axis=0).tolist()
-    return {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours)}
+    return opaque_palette(np.roll(class_colours(codes), 1, axis=0))

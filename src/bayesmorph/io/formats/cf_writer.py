@@ -8,7 +8,7 @@ import numpy as np
 from bayesmorph.grid.guards import require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.inputs import cf
-from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axis
+from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis
 from bayesmorph.inputs.cf_grid import IMPLIED_CRS
 from bayesmorph.inputs.units import DEGREE
 from bayesmorph.io.job import Job
@@ -21,8 +21,7 @@ def output(raster: Raster, job: Job, extra: str) -> tuple[str, dict[str, Any], A
     if not {*cf.RANGE_ATTRIBUTES, "missing_value"} & set(attributes):
         job.warn_if_masked(raster)
     if raster.scale and raster.offset:
-        if len(set(raster.scale)) > 1 or len(set(raster.offset)) > 1:
-            raise ValueError(f"{job.target} cannot hold a scale for each band. Write .tif.")
+        job.refuse_packing_by_band(raster)
         attributes |= {"scale_factor": raster.scale[0], "add_offset": raster.offset[0]}
     if raster.class_names:
         attributes["flag_values"] = np.array(list(raster.class_names)).astype(storable(raster.data).dtype)
@@ -52,7 +51,7 @@ def _output_coordinates(raster: Raster, job: Job, xarray: Any) -> Any:
     if geo and geo.transform and not is_placed:
         grid = grid.assign_coords(_map_coordinates(raster)).assign_attrs(grid_mapping="spatial_ref")
     elif not origin.has_coordinates:
-        sizes = dict(zip(raster.axes, raster.data.shape, strict=True))
+        sizes = axis_lengths(raster)
         for name, (step, unit) in axis_steps(raster).items():
             places = (origin.starts.get(name, 0) + np.arange(sizes[name])) * step
             grid = grid.assign_coords({name: (name, places, {"units": unit} if unit else {})})
@@ -86,7 +85,7 @@ def _kept_coordinates(raster: Raster, job: Job) -> Any:
 
 
 def _map_coordinates(raster: Raster) -> dict[str, Any]:
-    geo, sizes = raster.origin.geo, dict(zip(raster.axes, raster.data.shape, strict=True))
+    geo, sizes = raster.origin.geo, axis_lengths(raster)
     a, b, c, d, e, f = geo.transform
     mapping = {"GeoTransform": " ".join(repr(float(term)) for term in (c, a, b, f, d, e))}
     if geo.crs:

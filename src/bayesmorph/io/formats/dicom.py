@@ -13,6 +13,7 @@ from bayesmorph.grid.guards import FileError, check_whole, decoding, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Wrapped, all_of
 from bayesmorph.inputs.origin import Frame, Origin
+from bayesmorph.io.formats.picture import opaque_palette
 
 _LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 # Enhanced files keep these in sequences, for each frame or shared by all.
@@ -186,6 +187,4 @@ def _palette(header: Any, dtype: np.dtype[Any]) -> dict[int, tuple[int, int, int
     if header.PhotometricInterpretation != "PALETTE COLOR":
         return None
     codes = np.arange(2**header.BitsStored).astype(dtype)
-    table = require("pydicom.pixels", "medical").apply_color_lut(codes, header)[:, :3]
-    table = table >> (8 if table.max() > 255 else 0)
-    return {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(table.tolist())}
+    return opaque_palette(require("pydicom.pixels", "medical").apply_color_lut(codes, header)[:, :3])

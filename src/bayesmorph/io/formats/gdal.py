@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from bayesmorph.grid.guards import FileError, byte_size, is_utf8, require
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Joined, Windowed, with_axis
+from bayesmorph.inputs.axes import unnamed_axes
 from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
 from bayesmorph.inputs.units import DEGREE, standard_unit
 from bayesmorph.io.formats import sidecar
-from bayesmorph.io.formats.npy import unnamed_axes
 from bayesmorph.io.formats.picture import with_tagged_alpha
 from bayesmorph.io.stored import Handles, Stored
 

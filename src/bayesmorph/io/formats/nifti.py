@@ -14,6 +14,7 @@ from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axi
 from bayesmorph.inputs.origin import Frame, Origin
 from bayesmorph.inputs.units import METRES, in_one_unit, standard_unit
 from bayesmorph.io.job import Job
+from bayesmorph.io.stored import storable
 
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron"}
 _TIME_UNITS = {"s": "sec", "ms": "msec"}
@@ -120,8 +121,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         header["pixdim"][4] = interval
     header.set_xyzt_units(_UNITS.get(unit or "", "unknown"), _TIME_UNITS.get(time_unit or "", "unknown"))
     if job.kind == "cleaned":
-        if len(set(raster.scale or ())) > 1 or len(set(raster.offset or ())) > 1:
-            raise ValueError(f"{job.target} cannot hold a scale for each band. Write .tif.")
+        job.refuse_packing_by_band(raster)
         if source is not None:
             for name in ("intent_code", "intent_name", "descrip", "aux_file"):
                 header[name] = source[name]
@@ -141,9 +141,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
 
 def _stored_values(raster: Raster, job: Job) -> NDArray[Any]:
     bands = band_axis(raster)
-    values = job.whole(raster.data, bands)
-    if values.dtype in (bool, np.float16):
-        values = values.astype(np.uint8 if values.dtype == bool else np.float32)
+    values = job.whole(storable(raster.data), bands)
     time = [raster.axes.index(name) for name in filter(None, [time_axis(raster)])]
     last = [*time, *([] if bands is None else [bands])]
     values, depth = np.moveaxis(values, last, range(-len(last), 0)), values.ndim - len(last)

@@ -6,14 +6,10 @@ import numpy as np
 
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Reoriented, Windowed
-from bayesmorph.inputs.axes import band_axis
+from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import RawFile
-
-
-def unnamed_axes(count: int) -> tuple[str, ...]:
-    return ("y", "x") if count == 2 else tuple(f"dim_{axis}" for axis in range(count))
 
 
 def read(path: Path) -> Raster:
@@ -35,11 +31,4 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     header = {"descr": raster.data.dtype.str, "fortran_order": False, "shape": raster.data.shape}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-    append_values(path, raster.data, band_axis(raster), job)
-
-
-def append_values(path: Path, data: Windowed, bands: int | None, job: Job) -> RawFile:
-    file = RawFile.append_to(path, data.shape, data.dtype)
-    for box, values in job.windows(data, (1,) * data.ndim, bands):
-        file[box] = values
-    return file
+    job.append_to(path, raster.data, band_axis(raster))

@@ -1,4 +1,4 @@
-"""What PNG, JPEG and TIFF share: colour bands, alpha, and showing an image as a viewer would."""
+"""What pictures share in any format: colour bands, palettes, alpha, and how a viewer shows them."""
 
 import itertools
 from dataclasses import replace
@@ -55,10 +55,17 @@ def with_tagged_alpha(raster: Raster) -> Raster:
     return replace(raster, palette=None, is_colour=False, origin=replace(raster.origin, notes=(note,)))
 
 
+def opaque_palette(colours: NDArray[Any]) -> dict[int, tuple[int, int, int, int]]:
+    """`colours` are rows of red, green and blue for the values 0, 1, 2 and so on."""
+    # Some writers store 8-bit colours in a 16-bit table.
+    colours = colours >> 8 if colours.max() > 255 else colours
+    return {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours.tolist())}
+
+
 def with_display_palette(raster: Raster, colours: NDArray[Any]) -> Raster:
-    """`colours` are rows of red, green and blue that a viewer shows for the values 0, 1, 2 and so on."""
-    palette = {code: (red, green, blue, 255) for code, (red, green, blue) in enumerate(colours.tolist())}
-    return replace(raster, palette=palette, origin=replace(raster.origin, palette_is_for_display=True))
+    """The `colours` are only how a viewer shows the values, which stay measurements."""
+    origin = replace(raster.origin, palette_is_for_display=True)
+    return replace(raster, palette=opaque_palette(colours), origin=origin)
 
 
 def greys(count: int) -> NDArray[np.uint8]:

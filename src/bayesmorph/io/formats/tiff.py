@@ -26,6 +26,7 @@ from bayesmorph.io.formats.picture import (
     full_scale,
     greys,
     negative,
+    opaque_palette,
     upright,
     with_display_palette,
     with_tagged_alpha,
@@ -232,9 +233,8 @@ def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
     elif has_alpha:
         raster = with_tagged_alpha(raster)
     if photometric == _PALETTE and page.colormap is not None:
-        # Some writers store 8-bit colours in the 16-bit table.
-        raster = with_display_palette(raster, page.colormap.T >> (8 if page.colormap.max() > 255 else 0))
-        return replace(raster, origin=replace(raster.origin, palette_is_for_display=is_measured))
+        origin = replace(raster.origin, palette_is_for_display=is_measured)
+        return replace(raster, palette=opaque_palette(page.colormap.T), origin=origin)
     if photometric == _WHITE_IS_ZERO and is_measured:
         return with_display_palette(raster, greys(256)[::-1]) if page.bitspersample == 8 else raster
     if photometric == _WHITE_IS_ZERO and page.bitspersample == 1 and page.is_shaped:

@@ -13,7 +13,6 @@ from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
 from bayesmorph.inputs.axes import axis_steps, standard_axes
 from bayesmorph.io.formats import microscopy, sidecar
-from bayesmorph.io.formats.npy import append_values
 from bayesmorph.io.formats.picture import alpha_band, colour_table
 from bayesmorph.io.formats.tiff import GDAL_NODATA, SOFTWARE
 from bayesmorph.io.job import Job
@@ -30,11 +29,9 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     job.warn_if_placed(raster)
     data, axes = _in_page_order(raster)
     bands = next((axes.index(code) for code in "CS" if code in axes), None)
-    if data.size > job.pixels:
-        # Pages must be written in order, but thin windows would be mostly halo.
-        data = append_values(path.with_name(f"{path.name}.raw"), data, bands, job)
-    else:
-        data = Wrapped(job.whole(data, bands))
+    scratch = path.with_name(f"{path.name}.raw")
+    # Pages must be written in order, but thin windows would be mostly halo, so the values are gathered first.
+    data = job.append_to(scratch, data, bands) if data.size > job.pixels else Wrapped(job.whole(data, bands))
     plane = axes.index("Y")
     tiled = byte_size(data.shape[plane:], data.dtype) > _LARGEST_UNTILED_PLANE
     big = byte_size(data.shape, data.dtype) > LARGEST_CLASSIC_TIFF
@@ -67,7 +64,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             **tags,
             **microscopy.output_tags(raster, axes, ome=ome),
         )
-    path.with_name(f"{path.name}.raw").unlink(missing_ok=True)
+    scratch.unlink(missing_ok=True)
     sidecar.write(path, raster)
 
 

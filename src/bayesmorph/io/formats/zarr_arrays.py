@@ -10,10 +10,9 @@ import numpy as np
 
 from bayesmorph.grid.guards import require
 from bayesmorph.grid.raster import Raster
-from bayesmorph.inputs.axes import band_axis
+from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.formats import cf_writer
-from bayesmorph.io.formats.npy import unnamed_axes
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Sliceable, storable
 
