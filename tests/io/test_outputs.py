@@ -177,3 +177,16 @@ def test_an_array_of_colours_is_written_as_one(name):
     colours = np.array([[9, 0, 0], [0, 9, 0], [0, 0, 200]], "u1")[SCENE]
     io.write(name, clean(colours, channel_axis=-1, strength=0))
     np.testing.assert_array_equal(Image.open(name), colours)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".cog.tif"])
+@pytest.mark.parametrize(("tag", "asked"), [("-9999", None), ("nan", None), ("255", np.nan)])
+def test_a_nodata_value_that_no_pixel_can_have_hides_no_class(suffix, tag, asked):
+    codes = np.array([[0, 1, 241, 255]] * 4, np.uint8)
+    tifffile.imwrite("in.tif", codes, extratags=[(42113, "s", 0, tag, True)])
+    source = io.read("in.tif")
+    assert source.nodata == (255 if tag == "255" else None)
+    io.write(f"out{suffix}", codes, like=source, kind="cleaned", nodata=asked)
+    written = io.read(f"out{suffix}")
+    assert written.nodata is None
+    np.testing.assert_array_equal(written.data, codes)

@@ -60,6 +60,15 @@ def is_present(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool]:
         return np.asarray(present if nodata is None else present & (stored != nodata))
 
 
+def possible_nodata(nodata: float | None, dtype: np.dtype[Any]) -> float | None:
+    """None for a tag that no value can equal, such as -9999 on bytes: once cast, it would hide a class."""
+    if nodata is None or dtype.kind == "f":
+        return nodata
+    limits = np.iinfo("u1" if dtype.kind == "b" else dtype.name)
+    # A tag that was read as a float has rounded the largest 64-bit integers up.
+    return nodata if limits.min <= nodata <= float(limits.max) and nodata % 1 == 0 else None
+
+
 def can_be_missing(raster: Raster) -> bool:
     is_masked = np.ma.isMaskedArray(getattr(raster.data, "_meta", raster.data))
     return raster.mask is not None or raster.nodata is not None or is_masked or raster.data.dtype.kind == "f"

@@ -21,7 +21,7 @@ from bayesmorph.inputs.axes import (
 )
 from bayesmorph.inputs.dataarrays import as_raster, is_data_array
 from bayesmorph.inputs.origin import origin_of
-from bayesmorph.inputs.values import Packing, can_be_missing, present_pixels
+from bayesmorph.inputs.values import Packing, can_be_missing, possible_nodata, present_pixels
 from bayesmorph.io.formats.picture import opaque_palette
 from bayesmorph.io.job import Job, Kind
 from bayesmorph.results.colours import class_colours
@@ -135,19 +135,17 @@ def as_stored(values: Any, like: Raster, kind: Kind) -> Any:
 def describe(data: Windowed, like: Raster, kind: Kind, nodata: float | None) -> Raster:
     if kind == "cleaned":
         mask = None if like.mask is None else windowed(like.mask)
-        return replace(like, data=data, mask=mask, nodata=like.nodata if nodata is None else nodata)
+        nodata = possible_nodata(like.nodata if nodata is None else nodata, data.dtype)
+        return replace(like, data=data, mask=mask, nodata=nodata)
     grid = Raster(
         data, spatial_axes(like), spacing=like.spacing, unit=like.unit, origin=like.origin.without_values()
     )
     if kind == "probabilities":
         return replace(grid, axes=(*grid.axes, "class"), channel_axis=len(grid.axes), nodata=np.nan)
-    if nodata is not None and data.dtype.kind != "f":
-        limits = np.iinfo("u1" if data.dtype == bool else data.dtype.name)
-        if math.isnan(nodata):
-            nodata = None
-        elif not limits.min <= nodata <= limits.max:
-            raise ValueError(f"Labels of type {data.dtype} cannot hold nodata={nodata}.")
-    return replace(grid, nodata=nodata, palette=_class_palette(data.dtype, nodata))
+    tag = possible_nodata(nodata, data.dtype)
+    if tag is None and nodata is not None and not math.isnan(nodata):
+        raise ValueError(f"Labels of type {data.dtype} cannot hold nodata={nodata}.")
+    return replace(grid, nodata=tag, palette=_class_palette(data.dtype, tag))
 
 
 def label_of_missing_pixels(labels: Windowed, like: Raster, job: Job) -> float | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from bayesmorph.grid.guards import FileError, decoding, is_utf8
 from bayesmorph.grid.raster import Raster
 from bayesmorph.inputs.origin import Origin
+from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.formats import (
     dicom,
     gdal,
@@ -74,7 +75,8 @@ def open_raw(path: Path, variable: str | None = None) -> Raster:
     if raster.data.dtype.kind not in "biuf":
         raise FileError(f"{path} holds values of type {raster.data.dtype}, but an image needs real numbers.")
     paths = dict.fromkeys(each.absolute() for each in (path, source, *raster.origin.paths))
-    return replace(raster, origin=replace(raster.origin, paths=tuple(paths)))
+    nodata = possible_nodata(raster.nodata, raster.data.dtype)
+    return replace(raster, nodata=nodata, origin=replace(raster.origin, paths=tuple(paths)))
 
 
 def _open_file(path: Path, variable: str | None) -> Raster:
