@@ -81,7 +81,7 @@ class Segmenter:
             raise ValueError(f"a frame has two spatial axes, not {given.image.ndim}; give channel_axis")
         self._frames += 1
         if self.first is None:
-            if _is_blank(given.image):
+            if is_blank(given.image):
                 return given.dress(np.zeros(given.image.spatial_shape, self._blank_type(given)), nodata=0)
             self._fit(frame, given)
         assert self.first is not None
@@ -124,7 +124,8 @@ class Segmenter:
         }
 
 
-def _is_blank(image: Image) -> bool:
+def is_blank(image: Image) -> bool:
+    """Whether no two used pixels differ, which leaves nothing to fit."""
     values = image.load(whole(image.shape)).window().pixels()
     return bool((values == values[:, :1]).all())
 

@@ -141,6 +141,15 @@ def test_a_batch_in_several_processes_equals_one_in_turn(run, truth, monkeypatch
     assert outputs[0] == outputs[1] and done.status == 1 and len(labels) == 3
 
 
+@pytest.mark.parametrize(
+    ("suffix", "name"),
+    [("npy", "noisy.npy"), ("ome.tif", "noisy.ome.tif"), ("_clean.tif", "noisy_clean.tif")],
+)
+def test_a_batch_adds_the_dot_that_a_suffix_lacks(run, suffix, name):
+    assert run(f"clean noisy.tif --out-dir out --out-suffix {suffix}").status == 0
+    assert [path.name for path in Path("out").iterdir()] == [name]
+
+
 def test_a_batch_names_its_outputs(run, truth):
     Image.fromarray(truth * 60).save("photo.v1.JPG")
     assert "{name}" in run("segment grey.tif photo.v1.JPG --out-dir out --save-model m.json").error

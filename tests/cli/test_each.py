@@ -69,6 +69,21 @@ def test_channels_a_mask_seeds_and_a_dark_first_frame(run):
     assert_each_frame_is_right(np.load("out.npy")[1:], (40 - 10 * truth) * mask)
 
 
+@pytest.mark.parametrize("option", ["", "--nodata 9", "--mask mask.npy"])
+def test_a_first_frame_is_blank_if_its_used_pixels_are_alike_in_each_channel(run, option):
+    truth, counts = film(FLAT, 3)
+    channels, mask = np.stack([counts, film(0 * FLAT, 3)[1][..., ::-1]], axis=1), np.ones(FLAT.shape, "u1")
+    channels[0, 0], channels[0, 1] = 100, 100 if option else 110
+    if option:
+        channels[..., :5], mask[:, :5] = 9, 0
+    tifffile.imwrite("in.ome.tif", channels, metadata={"axes": "TCYX"})
+    np.save("mask.npy", mask)
+    done = run(f"segment in.ome.tif out.npy -k 3 --each t {option}")
+    assert done.status == 0, done.err
+    assert not np.load("out.npy")[0].any()
+    assert_each_frame_is_right(np.load("out.npy")[1:], truth[1:] * mask)
+
+
 def test_priors_and_a_minimum_size_hold_in_every_frame(run):
     light = np.geomspace(1, 0.5, 4)[:, None, None]
     np.save("in.npy", np.random.default_rng(0).normal(light * FLAT, 0.12))
@@ -86,6 +101,19 @@ def test_each_year_of_a_netcdf_map_is_cleaned_apart(run):
     out = xr.load_dataarray("out.nc")
     assert out.time.values.tolist() == [2001, 2002, 2003]
     assert_each_frame_is_right(out.values, truth)
+
+
+def test_frames_with_as_many_but_other_classes_share_no_probabilities(run):
+    np.save("in.npy", np.stack([FLAT, FLAT + 1]))
+    assert "other classes" in run("clean in.npy out.npy --each 0 --probabilities p.npy").error
+    assert not Path("out.npy").exists()
+
+
+def test_a_class_that_the_first_frame_lacks_has_its_name(run):
+    flags = {"flag_values": [0, 1, 2], "flag_meanings": "water grass town"}
+    xr.DataArray(np.stack([FLAT % 2, FLAT]), None, ("time", "y", "x"), "cover", flags).to_netcdf("in.nc")
+    classes = run("clean in.nc out.nc --each time --json").json["classes"]
+    assert [entry.get("name") for entry in classes] == ["water", "grass", "town"]
 
 
 def test_a_wrong_axis_lists_the_others(run):

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import av
@@ -40,5 +41,12 @@ def test_what_a_video_cannot_do(run, frames):
     assert "truncated" in run("segment cut.avi out.tif -k 3").error
     assert "lossless" in run("segment clip.avi out.mp4 -k 3").error
     assert "--probabilities" in run("segment clip.avi out.tif --probabilities p.tif").error
+    assert "--each" in run("segment clip.avi out.tif --each 0").error
     assert "segment" in run("clean clip.avi out.tif").error
     assert not list(Path().glob("out.*"))
+
+
+def test_a_batch_of_a_video_and_an_image_drops_no_option(run, frames):
+    done = run("segment clip.avi grey.tif --out-dir out -k 3 --method morphology --set neighbours=4 --json")
+    assert [json.loads(line)["parameters"]["neighbours"] for line in done.out.splitlines()] == [4, 4]
+    assert "--min-size" in run("segment grey.tif clip.avi --out-dir sieved -k 3 --min-size 9").error

@@ -13,7 +13,7 @@ MARGIN, CAPTION = 12, 34
 
 @click.command(epilog="\b\nExample:\n  bayesmorph demo --plot before-and-after.png")
 @options.file("--plot", "Where the picture goes; bayesmorph-demo.png by default.")
-@options.method("mixture, morphology, icm, chain, meanfield")
+@options.segment_method
 @options.overwrite
 @options.threads
 @options.as_json

@@ -13,25 +13,26 @@ from bayesmorph.api.timelapse import TimeLapse
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task
 from bayesmorph.cli.terminal import Terminal
+from bayesmorph.inputs.interpretation import as_measurements, interpret
 from bayesmorph.io.frames import Frames, spool_beside
 from bayesmorph.io.job import Kind
 from bayesmorph.io.outputs import Legend
 from bayesmorph.results.result import Result
-
-Verb = Callable[..., Result]
+from bayesmorph.video import is_blank
 
 
 class Following:
     """Stands in for `segment`: it fits the first frame that varies, and then follows those classes."""
 
-    def __init__(self, segment: Verb) -> None:
+    def __init__(self, segment: Callable[..., Result]) -> None:
         self._segment = segment
         self._lapse: TimeLapse | None = None
 
     def __call__(self, frame: io.Raster, *, seeds: Any = None, **keywords: Any) -> Result | None:
         if self._lapse is not None:
             return self._lapse.apply(frame, **keywords)
-        if not np.fmin.reduce(frame.data, None) < np.fmax.reduce(frame.data, None):
+        reading = {name: keywords.get(name) for name in ("mask", "nodata", "spacing", "wrap")}
+        if is_blank(as_measurements(interpret(frame, ..., **reading)).image):
             return None
         first = self._segment(frame, seeds=seeds, **keywords)
         self._lapse = TimeLapse(first, self._segment, seeded=seeds is not None)
@@ -47,6 +48,7 @@ def label_each(
 ) -> tuple[Result, dict[str, Any]]:
     """Write the labels and probabilities. Returns the first result, and the summary of them all."""
     first, pixels = None, defaultdict[Any, list[int]](lambda: [0] * len(frames))
+    names: dict[Any, dict[str, str]] = {}
     outputs: dict[Kind | None, Path | None] = {None: task.labels, "probabilities": task.probabilities}
     paths = {kind: path for kind, path in outputs.items() if path}
     with ExitStack() as stack:
@@ -59,10 +61,17 @@ def label_each(
                     first, grid = result, frames.grid(result.source)
                     for blank in range(index if task.probabilities else 0):
                         spools["probabilities"].put(blank, result.probabilities() * np.nan)
+                if task.probabilities and result.classes != first.classes:
+                    raise ValueError(
+                        f"frame {index} has other classes than the first, so their probabilities cannot "
+                        "share a file"
+                    )
                 for kind, spool in spools.items():
                     spool.put(index, result.probabilities() if kind else result.labels)
                 for entry in result.summary()["classes"]:
                     pixels[entry["label"]][index] = entry["pixels"]
+                    if "name" in entry:
+                        names[entry["label"]] = {"name": entry["name"]}
                 advance(index + 1, len(frames))
         if first is None:
             raise ValueError(
@@ -82,7 +91,6 @@ def label_each(
                     **vars(legend),
                 )
     summary = {key: value for key, value in first.summary().items() if not key.endswith("_pixels")}
-    names = {entry["label"]: {"name": entry["name"]} for entry in summary["classes"] if "name" in entry}
     classes = [
         {"label": code, **names.get(code, {}), "pixels": sum(counts), "pixels_by_frame": counts}
         for code, counts in pixels.items()

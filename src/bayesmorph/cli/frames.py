@@ -25,12 +25,14 @@ _FOR_IMAGES = (
     "co",
     "scheduler",
     "priors",
+    "shared_model",
 )
 
 
 def segment_video(task: Task, options: Options, terminal: Terminal, **settings: Any) -> Outcome:
-    for name in (*_FOR_IMAGES, "shared_model"):
-        if getattr(options, name) not in (None, False, (), {}):
+    for name in _FOR_IMAGES:
+        value = getattr(options, name)
+        if value is not False and value not in (None, (), {}):  # an axis may be 0, which equals False
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a video")
     io.check_output(task.labels, options.overwrite, task.inputs, image=False)
     check_side_outputs(task, options.overwrite, task.inputs)

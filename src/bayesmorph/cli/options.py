@@ -15,7 +15,7 @@ PATH = click.Path(path_type=Path, readable=False)
 
 @dataclass(frozen=True)
 class Options:
-    """The values of `labelling_options`."""
+    """The values of `labelling_options`, and then of the options that only some commands have."""
 
     files: tuple[Path, ...]
     add_band: tuple[Path, ...]
@@ -136,6 +136,7 @@ def method(names: str) -> Decorator:
     )
 
 
+segment_method = method("mixture, morphology, icm, chain, meanfield")
 strength = click.option(
     "--strength", type=float, default=1.0, help="Scales the smoothing: 1 by default, 0 for none."
 )

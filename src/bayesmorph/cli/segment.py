@@ -23,7 +23,7 @@ Examples:
   bayesmorph segment road.mp4 labels.tif -k 4 --preview coloured.mp4"""
 )
 @click.option("-k", "--n-classes", type=int, metavar="N", help="From 1 to 255. Estimated if not given.")
-@options.method("mixture, morphology, icm, chain, meanfield")
+@options.segment_method
 @options.listed(
     "--transform", "LIST", str, "log, sqrt, an exponent, standardize-bands or standardize-pixels."
 )
@@ -76,9 +76,10 @@ def segment(
     fitting: dict[str, Any] = {"n_classes": n_classes, "transform": transform, "rng": rng}
     in_time: dict[str, Any] = {"persistence": persistence, "adaptation": adaptation}
     in_time = {name: value for name, value in in_time.items() if value is not None}
-    if in_time and not is_video(given.files[0]):
+    are_videos = list(map(is_video, given.files if given.out_dir else given.files[:1]))
+    if in_time and not any(are_videos):
         raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
-    if min_size and is_video(given.files[0]):
+    if min_size and any(are_videos):
         raise click.UsageError("--min-size is not for a video.")
 
     def on_video(task: Any, given: Any, terminal: Any) -> Any:
@@ -88,7 +89,7 @@ def segment(
         return segment_video(task, given, terminal, method=chosen, **fitting, **in_time)
 
     # Under "auto", a video's settings are those of morphology.
-    chosen = method if is_video(given.files[0]) else choose("segment", method, settings)
+    chosen = method if all(are_videos) else choose("segment", method, settings)
     Runner(
         partial(bayesmorph.segment, method=chosen, min_size=min_size, **fitting),
         given,

@@ -10,6 +10,7 @@ import click
 from bayesmorph import io
 from bayesmorph.cli.options import Options
 from bayesmorph.io.formats import output_suffix, split_suffix
+from bayesmorph.results.report import counted
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
     files, folder = options.files, options.out_dir
     if folder is None and len(files) != 2:
         raise click.UsageError(
-            f"Give one input and one output, not {len(files)} path{'s' * (len(files) > 1)}. "
+            f"Give one input and one output, not {counted(len(files), 'path')}. "
             "More bands come by --add-band, and a batch by --out-dir."
         )
     if folder is None and (options.shared_model or options.out_suffix):
@@ -54,7 +55,7 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
             labels = files[1]
         else:
             suffix = options.out_suffix or _suffix_for(source)
-            labels = folder / f"{name}{suffix if '.' in suffix else '.' + suffix}"
+            labels = folder / (f"{name}.{suffix}" if suffix[0].isalnum() else name + suffix)
         others = options.probabilities, options.plot, options.save_model, preview
         return Task(
             source,
