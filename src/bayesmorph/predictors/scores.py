@@ -1,4 +1,4 @@
-"""Reading a classifier's scores."""
+"""Reading a classifier's scores, and the predictor that saved models of format 1 hold for them."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ from bayesmorph.stats.potts import normalised
 
 SAMPLED_PIXELS = 4096
 FLOOR = 0.02  # a classifier's zero is not certainty
-CALIBRATION = 0.85  # as `Field.probabilities` does
+CALIBRATION = 0.85  # the sweeps bring some of a pixel's own evidence back through its neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +60,10 @@ class Scores:
             scores if bands > 1 else np.vstack([np.zeros_like(scores) if self.logits else 1 - scores, scores])
         )
 
-    def evidence(self, scores: Array, trust: float, offsets: Array) -> Array:
-        """What `read` gave, turned into log evidence in place."""
-        log_evidence(scores, self.logits, FLOOR, trust, offsets.astype(np.float32))
-        return scores
-
 
 @dataclass(frozen=True, eq=False)
 class ScorePredictor(Predictor):
-    """The scores as evidence for a Potts field of nearest neighbours, as saved models of format 1 hold it."""
+    """The scores as evidence for a Potts field of nearest neighbours. No method fits one."""
 
     scores: Scores
     trust: float
@@ -84,7 +79,9 @@ class ScorePredictor(Predictor):
         return self
 
     def _evidence(self, window: Window) -> Array:
-        return self.scores.evidence(self.scores.read(window), self.trust, self.offsets)
+        evidence = self.scores.read(window)
+        log_evidence(evidence, self.scores.logits, FLOOR, self.trust, self.offsets.astype(np.float32))
+        return evidence
 
     def label(self, window: Window, out: Array) -> None:
         self.field.solve(self._evidence(window), None, window, window.core, out)

@@ -81,7 +81,7 @@ class Verb(ABC):
         return {}, []
 
     def colours(self, labels: list[int], raster: Raster) -> dict[Any, str]:
-        return label_colours(labels, None)
+        return label_colours(labels)
 
     def class_names(self, raster: Raster) -> Mapping[int, str]:
         return {}

@@ -12,6 +12,7 @@ from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.sample import sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
+from bayesmorph.results.plot.planes import is_in_colour
 from bayesmorph.results.text import printable
 
 BINS = 100
@@ -20,7 +21,7 @@ MOST_TICKS = 16
 
 def band_names(raster: Raster, image: Image) -> list[str]:
     """Of the bands in use."""
-    is_rgb = image.n_bands == 3 and (raster.is_colour or image.palette is not None)
+    is_rgb = image.n_bands == 3 and is_in_colour(raster, image)
     names = ("red", "green", "blue") if is_rgb else raster.band_names
     return [
         printable(names[band]) if names else str(band + 1) for band in image.bands or range(image.n_bands)

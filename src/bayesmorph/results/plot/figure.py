@@ -21,7 +21,7 @@ from bayesmorph.grid.raster import Raster
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
 from bayesmorph.results.plot import charts
-from bayesmorph.results.plot.planes import Section
+from bayesmorph.results.plot.planes import Section, is_in_colour
 from bayesmorph.results.staging import atomic
 from bayesmorph.results.text import printable
 from bayesmorph.results.verbs import Verb
@@ -113,7 +113,7 @@ def _coloured(labels: Array, valid: Array, colours: Mapping[Any, str]) -> Array:
 def _measured(section: Section, sample: Array, raster: Raster, image: Image) -> tuple[str, Array]:
     """Grey for one or two bands, and otherwise three as red, green and blue, each stretched."""
     count, names = len(section.values), charts.band_names(raster, image)
-    if count == 3 and (raster.is_colour or image.palette is not None):
+    if count == 3 and is_in_colour(raster, image):
         bands, title = [0, 1, 2], "Input"
     elif count < 3:
         bands, title = [0] * 3, "Input" if count == 1 else f"Input: band {names[0]}"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.image import Box, Image, unpacked, whole
+from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import replaced
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.origin import origin_of
@@ -35,10 +36,14 @@ class Section:
     share: tuple[float, float]
 
 
+def is_in_colour(raster: Raster, image: Image) -> bool:
+    return raster.is_colour or image.palette is not None
+
+
 def sections(given: Input, labelling: Labelling, labels: Any, posterior: Output | None) -> list[Section]:
     image = labelling.image
     # A band that the model left out still belongs in a colour picture.
-    shown = replace(image, bands=None) if given.raster.is_colour or image.palette is not None else image
+    shown = replace(image, bands=None) if is_in_colour(given.raster, image) else image
     found = []
     for across in range(3 if image.ndim == 3 else 1):
         middle = image.shape[across] // 2
