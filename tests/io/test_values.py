@@ -1,5 +1,7 @@
 """What stored values mean, and which are missing, in files that other libraries wrote."""
 
+from pathlib import Path
+
 import gdcm
 import nibabel
 import numpy as np
@@ -216,3 +218,18 @@ def test_the_zeros_around_a_brain_are_masked(packed):
 def test_zeros_are_data_in_a_scan_with_no_background():
     nibabel.Nifti1Image(np.pad(SCENE.astype("i2"), 1, constant_values=2), np.eye(4)).to_filename("ct.nii")
     assert segment(io.read("ct.nii"), 3).labels.all()
+
+
+def test_a_sidecar_scales_each_band_by_itself():
+    tifffile.imwrite("a.tif", np.dstack([SCENE] * 3), photometric="rgb")
+    bands = {1: "<Scale>2</Scale>", 3: "<Scale>0.5</Scale><Offset>7</Offset>"}
+    entries = "".join(f'<PAMRasterBand band="{at}">{text}</PAMRasterBand>' for at, text in bands.items())
+    Path("a.tif.aux.xml").write_text(f"<PAMDataset>{entries}</PAMDataset>")
+    raster = io.read("a.tif")
+    assert (raster.scale, raster.offset) == ((2, 1, 0.5), (0, 0, 7))
+
+
+def test_an_impossible_nodata_tag_is_not_turned_round_with_white_and_black():
+    tags = [(42113, "s", 0, "-9999")]
+    tifffile.imwrite("a.tif", SCENE.astype("u2") + 55535, photometric="miniswhite", extratags=tags)
+    assert io.read("a.tif").nodata is None

@@ -10,7 +10,7 @@ from bayesmorph.grid.image import Window, whole
 from bayesmorph.grid.points import pad
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels import filters, interpolation, meanfield
-from bayesmorph.kernels.scores import log_evidence
+from bayesmorph.kernels.scores import add_logs, log_evidence
 from bayesmorph.stats.field import Field, _stencil
 from bayesmorph.stats.gaussians import Gaussians
 
@@ -105,6 +105,14 @@ def test_log_evidence(logits):
     log_evidence(scores, logits, 0.02, 0.5, offsets)
     expected = np.log(softmax(0.5 * np.log(chances), axis=0) + 0.02) + offsets[:, None]
     np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
+def test_priors_add_their_logs_unless_all_are_zero():
+    priors = np.random.default_rng(0).random((3, 64)).round(1).clip(0.4) - 0.4
+    add_logs(pad(priors), 0.5, -99.0, scores := pad(np.ones((3, 64))))
+    logs = np.log(priors, out=np.full_like(priors, -99), where=priors > 0) * priors.any(axis=0)
+    assert not priors.any(axis=0).all()
+    np.testing.assert_allclose(scores, 1 + 0.5 * logs, atol=1e-5)
 
 
 def test_a_field_is_interpolated_between_the_centres_of_its_cells():

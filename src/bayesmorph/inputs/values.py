@@ -1,7 +1,7 @@
 """What a raster's stored values mean: which are missing, and what the others stand for."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,8 @@ class Packing:
 
 def is_present(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool]:
     stored = np.ma.getdata(values)
-    present = np.isfinite(stored) & ~np.ma.getmask(values)
+    # Against a single boolean, NumPy's `&` is ten times as slow as against an array.
+    present = np.isfinite(stored) & ~np.ma.getmask(values) if np.ma.is_masked(values) else np.isfinite(stored)
     with np.errstate(over="ignore"):
         return np.asarray(present if nodata is None else present & (stored != nodata))
 
@@ -93,6 +94,6 @@ def plain_values(raster: Raster, fill: float | None) -> Any:
     return mapped(partial(_filled, nodata=raster.nodata, fill=fill), raster.data.dtype, raster.data, *masks)
 
 
-def _filled(values: NDArray[Any], mask: Any = True, *, nodata: float | None, fill: float) -> NDArray[Any]:
-    present, stored = is_present(values, nodata) & mask, np.ma.getdata(values)
+def _filled(values: NDArray[Any], *masks: Any, nodata: float | None, fill: float) -> NDArray[Any]:
+    present, stored = reduce(np.logical_and, masks, is_present(values, nodata)), np.ma.getdata(values)
     return np.asarray(stored if present.all() else np.where(present, stored, stored.dtype.type(fill)))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
+from bayesmorph.kernels.codegen import shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
-LANES = 32  # more would not fit in the registers
+LANES = simd.REGISTER_BYTES  # four registers of floats; more would spill
 
 
 @kernel
@@ -14,6 +14,7 @@ def log_evidence(scores: Array, logits: bool, floor: float, trust: float, offset
     """In place, for float32 (classes, n): `log(probability + floor) + offset`.
 
     A pixel's scores are raised to the power `trust`, and scaled to sum to 1. All zeros favour no class.
+    Only models of format version 1 use it.
     """
     classes, n = scores.shape
     for i in range(0, n, BYTE_LANES):
@@ -55,14 +56,27 @@ def byte_evidence(scores: Array, logits: bool, steps_per_nat: float, evidence: A
         for k in range(classes, 0, -1):
             score = simd.load(scores, (k - 1) * n + i, LANES)
             behind = score - top if logits else _rough_log2(score * share)
-            level = simd.minimum(simd.maximum(simd.fma(behind, gain, 255.5), 0.0), 254.0)
-            value = _as_bytes(simd.convert(simd.where(score == top, 255.0, level), np.int32))
+            level = simd.minimum(simd.maximum(simd.fma(behind, gain, 255.5), 0.5), 254.0)
+            value = shuffles.as_bytes(simd.convert(simd.where(score == top, 255.0, level), np.int32))
             simd.store(evidence, (k - 1) * n + i, value)
             best = simd.where(value == 255, k, best)
         simd.store(ids, i, best)
 
 
-@helper
-def _as_bytes(whole: Vector) -> Vector:
-    """Clamped first, which lets the processor pack them in fewer steps."""
-    return simd.convert(simd.minimum(simd.maximum(whole, 0), 255), np.uint8)
+@kernel
+def add_logs(priors: Array, weight: float, ruled_out: float, scores: Array) -> None:
+    """Add `weight * log(prior)` to padded float32 (classes, n), unless all of a pixel's priors are 0.
+
+    The log of a prior of 0 is `ruled_out`.
+    """
+    classes, n = priors.shape
+    for i in range(0, n if n < scores.shape[1] else scores.shape[1], LANES):
+        top = simd.load(priors, i, LANES)
+        for k in range(1, classes):
+            top = simd.maximum(top, simd.load(priors, k * n + i, LANES))
+        for k in range(classes):
+            prior, at = simd.load(priors, k * n + i, LANES), k * scores.shape[1] + i
+            log = simd.where(prior > 0.0, simd.log(simd.maximum(prior, 1e-37)), ruled_out)
+            simd.store(
+                scores, at, simd.fma(simd.where(top > 0.0, log, 0.0), weight, simd.load(scores, at, LANES))
+            )

@@ -1,14 +1,16 @@
 """Gaussian classes under a Potts prior and an atlas, which gives each class's probability at each pixel."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesmorph.features.illumination import Illumination
 from bayesmorph.grid.image import Image, Window
-from bayesmorph.grid.points import as_bands
+from bayesmorph.grid.points import as_bands, empty_points
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.scores import add_logs
 from bayesmorph.predictors.base import Predictor
 from bayesmorph.predictors.field import FieldPredictor
 
@@ -20,17 +22,15 @@ RULED_OUT = -1e20  # the log of a prior of 0: below any density, and still finit
 def add_log_priors(scores: Array, window: Window) -> None:
     """To padded (classes, n) scores, in place. Where all of a pixel's priors are 0, they favour no class."""
     assert window.priors is not None
-    priors = np.array(window.priors, np.float32, order="C")
+    priors = empty_points(len(window.priors), math.prod(window.shape))
+    (bands := as_bands(priors, window.shape))[...] = window.priors
     if window.valid is not None:
-        np.copyto(priors, 0, where=~window.valid)
+        np.copyto(bands, 0, where=~window.valid)
     if not (priors.min() >= 0 and priors.max() < np.inf):
         raise ValueError(
-            f"priors must be probabilities, but they run from {priors.min():g} to {priors.max():g}"
+            f"priors must be probabilities, but they run from {bands.min():g} to {bands.max():g}"
         )
-    priors += ~priors.any(axis=0)
-    with np.errstate(divide="ignore"):
-        np.maximum(np.log(priors, out=priors), RULED_OUT, out=priors)
-    as_bands(scores, window.shape)[...] += np.multiply(priors, ATLAS_WEIGHT, out=priors)
+    add_logs(priors, ATLAS_WEIGHT, RULED_OUT, scores)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from bayesmorph.stats.separation import Separation
 TRIES = 6
 CLOSE = 1.05  # of the least error: starts that come so near on a sample may be better on all the points
 ROUGHLY = 1e-3  # the same as `SETTLED`, for a trial
+DECIDING = 2  # iterations on all the points, to choose among those
 ALIKE = 0.05  # centres this near are the same, among features that span about 4
 _DRAWS = np.random.default_rng(0).random((TRIES, 255, 3))
 
@@ -96,9 +97,7 @@ class Clusterer:
         if all(_are_alike(each, close[0]) for each in close[1:]):
             return close[0]
         every = ones(self.points.shape[1])
-        return min(
-            close, key=lambda centres: kmeans.lloyd(self.points, every, centres, self._most, SETTLED)[1]
-        )
+        return min(close, key=lambda centres: kmeans.lloyd(self.points, every, centres, DECIDING, SETTLED)[1])
 
     def with_rare_class(self, classes: int) -> Clusters:
         """From one class fewer and a point far from those. k-means would rather halve a large class.

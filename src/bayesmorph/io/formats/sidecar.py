@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from bayesmorph.grid.guards import require
 from bayesmorph.grid.raster import Raster
+from bayesmorph.inputs.axes import band_axis
 from bayesmorph.results.text import printable
 
 _TABLE = "GDALRasterAttributeTable"
@@ -40,13 +41,19 @@ def with_classes(raster: Raster, band: Element) -> Raster:
 
 def applied(raster: Raster, path: Path) -> Raster:
     """Add what a sidecar says to an image that GDAL did not read."""
-    band = ElementTree.parse(beside(path)).find("PAMRasterBand") if beside(path).is_file() else None
-    if band is None:
+    listed = ElementTree.parse(beside(path)).findall("PAMRasterBand") if beside(path).is_file() else []
+    if not listed:
         return raster
-    nodata, scale, offset = (band.findtext(tag) for tag in ("NoDataValue", "Scale", "Offset"))
-    if scale or offset:
-        raster = replace(raster, scale=(float(scale or 1),), offset=(float(offset or 0),))
-    return with_classes(replace(raster, nodata=float(nodata) if nodata else raster.nodata), band)
+    if any(band.findtext("Scale") or band.findtext("Offset") for band in listed):
+        by_number, axis = {int(band.get("band", 1)): band for band in listed}, band_axis(raster)
+        count = 1 if axis is None else raster.data.shape[axis]
+        bands = [by_number.get(number + 1, Element("PAMRasterBand")) for number in range(count)]
+        scale = tuple(float(band.findtext("Scale") or 1) for band in bands)
+        raster = replace(
+            raster, scale=scale, offset=tuple(float(band.findtext("Offset") or 0) for band in bands)
+        )
+    nodata = listed[0].findtext("NoDataValue")
+    return with_classes(replace(raster, nodata=float(nodata) if nodata else raster.nodata), listed[0])
 
 
 def _columns(table: Element, usage: str, name: str) -> list[int]:

@@ -18,6 +18,7 @@ from bayesmorph.grid.guards import FileError
 from bayesmorph.grid.raster import Raster
 from bayesmorph.grid.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
 from bayesmorph.inputs.origin import Origin
+from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.arranging import split_alpha
 from bayesmorph.io.formats import microscopy
 from bayesmorph.io.formats.gdal import has_sidecar, may_be_rounded
@@ -242,8 +243,8 @@ def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
         return replace(raster, palette={0: (255, 255, 255, 255), 1: (0, 0, 0, 255)})
     if photometric == _WHITE_IS_ZERO:
         raster = split_alpha(raster)
-        data, nodata, invert = raster.data, raster.nodata, partial(negative, bits=page.bitspersample)
-        if nodata is not None:
+        data, invert = raster.data, partial(negative, bits=page.bitspersample)
+        if (nodata := possible_nodata(raster.nodata, data.dtype)) is not None:
             nodata = float(invert(np.array(nodata).astype(data.dtype)))
         return replace(raster, data=Mapped(invert, data.dtype, data), nodata=nodata)
     if photometric == _CMYK and colours == 4:

@@ -10,7 +10,6 @@ import numpy as np
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.features.shading import KINDS
 from bayesmorph.features.stabilising import hue, is_speckled, noise_skewness
-from bayesmorph.features.transforms import Features
 from bayesmorph.fitting.count import count_clusters
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.choice import Proposal
@@ -156,18 +155,13 @@ class Proposer:
             if curve == "log":
                 # Speckle is averaged after its log, or single bright pixels would spread.
                 sample, blurred = self._under(curve)
-                space = Space(sample.features, blurred.at_sites, sites.values, (curve,))
-                yield from space.whitened(sample.differences(2))
+                features, points, steps = sample.features, blurred.at_sites, sample.differences(2)
             else:
-                space = self._converted(curved(sites, curve, self.settings.components), curve)
-                ends = (sites.converted(end, space.features) for end in sites.plain.paired(2))
-                yield from [space] if is_grey else space.whitened(np.subtract(*ends))
+                points, steps = sites.converted(features := curved(sites, curve, self.settings.components))
+            yield from Space(features, points, sites.values, (curve,)).whitened(steps)
         if not is_grey and sites.plain.features.matrix is None:
-            yield self._converted(hue(sites.values, sites.ranked), "hue")
-
-    def _converted(self, features: Features, part: str) -> Space:
-        points = self.sites.converted(self.sites.blurred.at_sites, features)
-        return Space(features, points, self.sites.values, (part,))
+            features = hue(sites.values, sites.ranked)
+            yield Space(features, sites.converted(features)[0], sites.values, ("hue",))
 
     def _must_stay_linear(self, curve: str, classes: int) -> bool:
         """A curve moves a blurred edge off half the contrast, and skews added noise.

@@ -123,12 +123,18 @@ class Sites:
     def blurred(self) -> FeatureSample:
         return self.plain.smoothed(self.smoothing)
 
-    def converted(self, points: Array, features: Features) -> Array:
-        """Points of the plain features in other `features`. That spares a pass over the whole mosaic."""
-        values = self.plain.features.moved(
-            None, points.astype(np.result_type(self.values, np.float32), copy=False)
-        )
-        return np.ascontiguousarray(features.of_values(values)[:, : points.shape[1]])
+    @cached_property
+    def _blurred_and_paired(self) -> Array:
+        """The measurements at the blurred sites, and then at each end of the pairs two apart."""
+        points = np.concatenate([self.blurred.at_sites, *self.plain.paired(2)], axis=1)
+        return self.plain.features.moved(None, points.astype(np.result_type(self.values, points), copy=False))
+
+    def converted(self, features: Features) -> tuple[Array, Array]:
+        """The blurred sites in other `features`, and the steps of those pairs, with no pass over the mosaic."""
+        points = features.of_values(self._blurred_and_paired)
+        sites, pairs = len(self.plain.sites), len(self.plain.pairs(2).sites)
+        first, second = (points[:, start : start + pairs] for start in (sites, sites + pairs))
+        return np.ascontiguousarray(points[:, :sites]), second - first
 
     @cached_property
     def ranked(self) -> Array:
