@@ -16,6 +16,7 @@ from bayesmorph.io.formats.video import is_video
 
 Report = TypeVar("Report")
 FILES_FOR_A_PROCESS = 24  # fewer do not repay its start
+FILES_AT_ONCE = 4  # sending each by itself costs a twentieth of the time
 SMALL_FILE = 1 << 22  # bytes; a larger image keeps all cores busy by itself, and needs the memory
 
 
@@ -30,7 +31,7 @@ def process_count(tasks: Sequence[Task], threads: int | None) -> int:
 
 
 def _follow_the_parent() -> None:
-    """Ctrl-C is left to it, so the file in hand is finished. If it is killed, no worker stays behind."""
+    """Ctrl-C is left to it, so the files in hand are finished. If it is killed, no worker stays behind."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def end_with_it() -> None:
@@ -50,6 +51,6 @@ def in_processes(
     start = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
     pool = ProcessPoolExecutor(count, multiprocessing.get_context(start), _follow_the_parent)
     try:
-        yield pool.map(attempt, tasks)
+        yield pool.map(attempt, tasks, chunksize=FILES_AT_ONCE)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -16,7 +16,7 @@ import numpy as np
 from bayesmorph.features import texture
 from bayesmorph.features.transforms import Features
 from bayesmorph.grid.cells import cell_sides, pooled
-from bayesmorph.grid.image import Image, Spacing, Triple, Window
+from bayesmorph.grid.image import Image, Triple, Window
 from bayesmorph.grid.points import as_bands
 from bayesmorph.grid.tiles import Tiling
 from bayesmorph.kernels import derivatives
@@ -49,11 +49,6 @@ def kinds(bands: int, ndim: int) -> tuple[tuple[Kind, ...], ...]:
 
 
 @lru_cache
-def _cell(level: int, spacing: Spacing, ndim: int) -> Triple:
-    return cell_sides(2**level, spacing, ndim)
-
-
-@lru_cache
 def _binomial(axes: int) -> tuple[Array, Array]:
     moves = np.array(list(itertools.product((-1, 0, 1), repeat=axes)))
     return moves, (0.5 ** (axes + np.abs(moves).sum(axis=1))).astype(np.float32)
@@ -66,7 +61,7 @@ class Level:
     """
 
     def __init__(self, index: int, count: int, window: Window, ndim: int) -> None:
-        self.cell, self._deep, spacing = _cell(index, window.spacing, ndim), ndim - 2, window.spacing
+        self.cell, self._deep, spacing = cell_sides(2**index, window.spacing, ndim), ndim - 2, window.spacing
         z, y, x = (-(length // -side) for length, side in zip(window.shape, self.cell, strict=True))
         self.shape, self._padded = (z, y, x), (z + 2 * self._deep, y + 2, x + 2)
         self.steps = (y + 2) * (x + 2), x + 2, 1
@@ -134,7 +129,7 @@ class Pyramid:
         return kinds(len(self.low), self.ndim)[: self.levels]
 
     def tiling(self, image: Image, pixels: int) -> Tiling:
-        cell = _cell(self.levels - 1, image.spacing, self.ndim)
+        cell = cell_sides(2 ** (self.levels - 1), image.spacing, self.ndim)
         z, y, x = (REACH * side for side in cell)
         return Tiling((z * (self.ndim - 2), y, x), cell, pixels)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.features.transforms import Features
+from bayesmorph.features.transforms import Features, Stabiliser
 from bayesmorph.grid.cells import cell_sides, pooled
 from bayesmorph.grid.image import Spacing, Triple, Window
 from bayesmorph.grid.neighbourhoods import SIZES, offsets
@@ -55,8 +55,9 @@ def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float 
 
 def smoothed_logs(found: Array, floor: Array, ndim: int) -> Array:
     """log(energy + floor), averaged over the cells around that have one. NaN where none does."""
-    logs, out = np.log(found + floor.astype(np.float32).reshape(-1, 1, 1, 1)), np.empty_like(found)
-    missing = np.isnan(logs)
+    zeros, out, missing = np.zeros(len(floor)), np.empty_like(found), np.isnan(found)
+    curve = Features((Stabiliser("shifted-log", np.array([zeros, floor])),), -np.log(floor), zeros + 1, zeros)
+    logs = as_bands(curve.of_values(found.reshape(len(found), -1)), found.shape[1:])
     if not missing.any():
         smooth(logs, None, 1.0, (1.0, 1.0, 1.0), ndim, out)
         return out

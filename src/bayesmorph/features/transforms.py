@@ -156,7 +156,7 @@ class Features:
         # Even several per cent of wild values must not squeeze the rest to a point.
         core = ranked[:, -1 - n // 5] - ranked[:, n // 5]
         width = np.where(core > 0, np.minimum(width, 40 * core), width)
-        for fallback in ranked[:, -1] - ranked[:, 0], np.abs(centre), 1.0:
+        for fallback in () if width.all() else (ranked[:, -1] - ranked[:, 0], np.abs(centre), 1.0):
             width = np.where(width > 0, width, fallback)
         gaps = ranked[:, 1:] - ranked[:, :-1]
         # A few distinct values are the classes themselves, and their gaps are not rounding.

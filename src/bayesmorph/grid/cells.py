@@ -3,6 +3,8 @@
 A cell's sides are powers of two. With windows aligned to them, the cells are the same in every tiling.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from bayesmorph.grid.image import Box, Spacing, Triple
@@ -12,6 +14,7 @@ from bayesmorph.kernels.compiler import Array
 _ORIGIN = np.zeros((1, 3), int)
 
 
+@lru_cache
 def cell_sides(side: int, spacing: Spacing, ndim: int) -> Triple:
     """A cell that is `side` of the smallest pixels wide, and about as long in every direction."""
     powers = np.rint(np.log2(side * min(spacing) / np.array(spacing))).clip(0)

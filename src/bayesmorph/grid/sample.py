@@ -99,6 +99,7 @@ def used_pixels(image: Image, points: int) -> PixelSample:
     """The used pixels on a lattice, perhaps none. Where it meets too few, the whole image is searched."""
     box = lattice(image.shape, points)
     window = image.load_strided(box).window()
+    window = replace(window, values=np.ascontiguousarray(window.values))
     z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
     places = flat_places(z, y, x, image.shape)
     found = PixelSample(

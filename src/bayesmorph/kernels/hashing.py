@@ -5,11 +5,13 @@ import numpy as np
 from bayesmorph.kernels.codegen import memory
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+
 
 @helper
 def scramble(value: int) -> np.uint64:
     """A 64-bit hash whose sums hardly ever collide."""
-    mixed = (np.uint64(value) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (np.uint64(value) + np.uint64(1)) * GOLDEN
     return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
 
 
@@ -17,7 +19,7 @@ def scramble(value: int) -> np.uint64:
 def find(keys: Array, slots: Array, key: np.uint64) -> np.uint64:
     """Where in `slots` a key is, or would go."""
     last = np.uint64(len(slots) - 1)
-    slot = ((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) & last
+    slot = ((np.uint64(key) * GOLDEN) >> np.uint64(40)) & last
     while slots[slot] and keys[slots[slot] - np.uint64(1)] != key:
         slot = (slot + np.uint64(1)) & last
     return slot

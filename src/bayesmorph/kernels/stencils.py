@@ -117,8 +117,8 @@ class Compact(NamedTuple):
     @staticmethod
     def terms(tap: Tap) -> Terms:
         return {
-            name: count
-            for name, count in Flat.terms(tap).items()
+            name: number
+            for name, number in Flat.terms(tap).items()
             if name not in ("three away", "far corners")
         }
 

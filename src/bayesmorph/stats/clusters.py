@@ -135,5 +135,6 @@ class Clusterer:
 
 
 def _are_alike(first: Array, second: Array) -> bool:
+    """In any order. Lists are quicker than NumPy for so few numbers."""
     features = zip(map(sorted, first.T.tolist()), map(sorted, second.T.tolist()), strict=True)
     return all(abs(one - other) <= ALIKE for each in features for one, other in zip(*each, strict=True))

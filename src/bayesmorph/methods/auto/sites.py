@@ -130,7 +130,7 @@ class Sites:
         return self.plain.features.moved(None, points.astype(np.result_type(self.values, points), copy=False))
 
     def converted(self, features: Features) -> tuple[Array, Array]:
-        """The blurred sites in other `features`, and the steps of those pairs, with no pass over the mosaic."""
+        """The blurred sites in other `features`, and the steps of those pairs. It spares the mosaic."""
         points = features.of_values(self._blurred_and_paired)
         sites, pairs = len(self.plain.sites), len(self.plain.pairs(2).sites)
         first, second = (points[:, start : start + pairs] for start in (sites, sites + pairs))
