@@ -182,6 +182,12 @@ def test_narrow_regions_in_correlated_noise_are_not_blurred(shape, classes, size
     assert 100 * np.mean(labels != truth + 1) < most
 
 
+def test_wide_regions_in_correlated_noise_are_not_frayed():
+    truth = scenes.blobs((500, 500), 3, 20, rng=1)
+    labels = bayesmorph.segment(truth + 0.5 * noise(1, 0.8, truth.shape), 3).labels
+    assert np.mean(labels != truth + 1) < 0.03
+
+
 def test_a_fine_texture_is_not_taken_for_constant_classes_in_a_large_image():
     image = np.pad(noise(1, 4) + 0.3 * noise(2, 0.7), 1000, "symmetric")
     assert chosen(bayesmorph.segment(image, 3))["sweeps"] == 1
@@ -192,6 +198,13 @@ def test_a_dense_phase_beyond_a_valley_takes_no_grains():
     image = ndimage.gaussian_filter(np.array([50.0, 124, 240])[truth], 0.6) + 12 * noise(2, 3, truth.shape)
     labels = bayesmorph.segment(image, 3, channel_axis=None).labels
     assert np.mean(labels == 3) < 1.3 * np.mean(truth == 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(3, 3), (2, 5), (9, 1)])
+def test_an_image_too_small_for_distant_pairs_gets_no_warning(shape):
+    truth = np.arange(np.prod(shape)).reshape(shape) > 4
+    np.testing.assert_array_equal(bayesmorph.segment(truth + 0.01 * noise(shape=shape), 2).labels, truth + 1)
 
 
 def test_twenty_classes_in_white_noise():

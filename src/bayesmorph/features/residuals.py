@@ -9,6 +9,7 @@ from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians
 
+FEWEST_PAIRS = 64
 FARTHEST = 4.0  # deviations at which a residual stops, so that a dead row does not pass for structure
 
 
@@ -31,7 +32,7 @@ def interior_share(ids: Array) -> float:
 
 def correlation(first: Array, second: Array) -> float:
     """Between paired (features, n) values. Too few pairs show none."""
-    if first.shape[1] < 64:
+    if first.shape[1] < FEWEST_PAIRS:
         return 0.0
     middle = (first + second).sum(axis=1, keepdims=True) / (2 * first.shape[1])
     first, second = first - middle, second - middle
@@ -47,6 +48,8 @@ def deviation(values: Array) -> Array:
 
 def calm_correlation(first: Array, second: Array) -> float:
     """Of residuals, with those of a few bright objects held near the rest."""
+    if first.shape[1] < FEWEST_PAIRS:
+        return 0.0
     limit = 3 * deviation(first)[:, None]
     return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
 

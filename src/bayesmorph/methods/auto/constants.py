@@ -26,6 +26,7 @@ PAIRS = 3072  # of pixels: enough for the size of the noise, and for a correlati
 
 # When a part is proposed at all.
 NOISY = 0.25  # a share of noise in the variance at which the sites get twice the blur
+NOISY_BANDS = 0.6  # several bands need more, up to this
 EVEN = 1 / 8  # of the contrast: a bright class that spreads less has one level, and needs no root
 SPECKLE_LEFT = 0.25  # of the noise's skewness: if a log leaves less, the values are not tried without it
 COLOUR_RESOLUTION = 2e-3  # of a band's variance: finer colours are the camera's or JPEG's

@@ -17,7 +17,7 @@ from bayesmorph.grid.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
 from bayesmorph.grid.sample import draw_patches, spread, thinned
 from bayesmorph.grid.smoothing import radii
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.auto.constants import NOISY, PAIRS
+from bayesmorph.methods.auto.constants import NOISY, NOISY_BANDS, PAIRS
 from bayesmorph.predictors.field import FieldPredictor
 
 
@@ -40,7 +40,7 @@ class Sites:
             measured = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels, PAIRS)
             # Noise in each of several bands hides less.
             calm = measured.calmed()
-            if calm.noise_share < NOISY * len(features.floor):
+            if calm.noise_share < min(NOISY * len(features.floor), NOISY_BANDS):
                 break
         return cls(
             image, mosaic, smoothing, measured, calm, has_spikes(measured) if outliers is None else outliers

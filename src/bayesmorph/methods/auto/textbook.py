@@ -69,13 +69,17 @@ class Textbook:
         return self.holds(c.SURELY_WHITE) and self.found.residuals.size_correlation < c.SURELY_WHITE
 
     def finished(self, settings: AutoSettings) -> Finished:
-        found = self.found.with_enough_sweeps(settings.sweeps)
+        found, likeness = self.found, self.found.residuals.correlation
+        is_white = settings.noise == "white" or likeness < c.NEARLY_WHITE
+        if not (is_white or self.predictor.smoothing):
+            # Neighbours repeat each other's noise, so a row of them says this much less.
+            found = replace(found, field=replace(found.field, trust=1 / (1 + 2 * likeness)))
+        found = found.with_enough_sweeps(settings.sweeps)
         predictor = replace(self.predictor, gaussians=found.gaussians, field=found.field)
         predictor = with_rims(settings, predictor, found.sample, found.ids)
         predictor = predictor.reduced() if found.shared else predictor
         # EM that was cut short on purpose is not short of iterations.
         outcome = found.iterations, found.converged or found.iterations < settings.max_iterations
-        is_white = settings.noise == "white" or found.residuals.correlation < c.NEARLY_WHITE
         return Finished(
             predictor,
             len(found.gaussians),
