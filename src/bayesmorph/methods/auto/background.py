@@ -56,8 +56,6 @@ class Background:
         allowed = max(c.STRUCTURE, 4 / math.sqrt(len(pairs.sites)))
         if _size_correlation(sample, blurred, lag) > allowed * (1 if looks_white(sample) else 2):
             return None
-        if _has_narrow_regions(sample, allowed / 2):
-            return None
         for kind in proposer.shadings[:3]:
             space = plain
             if kind != "none":
@@ -70,7 +68,8 @@ class Background:
             if calm_correlation(*rest) < allowed and not _has_faint_regions(
                 sites, space.points - level[:, None]
             ):
-                return cls(proposer, space, level, deviation(rest[0]))
+                is_noise = not _has_narrow_regions(sample, allowed / 2)
+                return cls(proposer, space, level, deviation(rest[0])) if is_noise else None
         return None
 
     def finished(self, classes: int) -> Finished:
