@@ -13,6 +13,7 @@ from PIL import Image
 import bayesmorph
 from bayesmorph import cli, io, methods
 from bayesmorph.cli.settings import choose
+from bayesmorph.cli.workers import FILES_FOR_A_PROCESS
 from bayesmorph.methods.morphology import Morphology
 from bayesmorph.results.colours import class_colours
 
@@ -139,6 +140,28 @@ def test_a_batch_in_several_processes_equals_one_in_turn(run, truth, monkeypatch
         labels = {path.name: io.read(path).data.tolist() for path in Path("out").iterdir()}
         outputs.append((done.status, done.out, notes, labels))
     assert outputs[0] == outputs[1] and done.status == 1 and len(labels) == 3
+
+
+def test_the_workers_of_a_real_command_report_every_file_once(run, truth):
+    """A process of its own has no threads, so on Linux it forks them."""
+    names = [f"{number}.npy" for number in range(2 * FILES_FOR_A_PROCESS)]
+    for number, name in enumerate(names):
+        np.save(name, np.roll(truth, number, axis=1))
+    line = [
+        sys.executable,
+        "-m",
+        "bayesmorph",
+        "segment",
+        *names,
+        "-k3",
+        "--out-dir=out",
+        "--threads=2",
+        "--json",
+    ]
+    reports = subprocess.run(line, check=True, capture_output=True, text=True).stdout.splitlines()
+    assert [json.loads(report)["input"] for report in reports] == names
+    for name in names:
+        np.testing.assert_array_equal(np.load(f"out/{name}") - 1, np.load(name) - truth.min())
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from bayesmorph.cli.tasks import Task
@@ -42,14 +42,18 @@ def _follow_the_parent() -> None:
     threading.Thread(target=end_with_it, daemon=True).start()
 
 
+def _start_method() -> str:
+    """A fork has the kernels loaded already. It is safe only if no thread runs, not even a C library's."""
+    threads = Path("/proc/self/task")
+    return "fork" if threads.is_dir() and len(list(threads.iterdir())) == 1 else "spawn"
+
+
 @contextmanager
 def in_processes(
     attempt: Callable[[Task], Report], tasks: Sequence[Task], count: int
 ) -> Iterator[Iterator[Report]]:
     """The reports in the order of the tasks. On leaving, those that have not started are dropped."""
-    # A fork has the kernels loaded already, but is safe only on Linux and with no other thread.
-    start = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context(start), _follow_the_parent)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context(_start_method()), _follow_the_parent)
     try:
         yield pool.map(attempt, tasks, chunksize=FILES_AT_ONCE)
     finally:

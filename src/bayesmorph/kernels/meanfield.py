@@ -17,8 +17,8 @@ from bayesmorph.kernels.gaussian import less_distance
 PULL = 112
 EVIDENCE = 255 - PULL
 NEAR_TAPS = 8
-NARROW = simd.REGISTER_BYTES
-WIDE = 2 * simd.REGISTER_BYTES  # halves the bookkeeping of the loop over the classes; more would spill
+LANES = simd.REGISTER_BYTES  # of floats, which fill one register once they are bytes
+WIDE = 2 * LANES  # halves the bookkeeping of the loop over the classes; more would spill
 
 
 @helper
@@ -46,27 +46,27 @@ def _weigh(
 ) -> None:  # fmt: skip
     """Fill `evidence` (classes, length) from `at` on, for `count` pixels. Only the best class gets it all."""
     (features, n), length = source.shape, evidence.shape[1]
-    lowest, scale = simd.splat(np.float32(-np.inf), NARROW), np.float32(units)
-    for x in range(0, count, NARROW):
+    lowest, scale = simd.splat(np.float32(-np.inf), LANES), np.float32(units)
+    for x in range(0, count, LANES):
         # Rows do not fill whole vectors, so the last one of the source is read from further back.
-        first, top = min(start + x, n - NARROW), lowest
-        value = simd.load(source, first, NARROW)
+        first, top = min(start + x, n - LANES), lowest
+        value = simd.load(source, first, LANES)
         for k in range(np.uint64(classes)):
             if not len(factors):
-                score = simd.load(source, np.int64(k) * n + first, NARROW)
+                score = simd.load(source, np.int64(k) * n + first, LANES)
             elif features == 1:
                 white = simd.fma(value, factors[k, 0, 0], factors[k, 0, 1])
                 score = simd.fma(white, -white, constants[k])
             else:
-                score = less_distance(simd.splat(constants[k], NARROW), source, first, factors, k)
-            simd.store(logs, np.int64(k) * NARROW, score)
+                score = less_distance(simd.splat(constants[k], LANES), source, first, factors, k)
+            simd.store(logs, np.int64(k) * LANES, score)
             top = simd.maximum(top, score)
         back = start + x - first
         if back:
-            simd.store(logs, classes * NARROW, top)
-            top = simd.load(logs, classes * NARROW + back, NARROW)
+            simd.store(logs, classes * LANES, top)
+            top = simd.load(logs, classes * LANES + back, LANES)
         for k in range(classes):
-            behind = simd.load(logs, k * NARROW + back, NARROW) - top
+            behind = simd.load(logs, k * LANES + back, LANES) - top
             level = simd.maximum(simd.fma(behind, scale, EVIDENCE), 0.5)
             simd.store(evidence, k * length + at + x, shuffles.as_bytes(simd.convert(level, np.int32)))
 
@@ -86,18 +86,18 @@ def _update(
     evidence: Array, live: Array, beliefs: Array, taps: Array, knobs: tuple[int, int, int], margin: int,
     target: int, scores: Array, ids: Array, classes: int, neighbours: int,
 ) -> None:  # fmt: skip
-    """One sweep of one sheet. It writes beliefs at `target`; or, if that is negative, `scores` and `ids`.
+    """One sweep of one sheet. It writes beliefs at `target`; or, if that is negative, `ids` and any `scores`.
 
     `taps` says where the beliefs of so many `neighbours` are, the near ones first.
     """
     length, (half, slope, far_weight) = evidence.shape[1], knobs
-    nothing = simd.splat(np.uint8(0), WIDE)
+    # Beliefs and ids are formed at once, so their scores can share one vector for each class.
+    nothing, are_kept = simd.splat(np.uint8(0), WIDE), target < 0 and scores.shape[1] == length
     a, b, c, d, e, f, g, h = taps[0], taps[1], taps[2], taps[3], taps[4], taps[5], taps[6], taps[7]
     for i in range(margin, length - margin, WIDE):
         top = second = nothing
         best = nothing + 1
-        # Beliefs are formed at once, so their scores can share one vector for each class.
-        first, step = (i, length) if target < 0 else (0, WIDE)
+        first, step = (i, length) if are_kept else (0, WIDE)
         for k in range(classes):
             at = k * length + i
             score = simd.load(evidence, at, WIDE)
@@ -144,9 +144,9 @@ def relax(
     live = memory.zeros((sweeps + 1, length), np.uint8)
     # Three sheets for each sweep, after one that stays empty.
     beliefs = memory.zeros((1 + 3 * sweeps) * size, np.uint8)
-    logs = memory.zeros((classes + 2) * NARROW, np.float32)
+    logs = memory.zeros((classes + 2) * LANES, np.float32)
     sheet_scores, sheet_ids = (
-        memory.zeros((classes, length), np.uint8),
+        memory.zeros((classes, length if len(scores) else WIDE), np.uint8),
         memory.zeros(length, np.uint8),
     )
     taps = memory.zeros(NEAR_TAPS + len(far), np.int64)

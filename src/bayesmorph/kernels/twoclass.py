@@ -1,14 +1,14 @@
 """One mean-field sweep between two classes of a flat image: the commonest case of `meanfield.relax`.
 
 One signed byte holds the second class's lead in evidence, and another half its lead in belief. So this gives
-the same labels in a quarter of the time.
+the same labels in well under half the time.
 """
 
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.compiler import Array, copy_row, helper, kernel
-from bayesmorph.kernels.meanfield import NARROW, scaled_bytes
+from bayesmorph.kernels.meanfield import LANES, scaled_bytes
 
 MOST_LEAD = 127
 
@@ -19,8 +19,8 @@ def _weigh(
     leads: Array, beliefs: Array,
 ) -> None:  # fmt: skip
     slope, shift, (half, steepness) = np.float32(line[0]), np.float32(line[1] + 128), ramp
-    for x in range(0, columns, NARROW):
-        level = simd.fma(simd.load_within(values, start + x, NARROW), slope, shift)
+    for x in range(0, columns, LANES):
+        level = simd.fma(simd.load_within(values, start + x, LANES), slope, shift)
         level = simd.minimum(simd.maximum(level, 128 - MOST_LEAD), 127 + MOST_LEAD)
         byte = shuffles.as_bytes(simd.convert(level, np.int32))
         # Evidence is rounded down, so its lead is rounded away from 0.
@@ -28,22 +28,22 @@ def _weigh(
         lead = simd.where(is_second, byte - 127, 128 - byte)
         belief = simd.minimum(scaled_bytes(lead, steepness), half)
         if len(valid):
-            belief = simd.where(simd.load_within(valid, start + x, NARROW) != 0, belief, 0)
+            belief = simd.where(simd.load_within(valid, start + x, LANES) != 0, belief, 0)
         simd.store(leads, x, simd.where(is_second, lead, 0 - lead))
-        simd.store(beliefs, NARROW + x, simd.where(is_second, belief, 0 - belief))
-    beliefs[NARROW + columns] = 0
+        simd.store(beliefs, LANES + x, simd.where(is_second, belief, 0 - belief))
+    beliefs[LANES + columns] = 0
 
 
 @helper
 def _decide(
     leads: Array, above: Array, beside: Array, below: Array, first: int, count: int, ids: Array
 ) -> None:
-    for x in range(0, count, NARROW):
-        at = NARROW + first + x
-        pull = simd.load(beside, at - 1, NARROW) + simd.load(beside, at + 1, NARROW)
+    for x in range(0, count, LANES):
+        at = LANES + first + x
+        pull = simd.load(beside, at - 1, LANES) + simd.load(beside, at + 1, LANES)
         for step in range(-1, 2):
-            pull += simd.load(above, at + step, NARROW) + simd.load(below, at + step, NARROW)
-        lead = simd.reinterpret(simd.load(leads, first + x, NARROW), np.int8)
+            pull += simd.load(above, at + step, LANES) + simd.load(below, at + step, LANES)
+        lead = simd.reinterpret(simd.load(leads, first + x, LANES), np.int8)
         is_second = lead > simd.reinterpret(0 - pull - pull, np.int8)
         simd.store(ids, x, simd.convert(is_second, np.uint8) + 1)
 
@@ -61,7 +61,7 @@ def relax(
     rows, columns = shape
     top, left = corner
     height, width = ids.shape
-    length = (columns // NARROW + 4) * NARROW
+    length = (columns // LANES + 4) * LANES
     # Three rows take turns, and a fourth stays empty.
     leads, beliefs = memory.empty((3, length), np.uint8), memory.zeros((4, length), np.uint8)
     found = memory.empty(length, np.uint8)
@@ -72,7 +72,7 @@ def relax(
             y = front - 1
             above, below = beliefs[(y - 1) % 3 if y else 3], beliefs[front % 3 if front < rows else 3]
             _decide(leads[y % 3], above, beliefs[y % 3], below, left, width, found)
-            for x in range(0, width if len(valid) else 0, NARROW):
-                used = simd.load_within(valid, y * columns + left + x, NARROW) != 0
-                simd.store(found, x, simd.where(used, simd.load(found, x, NARROW), 0))
+            for x in range(0, width if len(valid) else 0, LANES):
+                used = simd.load_within(valid, y * columns + left + x, LANES) != 0
+                simd.store(found, x, simd.where(used, simd.load(found, x, LANES), 0))
             copy_row(found, ids[y - top])

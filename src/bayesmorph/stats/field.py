@@ -79,6 +79,7 @@ class Field:
         kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(len(scores), *shape)
         valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
         units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
+        # The usual labelling of two classes has a kernel of its own.
         line = gaussians.line if gaussians and scores is None and sweeps == 1 and len(near) == 8 else None
         if line and twoclass.MOST_LEAD * knobs[1] >= 256 * half:
             scaled, flags = (units * line[0], units * line[1]), valid.view(np.uint8)

@@ -28,7 +28,7 @@ class Auto(AutoSettings):
     texture
         Whether the classes differ in grain, direction or local energy, and not in their values.
     noise
-        "white" for constant classes with independent noise; "correlated" (or "textured") for anything else.
+        "white" fits constant classes by mean-field EM; "correlated" (or "textured") rules that out.
     stabilise
         A root or log of the values above the darkest, for noise that grows with them, such as speckle.
     outliers
