@@ -11,7 +11,21 @@ from bayesmorph.grid.windows import Wrapped
 VALUES = np.random.default_rng(0).random((9, 40, 50))
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, Wrapped, lambda a: da.from_array(a, 7)])
+def stored_apart(array):
+    return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asarray,
+        np.asfortranarray,
+        stored_apart,
+        lambda a: a[::-1].copy()[::-1],
+        Wrapped,
+        lambda a: da.from_array(a, 7),
+    ],
+)
 @pytest.mark.parametrize("whole", [(), (0,), (2,), (0, 1, 2)])
 def test_crossings_equal_numpys(form, whole, monkeypatch):
     monkeypatch.setattr(crossings, "VALUES_IN_A_READ", 100)

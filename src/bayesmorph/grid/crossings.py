@@ -34,8 +34,13 @@ def _in_memory(array: Array, indices: Sequence[Array]) -> Array:
     shape = tuple(map(len, indices))
     if shape == array.shape:
         return array
-    if np.ma.isMaskedArray(array) or not array.flags.c_contiguous:
+    order = np.argsort(array.strides, kind="stable")[::-1]
+    if np.ma.isMaskedArray(array) or not array.transpose(order).flags.c_contiguous:
         return array[np.ix_(*indices)]
+    if not array.flags.c_contiguous:
+        return _in_memory(array.transpose(order), [indices[axis] for axis in order]).transpose(
+            order.argsort()
+        )
     # The last axes, if whole, are copied as one item.
     cut = max(axis for axis, length in enumerate(shape) if length < array.shape[axis])
     rows, size = np.zeros(1, int), array.itemsize * math.prod(shape[cut + 1 :])
