@@ -210,3 +210,11 @@ def test_an_image_too_small_for_distant_pairs_gets_no_warning(shape):
 def test_twenty_classes_in_white_noise():
     truth = scenes.blobs((1024, 1024), 20, rng=3)
     assert np.mean(bayesmorph.segment(scenes.add_noise(truth, 0.3), 20).labels != truth + 1) < 0.01
+
+
+def test_a_mask_may_leave_only_the_last_column_of_a_large_image():
+    truth = scenes.blobs((2000, 2400), 2, 8)
+    used = np.zeros(truth.shape, bool)
+    used[:, -1] = True
+    labels = bayesmorph.segment(scenes.add_noise(truth, 0.2), 2, mask=used).labels
+    assert np.mean(labels[used] != truth[used] + 1) < 0.02

@@ -145,10 +145,6 @@ class FeatureSample:
         """With every value held within the `limits`."""
         return self.within(*self.limits)
 
-    def projected(self, matrix: Array) -> "FeatureSample":
-        points = matrix.astype(np.float32) @ self.points
-        return replace(self, features=self.features.projected(matrix), points=points)
-
     def flattest(self, share: float) -> Array:
         """Which sites lie where the slope is least: the insides of regions."""
         used, shape = self.window.used.reshape(-1), self.window.shape

@@ -39,10 +39,8 @@ class Clusters:
 
 def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
     """Each of the (features, n) points' nearest centre, from 0, and its squared distance from that."""
-    free = np.zeros(len(centres))
-    return cheapest(np.ascontiguousarray(points), ones(points.shape[1]), np.ascontiguousarray(centres), free)[
-        :2
-    ]
+    points, centres = np.ascontiguousarray(points), np.ascontiguousarray(centres)
+    return cheapest(points, ones(points.shape[1]), centres, np.zeros(len(centres)))[:2]
 
 
 class Clusterer:

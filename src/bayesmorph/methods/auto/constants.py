@@ -35,9 +35,7 @@ NARROWEST_SHADING = 8.0  # pixels; anything narrower follows the objects
 SHARP_GAIN = 0.3  # classes that gain this much more before the blur need none
 
 # When a part has no prospect, and its time is saved.
-HOPELESS = (
-    0.95  # no local shading is tried if, as a first guess, the finest falls this far below the best merit
-)
+HOPELESS = 0.95  # no local shading is tried if a first guess at the finest is this far below the best merit
 PROSPECT = 0.15  # a medium one needs the finest to come this near, and a broad gain a broad offset
 TREND = 0.5  # of the variance within classes: a shading that varies less leads to no others
 REGIONS, NARROW = 0.45, 0.6  # no texture is tried beyond this merit, if classes change less often than this

@@ -42,9 +42,8 @@ class Sites:
             calm = measured.calmed()
             if calm.noise_share < min(NOISY * len(features.floor), NOISY_BANDS):
                 break
-        return cls(
-            image, mosaic, smoothing, measured, calm, has_spikes(measured) if outliers is None else outliers
-        )
+        is_spiky = has_spikes(measured) if outliers is None else outliers
+        return cls(image, mosaic, smoothing, measured, calm, is_spiky)
 
     @property
     def is_noisy(self) -> bool:
@@ -79,13 +78,13 @@ class Sites:
         return self.mosaic.neighbours(math.ceil(distance * self.mosaic.grid[2] / self.image.shape[2]))
 
     def twins(self, features: Features, shading: Shading | None, distance: int) -> tuple[Array, Array]:
-        """The blurred features at a few sites, and that many pixels to their right."""
+        """The blurred features at a few sites, and that many pixels along their rows."""
         (z, y, x), image = self.mosaic.sites, self.image
-        rows, columns = (np.arange(0, len(each), 2) for each in (y, x[x + distance < image.shape[2]]))
+        rows, columns = (np.arange(0, len(each), 2) for each in (y, x))
         both = x[columns, None] + (0, distance)
-        mosaic = Mosaic.around(
-            image, (z, y[rows], both.ravel()), radii(self.smoothing, image.spacing, image.ndim)
-        )
+        both[both >= image.shape[2]] -= 2 * distance
+        reach = radii(self.smoothing, image.spacing, image.ndim)
+        mosaic = Mosaic.around(image, (z, y[rows], both.ravel()), reach)
         sample = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels)
         points = sample.smoothed(self.smoothing).at_sites
         # Twins are cells 2 i and 2 i + 1, of which either may be masked.
@@ -140,9 +139,8 @@ class Sites:
     def ranked(self) -> Array:
         """Each band of the `values` in order."""
         some = self.values if len(self.values) <= MOST_FEATURES else thinned(self.values, 2048)
-        return np.sort(
-            some.astype(np.result_type(some, np.float32), order="C"), axis=1
-        )  # floats sort quickest
+        floats = some.astype(np.result_type(some, np.float32), order="C")  # which sort quickest
+        return np.sort(floats, axis=1)
 
     @cached_property
     def values(self) -> Array:
