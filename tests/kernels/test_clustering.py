@@ -56,11 +56,18 @@ def test_points_go_to_the_cheapest_class_and_add_up():
     points, means, costs = points_in(2, 99), points_in(3, 2).astype(float), np.array([0, 0.5, 1])
     weights, distances = np.arange(99, dtype="f4") % 3, cdist(points.T, means, "sqeuclidean")
     ids, own, error = classes.cheapest(points, weights, means, costs)
-    np.testing.assert_allclose(own, distances[np.arange(99), ids], rtol=1e-5)
+    np.testing.assert_allclose(own, (distances + costs).min(axis=1), rtol=1e-5)
     np.testing.assert_array_equal(ids, (distances + costs).argmin(axis=1))
-    assert error == pytest.approx(weights @ distances[np.arange(99), ids], rel=1e-5)
+    assert error == pytest.approx(weights @ own, rel=1e-5)
     expected = naive.moments(points, weights * (ids == np.arange(3)[:, None]))[:, 0]
     np.testing.assert_allclose(classes.class_sums(points, weights, ids, 3), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [0, 1, 7, 99])
+def test_residuals_are_the_points_less_their_means(n):
+    points, means = points_in(3, n), points_in(4, 3).astype(float)
+    ids = np.random.default_rng(0).integers(4, size=n).astype("u1")
+    np.testing.assert_allclose(classes.residuals(points, ids, means), points - means[ids].T, atol=1e-6)
 
 
 @pytest.mark.parametrize(("bands", "k"), [(1, 2), (2, 3), (5, 6)])

@@ -11,8 +11,9 @@ from bayesmorph.features.transforms import Features
 from bayesmorph.grid.image import Window
 from bayesmorph.grid.points import as_bands, smoothed_points
 from bayesmorph.grid.sample import quantile, spread
+from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels.compiler import Array, read_only
-from bayesmorph.kernels.gathering import pairs_around
+from bayesmorph.kernels.gathering import pairs_around, rows_of
 from bayesmorph.stats.separation import covariance
 
 MOST_PAIRS = 1 << 14
@@ -44,6 +45,7 @@ class FeatureSample:
     _pairs: dict[int, Pairs] = field(default_factory=dict)  # it holds for any features, so copies share it
     _paired: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
     _noise: dict[int, float] = field(default_factory=dict, init=False)
+    _blurred: dict[float, Array] = field(default_factory=dict, init=False)
     _smoothed: dict[float, "FeatureSample"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -123,6 +125,18 @@ class FeatureSample:
                 return self
             self._smoothed[sigma] = replace(self, points=points)
         return self._smoothed[sigma]
+
+    def blurred_sites(self, sigma: float) -> Array:
+        """`smoothed(sigma).at_sites`, from only the rows that have sites."""
+        window = self.window
+        if not any(radii(sigma, window.spacing, self.ndim)):
+            return self.at_sites
+        if sigma not in self._blurred:
+            rows, places = rows_of(self.sites, window.shape[2])
+            out = np.empty((len(self.points), len(rows) * window.shape[2]), np.float32)
+            smooth(self.bands, window.valid, sigma, window.spacing, self.ndim, out, rows)
+            self._blurred[sigma] = out.take(places, axis=1)
+        return self._blurred[sigma]
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:

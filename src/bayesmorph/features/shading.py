@@ -46,9 +46,10 @@ class Shading:
         scaled: Array = (self._gain(bands, corners) - 1) * (level - self.black).reshape(-1, 1, 1, 1)
         return scaled
 
-    def without(self, points: Array, cells: Array) -> Array:
-        """(features, n) points that lie in those flat `cells` of the grid, with the field removed."""
-        field = self.grid.reshape(len(self.grid), -1).take(cells, axis=1)
+    def without(self, points: Array, cells: Array | None) -> Array:
+        """(features, n) points in those flat `cells` of the grid, or in all, with the field removed."""
+        field = self.grid.reshape(len(self.grid), -1)
+        field = field if cells is None else field.take(cells, axis=1)
         black = None if self.black is None else self.black.astype(np.float32)[:, None]
         even: Array = points - field if black is None else (points - black) / field + black
         return even

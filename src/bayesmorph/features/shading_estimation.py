@@ -15,7 +15,7 @@ from bayesmorph.grid.mosaic import Mosaic
 from bayesmorph.grid.points import ones
 from bayesmorph.grid.sample import box_sides, lattice, spread
 from bayesmorph.grid.surfaces import Smoother, quadratic_by_steps
-from bayesmorph.kernels.classes import cheapest, class_sums
+from bayesmorph.kernels.classes import cheapest, class_sums, residuals
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.separation import variance
 
@@ -46,15 +46,15 @@ class ShadingEstimator:
 
     def __init__(self, image: Image, mosaic: Mosaic, points: Array) -> None:
         self._image, self._mosaic, self._points = image, mosaic, points
-        self._values, self._used = self._in_cells(points), self._in_cells(ones(points.shape[1])[None])[0]
+        self._values, self._used = self._in_cells(points), self._in_cells(ones(points.shape[1]))
         self._smoothers: dict[float, Smoother] = {}
 
     def _in_cells(self, points: Array) -> Array:
         """With zeros for the masked sites."""
-        if points.shape[1] == (cells := math.prod(self._mosaic.grid)):
+        if points.shape[-1] == (cells := math.prod(self._mosaic.grid)):
             return np.ascontiguousarray(points)
-        values = np.zeros((len(points), cells), np.float32)
-        values[:, self._mosaic.cells] = points
+        values = np.zeros((*points.shape[:-1], cells), np.float32)
+        values[..., self._mosaic.cells] = points
         return values
 
     @cached_property
@@ -86,9 +86,9 @@ class ShadingEstimator:
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
-        firsts, seconds = (self._mosaic.cells[ends] for ends in self._mosaic.neighbours(STEP))
-        some = spread(4096, len(firsts))
-        return firsts[some], seconds[some]
+        pairs = self._mosaic.neighbours(STEP)
+        firsts, seconds = (self._mosaic.cells.take(ends.take(spread(4096, len(ends)))) for ends in pairs)
+        return firsts, seconds
 
     def _swell(self, shading: Shading, values: Array) -> Array:
         """The smooth part of some values, about their mean."""
@@ -101,7 +101,7 @@ class ShadingEstimator:
 
     def quadratic_variance(self) -> float:
         """How much of the variance of the points a quadratic explains."""
-        return variance(self._smoother(0.0)(self._values).take(self._mosaic.cells, axis=1))
+        return variance(self._mosaic.at_sites(self._smoother(0.0)(self._values)))
 
     def _on_grid(self, shading: Shading, field: Array) -> Shading:
         return replace(shading, grid=field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid))
@@ -120,7 +120,7 @@ class ShadingEstimator:
         level = (self._mean - black).astype(np.float32)
         ratios = np.dot(level[None], self._values - black.astype(np.float32)[:, None]) / (level @ level)
         gain = self._bounded(self._swell(shading, np.log(np.maximum(ratios, 1e-3))))
-        return self._on_grid(shading, gain / gain[0, self._mosaic.cells].mean())
+        return self._on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
 
     def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
         """The field under several classes. They and a gain's black point move too, unless `fixed`."""
@@ -135,18 +135,19 @@ class ShadingEstimator:
 
     def _classify(self, even: Array, weights: Array, before: Estimate, fixed: bool) -> tuple[Estimate, Array]:
         """A common class takes the doubtful sites. A local field would else split it, to feed a rare one."""
-        costs = -2 * before.error * np.log(before.shares) * (before.shading.width > 0) * PRIOR_WEIGHT
-        ids, _, error = cheapest(even, weights, before.means, costs)
+        costs = np.log(before.shares) * (-2 * PRIOR_WEIGHT * before.error * (before.shading.width > 0))
+        ids, _, paid = cheapest(even, weights, before.means, costs)
         sums = class_sums(even, weights, ids, len(costs))
-        sizes = sums[:, :1] + 1e-6
-        means = before.means if fixed else (sums[:, 1:] + 1e-6 * before.means) / sizes
-        return Estimate(before.shading, means, sizes[:, 0] / sizes.sum(), error / sizes.sum()), ids
+        sizes = sums[:, 0] + 1e-6
+        means = before.means if fixed else (sums[:, 1:] + 1e-6 * before.means) / sizes[:, None]
+        total, error = sum(sizes.tolist()), max(paid - float(costs @ sizes), 0.0)
+        return Estimate(before.shading, means, sizes / total, error / total), ids
 
     def _step_offset(
         self, before: Estimate, field: Array, smooth: Smoother, fixed: bool
     ) -> tuple[Estimate, Array]:
         found, ids = self._classify(self._values - field, self._used, before, fixed)
-        field = smooth(self._values - found.means.T.astype(np.float32).take(ids, axis=1))
+        field = smooth(residuals(self._values, ids, found.means))
         # No class gets darker than the darkest site, so a black area never passes for a dim bright one.
         lowest = self._darkest - found.means.min(axis=0)
         return found, field if fixed else np.maximum(field, np.minimum(lowest, 0)[:, None], out=field)
@@ -199,7 +200,7 @@ class ShadingEstimator:
         return black, means, np.maximum(1 + np.float32(stretch) * rise[None], DIMMEST * gain.min())
 
     def _bounded(self, logs: Array) -> Array:
-        top = logs[0, self._mosaic.cells].max()
+        top = self._mosaic.at_sites(logs).max()
         gain: Array = np.exp(logs.clip(top + math.log(DIMMEST), top))
         return gain
 

@@ -52,13 +52,13 @@ def _curved(ranked: Array, name: str, pedestal: float, highest_origin: float) ->
     return replace(Features.fit(curved, None), steps=(step,))
 
 
-def noise_skewness(sample: FeatureSample, blurred: FeatureSample) -> float:
-    return skewness(sample.at_sites - blurred.at_sites)
+def noise_skewness(sample: FeatureSample, sigma: float) -> float:
+    return skewness(sample.at_sites - sample.blurred_sites(sigma))
 
 
-def is_speckled(sample: FeatureSample, blurred: FeatureSample) -> bool:
+def is_speckled(sample: FeatureSample, sigma: float) -> bool:
     """Whether the noise is like that of radar power or ultrasound."""
-    return noise_skewness(sample, blurred) > SPECKLE_SKEWNESS and _noise_growth(sample) > SPECKLE_GROWTH
+    return noise_skewness(sample, sigma) > SPECKLE_SKEWNESS and _noise_growth(sample) > SPECKLE_GROWTH
 
 
 def _noise_growth(sample: FeatureSample) -> float:

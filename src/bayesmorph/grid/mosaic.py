@@ -49,12 +49,14 @@ class Mosaic:
         return flat_places(z, y, x, self.window.shape)
 
     @cached_property
+    def _used(self) -> Array:
+        valid = self.window.valid
+        return np.ones(len(self._every_pixel), bool) if valid is None else valid.take(self._every_pixel)
+
+    @cached_property
     def cells(self) -> Array:
         """The sites that are not masked, by flat index in the grid."""
-        valid = self.window.valid
-        if valid is None:
-            return np.arange(len(self._every_pixel))
-        return np.flatnonzero(valid.reshape(-1)[self._every_pixel])
+        return np.arange(len(self._used)) if self.window.valid is None else np.flatnonzero(self._used)
 
     @cached_property
     def pixels(self) -> Array:
@@ -63,11 +65,11 @@ class Mosaic:
 
     def neighbours(self, lag: int = 1) -> tuple[Array, Array]:
         """The pairs of those sites that are `lag` apart in the grid."""
-        if len(self.cells) == math.prod(self.grid):
-            return _all_pairs(self.grid, lag)
-        used = np.zeros(self.grid, bool)
-        used.reshape(-1)[self.cells] = True
-        return grid_pairs(used, lag)
+        return grid_pairs(self._used.reshape(self.grid), lag)
+
+    def at_sites(self, values: Array) -> Array:
+        """Of (rows, cells) values on the whole grid, those at the same sites."""
+        return values if values.shape[1] == len(self.cells) else values.take(self.cells, axis=1)
 
     def places(self, shape: Triple) -> Array:
         """The same sites, by flat index in the image."""
@@ -100,16 +102,17 @@ def site_grid(image: Image, count: float) -> list[Array]:
 
 def grid_pairs(used: Array, lag: int) -> tuple[Array, Array]:
     """The used cells of a grid that are `lag` apart along an axis, by their rank among the used cells."""
+    return _grid_pairs(used.tobytes(), used.shape, lag)
+
+
+@lru_cache(maxsize=8)
+def _grid_pairs(flags: bytes, grid: Triple, lag: int) -> tuple[Array, Array]:
+    used = np.frombuffer(flags, bool).reshape(grid)
     ranks = np.where(used, np.cumsum(used).reshape(used.shape) - 1, -1)
     along = [ranks.swapaxes(0, axis) for axis in range(3)]
     firsts, seconds = (np.concatenate([each[part].ravel() for each in along]) for part in np.s_[:-lag, lag:])
     both = (firsts >= 0) & (seconds >= 0)
     return firsts[both], seconds[both]
-
-
-@lru_cache(maxsize=8)
-def _all_pairs(grid: Triple, lag: int) -> tuple[Array, Array]:
-    return grid_pairs(np.ones(grid, bool), lag)
 
 
 def draw_mosaic(image: Image, smoothing: float, used: Array) -> Mosaic:

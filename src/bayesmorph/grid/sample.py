@@ -67,7 +67,8 @@ def thinned(values: Array, most: int) -> Array:
 
 def quantile(values: Array, share: float) -> Array:
     """Along the last axis: one of the values. NumPy's own, which interpolates, takes many times as long."""
-    found: Array = np.sort(values)[..., int(share * values.shape[-1])]
+    rank = int(share * values.shape[-1])
+    found: Array = np.partition(values, rank)[..., rank]
     return found
 
 

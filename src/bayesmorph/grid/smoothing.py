@@ -32,35 +32,64 @@ def _taps(sigma: float, spacing: Spacing, ndim: int) -> tuple[Array, Array, Arra
     return z, y, x
 
 
-def _scales(used: Array, taps: tuple[Array, Array, Array]) -> Array:
-    """One over the weight that falls on used pixels, row by row."""
-    unscaled = np.ones((1, used.shape[2]), np.float32), np.zeros(used.shape[:2], int)
-    filters.convolve(used, taps, *unscaled, weights := np.empty_like(used))
-    return np.divide(1, np.maximum(weights, 1e-6, out=weights), out=weights).reshape(-1, used.shape[2])
+@lru_cache(maxsize=8)
+def _every_row(depth: int, rows: int) -> Array:
+    """As `filters.convolve` takes them, all with the first row of scales."""
+    return np.ascontiguousarray(np.indices((depth, rows, 1)).reshape(3, -1).T)
+
+
+def convolve(image: Array, taps: tuple[Array, Array, Array], out: Array) -> None:
+    """`filters.convolve` for all of a (z, y, x) image, with no scaling."""
+    depth, rows, columns = image.shape
+    filters.convolve(image, taps, _every_row(depth, rows), _unit_scale(columns), out.reshape(-1, columns))
+
+
+def _unit_scale(columns: int) -> Array:
+    return np.ones((1, columns), np.float32)
+
+
+def _scales(used: Array, taps: tuple[Array, Array, Array], wanted: Array) -> Array:
+    """One over the weight that falls on used pixels, in the `wanted` rows."""
+    weights = np.empty((len(wanted), used.shape[2]), np.float32)
+    filters.convolve(used, taps, wanted, _unit_scale(used.shape[2]), weights)
+    scales: Array = np.divide(1, np.maximum(weights, 1e-6, out=weights), out=weights)
+    return scales
 
 
 @lru_cache(maxsize=8)
 def _unmasked_scales(shape: Triple, sigma: float, spacing: Spacing, ndim: int) -> tuple[Array, Array]:
-    """Away from the ends all rows have the same weights, so one stands for them."""
+    """Every row, and the scales. Away from the ends all rows weigh the same, so one stands for them."""
     reach = radii(sigma, spacing, ndim)
     used = np.ones((min(shape[0], 2 * reach[0] + 1), min(shape[1], 2 * reach[1] + 1), shape[2]), np.float32)
     sheet, row = (
         np.arange(n) - (np.arange(n) - r).clip(0, n - m)
         for n, m, r in zip(shape[:2], used.shape, reach, strict=False)
     )
-    return _scales(used, _taps(sigma, spacing, ndim)), sheet[:, None] * used.shape[1] + row
+    wanted = _every_row(*shape[:2]).copy()
+    wanted[:, 2] = (sheet[:, None] * used.shape[1] + row).ravel()
+    return wanted, _scales(used, _taps(sigma, spacing, ndim), _every_row(*used.shape[:2]))
 
 
-def smooth(bands: Array, valid: Array | None, sigma: float, spacing: Spacing, ndim: int, out: Array) -> None:
+def smooth(
+    bands: Array,
+    valid: Array | None,
+    sigma: float,
+    spacing: Spacing,
+    ndim: int,
+    out: Array,
+    rows: Array | slice = slice(None),
+) -> None:
     """The weighted mean of the used pixels around each pixel of float32 (bands, z, y, x).
 
-    Each band is contiguous, as are those of `out`.
+    Each band is contiguous, as are those of `out`. That may hold only some `rows`, by flat index in z and y.
     """
     taps, shape = _taps(sigma, spacing, ndim), bands.shape[1:]
     if valid is None:
-        scales = _unmasked_scales(shape, sigma, spacing, ndim)
+        wanted, scales = _unmasked_scales(shape, sigma, spacing, ndim)
+        wanted = wanted[rows]
     else:
-        used = valid.astype(np.float32)
-        scales = _scales(used, taps), np.arange(shape[0] * shape[1]).reshape(shape[:2])
+        used, wanted = valid.astype(np.float32), _every_row(*shape[:2])[rows].copy()
+        scales, wanted[:, 2] = _scales(used, taps, wanted), np.arange(len(wanted))
     for band, result in zip(bands, out, strict=True):
-        filters.convolve(band if valid is None else band * used, taps, *scales, result)
+        source = band if valid is None else band * used
+        filters.convolve(source, taps, wanted, scales, result.reshape(-1, shape[2]))

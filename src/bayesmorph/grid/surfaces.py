@@ -9,7 +9,7 @@ import numpy as np
 from bayesmorph.grid.image import Image, Triple
 from bayesmorph.grid.points import ones
 from bayesmorph.grid.sample import quantile
-from bayesmorph.kernels import filters
+from bayesmorph.grid.smoothing import convolve
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.squares import products, solve
 
@@ -23,6 +23,13 @@ def quadratic_terms(grid: Triple) -> Array:
     axes = np.meshgrid(*(np.linspace(-1, 1, n, dtype=np.float32) for n in grid), indexing="ij")
     factors = [np.ones_like(axes[0]), *(axis for axis, n in zip(axes, grid, strict=True) if n > 1)]
     return np.array([(a * b).ravel() for a, b in itertools.combinations_with_replacement(factors, 2)])
+
+
+@lru_cache(maxsize=8)
+def _even_normal(grid: Triple) -> Array:
+    """The products of those terms, where all cells count alike."""
+    terms = quadratic_terms(grid)
+    return products(terms, ones(terms.shape[1]), terms)
 
 
 class Blur:
@@ -45,7 +52,7 @@ class Blur:
             grids = np.pad(grids, [(0, 0), (z, z), (y, y), (x, x)], "wrap")
         out, (_, depth, rows, columns) = np.empty_like(grids), grids.shape
         for each, result in zip(grids, out, strict=True):
-            filters.convolve(each, self._taps, ones(columns)[None], np.zeros((depth, rows), int), result)
+            convolve(each, self._taps, result)
         return out[:, z : depth - z, y : rows - y, x : columns - x].reshape(len(values), -1)
 
 
@@ -56,7 +63,7 @@ class Smoother:
     """
 
     def __init__(self, image: Image, grid: Triple, width: float, weights: Array) -> None:
-        self._terms, self._blur = quadratic_terms(grid), None
+        self._grid, self._terms, self._blur = grid, quadratic_terms(grid), None
         if width:
             sides = [
                 n * step / cells for n, step, cells in zip(image.shape, image.spacing, grid, strict=True)
@@ -65,7 +72,8 @@ class Smoother:
         self.weigh(weights)
 
     def weigh(self, weights: Array) -> None:
-        self._weights, self._normal = weights, products(self._terms, weights, self._terms)
+        self._weights, is_even = weights, weights is ones(len(weights))
+        self._normal = _even_normal(self._grid) if is_even else products(self._terms, weights, self._terms)
         if self._blur:
             self._around = self._blur(weights[None]) - weights + 1e-3 * weights.max()
 

@@ -26,20 +26,17 @@ def squared_distance(points: Array, at: int, centres: Array, k: int) -> Vector:
 
 @kernel
 def cheapest(points: Array, weights: Array, means: Array, costs: Array) -> tuple[Array, Array, float]:
-    """Each point's class of least squared distance plus cost, that distance, and their weighted sum."""
+    """Each point's class of least squared distance plus cost, that least, and their weighted sum."""
     n, errors = len(weights), simd.splat(np.float32(0), LANES)
     ids, distances = memory.empty(n + LANES, np.uint8), memory.empty(n + LANES, np.float32)
     for at in range(0, n, LANES):
         owner, least = simd.splat(np.int32(0), LANES), simd.splat(np.float32(np.inf), LANES)
-        paid = simd.splat(np.float32(0), LANES)
         for k in range(len(means)):
-            distance = squared_distance(points, at, means, k)
-            total = distance + costs[np.uint64(k)]
-            owner, paid = simd.where(total < least, k, owner), simd.where(total < least, distance, paid)
-            least = simd.minimum(total, least)
+            total = squared_distance(points, at, means, k) + costs[np.uint64(k)]
+            owner, least = simd.where(total < least, k, owner), simd.minimum(total, least)
         simd.store(ids, at, shuffles.as_bytes(owner))
-        simd.store(distances, at, paid)
-        errors = simd.fma(paid, simd.load_within(weights, at, LANES), errors)
+        simd.store(distances, at, least)
+        errors = simd.fma(least, simd.load_within(weights, at, LANES), errors)
     return ids[:n], distances[:n], float(simd.total(errors))
 
 
@@ -66,6 +63,27 @@ def class_sums(points: Array, weights: Array, ids: Array, classes: int) -> Array
     return sums
 
 
+@helper
+def _subtract_means(points: Array, ids: Array, means: Array, feature: int, out: Array, start: int) -> None:
+    """Fill `out` from a flat `start` on, and up to a vector more."""
+    n = len(ids)
+    for at in range(0, n, LANES):
+        own = simd.convert(simd.load_within(ids, at, LANES), np.int32)
+        mean = simd.splat(np.float32(means[0, feature]), LANES)
+        for k in range(np.uint64(1), np.uint64(len(means))):
+            mean = simd.where(own == k, means[k, feature], mean)
+        simd.store(out, start + at, simd.load_within(points, feature * n + at, LANES) - mean)
+
+
+@kernel
+def residuals(points: Array, ids: Array, means: Array) -> Array:
+    """Each point less the mean of its class."""
+    rest = memory.empty((len(points) + 1 + LANES // max(len(ids), 1), len(ids)), np.float32)
+    for b in range(len(points)):
+        _subtract_means(points, ids, means, b, rest, b * len(ids))
+    return rest[: len(points)]
+
+
 @kernel
 def scatter(points: Array, ids: Array, sums: Array, floor: Array) -> tuple[Array, Array, Array]:
     """From unweighted `class_sums`: the shares, the means, and the covariances in all and within classes.
@@ -83,12 +101,7 @@ def scatter(points: Array, ids: Array, sums: Array, floor: Array) -> tuple[Array
         for k in range(classes):
             shares[k], means[k, b] = sums[k, 0] / n, sums[k, 1 + b] / (sums[k, 0] + (sums[k, 0] == 0))
             middle[b] += shares[k] * means[k, b]
-        for at in range(0, n, LANES):
-            own = simd.convert(simd.load_within(ids, at, LANES), np.int32)
-            mean = simd.splat(np.float32(means[0, b]), LANES)
-            for k in range(np.uint64(1), np.uint64(classes)):
-                mean = simd.where(own == k, means[k, b], mean)
-            simd.store(rest, b * length + at, simd.load_within(points, b * n + at, LANES) - mean)
+        _subtract_means(points, ids, means, b, rest, b * length)
         simd.store(rest, b * length + n, simd.splat(np.float32(0), LANES))
         for a in range(b + 1):
             total = simd.splat(np.float32(0), LANES)

@@ -40,11 +40,12 @@ def _blend(rows: Array, at: int, taps: Array, zeros: Array, out: Array) -> None:
 
 @kernel
 def convolve(
-    image: Array, taps: tuple[Array, Array, Array], scales: Array, scale_rows: Array, out: Array
+    image: Array, taps: tuple[Array, Array, Array], wanted: Array, scales: Array, out: Array
 ) -> None:
     """A separable filter of float32, with zeros outside. Each axis's `taps` run from the centre outwards.
 
-    Zeros make them three or more. Row (z, y) of the result is multiplied by `scales[scale_rows[z, y]]`.
+    Zeros make them three or more. For each row of `out`, `wanted` holds its z, its y and the row of
+    `scales` that multiplies it.
     """
     (depth, rows, columns), along_x = image.shape, taps[2]
     radius, deep = len(along_x) - 1, taps[0][1] > 0
@@ -54,13 +55,16 @@ def convolve(
     )
     padded, total = memory.zeros(columns + 2 * radius, np.float32), memory.empty(columns, np.float32)
     middle, sheets = padded[radius : radius + columns], image.reshape(depth, -1)
-    for z in range(depth):
-        if deep:
-            _blend(sheets, z, taps[0], zeros, blended)
-        sheet = blended.reshape(rows, columns) if deep else image[z]
-        for y in range(rows):
-            _blend(sheet, y, taps[1], zeros, middle)
-            _along_row(padded, along_x, scales[scale_rows[z, y]], total, out[z, y])
+    z, sheet = -1, blended.reshape(rows * deep, columns)
+    for row in range(len(out)):
+        if wanted[row, 0] != z:
+            z = wanted[row, 0]
+            if deep:
+                _blend(sheets, z, taps[0], zeros, blended)
+            else:
+                sheet = image[z]
+        _blend(sheet, wanted[row, 1], taps[1], zeros, middle)
+        _along_row(padded, along_x, scales[wanted[row, 2]], total, out[row])
 
 
 @helper

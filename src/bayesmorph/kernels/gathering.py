@@ -50,3 +50,15 @@ def pairs_around(
             count += 1
         turn = turn + 1 if turn + 1 < len(lines) else 0
     return found[0, :count], found[1, :count], found[2, :count]
+
+
+@kernel
+def rows_of(places: Array, columns: int) -> tuple[Array, Array]:
+    """The row of each run of flat `places`, and the flat places in an image of only those rows."""
+    found, count, start = memory.empty((2, len(places)), np.int64), 0, -columns
+    for i in range(len(places)):
+        if not start <= places[i] < start + columns:
+            found[0, count] = places[i] // columns
+            start, count = found[0, count] * columns, count + 1
+        found[1, i] = places[i] - start + (count - 1) * columns
+    return found[0, :count], found[1]

@@ -39,8 +39,10 @@ class Background:
     @classmethod
     def of(cls, proposer: Proposer) -> "Background | None":
         """Under the least shading that leaves only noise in the sites, if any does."""
-        sample, blurred = proposer.sample, proposer.blurred
-        if sample.noise_at(4) > c.SCENERY * sample.noise_at(2) or not cls._judged(proposer, sample, blurred):
+        sample = proposer.sample
+        if sample.noise_at(4) > c.SCENERY * sample.noise_at(2):
+            return None
+        if not cls._judged(proposer, sample, blurred := sample.smoothed(proposer.sites.smoothing)):
             return None
         # A few pairs rule out most images. That there is only noise is said on all of them.
         return cls._judged(proposer, sample.with_all_pairs(), blurred.with_all_pairs())
@@ -88,7 +90,7 @@ class Background:
 
     def _residuals(self, smoothing: float) -> Array:
         sites = self.proposer.sites
-        blurred = self.proposer.sample.smoothed(min(smoothing, sites.smoothing)).at_sites
+        blurred = self.proposer.sample.blurred_sites(min(smoothing, sites.smoothing))
         residuals: Array = sites.even(blurred, self.space.shading) - self.level[:, None]
         return residuals
 

@@ -109,7 +109,7 @@ def _is_ink_on_stains(ink: Proposal, stains: Proposal, sites: Sites) -> bool:
     if ink.separation.gain < max(c.INK_GAIN, stains.separation.gain - c.EVIDENCE / 2):
         return False
     pairs = sites.mosaic.neighbours()
-    own, other = (_edge_share(sites.blurred.at_sites, each.clusters, *pairs) for each in (ink, stains))
+    own, other = (_edge_share(sites.blurred, each.clusters, *pairs) for each in (ink, stains))
     return own > other + c.INK_EDGES
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from bayesmorph.features.residuals import calm_correlation
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.sample import spread
+from bayesmorph.kernels.classes import residuals
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.choice import Proposal
@@ -53,5 +54,5 @@ def has_constant_classes(proposer: Proposer, start: Proposal) -> bool:
 def _far_correlation(first: Array, second: Array, means: Array) -> float:
     """Of the residuals at those pairs of blurred (features, n) points whose ends have one class."""
     ids, others = nearest(first, means)[0], nearest(second, means)[0]
-    expected, same = means.T.astype(np.float32).take(ids, axis=1), ids == others
-    return calm_correlation(*((end - expected).compress(same, axis=1) for end in (first, second)))
+    same = np.flatnonzero(ids == others)
+    return calm_correlation(*(residuals(end, ids, means).take(same, axis=1) for end in (first, second)))

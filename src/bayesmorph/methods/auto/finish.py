@@ -43,7 +43,7 @@ def smoothed_model(settings: AutoSettings, sites: Sites, proposal: Proposal) -> 
     smoothing = settings.smoothing
     if smoothing is None:
         smoothing = 0.0 if "sharp" in proposal.parts else _smoothing(sample, centres, sites.smoothing)
-    points = sites.even(sample.smoothed(min(smoothing, sites.smoothing)).at_sites, shading)
+    points = sites.even(sample.blurred_sites(min(smoothing, sites.smoothing)), shading)
     before = Separation(points, ids, proposal.classes)
     clusterer = Clusterer(points, resolution(features), settings.max_iterations)
     start = replace(proposal.clusters, centres=np.where(before.shares[:, None], before.means, centres))

@@ -26,7 +26,7 @@ class Proposer:
 
     sites: Sites
     settings: AutoSettings
-    _samples: dict[str, tuple[FeatureSample, FeatureSample]] = field(default_factory=dict, init=False)
+    _samples: dict[str, FeatureSample] = field(default_factory=dict, init=False)
 
     @cached_property
     def _curves(self) -> list[str]:
@@ -34,33 +34,30 @@ class Proposer:
         sites = self.sites
         if self.settings.stabilise or sites.plain.features.steps:
             return [self.settings.stabilise or "none"]
-        if not is_speckled(sites.plain, sites.blurred):
+        if not is_speckled(sites.plain, sites.smoothing):
             return ["none", "root"]
-        left = noise_skewness(*self._under("log")) / noise_skewness(sites.plain, sites.blurred)
+        before, after = (noise_skewness(self._under(curve), sites.smoothing) for curve in ("none", "log"))
+        left = after / before
         return ["log"] if left < c.SPECKLE_LEFT else ["none", "root", *["log"] * (left < 2 * c.SPECKLE_LEFT)]
 
-    def _under(self, curve: str) -> tuple[FeatureSample, FeatureSample]:
-        """The mosaic under a curve, before and after the blur."""
+    def _under(self, curve: str) -> FeatureSample:
+        """The mosaic under a curve."""
         sites = self.sites
         if curve == "none":
-            return sites.plain, sites.blurred
+            return sites.plain
         if curve not in self._samples:
-            sample = sites.despiked(curved(sites, curve, self.settings.components)).calmed()
-            self._samples[curve] = sample, sample.smoothed(sites.smoothing)
+            self._samples[curve] = sites.despiked(curved(sites, curve, self.settings.components)).calmed()
         return self._samples[curve]
 
     @property
     def sample(self) -> FeatureSample:
         """The mosaic under the first curve."""
-        return self._under(self._curves[0])[0]
-
-    @property
-    def blurred(self) -> FeatureSample:
-        return self._under(self._curves[0])[1]
+        return self._under(self._curves[0])
 
     @cached_property
     def plain(self) -> Space:
-        return Space(self.sample.features, self.blurred.at_sites, self.sites.values, (self._curves[0],))
+        points = self.sample.blurred_sites(self.sites.smoothing)
+        return Space(self.sample.features, points, self.sites.values, (self._curves[0],))
 
     @cached_property
     def _plain_spaces(self) -> list[Space]:
@@ -154,8 +151,9 @@ class Proposer:
                 continue
             if curve == "log":
                 # Speckle is averaged after its log, or single bright pixels would spread.
-                sample, blurred = self._under(curve)
-                features, points, steps = sample.features, blurred.at_sites, sample.differences(2)
+                sample = self._under(curve)
+                features, steps = sample.features, sample.differences(2)
+                points = sample.blurred_sites(sites.smoothing)
             else:
                 points, steps = sites.converted(features := curved(sites, curve, self.settings.components))
             yield from Space(features, points, sites.values, (curve,)).whitened(steps)
@@ -179,7 +177,8 @@ class Proposer:
 
     def count(self) -> tuple[int, list[dict[str, Any]]]:
         """The most classes with valleys all round that any space shows, or 1; and its table."""
-        inside, space, counts = self.sites.blurred.flattest(0.5), self._plain_spaces[-1], []
+        inside = self.sites.plain.smoothed(self.sites.smoothing).flattest(0.5)
+        space, counts = self._plain_spaces[-1], []
         shader, kinds = Shader(self.sites, space), [kind for kind in self.shadings[:2] if kind != "none"]
         trends = [shader.without_trend(kind, is_gain) for kind in kinds for is_gain in (False, True)]
         for each in *[space] * ("none" in self.shadings), *trends:

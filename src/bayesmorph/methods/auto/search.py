@@ -14,6 +14,7 @@ from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.textbook import Textbook
 from bayesmorph.methods.auto.texture import texture_model
+from bayesmorph.stats.separation import variance
 
 
 def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposal]]:
@@ -68,7 +69,7 @@ def _has_regions(proposal: Proposal, sites: Sites) -> bool:
 def _plainest(proposer: Proposer, proposals: list[Proposal], classes: int) -> Proposal:
     """The best of the first proposals, or the one without a blur if that is clearer still."""
     best, sites = choose(proposals, proposer.sites), proposer.sites
-    lost = 1 - sites.blurred.variance / (sites.plain.variance + 1e-12)
+    lost = 1 - variance(sites.blurred) / (sites.plain.variance + 1e-12)
     if lost < c.BLUR_LOSS and sites.plain.noise > 0:
         return best
     sharp = proposer.sharp(classes)

@@ -86,7 +86,7 @@ class Sites:
         reach = radii(self.smoothing, image.spacing, image.ndim)
         mosaic = Mosaic.around(image, (z, y[rows], both.ravel()), reach)
         sample = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels)
-        points = sample.smoothed(self.smoothing).at_sites
+        points = sample.blurred_sites(self.smoothing)
         # Twins are cells 2 i and 2 i + 1, of which either may be masked.
         firsts = np.flatnonzero(mosaic.cells[:-1] ^ mosaic.cells[1:] == 1)
         cells = np.arange(math.prod(self.mosaic.grid)).reshape(self.mosaic.grid)[:, rows[:, None], columns]
@@ -96,7 +96,8 @@ class Sites:
 
     def even(self, points: Array, shading: Shading | None) -> Array:
         """The sites' points without any shading."""
-        return points if shading is None else shading.without(points, self.mosaic.cells)
+        cells = None if self.mosaic.window.valid is None else self.mosaic.cells
+        return points if shading is None else shading.without(points, cells)
 
     def marked(self, shading: Shading | None) -> Shading | None:
         """The shading as that of this image, which then needs no new estimate."""
@@ -118,14 +119,15 @@ class Sites:
         """Without the extreme values that would take a class from the others."""
         return self.despiked(self.measured.features).calmed() if self.has_spikes else self._calm
 
-    @cached_property
-    def blurred(self) -> FeatureSample:
-        return self.plain.smoothed(self.smoothing)
+    @property
+    def blurred(self) -> Array:
+        """Its sites after the blur."""
+        return self.plain.blurred_sites(self.smoothing)
 
     @cached_property
     def _blurred_and_paired(self) -> Array:
         """The measurements at the blurred sites, and then at each end of the pairs two apart."""
-        points = np.concatenate([self.blurred.at_sites, *self.plain.paired(2)], axis=1)
+        points = np.concatenate([self.blurred, *self.plain.paired(2)], axis=1)
         return self.plain.features.moved(None, points.astype(np.result_type(self.values, points), copy=False))
 
     def converted(self, features: Features) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ class Space:
 
     def without(self, shading: Shading, sites: Sites) -> "Space":
         parts = (*self.parts, shading.kind, *["gain"] * (shading.black is not None))
-        points = shading.without(self.points, sites.mosaic.cells)
+        points = sites.even(self.points, shading)
         return replace(
             self, points=points, shading=shading, parts=parts, shading_variance=variance(self.points - points)
         )

@@ -37,7 +37,7 @@ class Textbook:
         space = start.space if start.space.shading or "log" in start.parts else proposer.plain
         features, smoothing = space.features, settings.smoothing or 0.0
         levelled, outliers, is_felt = sites.levelled(features, ids)
-        points = pad(sites.even(levelled.smoothed(sites.smoothing).at_sites, space.shading))
+        points = pad(sites.even(levelled.blurred_sites(sites.smoothing), space.shading))
         first = Gaussians.from_moments(moments_of_ids(points, ids + 1, start.classes), True, features.floor)
         no_field = Field(sites.image.ndim, 0.0, 0)
         predictor = FieldPredictor(
