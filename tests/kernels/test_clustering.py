@@ -135,3 +135,11 @@ def test_merging_equals_greedy_search_of_the_classification_likelihood(bands, gr
     agglomeration.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, groups, owners)
     found = {frozenset(np.flatnonzero(owners == owner).tolist()) for owner in owners}
     assert found == naive.agglomerate(points, ridge, groups)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_distance_between_two_sets_of_centres_is_hausdorffs(seed):
+    first, second = np.random.default_rng(seed).normal(size=(2, 4, 3))
+    gaps = cdist(first, second, "chebyshev")
+    assert kmeans.distance(first, second) == max(gaps.min(axis=0).max(), gaps.min(axis=1).max())
+    assert kmeans.distance(first, first[::-1].copy()) == 0

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,7 @@ def segment(
         raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
     smallest = MinimumSize(min_size, given)
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
-    seed = int(np.random.default_rng(rng).integers(1 << 31))
+    seed = _first_draw(rng) if isinstance(rng, int) else _first_draw.__wrapped__(rng)
     problem, notes = preparation.prepare(given.image, n_classes and int(n_classes), transform, drawn, seed)
     fit = settings.fit_segment(problem)
     notes += fit.notes
@@ -119,6 +120,11 @@ def segment(
     verb = Segment(table, bands, ranges, names, held_out, priors is not None)
     model = Model(verb, given.image.ndim, fit.predictor, fit.report(settings.name, notes) | details)
     return Result(model, given, threads)
+
+
+@lru_cache(maxsize=16)
+def _first_draw(rng: int | np.random.Generator | None) -> int:
+    return int(np.random.default_rng(rng).integers(1 << 31))
 
 
 def _codes(problem: Measurements, fit: Fit) -> Array:

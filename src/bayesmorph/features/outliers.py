@@ -9,6 +9,7 @@ from bayesmorph.grid.neighbourhoods import Bordered
 from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.features import FAR
+from bayesmorph.kernels.summaries import count_peaks
 
 SPIKE = 5  # deviations of the noise
 MANY_SPIKES = 3e-3  # of the pixels; fewer do no harm, and may be meant
@@ -54,12 +55,9 @@ def has_spikes(sample: FeatureSample) -> bool:
     """Whether many sites stand clear of the pixels on both sides. In a noiseless image, they are meant."""
     if sample.noise == 0 or sample.window.shape[2] < 3:
         return False
-    height, row = spike_height(sample), sample.pairs(1).firsts.clip(1, sample.bands[0].size - 2)
-    before, here, after = (sample.points.take(row + step, axis=1) for step in (-1, 0, 1))
-    suspects = (here > np.maximum(before, after) + height) | (here < np.minimum(before, after) - height)
+    height, places, bands = spike_height(sample), sample.pairs(1).firsts, sample.bands
     # Thin lines look the same along a row, so the full test has the last word.
-    bands = sample.bands
-    return bool(
-        suspects.mean() > MANY_SPIKES
+    return (
+        count_peaks(sample.points, places, bands[0].size, height) > MANY_SPIKES * len(bands) * len(places)
         and despike(bands.copy(), sample.window.valid, height) > MANY_SPIKES * bands.size
     )

@@ -8,6 +8,7 @@ from bayesmorph.features.sample import FeatureSample
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians
+from bayesmorph.stats.separation import skewness
 
 FEWEST_PAIRS = 64
 FARTHEST = 4.0  # deviations at which a residual stops, so that a dead row does not pass for structure
@@ -50,16 +51,8 @@ def calm_correlation(first: Array, second: Array) -> float:
     """Of residuals, with those of a few bright objects held near the rest."""
     if first.shape[1] < FEWEST_PAIRS:
         return 0.0
-    limit = 3 * deviation(first)[:, None]
+    limit = (3 * deviation(first)[:, None]).astype(first.dtype)
     return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
-
-
-def skewness(values: Array) -> float:
-    """The largest of any row of (features, n) values, without its sign."""
-    n = values.shape[1]
-    centred = values - values.sum(axis=1, keepdims=True) / n
-    cubes, squares = np.vecdot(centred * centred, centred) / n, np.vecdot(centred, centred) / n
-    return float((np.abs(cubes) / np.maximum(squares, 1e-12) ** 1.5).max())
 
 
 @dataclass(frozen=True)

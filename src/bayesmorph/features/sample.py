@@ -14,7 +14,7 @@ from bayesmorph.grid.sample import quantile, spread
 from bayesmorph.grid.smoothing import radii, smooth
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.gathering import pairs_around, rows_of
-from bayesmorph.stats.separation import covariance
+from bayesmorph.stats.separation import covariance, variance
 
 MOST_PAIRS = 1 << 14
 TAIL = 0.01  # the share of the values at each end that lies outside the bulk
@@ -72,7 +72,7 @@ class FeatureSample:
     @property
     def variance(self) -> float:
         """At the sites, summed over the features."""
-        return float(self.covariance.trace())
+        return variance(self.at_sites)
 
     def with_all_pairs(self) -> "FeatureSample":
         return replace(self, most_pairs=len(self.sites), _pairs={})

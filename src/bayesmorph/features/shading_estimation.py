@@ -3,7 +3,6 @@
 import itertools
 import math
 import zlib
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,8 +12,8 @@ from bayesmorph.features.shading import KINDS, Shading
 from bayesmorph.grid.image import Image
 from bayesmorph.grid.mosaic import Mosaic
 from bayesmorph.grid.points import ones
-from bayesmorph.grid.sample import box_sides, lattice, spread
-from bayesmorph.grid.surfaces import Smoother, quadratic_by_steps
+from bayesmorph.grid.sample import box_sides, lattice, quantile, spread
+from bayesmorph.grid.surfaces import Smoother, quadratic_by_steps, smoother
 from bayesmorph.kernels.classes import cheapest, class_sums, residuals
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.separation import variance
@@ -22,6 +21,7 @@ from bayesmorph.stats.separation import variance
 ROUNDS, SETTLED = 8, 0.01  # at most, and until the error changes by less than this share
 PRIOR_WEIGHT = 0.7  # of the classes' shares: less lets a field split the paper, and more erodes dim nuclei
 STEP = 3  # sites: far enough apart to show a slope, and near enough that few pairs cross an edge
+FEW = 0.001  # of the sites: they do not count for the range of the values
 CORNERS = 400  # places that a tile is tried at
 DIMMEST = 1 / 16  # of the greatest gain: what is darker still is black, and not a class in poor light
 
@@ -58,20 +58,13 @@ class ShadingEstimator:
         return values
 
     @cached_property
-    def _ends(self) -> Array:
-        """The darkest and the brightest site of each feature, but for a few."""
-        few = self._points.shape[1] // 1000
-        ends: Array = np.sort(self._points, axis=1)[:, [few, -1 - few]].T
-        return ends
-
-    @property
     def _darkest(self) -> Array:
-        darkest: Array = self._ends[0]
-        return darkest
+        """Of each feature, but for a few sites."""
+        return quantile(self._points, FEW)
 
-    @property
+    @cached_property
     def _span(self) -> Array:
-        span: Array = self._ends[1] - self._ends[0] + 1e-6
+        span: Array = quantile(self._points, 1 - FEW) - self._darkest + 1e-6
         return span
 
     @cached_property
@@ -81,8 +74,10 @@ class ShadingEstimator:
 
     def _smoother(self, width: float) -> Smoother:
         if width not in self._smoothers:
-            self._smoothers[width] = Smoother(self._image, self._mosaic.grid, width, self._used)
-        return copy(self._smoothers[width])  # a gain weighs it anew
+            image, is_masked = self._image, self._mosaic.window.valid is not None
+            even = smoother(image.shape, image.spacing, image.wrap, self._mosaic.grid, width)
+            self._smoothers[width] = even.weighted(self._used) if is_masked else even
+        return self._smoothers[width]
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -96,7 +91,7 @@ class ShadingEstimator:
             surface = self._smoother(shading.width)(values)
         else:
             surface = quadratic_by_steps(values, self._mosaic.grid, *self._pairs)
-        centred: Array = surface - (surface @ self._used / self._used.sum())[:, None]
+        centred: Array = surface - (surface @ self._used / self._points.shape[1])[:, None]
         return centred
 
     def quadratic_variance(self) -> float:
@@ -119,7 +114,7 @@ class ShadingEstimator:
             return self._on_grid(shading, self._swell(shading, self._values))
         level = (self._mean - black).astype(np.float32)
         ratios = np.dot(level[None], self._values - black.astype(np.float32)[:, None]) / (level @ level)
-        gain = self._bounded(self._swell(shading, np.log(np.maximum(ratios, 1e-3))))
+        gain = self._bounded(self._swell(shading, np.log(ratios.clip(1e-3, np.inf))))
         return self._on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
 
     def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
@@ -149,8 +144,8 @@ class ShadingEstimator:
         found, ids = self._classify(self._values - field, self._used, before, fixed)
         field = smooth(residuals(self._values, ids, found.means))
         # No class gets darker than the darkest site, so a black area never passes for a dim bright one.
-        lowest = self._darkest - found.means.min(axis=0)
-        return found, field if fixed else np.maximum(field, np.minimum(lowest, 0)[:, None], out=field)
+        lowest = np.minimum(self._darkest - found.means.min(axis=0), 0, dtype=np.float32)
+        return found, field if fixed else field.clip(lowest[:, None], np.inf, out=field)
 
     def _step_gain(
         self, before: Estimate, gain: Array, smooth: Smoother, fixed: bool
@@ -168,10 +163,8 @@ class ShadingEstimator:
             np.square(levels).sum(axis=0) + 1e-9,
             (self._values - black.astype(np.float32)[:, None]) / gain,
         )
-        smooth.weigh(sizes * weights)
-        return found, self._bounded(
-            smooth(np.log(gain) + ((even * levels).sum(axis=0) / sizes - 1).clip(-1, 1))
-        )
+        logs = np.log(gain) + ((even * levels).sum(axis=0) / sizes - 1).clip(-1, 1)
+        return found, self._bounded(smooth.weighted(sizes * weights)(logs))
 
     def _lines(self, gain: Array, ids: Array, means: Array, black: Array) -> tuple[Array, Array, Array]:
         """Against a linear function of the true gain, the classes lie on lines that meet in the black point.

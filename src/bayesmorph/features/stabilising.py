@@ -1,17 +1,16 @@
 """Roots and logs: for noise or spread that grows with the level, and for colour without brightness."""
 
 import math
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from bayesmorph.features.residuals import skewness
 from bayesmorph.features.sample import FeatureSample
 from bayesmorph.features.transforms import Features, Stabiliser
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.stats.separation import covariance
+from bayesmorph.kernels.summaries import scaling
+from bayesmorph.stats.separation import covariance, skewness
 
 # Of a band's range: it keeps the darkest values from being stretched far.
 PEDESTAL = {"root": 0.05, "log": 0.01, "hue": 0.02}
@@ -49,7 +48,7 @@ def _curved(ranked: Array, name: str, pedestal: float, highest_origin: float) ->
     step = Stabiliser(name, np.array([low, np.where(high > low, high - low, 1.0) * pedestal]))
     ranked = thinned(ranked, 1024)
     curved = Features((step,), nothing, nothing + 1, nothing).of_values(ranked)[:, : ranked.shape[1]]
-    return replace(Features.fit(curved, None), steps=(step,))
+    return Features((step,), *scaling(curved.astype(np.float64)))
 
 
 def noise_skewness(sample: FeatureSample, sigma: float) -> float:

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from bayesmorph.grid.image import Window, unpacked
-from bayesmorph.grid.points import empty_points
+from bayesmorph.grid.points import empty_points, padded_length
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels import features as kernels
+from bayesmorph.kernels import summaries
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
-from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.compiler import Array, aligned_empty, read_only
 from bayesmorph.stats.axes import principal_axes
 
 Transform = str | float | Sequence[str | float] | None
@@ -145,23 +146,15 @@ class Features:
     @classmethod
     def fit(cls, values: Array, transform: Transform) -> "Features":
         """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
-        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(np.float64, order="C")
         requests = transform.split(",") if isinstance(transform, str) else transform
+        # Short floats sort quickest.
+        exact = np.result_type(values, np.float32 if transform is None else np.float64)
+        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(exact, order="C")
         steps = []
         for request in [requests] if isinstance(requests, int | float) else requests or ():
             steps.append(_fit_step(request, values))
             values = steps[-1](values)
-        ranked, n = np.sort(values, axis=1), values.shape[1]
-        centre, width = ranked[:, n // 2], ranked[:, -1 - n // 50] - ranked[:, n // 50]
-        # Even several per cent of wild values must not squeeze the rest to a point.
-        core = ranked[:, -1 - n // 5] - ranked[:, n // 5]
-        width = np.where(core > 0, np.minimum(width, 40 * core), width)
-        for fallback in () if width.all() else (ranked[:, -1] - ranked[:, 0], np.abs(centre), 1.0):
-            width = np.where(width > 0, width, fallback)
-        gaps = ranked[:, 1:] - ranked[:, :-1]
-        # A few distinct values are the classes themselves, and their gaps are not rounding.
-        rounding = np.minimum(np.where(gaps > 0, gaps, np.inf).min(axis=1, initial=np.inf) * 4 / width, 0.25)
-        return cls(tuple(steps), centre, 4 / width, np.maximum(rounding**2 / 12, 1e-6))
+        return cls(tuple(steps), *summaries.scaling(np.sort(values, axis=1).astype(np.float64)))
 
     def projected(self, matrix: Array) -> "Features":
         """The features `matrix @ self`."""
@@ -238,7 +231,7 @@ class Features:
             centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
         values = read_only(values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False))
         (bands, n), scaling = values.shape, (centre.astype(exact), gain.astype(exact), finish)
-        points = empty_points(len(self.floor), n)
+        points = aligned_empty((len(self.floor), padded_length(n)), np.float32)
         if bands > 1 and values.T.flags.c_contiguous and exact is np.float32:
             like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
             kernels.of_records(values.T, like, *scaling, points)

@@ -85,9 +85,12 @@ class Window:
 
     def equals(self, measurements: Array) -> Array:
         """Where every band has its one of these."""
-        bands = unpacked(self.flat(), self.packing)
+        bands, wanted = unpacked(self.flat(), self.packing), list(measurements)
+        if np.can_cast(bands.dtype, np.int32):
+            # Beside a float, every value would be converted.
+            wanted = [int(each) if each.is_integer() else each for each in wanted]
         # Band by band: a reduction across interleaved bands is many times slower.
-        same: Array = reduce(np.logical_and, map(np.equal, bands, measurements))
+        same: Array = reduce(np.logical_and, map(np.equal, bands, wanted))
         return same.reshape(self.shape)
 
     def at(self, places: Array) -> Array:

@@ -56,7 +56,7 @@ class Mosaic:
     @cached_property
     def cells(self) -> Array:
         """The sites that are not masked, by flat index in the grid."""
-        return np.arange(len(self._used)) if self.window.valid is None else np.flatnonzero(self._used)
+        return np.arange(math.prod(self.grid)) if self.window.valid is None else np.flatnonzero(self._used)
 
     @cached_property
     def pixels(self) -> Array:
@@ -83,6 +83,7 @@ def _lines_near(sites: Array, reach: int, length: int) -> Array:
     return is_near[reach : reach + length].nonzero()[0]
 
 
+@lru_cache(maxsize=16)
 def jittered(count: int, length: int) -> Array:
     """An index in each of `count` equal parts of an axis."""
     if count == length:

@@ -84,6 +84,7 @@ def box_sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1
     return sides
 
 
+@lru_cache(maxsize=16)
 def lattice(shape: Triple, points: int) -> Box:
     """About `points` evenly spaced pixels. Odd steps keep clear of dithering and mosaics."""
     counts = box_sides(shape, points, shape)
@@ -96,13 +97,17 @@ def flat_places(z: Array, y: Array, x: Array, shape: Triple) -> Array:
     return np.ravel((z[:, None, None] * shape[1] + y[:, None]) * shape[2] + x)
 
 
+@lru_cache(maxsize=4)
+def _lattice_places(shape: Triple, points: int) -> Array:
+    z, y, x = (np.arange(part.start, part.stop, part.step) for part in lattice(shape, points))
+    return flat_places(z, y, x, shape)
+
+
 def used_pixels(image: Image, points: int) -> PixelSample:
     """The used pixels on a lattice, perhaps none. Where it meets too few, the whole image is searched."""
-    box = lattice(image.shape, points)
-    window = image.load_strided(box).window()
+    window = image.load_strided(lattice(image.shape, points)).window()
     window = replace(window, values=np.ascontiguousarray(window.values))
-    z, y, x = (np.arange(part.start, part.stop, part.step) for part in box)
-    places = flat_places(z, y, x, image.shape)
+    places = _lattice_places(image.shape, points)
     found = PixelSample(
         np.ascontiguousarray(window.pixels()),
         places if window.valid is None else places[window.valid.ravel()],

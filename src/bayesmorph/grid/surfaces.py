@@ -1,12 +1,13 @@
 """Smooth surfaces through weighted values on a grid of equal cells over an image."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.grid.image import Image, Triple
+from bayesmorph.grid.image import Spacing, Triple
 from bayesmorph.grid.points import ones
 from bayesmorph.grid.sample import quantile
 from bayesmorph.grid.smoothing import convolve
@@ -23,13 +24,6 @@ def quadratic_terms(grid: Triple) -> Array:
     axes = np.meshgrid(*(np.linspace(-1, 1, n, dtype=np.float32) for n in grid), indexing="ij")
     factors = [np.ones_like(axes[0]), *(axis for axis, n in zip(axes, grid, strict=True) if n > 1)]
     return np.array([(a * b).ravel() for a, b in itertools.combinations_with_replacement(factors, 2)])
-
-
-@lru_cache(maxsize=8)
-def _even_normal(grid: Triple) -> Array:
-    """The products of those terms, where all cells count alike."""
-    terms = quadratic_terms(grid)
-    return products(terms, ones(terms.shape[1]), terms)
 
 
 class Blur:
@@ -57,25 +51,19 @@ class Blur:
 
 
 class Smoother:
-    """The least-squares quadratic of (rows, cells) values, plus the mean of the rest over `width` pixels.
+    """The least-squares quadratic of (rows, cells) values, plus any `blur` of the rest.
 
     That mean leaves out the cell itself, whose noise would otherwise come back as part of the surface.
     """
 
-    def __init__(self, image: Image, grid: Triple, width: float, weights: Array) -> None:
-        self._grid, self._terms, self._blur = grid, quadratic_terms(grid), None
-        if width:
-            sides = [
-                n * step / cells for n, step, cells in zip(image.shape, image.spacing, grid, strict=True)
-            ]
-            self._blur = Blur(grid, [max(width * min(image.spacing) / side, 1) for side in sides], image.wrap)
-        self.weigh(weights)
+    def __init__(self, terms: Array, blur: Blur | None, weights: Array) -> None:
+        self._terms, self._blur, self._weights = terms, blur, weights
+        self._normal = products(terms, weights, terms)
+        if blur:
+            self._around = blur(weights[None]) - weights + 1e-3 * weights.max()
 
-    def weigh(self, weights: Array) -> None:
-        self._weights, is_even = weights, weights is ones(len(weights))
-        self._normal = _even_normal(self._grid) if is_even else products(self._terms, weights, self._terms)
-        if self._blur:
-            self._around = self._blur(weights[None]) - weights + 1e-3 * weights.max()
+    def weighted(self, weights: Array) -> "Smoother":
+        return Smoother(self._terms, self._blur, weights)
 
     def __call__(self, values: Array) -> Array:
         surface: Array = solve(self._normal, products(values, self._weights, self._terms)) @ self._terms
@@ -83,6 +71,14 @@ class Smoother:
             rest = (values - surface) * self._weights
             surface += (self._blur(rest) - rest) / self._around
         return surface
+
+
+@lru_cache(maxsize=8)
+def smoother(shape: Triple, spacing: Spacing, wrap: tuple[bool, ...], grid: Triple, width: float) -> Smoother:
+    """For cells of an image that count alike, with a blur over `width` pixels unless that is 0."""
+    sides = [n * step / cells for n, step, cells in zip(shape, spacing, grid, strict=True)]
+    blur = Blur(grid, [max(width * min(spacing) / side, 1) for side in sides], wrap) if width else None
+    return Smoother(quadratic_terms(grid), blur, ones(math.prod(grid)))
 
 
 def quadratic_by_steps(values: Array, grid: Triple, firsts: Array, seconds: Array) -> Array:

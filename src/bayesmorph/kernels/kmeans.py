@@ -92,6 +92,23 @@ def lloyd(
 
 
 @kernel
+def distance(first: Array, second: Array) -> float:
+    """How far, in any feature, a centre of either set lies from the nearest of the other."""
+    most = 0.0
+    for _ in range(2):
+        for k in range(len(first)):
+            least = np.inf
+            for j in range(len(second)):
+                gap = 0.0
+                for b in range(first.shape[1]):
+                    gap = abs(first[k, b] - second[j, b]) if abs(first[k, b] - second[j, b]) > gap else gap
+                least = gap if gap < least else least
+            most = least if least > most else most
+        first, second = second, first
+    return most
+
+
+@kernel
 def farthest(distances: Array, counts: Array) -> int:
     """The point that only a 2000th of the weight lies beyond. The very farthest may be alone.
 

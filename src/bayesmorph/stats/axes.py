@@ -7,7 +7,6 @@ import numpy as np
 from bayesmorph.grid.sample import quantile
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.squares import products
-from bayesmorph.stats.separation import covariance
 
 
 def inverse_root(square: Array) -> Array:
@@ -17,14 +16,14 @@ def inverse_root(square: Array) -> Array:
     return matrix
 
 
-def whitening(steps: Array, points: Array, floor: Array) -> Array:
-    """The matrix that makes the noise in `steps` equal and independent, and the points' spread about 1."""
+def whitening(steps: Array, total: Array, floor: Array) -> Array:
+    """The matrix that makes the noise in `steps` equal and independent, and a `total` covariance about 1."""
     if steps.shape[1] < 8 * len(steps):
         return np.eye(len(steps))
     sizes = np.square(steps).sum(axis=0)
     is_calm = (sizes <= quantile(sizes, 0.8)).astype(np.float32)
     matrix = inverse_root(products(steps, is_calm, steps) / (0.8 * len(sizes)) + np.diag(2 * floor))
-    scaled: Array = matrix / math.sqrt(max((matrix @ covariance(points) * matrix).sum(axis=1).max(), 1e-12))
+    scaled: Array = matrix / math.sqrt(max((matrix @ total * matrix).sum(axis=1).max(), 1e-12))
     return scaled
 
 

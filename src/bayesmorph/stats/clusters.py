@@ -91,8 +91,11 @@ class Clusterer:
         starts = [kmeans.spread_centres(points, counts, each[:classes]) for each in _DRAWS[: 2 * classes - 1]]
         errors = [kmeans.lloyd(points, counts, centres, self._most, ROUGHLY)[1] for centres in starts]
         # A near tie is the sample's chance, so all the points decide it.
-        close = [each for each, error in zip(starts, errors, strict=True) if error <= CLOSE * min(errors)]
-        if all(_are_alike(each, close[0]) for each in close[1:]):
+        close: list[Array] = []
+        for each, error in zip(starts, errors, strict=True):
+            if error <= CLOSE * min(errors) and not any(_are_alike(each, other) for other in close):
+                close.append(each)
+        if len(close) == 1:
             return close[0]
         every = ones(self.points.shape[1])
         return min(close, key=lambda centres: kmeans.lloyd(self.points, every, centres, DECIDING, SETTLED)[1])
@@ -133,6 +136,4 @@ class Clusterer:
 
 
 def _are_alike(first: Array, second: Array) -> bool:
-    """In any order. Lists are quicker than NumPy for so few numbers."""
-    features = zip(map(sorted, first.T.tolist()), map(sorted, second.T.tolist()), strict=True)
-    return all(abs(one - other) <= ALIKE for each in features for one, other in zip(*each, strict=True))
+    return kmeans.distance(first, second) <= ALIKE

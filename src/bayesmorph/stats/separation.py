@@ -9,6 +9,7 @@ from bayesmorph.grid.points import ones
 from bayesmorph.kernels import classes as kernels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.gaussian import factorise
+from bayesmorph.kernels.summaries import variance_and_skewness
 
 
 class Separation:
@@ -41,9 +42,14 @@ class Separation:
         return float(within - total + sum(share * math.log(share) for share in self.shares.tolist() if share))
 
     @property
+    def variance_within(self) -> float:
+        """Summed over the features."""
+        return _trace(self.within)
+
+    @property
     def explained(self) -> float:
         """The share of the variance that lies between the classes."""
-        return float(1 - self.within.trace() / self.total.trace())
+        return 1 - self.variance_within / _trace(self.total)
 
     @cached_property
     def valleys(self) -> list[float]:
@@ -62,4 +68,14 @@ def covariance(points: Array) -> Array:
 
 def variance(points: Array) -> float:
     """The same, summed over the features."""
-    return float(covariance(points).trace())
+    return variance_and_skewness(np.ascontiguousarray(points))[0]
+
+
+def skewness(points: Array) -> float:
+    """The largest of any feature, without its sign."""
+    return variance_and_skewness(np.ascontiguousarray(points, np.float32))[1]
+
+
+def _trace(square: Array) -> float:
+    """NumPy's own takes several times as long for so few numbers."""
+    return math.fsum(square.diagonal().tolist())

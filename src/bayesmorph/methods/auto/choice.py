@@ -76,7 +76,7 @@ class Proposal:
     def is_admissible(self) -> bool:
         """Shading must vary more than the classes under it do, and colour alone must leave a valley."""
         if self.space.shading is not None:
-            return bool(self.space.shading_variance > self.separation.within.trace())
+            return self.space.shading_variance > self.separation.variance_within
         is_clustered = self.valley >= c.COLOUR_VALLEY and self.separation.gain > -c.COLOUR_VALLEY / 2
         return is_clustered or not {"hue", "whitened"} & set(self.parts)
 

@@ -92,20 +92,17 @@ def _classes(
     """
     classes, is_grey_volume = proposal.classes, sites.image.ndim == 3 and len(points) == 1
     is_tissue = settings.covariance is None and is_grey_volume and classes > 2 and proposal.valley < c.VALLEY
-    is_tissue = is_tissue and sites.plain.noise < proposal.separation.within.trace() / 2
-    shared = not is_tissue and settings.covariance != "separate"
-    found = Gaussians.from_moments(
-        moments_of_ids(pad(points), clusters.ids + 1, classes),
-        shared,
-        floor,
-        Gaussians.round(clusters.centres),
-    )
-    if is_tissue:
-        return run_em(WeightedPoints.of(points), found, False, floor, c.TISSUE_STEPS).gaussians, False
-    if not shared:
+    is_tissue = is_tissue and sites.plain.noise < proposal.separation.variance_within / 2
+    if is_tissue or settings.covariance == "separate":
+        sums = moments_of_ids(pad(points), clusters.ids + 1, classes)
+        found = Gaussians.from_moments(sums, False, floor, Gaussians.round(clusters.centres))
+        if is_tissue:
+            found = run_em(WeightedPoints.of(points), found, False, floor, c.TISSUE_STEPS).gaussians
         return found, False
-    spread = found.covariances[0].trace() / len(points) * np.eye(len(points))
-    return Gaussians(found.weights, clusters.centres, np.array([spread] * classes)), True
+    split = Separation(points, clusters.ids, classes, floor)
+    spread = split.variance_within / len(points) * np.eye(len(points))
+    weights = np.maximum(split.shares, 1e-10)  # an empty class needs a log too
+    return Gaussians(weights, clusters.centres, np.array([spread] * classes)), True
 
 
 def with_rims(

@@ -57,7 +57,7 @@ class Proposer:
     @cached_property
     def plain(self) -> Space:
         points = self.sample.blurred_sites(self.sites.smoothing)
-        return Space(self.sample.features, points, self.sites.values, (self._curves[0],))
+        return Space(self.sample.features, points, (self._curves[0],))
 
     @cached_property
     def _plain_spaces(self) -> list[Space]:
@@ -73,7 +73,7 @@ class Proposer:
         return self.shader if len(self.plain.points) == 1 else Shader(self.sites, self.plain.grey())
 
     @cached_property
-    def _texture(self) -> TextureSample | None:
+    def textures(self) -> TextureSample | None:
         is_wanted = self.settings.texture or (self.settings.texture is None and not self.settings.sets_values)
         return TextureSample.draw(self.sites) if is_wanted else None
 
@@ -91,7 +91,7 @@ class Proposer:
     def sharp(self, classes: int) -> Proposal:
         """Without the blur, for classes that change from one pixel to the next."""
         parts = (*self.plain.parts, "sharp")
-        space = Space(self.sample.features, self.sample.at_sites, self.sites.values, parts)
+        space = Space(self.sample.features, self.sample.at_sites, parts)
         return Proposal.by_either(space, classes)
 
     def curved(self, classes: int) -> Iterator[Proposal]:
@@ -113,7 +113,7 @@ class Proposer:
         if Proposal.by_either(grey.without_trend("fine", False, width), classes).merit > needed - c.HOPELESS:
             yield (fine := under(grey, "fine", False))
             # The finest field can do about what any other can, unless the objects are large.
-            varies = fine.space.shading_variance > c.TREND * fine.separation.within.trace()
+            varies = fine.space.shading_variance > c.TREND * fine.separation.variance_within
             if varies and fine.merit > needed - c.PROSPECT:
                 yield from (under(grey, "medium", form) for form in (False, True))
         if self._has_trend(classes):
@@ -123,7 +123,10 @@ class Proposer:
 
     def _has_trend(self, classes: int) -> bool:
         """Whether a quadratic varies enough: by least squares, and then by the costlier robust fit."""
-        least, shader = c.TREND * self.plain.clusterer.k_means(classes).separation.within.trace(), self.shader
+        least, shader = (
+            c.TREND * self.plain.clusterer.k_means(classes).separation.variance_within,
+            self.shader,
+        )
         return bool(
             shader.quadratic_variance() > least and shader.without_trend("broad").shading_variance > least
         )
@@ -137,10 +140,10 @@ class Proposer:
             )
 
     def texture(self, classes: int) -> Proposal | None:
-        if self._texture is None:
+        if self.textures is None:
             return None
-        proposal = self._texture.proposal(classes)
-        return proposal if self.settings.texture or not self._texture.is_brightness(proposal) else None
+        proposal = self.textures.proposal(classes)
+        return None if self.textures.is_brightness(proposal) else proposal
 
     def _curved_spaces(self, classes: int) -> Iterator[Space]:
         sites, is_grey = self.sites, len(self.plain.points) == 1
@@ -156,10 +159,10 @@ class Proposer:
                 points = sample.blurred_sites(sites.smoothing)
             else:
                 points, steps = sites.converted(features := curved(sites, curve, self.settings.components))
-            yield from Space(features, points, sites.values, (curve,)).whitened(steps)
+            yield from Space(features, points, (curve,)).whitened(steps)
         if not is_grey and sites.plain.features.matrix is None:
             features = hue(sites.values, sites.ranked)
-            yield Space(features, sites.converted(features)[0], sites.values, ("hue",))
+            yield Space(features, sites.converted(features)[0], ("hue",))
 
     def _must_stay_linear(self, curve: str, classes: int) -> bool:
         """A curve moves a blurred edge off half the contrast, and skews added noise.
@@ -185,6 +188,6 @@ class Proposer:
             # Where the values hardly change, each step of their rounding would be a cluster.
             resolution = np.maximum(each.clusterer.resolution, 12 * each.features.floor)
             counts.append(count_clusters(Clusterer(each.points[:, inside], resolution)))
-        if self._texture is not None and (found := self._texture.count()) is not None:
+        if self.textures is not None and (found := self.textures.count()) is not None:
             counts = [found] if self.settings.texture else [*counts, found]
         return max(counts, key=lambda count: count[0])

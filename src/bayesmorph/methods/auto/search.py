@@ -13,7 +13,6 @@ from bayesmorph.methods.auto.finish import smoothed_model
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.textbook import Textbook
-from bayesmorph.methods.auto.texture import texture_model
 from bayesmorph.stats.separation import variance
 
 
@@ -21,9 +20,10 @@ def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposa
     """The model, and the proposals that were made on the way."""
     settings, sites = proposer.settings, proposer.sites
     if settings.texture:
-        if (proposal := proposer.texture(classes)) is None:
+        if proposer.textures is None:
             raise ValueError("the image is too small to measure texture in; leave out texture=True")
-        return texture_model(proposal, sites.image.ndim), [proposal]
+        proposal = proposer.textures.proposal(classes)
+        return proposer.textures.finished(proposal), [proposal]
     textbook, proposals = cache(partial(Textbook.fit, proposer)), list(proposer.first(classes))
     is_constant = cache(partial(has_constant_classes, proposer))
 
@@ -58,7 +58,8 @@ def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposa
     # Noise of two sizes looks like two textures, but the textbook model draws their edge better.
     if first and looks_white(proposer.sample) and textbook(first).is_surely_white:
         return textbook(first).finished(settings), proposals
-    return texture_model(best, sites.image.ndim), proposals
+    assert proposer.textures is not None
+    return proposer.textures.finished(best), proposals
 
 
 def _has_regions(proposal: Proposal, sites: Sites) -> bool:

@@ -70,7 +70,8 @@ class Sites:
             middle = np.median(points[:, ids == label], axis=1)
             low, high = np.minimum(low, middle - margin), np.maximum(high, middle + margin)
         beyond = np.maximum(low - sample.extremes[0], sample.extremes[1] - high)
-        outliers = Outliers(spike_height(sample) * self.has_spikes, low.astype(float), high.astype(float))
+        height = spike_height(sample) if self.has_spikes else 0.0
+        outliers = Outliers(height, low.astype(float), high.astype(float))
         return sample.within(low, high), outliers, self.has_spikes or bool((beyond > high - low).any())
 
     def neighbours(self, distance: float) -> tuple[Array, Array]:

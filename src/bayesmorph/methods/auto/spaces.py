@@ -20,32 +20,31 @@ from bayesmorph.stats.separation import covariance, variance
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The (features, n) `points` to cluster, their measured `values`, and the `parts` that lead to them."""
+    """The (features, n) `points` to cluster, and the `parts` that lead to them."""
 
     features: Features
     points: Array
-    values: Array
     parts: tuple[str, ...] = ()
     shading: Shading | None = None
     texture: Texture | None = None
     shading_variance: float = 0.0
 
+    @cached_property
+    def covariance(self) -> Array:
+        return covariance(self.points)
+
     def whitened(self, steps: Array) -> list["Space"]:
         """Itself; and for several features, the space in which the noise of those `steps` is round."""
         if len(self.points) == 1:
             return [self]
-        return [self, self.projected(whitening(steps, self.points, self.features.floor), "whitened")]
+        return [self, self.projected(whitening(steps, self.covariance, self.features.floor), "whitened")]
 
     def projected(self, matrix: Array, part: str) -> "Space":
         points, features = np.dot(matrix.astype(np.float32), self.points), self.features.projected(matrix)
         return replace(self, features=features, points=points, parts=(*self.parts, part))
 
     def grey(self) -> "Space":
-        return (
-            self.projected(principal_axes(covariance(self.points))[:1], "grey")
-            if len(self.points) > 1
-            else self
-        )
+        return self.projected(principal_axes(self.covariance)[:1], "grey") if len(self.points) > 1 else self
 
     def without(self, shading: Shading, sites: Sites) -> "Space":
         parts = (*self.parts, shading.kind, *["gain"] * (shading.black is not None))

@@ -10,7 +10,7 @@ from bayesmorph.features.sample import limits
 from bayesmorph.features.texture import Texture, energies, masked_image, smoothed_logs, texture_cell
 from bayesmorph.fitting.count import CLASS_VALLEY
 from bayesmorph.grid.cells import pooled
-from bayesmorph.grid.image import Image, unpacked
+from bayesmorph.grid.image import Image, Window, unpacked
 from bayesmorph.grid.mosaic import grid_pairs, jittered
 from bayesmorph.grid.points import ones
 from bayesmorph.grid.sample import box_sides, quantile, thinned
@@ -52,11 +52,13 @@ def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
 class TextureSample:
     """A `space` of cells, in order of how much more each direction varies over the image than nearby.
 
-    `used` says which cells of a grid those are, and `brightness` holds their means. `coarseness` is the
-    share of the pixels' variance that is left in those.
+    `used` says which cells of the `window` those are, and `brightness` holds their means. `coarseness` is
+    the share of the pixels' variance that is left in those.
     """
 
     space: Space
+    window: Window
+    ndim: int
     used: Array
     brightness: Array
     coarseness: float
@@ -82,18 +84,12 @@ class TextureSample:
         white = inverse_root(products(steps, ones(len(firsts)), steps) / len(firsts))
         matrix = principal_axes(white @ covariance(logs) @ white.T) @ white
         points = matrix.astype(np.float32) @ (logs - centre[:, None])
-        first_band = masked_image(
-            unpacked(window.flat()[:1], None if window.packing is None else window.packing[:1])[0].astype(
-                np.float32
-            ),
-            window,
-        )
-        values, brightness = (
-            pooled(each, cell).reshape(1, -1).take(places, axis=1) for each in (first_band, pixels)
-        )
+        brightness = pooled(pixels, cell).reshape(1, -1).take(places, axis=1)
         texture = Texture(low, high, floor, centre.astype(float), matrix)
         return cls(
-            Space(grey, points, values, ("texture",), texture=texture),
+            Space(grey, points, ("texture",), texture=texture),
+            window,
+            image.ndim,
             used,
             brightness,
             variance(brightness) / max((axis @ plain.covariance @ axis.T).item(), 1e-9),
@@ -122,15 +118,22 @@ class TextureSample:
         ids, classes = proposal.clusters.ids, len(proposal.clusters.centres)
         return Separation(self.brightness, ids, classes, np.full(1, 1e-9)).explained > c.BRIGHTNESS
 
+    def finished(self, proposal: Proposal) -> Finished:
+        """Round Gaussians of one size, whose log likelihoods are linear in the log energies."""
+        space, clusters, within = proposal.space, proposal.clusters, proposal.separation.within
+        assert space.texture is not None
+        slopes = clusters.centres * len(within) / within.trace()
+        scores = replace(space.texture, matrix=slopes @ space.texture.matrix[: len(within)])
+        offsets = (slopes * clusters.centres).sum(axis=1) / 2
+        predictor = TexturePredictor(space.features, scores, offsets, self.ndim)
+        labelled = self._first_band(), clusters.ids + 1
+        return Finished(
+            predictor, proposal.classes, proposal.parts, labelled, clusters.iterations, clusters.converged
+        )
 
-def texture_model(proposal: Proposal, ndim: int) -> Finished:
-    """Round Gaussians of one size, whose log likelihoods are linear in the log energies."""
-    space, clusters, within = proposal.space, proposal.clusters, proposal.separation.within
-    assert space.texture is not None
-    slopes = clusters.centres * len(within) / within.trace()
-    scores = replace(space.texture, matrix=slopes @ space.texture.matrix[: len(within)])
-    predictor = TexturePredictor(space.features, scores, (slopes * clusters.centres).sum(axis=1) / 2, ndim)
-    labelled = space.values, clusters.ids + 1
-    return Finished(
-        predictor, proposal.classes, proposal.parts, labelled, clusters.iterations, clusters.converged
-    )
+    def _first_band(self) -> Array:
+        """Its mean in each cell, which numbers the classes."""
+        window, cell = self.window, texture_cell(self.window.spacing, self.ndim)
+        band = unpacked(window.flat()[:1], None if window.packing is None else window.packing[:1])[0]
+        means: Array = pooled(masked_image(band.astype(np.float32), window), cell)[self.used][None]
+        return means
