@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import simd
-from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
+from bayesmorph.kernels.codegen import shuffles, simd
+from bayesmorph.kernels.codegen.simd import Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
+LANES = simd.REGISTER_BYTES
 Offsets = tuple[int, ...]
+_IS_ODD = np.arange(LANES, dtype=np.uint8) % 2
 
 
 @helper
@@ -15,9 +17,9 @@ def _next_candidate(labels: Array, at: int, offsets: Offsets, likeliest: Array, 
     if not len(likeliest):
         return last + 1
     # Ids up to the last wrap round to the far end.
-    gaps = simd.load(likeliest, place, BYTE_LANES) - (last + 1)
+    gaps = simd.load(likeliest, place, LANES) - (last + 1)
     for offset in offsets:
-        gaps = simd.minimum(gaps, simd.load(labels, at + offset, BYTE_LANES) - (last + 1))
+        gaps = simd.minimum(gaps, simd.load(labels, at + offset, LANES) - (last + 1))
     return last + 1 + int(simd.least(gaps))
 
 
@@ -26,17 +28,17 @@ def _best(
     labels: Array, at: int, offsets: Offsets, scores: Array, likeliest: Array, place: int, beta: np.float32
 ) -> Vector:
     """The class with the greatest log density + β × neighbours."""
-    top, best = simd.splat(np.float32(-np.inf), BYTE_LANES), simd.splat(np.uint8(1), BYTE_LANES)
+    top, best = simd.splat(np.float32(-np.inf), LANES), simd.splat(np.int32(1), LANES)
     label = _next_candidate(labels, at, offsets, likeliest, place, 0)
     while label <= len(scores):
-        votes = simd.splat(np.uint8(0), BYTE_LANES)
+        votes = simd.splat(np.uint8(0), LANES)
         for offset in offsets:
-            votes = simd.where(simd.load(labels, at + offset, BYTE_LANES) == label, votes + 1, votes)
-        density = simd.load(scores, (label - 1) * scores.shape[1] + place, BYTE_LANES)
+            votes = simd.where(simd.load(labels, at + offset, LANES) == label, votes + 1, votes)
+        density = simd.load(scores, (label - 1) * scores.shape[1] + place, LANES)
         score = simd.fma(simd.convert(votes, np.float32), beta, density)
         best, top = simd.where(score > top, label, best), simd.maximum(score, top)
         label = _next_candidate(labels, at, offsets, likeliest, place, label)
-    return best
+    return shuffles.as_bytes(best)
 
 
 @kernel
@@ -46,7 +48,7 @@ def sweep(
     """Update each coding set of `labels` in turn.
 
     `labels` is (z, y, x) with a masked (0) border, which it has along z only if `deep`, and rows filled with
-    0 to whole vectors. `scores` is (classes, pixels + `BYTE_LANES`), for the bare image of `columns` columns.
+    0 to whole vectors. `scores` is (classes, pixels + `LANES`), for the bare image of `columns` columns.
     `likeliest` holds the best id at each of those places; if it is empty, every class is tried.
     """
     slices, rows, width = labels.shape[0] - 2 * deep, labels.shape[1] - 2, labels.shape[2]
@@ -55,10 +57,10 @@ def sweep(
             for y in range(parity & 1, rows, 2):
                 row, first = ((z + deep) * (rows + 2) + y + 1) * width + 1, (z * rows + y) * columns
                 for odd in range(2):
-                    due, kept = simd.from_bits(np.uint64(0x5555555555555555) << np.uint64(odd)), row
-                    updated = simd.load(labels, row, BYTE_LANES)
-                    for x in range(0, columns, BYTE_LANES):
-                        before = simd.load(labels, row + x, BYTE_LANES)
+                    due, kept = simd.load(_IS_ODD, 0, LANES) == odd, row
+                    updated = simd.load(labels, row, LANES)
+                    for x in range(0, columns, LANES):
+                        before = simd.load(labels, row + x, LANES)
                         best = _best(labels, row + x, offsets, scores, likeliest, first + x, np.float32(beta))
                         # Stored a step late, since a load that overlaps a fresh store has to wait for it.
                         simd.store(labels, kept, updated)

@@ -47,7 +47,7 @@ class Labels:
         is_column = ids.shape[2] == 1 and not self._deep
         slices, rows, self._columns = (ids.swapaxes(1, 2) if is_column else ids).shape
         self._grid = Bordered(
-            (slices, rows, self._columns + -self._columns % BYTE_LANES), neighbours, np.uint8(0)
+            (slices, rows, self._columns + -self._columns % icm.LANES), neighbours, np.uint8(0)
         )
         self.ids = self._grid.pixels[..., : self._columns].swapaxes(1 if is_column else 2, 2)
         self.ids[...] = ids
@@ -66,7 +66,9 @@ class ICMPredictor(Predictor):
 
     def tiling(self, image: Image) -> Tiling:
         floats = max(image.n_bands, len(self.mixture.gaussians))
-        return sweep_tiling(len(self.betas), self.neighbours, max((1 << 22) // floats, 1 << 16))
+        # In a volume, more of a tile is halo.
+        values = 1 << (24 if self.neighbours in SIZES[3] else 22)
+        return sweep_tiling(len(self.betas), self.neighbours, max(values // floats, 1 << 16))
 
     def _run(self, window: Window) -> tuple[Array, Array]:
         points = self.mixture.features(window)
