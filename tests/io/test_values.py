@@ -118,6 +118,8 @@ def test_a_band_tagged_as_alpha(geotiff, placed):
     infrared = segment(io.read(save(rgb_and((GREY * 60).clip(0)))), 3).summary()
     assert (infrared["masked_pixels"], infrared["bands_used"]) == (0, [1, 2, 3, 4])
     assert "alpha" in infrared["notes"][0]
+    together = io.read([geotiff(GREY, "first.tif"), save(rgb_and((GREY * 60).clip(0)))])
+    assert "alpha" in segment(together, 3).summary()["notes"][0]
     certain = (np.eye(4)[scenes.blobs((48, 60), 4)] * 255).astype("u1")
     assert refine(io.read(save(np.moveaxis(certain, -1, 0)))).summary()["masked_pixels"] == 0
     path = save(rgb_and(255 * (SCENE > 0)))

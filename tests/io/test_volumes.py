@@ -148,3 +148,16 @@ def test_an_ome_stack_in_several_files(tmp_path):
     (tmp_path / "z0.ome.tif").unlink()
     with pytest.raises(ValueError, match="pages are missing"):
         io.read(tmp_path / "z1.ome.tif")
+
+
+@pytest.mark.parametrize("suffix", [".HDR", ".IMG"])
+@pytest.mark.parametrize("kind", ["Analyze", "ENVI"])
+def test_a_header_and_its_data_may_have_capital_names(tmp_path, kind, suffix):
+    if kind == "Analyze":
+        nibabel.save(nibabel.AnalyzeImage(VOLUME, np.eye(4)), tmp_path / "scan.img")
+    else:
+        io.write(tmp_path / "scan.img", VOLUME[0])
+    expected = io.read(tmp_path / "scan.img").data
+    for path in list(tmp_path.iterdir()):
+        path.rename(path.with_name(path.name.upper()))
+    np.testing.assert_array_equal(io.read(tmp_path / f"SCAN{suffix}").data, expected)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, unpacked, whole
+from bayesmorph.grid.image import Image, unpacked, whole
 from bayesmorph.grid.sample import spread
 from bayesmorph.grid.tiles import Tiling, split
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels.compiler import Array
 
 MOST_CLASSES = 255

@@ -10,9 +10,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, whole, wrapped_runs
+from bayesmorph.grid.image import Image, whole, wrapped_runs
 from bayesmorph.grid.tiles import Tiling, within
-from bayesmorph.grid.windows import is_dask, replaced
+from bayesmorph.grid.windows import Box, is_dask, replaced
 from bayesmorph.kernels.compiler import Array
 
 HALOS_IN_A_BLOCK = 4

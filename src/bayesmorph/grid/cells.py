@@ -7,7 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Spacing, Triple
+from bayesmorph.grid.image import Spacing, Triple
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels import interpolation, pyramid
 from bayesmorph.kernels.compiler import Array
 

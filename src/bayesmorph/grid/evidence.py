@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.codes import look_up
-from bayesmorph.grid.image import Box, Spacing, Triple, Window, whole
+from bayesmorph.grid.image import Spacing, Triple, Window, whole
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels import regions
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up

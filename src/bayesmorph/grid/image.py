@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.crossings import crossings
-from bayesmorph.grid.windows import is_dask
+from bayesmorph.grid.windows import Box, is_dask
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.features import all_finite
 
 Triple = tuple[int, int, int]
-Box = tuple[slice, ...]
 Spacing = tuple[float, ...]
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, Window, box_shape
+from bayesmorph.grid.image import Image, Window, box_shape
 from bayesmorph.grid.tiles import Tiling, within
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels.compiler import Array
 
 Measure = Callable[[Window, Array], Array]

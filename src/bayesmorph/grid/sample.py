@@ -7,8 +7,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, Triple, Window, unpacked, whole
+from bayesmorph.grid.image import Image, Triple, Window, unpacked, whole
 from bayesmorph.grid.tiles import scan
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels.compiler import Array, read_only
 
 GOLDEN = (math.sqrt(5) - 1) / 2

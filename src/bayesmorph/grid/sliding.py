@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, Triple, whole
+from bayesmorph.grid.image import Image, Triple, whole
 from bayesmorph.grid.tiles import Tiling, in_parallel, split, thread_count, within
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array, read_only
 

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape, whole
+from bayesmorph.grid.image import Image, Triple, Window, box_shape, whole
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels.compiler import Array, rounded_up
 
 MOST_THREADS = 256

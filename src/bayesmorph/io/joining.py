@@ -61,5 +61,6 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
             alpha=None,
             coordinates=coordinates,
             tags=(),
+            notes=tuple(note for raster in rasters for note in raster.origin.notes),
         ),
     )

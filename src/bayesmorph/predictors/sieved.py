@@ -10,9 +10,10 @@ import numpy as np
 
 from bayesmorph.features.illumination import Illumination
 from bayesmorph.grid.codes import encode, look_up, representable
-from bayesmorph.grid.image import Box, Image, Triple, Window, box_shape
+from bayesmorph.grid.image import Image, Triple, Window, box_shape
 from bayesmorph.grid.sieve import Sieve, SmallPatches
 from bayesmorph.grid.tiles import Tiling, split, within
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor, posterior_tiling
 from bayesmorph.predictors.maps import Restorer, unprotected

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.codes import id_type, look_up
-from bayesmorph.grid.image import Box, Image, Window, box_shape, whole
+from bayesmorph.grid.image import Image, Window, box_shape, whole
 from bayesmorph.grid.tiles import Fill, Tiling, fill_box, loaded, split
-from bayesmorph.grid.windows import Windowed, indices, is_dask
+from bayesmorph.grid.windows import Box, Windowed, indices, is_dask
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.predictors.base import Predictor, posterior_tiling
 from bayesmorph.results.marks import Marked

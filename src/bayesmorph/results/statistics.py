@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.grid.codes import encode
-from bayesmorph.grid.image import Box, Image, Window, box_shape, unpacked
+from bayesmorph.grid.image import Image, Window, box_shape, unpacked
 from bayesmorph.grid.tiles import Tiling, in_parallel, split, within
+from bayesmorph.grid.windows import Box
 from bayesmorph.inputs.earth import GroundAreas
 from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array

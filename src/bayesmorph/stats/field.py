@@ -5,9 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.grid.image import Box, Spacing, Triple, Window, box_shape
+from bayesmorph.grid.image import Spacing, Triple, Window, box_shape
 from bayesmorph.grid.neighbourhoods import offsets
 from bayesmorph.grid.points import as_bands, pad
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels import meanfield, twoclass
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.stats.gaussians import Gaussians

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesmorph.grid.evidence import FULL, Evidence, Layout, depth_axis
-from bayesmorph.grid.image import Box, Image
+from bayesmorph.grid.image import Image
 from bayesmorph.grid.tiles import Tiling
+from bayesmorph.grid.windows import Box
 from bayesmorph.kernels import learned, regions
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up

@@ -150,7 +150,8 @@ def _data_file(path: Path) -> Path:
     """GDAL opens ENVI by its data, but people name the header."""
     if path.suffix.lower() != ".hdr":
         return path
-    candidates = (path.with_suffix(s) for s in ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw"))
+    suffixes = "", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw"
+    candidates = (path.with_suffix(each) for suffix in suffixes for each in (suffix, suffix.upper()))
     return next((each for each in candidates if each.is_file()), path)
 
 

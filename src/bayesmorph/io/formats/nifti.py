@@ -27,8 +27,8 @@ _NODATA = "nodata="
 
 def is_pair(path: Path) -> bool:
     """Tell a binary NIfTI or Analyze header from ENVI's, which has the same suffix."""
-    header = path.with_suffix(".hdr")
-    if path.suffix not in (".hdr", ".img") or not header.is_file():
+    header = path.with_suffix(".HDR" if path.suffix.isupper() else ".hdr")
+    if path.suffix.lower() not in (".hdr", ".img") or not header.is_file():
         return False
     with header.open("rb") as file:
         size = file.read(4)
