@@ -58,7 +58,7 @@ def test_points_go_to_the_cheapest_class_and_add_up():
     ids, own, error = classes.cheapest(points, weights, means, costs)
     np.testing.assert_allclose(own, (distances + costs).min(axis=1), rtol=1e-5)
     np.testing.assert_array_equal(ids, (distances + costs).argmin(axis=1))
-    assert error == pytest.approx(weights @ own, rel=1e-5)
+    assert error == pytest.approx(weights @ (distances + costs).min(axis=1), rel=1e-5)
     expected = naive.moments(points, weights * (ids == np.arange(3)[:, None]))[:, 0]
     np.testing.assert_allclose(classes.class_sums(points, weights, ids, 3), expected, atol=1e-4)
 

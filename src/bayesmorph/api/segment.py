@@ -124,6 +124,7 @@ def segment(
 
 @lru_cache(maxsize=16)
 def _first_draw(rng: int | np.random.Generator | None) -> int:
+    """Cached for a whole number only, which always gives the same draw. Making a generator is slow."""
     return int(np.random.default_rng(rng).integers(1 << 31))
 
 

@@ -21,11 +21,9 @@ def _spread(flags: Array, combine: np.ufunc) -> Array:
     return flags
 
 
-def constant_region(same: Array, valid: Array | None) -> Array:
-    """The valid pixels in a 3×3 square that has the `same` value. A lone pixel may have it by chance."""
-    if valid is None:
-        return _spread(_spread(same, np.logical_and), np.logical_or)
-    region: Array = _spread(_spread(same | ~valid, np.logical_and) & valid, np.logical_or) & same & valid
+def constant_region(same: Array, used: Array) -> Array:
+    """The used pixels in a 3×3 square that has the `same` value. A lone pixel may have it by chance."""
+    region: Array = _spread(_spread(same | ~used, np.logical_and) & used, np.logical_or) & same & used
     return region
 
 
@@ -47,7 +45,7 @@ def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
         return None
     pixel = sample.pairs(2).firsts[is_level][counts.max() // 2]
     value, point = window.at(pixel[None])[:, 0].astype(float), sample.points[:, pixel, None]
-    region = constant_region((sample.bands == point[..., None, None]).all(axis=0), window.valid)
+    region = constant_region((sample.bands == point[..., None, None]).all(axis=0), window.used)
     inside, rim = region.reshape(-1)[sample.sites], np.zeros_like(region)
     for axis, lines in enumerate(mosaic.lines):
         along, joined = region.swapaxes(axis, 2), np.diff(lines) == 1

@@ -69,7 +69,7 @@ class FeatureSample:
     def covariance(self) -> Array:
         return covariance(self.at_sites)
 
-    @property
+    @cached_property
     def variance(self) -> float:
         """At the sites, summed over the features."""
         return variance(self.at_sites)
@@ -127,10 +127,10 @@ class FeatureSample:
         return self._smoothed[sigma]
 
     def blurred_sites(self, sigma: float) -> Array:
-        """`smoothed(sigma).at_sites`, from only the rows that have sites."""
+        """`smoothed(sigma).at_sites`, blurring no more than the rows that have sites."""
         window = self.window
-        if not any(radii(sigma, window.spacing, self.ndim)):
-            return self.at_sites
+        if sigma in self._smoothed or not any(radii(sigma, window.spacing, self.ndim)):
+            return self.smoothed(sigma).at_sites
         if sigma not in self._blurred:
             rows, places = rows_of(self.sites, window.shape[2])
             out = np.empty((len(self.points), len(rows) * window.shape[2]), np.float32)

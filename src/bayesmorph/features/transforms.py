@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from bayesmorph.grid.image import Window, unpacked
-from bayesmorph.grid.points import empty_points, padded_length
+from bayesmorph.grid.points import empty_points
 from bayesmorph.grid.sample import thinned
 from bayesmorph.kernels import features as kernels
 from bayesmorph.kernels import summaries
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
-from bayesmorph.kernels.compiler import Array, aligned_empty, read_only
+from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.stats.axes import principal_axes
 
 Transform = str | float | Sequence[str | float] | None
@@ -231,7 +231,7 @@ class Features:
             centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
         values = read_only(values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False))
         (bands, n), scaling = values.shape, (centre.astype(exact), gain.astype(exact), finish)
-        points = aligned_empty((len(self.floor), padded_length(n)), np.float32)
+        points = empty_points(len(self.floor), n)
         if bands > 1 and values.T.flags.c_contiguous and exact is np.float32:
             like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
             kernels.of_records(values.T, like, *scaling, points)

@@ -38,20 +38,16 @@ def _every_row(depth: int, rows: int) -> Array:
     return np.ascontiguousarray(np.indices((depth, rows, 1)).reshape(3, -1).T)
 
 
-def convolve(image: Array, taps: tuple[Array, Array, Array], out: Array) -> None:
-    """`filters.convolve` for all of a (z, y, x) image, with no scaling."""
+def convolve(image: Array, taps: tuple[Array, Array, Array], out: Array, wanted: Array | None = None) -> None:
+    """`filters.convolve` with no scaling, for the `wanted` rows of a (z, y, x) image, or for all."""
     depth, rows, columns = image.shape
-    filters.convolve(image, taps, _every_row(depth, rows), _unit_scale(columns), out.reshape(-1, columns))
-
-
-def _unit_scale(columns: int) -> Array:
-    return np.ones((1, columns), np.float32)
+    wanted = _every_row(depth, rows) if wanted is None else wanted
+    filters.convolve(image, taps, wanted, np.ones((1, columns), np.float32), out.reshape(-1, columns))
 
 
 def _scales(used: Array, taps: tuple[Array, Array, Array], wanted: Array) -> Array:
     """One over the weight that falls on used pixels, in the `wanted` rows."""
-    weights = np.empty((len(wanted), used.shape[2]), np.float32)
-    filters.convolve(used, taps, wanted, _unit_scale(used.shape[2]), weights)
+    convolve(used, taps, weights := np.empty((len(wanted), used.shape[2]), np.float32), wanted)
     scales: Array = np.divide(1, np.maximum(weights, 1e-6, out=weights), out=weights)
     return scales
 

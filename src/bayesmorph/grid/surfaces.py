@@ -53,7 +53,7 @@ class Blur:
 class Smoother:
     """The least-squares quadratic of (rows, cells) values, plus any `blur` of the rest.
 
-    That mean leaves out the cell itself, whose noise would otherwise come back as part of the surface.
+    The blur leaves out the cell itself, whose noise would otherwise come back as part of the surface.
     """
 
     def __init__(self, terms: Array, blur: Blur | None, weights: Array) -> None:

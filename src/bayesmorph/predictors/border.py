@@ -33,7 +33,7 @@ class BorderPredictor(Predictor):
         return self.rest.illumination
 
     def _parted(self, window: Window) -> tuple[Window, Array]:
-        border = constant_region(window.equals(self.value), window.valid)
+        border = constant_region(window.equals(self.value), window.used)
         return replace(window, valid=window.used & ~border) if border.any() else window, border[window.core]
 
     def label(self, window: Window, out: Array) -> None:

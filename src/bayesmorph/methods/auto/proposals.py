@@ -123,13 +123,9 @@ class Proposer:
 
     def _has_trend(self, classes: int) -> bool:
         """Whether a quadratic varies enough: by least squares, and then by the costlier robust fit."""
-        least, shader = (
-            c.TREND * self.plain.clusterer.k_means(classes).separation.variance_within,
-            self.shader,
-        )
-        return bool(
-            shader.quadratic_variance() > least and shader.without_trend("broad").shading_variance > least
-        )
+        shader = self.shader
+        least = c.TREND * self.plain.clusterer.k_means(classes).separation.variance_within
+        return shader.quadratic_variance() > least and shader.without_trend("broad").shading_variance > least
 
     def tails(self) -> Iterator[Proposal]:
         """A background, and a second class in one tail of its brightness."""
