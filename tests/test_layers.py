@@ -11,12 +11,8 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src"
 LAYERS = [
     "kernels",
-    "grid",
+    "core",
     "inputs",
-    "stats",
-    "features",
-    "predictors",
-    "fitting",
     "methods",
     "results",
     "io",
@@ -73,12 +69,12 @@ def test_imports_run_one_way():
         "from bayesmorph import segment",
         "from bayesmorph import io",
         "from ..results.result import Result",
-        "from .. import stats",
+        "from .. import methods",
         "def later():\n    import bayesmorph.io.reading as reading",
     ],
 )
 def test_a_climb_is_seen(line):
-    assert climbs({"bayesmorph.grid.new": line})
+    assert climbs({"bayesmorph.core.new": line})
 
 
 def test_a_package_needs_a_layer():
@@ -103,11 +99,9 @@ def test_only_codegen_touches_the_compiler():
     assert touching - {"bayesmorph.napari"} == {"bayesmorph.kernels.codegen"}
 
 
-def test_only_methods_and_predictors_ask_what_they_are_given():
+def test_only_methods_ask_what_they_are_given():
     question = re.compile(
         r'isinstance\([^)]*(predictor|restorer)|(\bverb(\.name)?|summary\["verb"\]) (==|!=)'
     )
     asking = [module for module, text in SOURCES.items() if question.search(text)]
-    assert [
-        module for module in asking if module.split(".")[1] not in ("methods", "predictors", "napari")
-    ] == []
+    assert [module for module in asking if module.split(".")[1] not in ("methods", "napari")] == []

@@ -8,10 +8,10 @@ from naive import operators as naive
 from scipy import ndimage
 
 from bayesmorph import Morphology, clean, operators, scenes
-from bayesmorph.grid import sliding
-from bayesmorph.grid.planes import Planes
-from bayesmorph.kernels.codegen.sorting import sorting_network
-from bayesmorph.stats.potts import Criterion, log_odds
+from bayesmorph.core import sliding
+from bayesmorph.kernels.codegen.shuffles import sorting_network
+from bayesmorph.methods.published.ranks import Planes
+from bayesmorph.methods.shared.potts import Criterion, log_odds
 
 RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])
 SLANT = np.array([[1, 0, 0, 0, 1], [0, 1, 1, 1, 0], [1, 0, 0, 0, 1]]) | np.eye(3, 5, 1, dtype=int)

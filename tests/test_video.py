@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bayesmorph import scenes, video
-from bayesmorph.grid.planes import Planes
+from bayesmorph.methods.published.ranks import Planes
 
 SCENE = scenes.blobs((96, 260), 3) + 1
 

@@ -17,16 +17,16 @@ if TYPE_CHECKING:
     from bayesmorph.api.refine import refine as refine
     from bayesmorph.api.segment import segment as segment
     from bayesmorph.api.timelapse import TimeLapse as TimeLapse
-    from bayesmorph.grid.raster import Raster as Raster
+    from bayesmorph.core.raster import Raster as Raster
     from bayesmorph.methods.auto.method import Auto as Auto
-    from bayesmorph.methods.chain import Chain as Chain
-    from bayesmorph.methods.icm import ICM as ICM
-    from bayesmorph.methods.learned import Learned as Learned
-    from bayesmorph.methods.learned import Patterns as Patterns
-    from bayesmorph.methods.meanfield import MeanField as MeanField
-    from bayesmorph.methods.mixture import Mixture as Mixture
-    from bayesmorph.methods.morphology import Majority as Majority
-    from bayesmorph.methods.morphology import Morphology as Morphology
+    from bayesmorph.methods.maps.clean import Learned as Learned
+    from bayesmorph.methods.maps.clean import Patterns as Patterns
+    from bayesmorph.methods.published.chain import Chain as Chain
+    from bayesmorph.methods.published.icm import ICM as ICM
+    from bayesmorph.methods.published.meanfield import MeanField as MeanField
+    from bayesmorph.methods.published.mixture import Mixture as Mixture
+    from bayesmorph.methods.published.morphology import Majority as Majority
+    from bayesmorph.methods.published.morphology import Morphology as Morphology
     from bayesmorph.results.result import Model as Model
     from bayesmorph.results.result import Result as Result
     from bayesmorph.results.result import load_model as load_model
@@ -40,16 +40,16 @@ _HOMES = {
     "clean": "api.clean",
     "refine": "api.refine",
     "TimeLapse": "api.timelapse",
-    "Raster": "grid.raster",
+    "Raster": "core.raster",
     "Auto": "methods.auto.method",
-    "MeanField": "methods.meanfield",
-    "Learned": "methods.learned",
-    "Patterns": "methods.learned",
-    "Chain": "methods.chain",
-    "ICM": "methods.icm",
-    "Mixture": "methods.mixture",
-    "Majority": "methods.morphology",
-    "Morphology": "methods.morphology",
+    "MeanField": "methods.published.meanfield",
+    "Learned": "methods.maps.clean",
+    "Patterns": "methods.maps.clean",
+    "Chain": "methods.published.chain",
+    "ICM": "methods.published.icm",
+    "Mixture": "methods.published.mixture",
+    "Majority": "methods.published.morphology",
+    "Morphology": "methods.published.morphology",
     "Model": "results.result",
     "load_model": "results.result",
     "Result": "results.result",

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.codes import encode
-from bayesmorph.grid.image import whole
+from bayesmorph.core.codes import encode
+from bayesmorph.core.image import whole
 from bayesmorph.inputs.alignment import onto
 from bayesmorph.inputs.class_maps import as_class_map
 from bayesmorph.inputs.interpretation import Input, interpret

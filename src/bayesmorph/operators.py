@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.sliding import BORDERS, Slider, by_tiles, is_thin
+from bayesmorph.core.sliding import BORDERS, Slider, by_tiles, is_thin
 from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array
 

@@ -39,8 +39,8 @@ def potts(
     `neighbours` is as for `Morphology`, and `wrap` makes every axis periodic.
     """
     # Imported here, so that the other scenes need no compiler.
-    from bayesmorph.grid.neighbourhoods import neighbourhood_size
-    from bayesmorph.stats.sampling import potts_draws
+    from bayesmorph.core.neighbourhoods import neighbourhood_size
+    from bayesmorph.methods.shared.potts import potts_draws
 
     if len(shape) not in (2, 3) or min(*shape, n_classes, sweeps) < 1 or not beta >= 0:
         raise ValueError(

@@ -9,14 +9,13 @@ import numpy as np
 
 from bayesmorph import methods
 from bayesmorph.api.segment import segment as segment_image
-from bayesmorph.features.transforms import Transform
-from bayesmorph.fitting.contract import SegmentMethod
-from bayesmorph.fitting.settings import check_number
-from bayesmorph.grid.codes import look_up
-from bayesmorph.grid.image import Image, whole
+from bayesmorph.core.codes import look_up
+from bayesmorph.core.image import Image, whole
 from bayesmorph.inputs.interpretation import ChannelAxis, Input, as_measurements, interpret
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.stream import HIGHEST_RANK, Stream, check_method
+from bayesmorph.methods.published.stream import HIGHEST_RANK, Stream, check_method
+from bayesmorph.methods.shared.contract import SegmentMethod, check_number
+from bayesmorph.methods.shared.features import Transform
 from bayesmorph.results.result import Result
 from bayesmorph.results.statistics import count_ids
 

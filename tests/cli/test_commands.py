@@ -14,7 +14,7 @@ import bayesmorph
 from bayesmorph import cli, io, methods
 from bayesmorph.cli.settings import choose
 from bayesmorph.cli.workers import FILES_FOR_A_PROCESS
-from bayesmorph.methods.morphology import Morphology
+from bayesmorph.methods.published.morphology import Morphology
 from bayesmorph.results.colours import class_colours
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from naive import morphology as naive
 
-from bayesmorph.grid.codes import id_type
-from bayesmorph.grid.planes import Planes
+from bayesmorph.core.codes import id_type
+from bayesmorph.methods.published.ranks import Planes
 
 
 def noisy_ids(rng, shape, classes):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from bayesmorph import clean, operators, scenes
-from bayesmorph.features.transforms import Features
-from bayesmorph.grid import sliding
-from bayesmorph.grid.cells import pooled
-from bayesmorph.grid.crossings import crossings
-from bayesmorph.stats.clusters import Clusterer
+from bayesmorph.core import sliding
+from bayesmorph.core.cells import pooled
+from bayesmorph.core.windows import crossings
+from bayesmorph.methods.shared.clusters import Clusterer
+from bayesmorph.methods.shared.features import Features
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 

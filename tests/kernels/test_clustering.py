@@ -6,10 +6,10 @@ from naive import clustering as naive
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
-from bayesmorph.grid.points import pad
-from bayesmorph.kernels import agglomeration, classes, kmeans, squares
-from bayesmorph.stats.agglomeration import tree_groups
-from bayesmorph.stats.separation import Separation
+from bayesmorph.core.points import pad
+from bayesmorph.kernels import classes, kmeans, summaries
+from bayesmorph.methods.published.mixture import tree_groups
+from bayesmorph.methods.shared.separation import Separation
 
 
 def points_in(bands, n):
@@ -105,7 +105,9 @@ def test_the_farthest_point_has_a_two_thousandth_beyond_it():
 
 def test_least_squares_equal_numpys():
     terms, values, weights = points_in(4, 77), points_in(2, 77) ** 2, np.arange(77, dtype="f4") % 3
-    found = squares.solve(squares.products(terms, weights, terms), squares.products(values, weights, terms))
+    found = summaries.solve(
+        summaries.products(terms, weights, terms), summaries.products(values, weights, terms)
+    )
     expected = np.linalg.lstsq((terms * weights**0.5).T, (values * weights**0.5).T)[0].T
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -113,7 +115,7 @@ def test_least_squares_equal_numpys():
 def test_the_spanning_tree_equals_scipy():
     points = points_in(4, 150)
     order, parents, lengths = np.empty(150, int), np.empty(150, int), np.empty(150, "f4")
-    agglomeration.spanning_tree(pad(points), order, parents, lengths)
+    kmeans.spanning_tree(pad(points), order, parents, lengths)
     tree = minimum_spanning_tree(cdist(points.T, points.T))
     assert {frozenset((i, parents[i])) for i in order[1:]} == set(
         map(frozenset, zip(*tree.nonzero(), strict=True))
@@ -132,7 +134,7 @@ def test_tree_groups_never_span_a_gap():
 @pytest.mark.parametrize(("bands", "groups"), [(1, 2), (3, 4)])
 def test_merging_equals_greedy_search_of_the_classification_likelihood(bands, groups):
     points, ridge, owners = points_in(bands, 20), np.linspace(0.05, 0.1, bands), np.empty(20, int)
-    agglomeration.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, groups, owners)
+    kmeans.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, groups, owners)
     found = {frozenset(np.flatnonzero(owners == owner).tolist()) for owner in owners}
     assert found == naive.agglomerate(points, ridge, groups)
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.features.transforms import Features
-from bayesmorph.grid.image import Window, whole
+from bayesmorph.core.image import Window, whole
+from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.shared.features import Features
 
 
 @pytest.mark.parametrize("lag", [1, 2, 4])

@@ -4,7 +4,7 @@ from naive import clustering as naive
 from scipy.special import logsumexp, softmax
 
 from bayesmorph.kernels import gaussian
-from bayesmorph.stats.gaussians import Gaussians
+from bayesmorph.methods.shared.gaussians import Gaussians
 
 N = 1040  # more than two chunks
 

@@ -5,8 +5,7 @@ from scipy.special import softmax
 
 from bayesmorph.kernels import learned
 from bayesmorph.kernels.stencils import pattern_class, pattern_kind
-from bayesmorph.predictors.learned import Pass
-from bayesmorph.stats.learned import Padded, bit_layout, counts_at
+from bayesmorph.methods.maps.learned import Padded, Pass, bit_layout, counts_at
 
 
 def random_ids(shape, classes):

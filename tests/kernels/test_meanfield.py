@@ -4,15 +4,15 @@ from naive import fields as naive
 from scipy.interpolate import RegularGridInterpolator
 from scipy.special import softmax
 
-from bayesmorph.features.outliers import despike
-from bayesmorph.features.rims import intermediates
-from bayesmorph.grid.image import Window, whole
-from bayesmorph.grid.points import pad
-from bayesmorph.grid.smoothing import radii, smooth
-from bayesmorph.kernels import filters, interpolation, meanfield
-from bayesmorph.kernels.scores import add_logs, log_evidence
-from bayesmorph.stats.field import Field, _stencil
-from bayesmorph.stats.gaussians import Gaussians
+from bayesmorph.core.image import Window, whole
+from bayesmorph.core.points import pad
+from bayesmorph.core.smoothing import radii, smooth
+from bayesmorph.kernels import filters, meanfield, pyramid
+from bayesmorph.kernels.regions import add_logs, log_evidence
+from bayesmorph.methods.shared.field import Field, _stencil
+from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.outliers import despike
+from bayesmorph.methods.shared.rims import intermediates
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_field_is_interpolated_between_the_centres_of_its_cells():
     centres = [(np.arange(cells) + 0.5) * n / cells - 0.5 for cells, n in zip(grid.shape, shape, strict=True)]
     field = RegularGridInterpolator(centres, grid.astype(float), bounds_error=False, fill_value=None)
     whole_field = field(np.moveaxis(np.indices(shape), 0, -1))
-    interpolation.subtract_field(
+    pyramid.subtract_field(
         patches := np.zeros((4, 5, 20), "f4"), grid, shape, np.array([[0, 0, 0], [2, 10, 18]]), 10
     )
     np.testing.assert_allclose(

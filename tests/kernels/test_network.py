@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 from naive import network as naive
 
-from bayesmorph.features import scales
-from bayesmorph.features.transforms import Features
-from bayesmorph.grid.image import Image
-from bayesmorph.grid.places import measure_at
-from bayesmorph.grid.points import as_bands
-from bayesmorph.grid.tiles import Tiling
+from bayesmorph.core.image import Image
+from bayesmorph.core.points import as_bands
+from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import network
-from bayesmorph.predictors.network import NetworkPredictor
-from bayesmorph.stats.network import Network
+from bayesmorph.methods.seeded import pyramid as scales
+from bayesmorph.methods.seeded.examples import measure_at
+from bayesmorph.methods.seeded.network import Network, NetworkPredictor
+from bayesmorph.methods.shared.features import Features
 
 RNG = np.random.default_rng(0)
 

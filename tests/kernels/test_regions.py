@@ -3,13 +3,12 @@ import pytest
 from naive import regions as naive
 from scipy import ndimage
 
-from bayesmorph.grid.evidence import NATS, Evidence, Layout
-from bayesmorph.grid.image import Image, whole
-from bayesmorph.grid.points import pad
-from bayesmorph.grid.tiles import within
+from bayesmorph.core.image import Image, whole
+from bayesmorph.core.points import pad
+from bayesmorph.core.tiles import within
 from bayesmorph.kernels import regions
-from bayesmorph.predictors.regions import map_evidence
-from bayesmorph.stats.regions import RegionPrior
+from bayesmorph.methods.maps.evidence import NATS, Evidence, Layout
+from bayesmorph.methods.maps.regions import RegionPrior, map_evidence
 
 CUBES = (1.0, 1.0, 1.0)
 LAYOUT = Layout((1, 40, 120), CUBES, 2)

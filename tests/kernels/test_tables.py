@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from naive import morphology as naive
 
-from bayesmorph.grid.codes import encode, look_up
+from bayesmorph.core.codes import encode, look_up
 from bayesmorph.kernels import tables
-from bayesmorph.stats.potts import Splits
+from bayesmorph.methods.shared.potts import Splits
 
 
 @pytest.mark.parametrize(("count", "dtype"), [(3, "u1"), (40, "u1"), (300, "i8")])

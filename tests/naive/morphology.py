@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 
-from bayesmorph.grid.planes import voting_order
+from bayesmorph.methods.published.ranks import voting_order
 
 
 def neighbour_labels(labels, at, neighbours):

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bayesmorph import methods
-from bayesmorph.fitting.contract import CleanMethod
-from bayesmorph.fitting.maps import ClassMap, Confusion
-from bayesmorph.fitting.settings import check_number
-from bayesmorph.fitting.sizes import MinimumSize
-from bayesmorph.grid.codes import representable
+from bayesmorph.core.codes import representable
 from bayesmorph.inputs.class_maps import as_class_map, as_stack
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, interpret
+from bayesmorph.methods.shared.class_map import ClassMap, Confusion
+from bayesmorph.methods.shared.contract import CleanMethod, check_number
+from bayesmorph.methods.shared.min_size import MinimumSize
 from bayesmorph.results.result import Model, Result
 from bayesmorph.results.verbs import Clean
 

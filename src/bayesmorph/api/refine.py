@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.fitting.seeds import MOST_CLASSES
-from bayesmorph.fitting.settings import check_number
-from bayesmorph.fitting.sizes import MinimumSize
-from bayesmorph.grid.codes import representable
+from bayesmorph.core.codes import representable
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
@@ -16,10 +13,12 @@ from bayesmorph.inputs.interpretation import (
     interpret,
 )
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.refine import fit_scores
-from bayesmorph.results.bands import Bands
+from bayesmorph.methods.maps.reach import fit_scores
+from bayesmorph.methods.shared.contract import check_number
+from bayesmorph.methods.shared.min_size import MinimumSize
+from bayesmorph.methods.shared.seeds import MOST_CLASSES
 from bayesmorph.results.result import Model, Result
-from bayesmorph.results.verbs import CLASH, Refine
+from bayesmorph.results.verbs import CLASH, Bands, Refine
 
 
 def refine(

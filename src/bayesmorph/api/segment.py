@@ -9,14 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayesmorph import methods
-from bayesmorph.features.transforms import Transform
-from bayesmorph.fitting import preparation
-from bayesmorph.fitting.contract import Fit, Measurements, SegmentMethod
-from bayesmorph.fitting.seeds import MOST_CLASSES
-from bayesmorph.fitting.settings import check_number
-from bayesmorph.fitting.sizes import MinimumSize
-from bayesmorph.grid.codes import id_type
-from bayesmorph.grid.sample import thinned
+from bayesmorph.core.codes import id_type
+from bayesmorph.core.sample import thinned
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
@@ -25,9 +19,13 @@ from bayesmorph.inputs.interpretation import (
     without_zero_background,
 )
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.results.bands import Bands, Ranges
+from bayesmorph.methods.shared import preparation
+from bayesmorph.methods.shared.contract import Fit, Measurements, SegmentMethod, check_number
+from bayesmorph.methods.shared.features import Transform
+from bayesmorph.methods.shared.min_size import MinimumSize
+from bayesmorph.methods.shared.seeds import MOST_CLASSES
 from bayesmorph.results.result import Model, Result
-from bayesmorph.results.verbs import Segment
+from bayesmorph.results.verbs import Bands, Ranges, Segment
 
 MOST_PAIRS = 5  # that a note lists
 

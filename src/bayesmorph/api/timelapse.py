@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.api.segment import segment
-from bayesmorph.grid.image import unpacked, whole
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.image import unpacked, whole
+from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,

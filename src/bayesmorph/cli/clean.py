@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph.cli import maps, options
+from bayesmorph.cli import options
 
 
 @click.command(
@@ -17,13 +17,13 @@ Examples:
   bayesmorph clean tiles/*.tif --out-dir cleaned --co COMPRESS=ZSTD"""
 )
 @options.method("morphology, majority, patterns")
-@maps.protect
+@options.protect
 @options.strength
-@maps.min_size
+@options.min_size
 @options.single(
     "--confusion",
     "FILE",
-    maps.read_confusion,
+    options.read_confusion,
     "The classifier's confusion matrix, as CSV with a row for each true class.",
 )
 @options.fitting_options

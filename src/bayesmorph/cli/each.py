@@ -16,7 +16,7 @@ from bayesmorph.cli.terminal import Terminal
 from bayesmorph.inputs.interpretation import as_measurements, interpret
 from bayesmorph.io.frames import Frames, spool_beside
 from bayesmorph.io.job import Kind
-from bayesmorph.io.outputs import Legend
+from bayesmorph.io.writing import Legend
 from bayesmorph.results.result import Result
 from bayesmorph.video import is_blank
 

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph.cli import maps, options
+from bayesmorph.cli import options
 
 
 @click.command(
@@ -18,9 +18,9 @@ Examples:
 @options.listed("--classes", "CODES", options.number, "The code of each band; 1 to K by default.")
 @options.flag("--logits", "The bands are logits, not probabilities.")
 @click.option("--full-scale", type=float, metavar="VALUE", help="The stored value that means certainty.")
-@maps.protect
+@options.protect
 @options.strength
-@maps.min_size
+@options.min_size
 @options.fitting_options
 @options.labelling_options
 def refine(

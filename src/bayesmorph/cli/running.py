@@ -11,14 +11,14 @@ from typing import Any
 import click
 
 from bayesmorph import io
-from bayesmorph.cli import cluster
+from bayesmorph.cli import workers
 from bayesmorph.cli.each import Following, label_each
 from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal
 from bayesmorph.cli.workers import in_processes, process_count
-from bayesmorph.grid.windows import windowed
+from bayesmorph.core.windows import windowed
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.io.reading import Lazy
 from bayesmorph.results import report
@@ -45,8 +45,8 @@ class Runner:
         options, terminal = self.options, Terminal(self.options.quiet, self.options.as_json)
         tasks = plan(options, self.seeds, self.preview)
         if options.scheduler:
-            cluster.check_outputs(tasks)
-        with cluster.connect(options.scheduler) if options.scheduler else nullcontext():
+            workers.check_outputs(tasks)
+        with workers.connect(options.scheduler) if options.scheduler else nullcontext():
             if options.out_dir is not None:
                 return self._run_batch(tasks, terminal)
             with terminal.listening():
@@ -109,7 +109,7 @@ class Runner:
             raster = io.read([task.source, *task.added], lazy=lazy, memory=options.memory, **self._reading)
             self._check_outputs(task, raster)
             # Even of an image in memory, the labels and probabilities are then made a window at a time.
-            data = cluster.spread(raster) if options.scheduler else windowed(raster.data)
+            data = workers.spread(raster) if options.scheduler else windowed(raster.data)
             verb = self._shared.apply if self._shared else self.verb
             result = verb(replace(raster, data=data), **self._keywords(task, raster))
         with io.together():
@@ -169,7 +169,7 @@ class Runner:
                     creation_options=options.co,
                     memory=options.memory,
                     progress=advance,
-                    compute=partial(cluster.finish, persist=persist, advance=advance),
+                    compute=partial(workers.finish, persist=persist, advance=advance),
                 )
 
         write(task.labels, None, result.persist_with_summary)

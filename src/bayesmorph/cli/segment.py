@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import bayesmorph
-from bayesmorph.cli import maps, options
+from bayesmorph.cli import options
 
 
 @click.command(
@@ -31,7 +31,7 @@ Examples:
 @options.class_field
 @options.priors
 @click.option("--rng", type=click.IntRange(0), default=0, metavar="N", help="The seed of every random draw.")
-@maps.min_size
+@options.min_size
 @options.fitting_options
 @options.labelling_options
 @options.file("--preview", "For a video: also write the labels in colour, as .mp4.")

@@ -1,4 +1,4 @@
-"""A batch of many small files, in a process for each core. Threads would not help: a fit holds the GIL."""
+"""Work in other processes: a batch of small files on each core, or a large one on a Dask cluster."""
 
 import multiprocessing
 import os
@@ -8,16 +8,57 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bayesmorph.cli.tasks import Task
-from bayesmorph.grid.tiles import thread_count
+from bayesmorph.cli.terminal import Advance
+from bayesmorph.core.guards import byte_size, require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.tiles import thread_count
+from bayesmorph.inputs.axes import band_axis, spatial_axes
 from bayesmorph.io.formats.video import is_video
+
+CHUNK_BYTES = 1 << 25
 
 Report = TypeVar("Report")
 FILES_FOR_A_PROCESS = 24  # fewer do not repay its start
 FILES_AT_ONCE = 4  # sending each by itself costs a twentieth of the time
 SMALL_FILE = 1 << 22  # bytes; a larger image keeps all cores busy by itself, and needs the memory
+
+
+def check_outputs(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        for path in filter(None, (task.labels, task.probabilities)):
+            if path.suffix.lower() != ".zarr":
+                raise ValueError(f"With --scheduler the workers write Zarr, so end {path} with .zarr.")
+
+
+def connect(address: str) -> Any:
+    return require("distributed", "scale").Client(address)
+
+
+def spread(raster: Raster) -> Any:
+    """The values as a Dask array. Its sides are powers of two, as those of stored blocks usually are."""
+    from bayesmorph.core.blocks import as_dask
+
+    bands, shape, ndim = band_axis(raster), raster.data.shape, len(spatial_axes(raster))
+
+    def chunks(side: int) -> tuple[int, ...]:
+        return tuple(n if axis == bands else min(side, n) for axis, n in enumerate(shape))
+
+    side = 4096 if ndim == 2 else 256
+    while side > 64 and byte_size(chunks(side), raster.data.dtype) > CHUNK_BYTES:
+        side //= 2
+    return as_dask(raster.data, chunks(side))
+
+
+def finish(stores: Any, persist: Callable[[Any], Any], advance: Advance) -> None:
+    import distributed
+
+    futures = distributed.futures_of(persist(stores))
+    for done, future in enumerate(distributed.as_completed(futures), 1):
+        future.result()
+        advance(done, len(futures))
 
 
 def process_count(tasks: Sequence[Task], threads: int | None) -> int:

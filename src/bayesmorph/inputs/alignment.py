@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, describe_shape
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import BACKWARDS, FORWARDS, Picks, rearranged, without, without_axis
+from bayesmorph.core.guards import FileError, describe_shape
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import BACKWARDS, FORWARDS, Picks, rearranged, without, without_axis
 from bayesmorph.inputs.axes import (
     axis_lengths,
     band_axis,

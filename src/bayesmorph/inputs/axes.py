@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import all_along, repeated, without
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import all_along, repeated, without
 from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.units import Step, in_one_unit
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import mapped
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import mapped
 from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, describe_grid, numbers, role
 
 FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")

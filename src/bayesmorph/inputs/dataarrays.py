@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import all_along
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import all_along
 from bayesmorph.inputs import cf
 from bayesmorph.inputs.axes import band_axis, spatial_shape, time_axis, with_band_names, with_geometry
 from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, mapping_path

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import require
+from bayesmorph.core.guards import require
 from bayesmorph.inputs.origin import Georeference
 from bayesmorph.inputs.units import DEGREE, METRES, standard_unit
 

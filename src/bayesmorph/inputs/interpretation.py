@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.codes import representable
-from bayesmorph.grid.image import Image
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import is_dask, mapped, repeated
+from bayesmorph.core.codes import representable
+from bayesmorph.core.image import Image
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import is_dask, mapped, repeated
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
 from bayesmorph.inputs.axes import spatial_axes, time_axis, with_bands_along, with_geometry
 from bayesmorph.inputs.dataarrays import (

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Windowed
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Windowed
 from bayesmorph.inputs.units import Step
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import all_along, all_of, mapped, repeated
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import all_along, all_of, mapped, repeated
 from bayesmorph.inputs.axes import band_axis
 
 # Packing moves a value by half a step at most; the rest allows for a scale that is stored as float32.

@@ -1,6 +1,6 @@
 """Read image files with their masks, axes and georeference, and write results on the same grid."""
 
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.raster import Raster
 from bayesmorph.io.reading import read, read_aligned, read_frames, read_onto, read_seeds
 from bayesmorph.io.writing import check_output, write
 from bayesmorph.results.staging import atomic, together

@@ -12,18 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.guards import FileError
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import (
-    AllAlong,
-    Mapped,
-    Taken,
-    Windowed,
-    all_along,
-    all_of,
-    at_index,
-    without,
-)
+from bayesmorph.core.guards import FileError
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import AllAlong, Mapped, Taken, Windowed, all_along, all_of, at_index, without
 from bayesmorph.inputs.axes import (
     band_axis,
     band_count,

@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Reoriented, Windowed, inserted, without
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Reoriented, Windowed, inserted, without
 from bayesmorph.inputs.axes import band_axis, spatial_axes, with_bands_along
 from bayesmorph.io.arranging import at_frame
 from bayesmorph.io.stored import RawFile, loaded

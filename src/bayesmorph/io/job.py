@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import check_whole
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, Windowed
+from bayesmorph.core.guards import check_whole
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Box, Windowed
 from bayesmorph.io.stored import RawFile
 
 Kind = Literal["classes", "cleaned", "probabilities"]

@@ -13,9 +13,9 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, decoding, require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, Windowed, indices, mapped
+from bayesmorph.core.guards import FileError, decoding, require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Box, Windowed, indices, mapped
 from bayesmorph.inputs.axes import spatial_axes, spatial_shape
 from bayesmorph.inputs.earth import crs_name, pyproj
 from bayesmorph.inputs.origin import Georeference, origin_of

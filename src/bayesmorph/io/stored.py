@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bayesmorph.grid.guards import FileError, byte_size, check_plausible, check_whole, decoding
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, Mapped, Windowed, Wrapped, indices
+from bayesmorph.core.guards import FileError, byte_size, check_plausible, check_whole, decoding
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Box, Mapped, Windowed, Wrapped, indices
 
 PIECE_BYTES = 16 * 2**20
 

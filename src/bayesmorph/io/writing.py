@@ -1,25 +1,183 @@
-"""`write`: gather what is known about an output, and hand it to the format."""
+"""`write`: gather what an output keeps of its input, and hand it to the format."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from bayesmorph.grid.guards import DEFAULT_MEMORY, byte_size, describe_shape
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import is_dask, windowed
-from bayesmorph.inputs.axes import spatial_shape
+from bayesmorph.core.guards import DEFAULT_MEMORY, byte_size, describe_shape
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Windowed, is_dask, mapped, windowed
+from bayesmorph.inputs.axes import (
+    band_axis,
+    band_count,
+    spatial_axes,
+    spatial_shape,
+    with_bands_along,
+    without_bands,
+)
 from bayesmorph.inputs.dataarrays import as_raster, is_data_array
 from bayesmorph.inputs.origin import Origin, origin_of
-from bayesmorph.io import outputs
+from bayesmorph.inputs.values import Packing, can_be_missing, possible_nodata, present_pixels
 from bayesmorph.io.formats import choose_writer, gdal_writer, refuse_lossy_format
+from bayesmorph.io.formats.picture import opaque_palette
 from bayesmorph.io.job import Job, Kind, Progress
+from bayesmorph.results.colours import class_colours
+from bayesmorph.results.report import class_name
 from bayesmorph.results.staging import PathLike, atomic, check_target
+
+if TYPE_CHECKING:
+    from bayesmorph.results.result import Result
 
 # A window computed on demand costs several times its input and output: a halo, and working copies.
 _WORKING_COPIES = 4
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The keywords of `write` that say what the values mean. None where they are not known."""
+
+    kind: Kind | None = None
+    nodata: float | None = None
+    band_names: Sequence[str] | None = None
+    colours: Mapping[int, str] | None = None
+    class_names: Mapping[int, str] | None = None
+
+    def completed_by(self, result: "Result") -> "Legend":
+        if self.kind == "probabilities":
+            names = [f"class {class_name(entry)}" for entry in result.summary()["classes"]]
+            return replace(self, band_names=self.band_names or names)
+        if result.model.kind.keeps_values and self.kind != "classes":
+            return replace(
+                self, kind="cleaned", nodata=result.source.nodata if self.nodata is None else self.nodata
+            )
+        return replace(
+            self,
+            kind="classes",
+            nodata=result.masked_label if self.nodata is None else self.nodata,
+            colours={**result.colours(), **(self.colours or {})},
+            class_names=self.class_names or result.class_names,
+        )
+
+    def added_to(self, raster: Raster) -> Raster:
+        if self.band_names is not None:
+            count = band_count(raster)
+            if len(self.band_names) != count:
+                raise ValueError(f"band_names has {len(self.band_names)} names for {count} bands.")
+            raster = replace(raster, band_names=tuple(map(str, self.band_names)))
+        if self.colours and raster.palette:
+            chosen: dict[int, Any] = {
+                code: (*bytes.fromhex(text[1:]), 255) for code, text in self.colours.items()
+            }
+            raster = replace(raster, palette={**raster.palette, **chosen})
+        if self.class_names:
+            names = {int(code): str(name) for code, name in self.class_names.items()}
+            raster = replace(raster, class_names=names, origin=replace(raster.origin, attribute_table=None))
+        return raster
+
+
+def source_of(result: "Result") -> Raster:
+    """The axes of a bare array have only numbers, which would not be read back as a plane."""
+    return _with_plain_names(result.source) if result.source.axes[0] == "axis 0" else result.source
+
+
+def kind_by_shape(array: Any, like: Raster | None) -> Kind:
+    shape, floats = tuple(array.shape), np.dtype(array.dtype).kind == "f"
+    if like is None:
+        if is_data_array(array) and as_raster(array).scale:
+            return "cleaned"
+        return "probabilities" if floats and len(shape) > 2 else "classes"
+    if floats and shape[:-1] == spatial_shape(without_bands(like, shape[:-1])):
+        return "probabilities"
+    # Only a cleaned map has the input's bands.
+    return "cleaned" if band_axis(like) is not None and shape == tuple(like.data.shape) else "classes"
+
+
+def own_grid(array: Any, kind: Kind) -> Raster:
+    """Describe an array that comes without its input; a DataArray brings its coordinates."""
+    ndim = len(array.shape)
+    bands = ndim - 1 if kind == "probabilities" else None
+    if ndim - (bands is not None) not in (2, 3):
+        raise ValueError(f"An image has two or three spatial axes, but the shape is {tuple(array.shape)}.")
+    if is_data_array(array):
+        return with_bands_along(as_raster(array), bands)
+    return _with_plain_names(Raster(array, ("",) * ndim, bands))
+
+
+def _with_plain_names(raster: Raster) -> Raster:
+    names = list("zyx"[-len(spatial_axes(raster)) :])
+    if (bands := band_axis(raster)) is not None:
+        names.insert(bands, "band")
+    return replace(raster, axes=tuple(names))
+
+
+def fitted_to(like: Raster, shape: tuple[int, ...], kind: Kind) -> Raster:
+    """The input with its axes settled, if an output of this shape and kind can be one of it."""
+    own = shape[:-1] if kind == "probabilities" else shape
+    like = without_bands(replace(like, origin=origin_of(like)), own)
+    expected = tuple(like.data.shape) if kind == "cleaned" else spatial_shape(like)
+    if own != expected:
+        raise ValueError(
+            f"An array of {describe_shape(shape)} does not fit the input's grid of "
+            f"{describe_shape(expected)} as {kind}. Check like= and kind=."
+        )
+    return like
+
+
+def as_stored(values: Any, like: Raster, kind: Kind) -> Any:
+    """Probabilities as float32, and the scaled codes of a cleaned map packed as its input was."""
+    values = values if is_dask(values) else windowed(values)
+    if kind == "probabilities":
+        return mapped(np.asarray, np.float32, values)
+    if kind == "cleaned" and values.dtype == np.float64 != like.data.dtype and (packing := Packing.of(like)):
+        return mapped(packing.pack, packing.dtype, values)
+    return values
+
+
+def describe(data: Windowed, like: Raster, kind: Kind, nodata: float | None) -> Raster:
+    if kind == "cleaned":
+        mask = None if like.mask is None else windowed(like.mask)
+        nodata = possible_nodata(like.nodata if nodata is None else nodata, data.dtype)
+        return replace(like, data=data, mask=mask, nodata=nodata)
+    grid = Raster(
+        data, spatial_axes(like), spacing=like.spacing, unit=like.unit, origin=like.origin.without_values()
+    )
+    if kind == "probabilities":
+        return replace(grid, axes=(*grid.axes, "class"), channel_axis=len(grid.axes), nodata=np.nan)
+    tag = possible_nodata(nodata, data.dtype)
+    if tag is None and nodata is not None and not math.isnan(nodata):
+        raise ValueError(f"Labels of type {data.dtype} cannot hold nodata={nodata}.")
+    return replace(grid, nodata=tag, palette=_class_palette(data.dtype, tag))
+
+
+def label_of_missing_pixels(labels: Windowed, like: Raster, job: Job) -> float | None:
+    """The value that the labels have wherever the input is missing and nowhere else, so it hides no class."""
+    if not can_be_missing(like):
+        return None
+    present, quiet = present_pixels(replace(like, data=windowed(like.data))), replace(job, progress=None)
+    block = (1,) * labels.ndim
+    holes = ((box, ~here) for box, here in quiet.windows(present, block, None) if not here.all())
+    if (first := next(holes, None)) is None:
+        return None
+    value = labels[first[0]].flat[first[1].argmax()]
+    agrees = all(((part != value) == present[box]).all() for box, part in quiet.windows(labels, block, None))
+    return value.item() if agrees else None
+
+
+def _class_palette(dtype: np.dtype[Any], nodata: float | None) -> dict[int, tuple[int, int, int, int]] | None:
+    if dtype not in (np.uint8, np.uint16):
+        return None
+    return _default_palette(np.iinfo(dtype).max + 1) | ({} if nodata is None else {int(nodata): (0, 0, 0, 0)})
+
+
+@cache
+def _default_palette(codes: int) -> dict[int, tuple[int, int, int, int]]:
+    # Code 1 takes the first colour, as in plots, which leaves the last for code 0.
+    return opaque_palette(np.roll(class_colours(codes), 1, axis=0))
 
 
 def check_output(
@@ -97,10 +255,10 @@ def write(
         raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}, not {kind!r}.")
     if like is not None and not isinstance(like, Raster):
         raise TypeError(f"like must be what bayesmorph.io.read returns, not {type(like).__name__}.")
-    legend = outputs.Legend(kind, nodata, band_names, colours, class_names)
+    legend = Legend(kind, nodata, band_names, colours, class_names)
     # Importing the class to ask would import the compiler.
     if hasattr(array, "masked_label"):
-        like = like or outputs.source_of(array)
+        like = like or source_of(array)
         check_output(path, overwrite, like=like, creation_options=creation_options)
         legend = legend.completed_by(array)
         array = array.probabilities() if kind == "probabilities" else array.labels
@@ -116,9 +274,9 @@ def write(
             array = array.transpose(*like.axes, missing_dims="ignore")
         declared = as_raster(array)
         values, nodata = declared.data, declared.nodata if nodata is None else nodata
-    kind = kind or outputs.kind_by_shape(array, like)
-    grid = outputs.fitted_to(like or outputs.own_grid(array, kind), tuple(array.shape), kind)
-    values = outputs.as_stored(values, grid, kind)
+    kind = kind or kind_by_shape(array, like)
+    grid = fitted_to(like or own_grid(array, kind), tuple(array.shape), kind)
+    values = as_stored(values, grid, kind)
 
     target, options, data = Path(path), gdal_writer.checked_options(creation_options), windowed(values)
     pixel_bytes = sum(byte_size(each.shape, each.dtype) for each in (data, grid.data))
@@ -128,7 +286,7 @@ def write(
         target, kind, options, pixels, progress, values if is_dask(values) else None, compute, legend.colours
     )
     if kind == "classes" and nodata is None and like is not None:
-        nodata = outputs.label_of_missing_pixels(data, grid, job)
-    raster = legend.added_to(outputs.describe(data, grid, kind, nodata))
+        nodata = label_of_missing_pixels(data, grid, job)
+    raster = legend.added_to(describe(data, grid, kind, nodata))
     with atomic(target, overwrite=overwrite, inputs=raster.origin.paths) as staged:
         choose_writer(target, raster.origin, options)(staged, raster, job)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import memory, rank_rule, shuffles, simd
-from bayesmorph.kernels.codegen.rank_rule import WORDS as WORDS
+from bayesmorph.kernels.codegen import gates, memory, shuffles, simd
+from bayesmorph.kernels.codegen.gates import WORDS as WORDS
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
@@ -57,7 +57,7 @@ def sweep(
                     simd.store(due, v, stirred)
             lined_up, aside, shift = near[s], far[s], 1 if s % 2 else 63
             for v in range(vectors):
-                moved = due[v] != 0 and rank_rule.update(
+                moved = due[v] != 0 and gates.update(
                     current, observed, first + v * WORDS, bits, lined_up, aside, shift, ranks
                 )
                 changed[flags + v] = moved

@@ -7,7 +7,7 @@ With four classes or fewer, the image is cut into strips, which share the bits o
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import counting, memory, shuffles, simd
+from bayesmorph.kernels.codegen import gates, memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.stencils import Stencil
@@ -34,7 +34,7 @@ def mark(ids: Array, first: int, classes: int, strip: int, plane: Array) -> None
 def count_bits(plane: Array, stencil: Stencil, start: int, stop: int, bits: Array) -> None:
     """Fill `bits[:, start:stop]`."""
     for i in range(start, stop, BYTE_LANES):
-        counting.count(plane, i, stencil, bits, i, bits.shape[1])
+        gates.count(plane, i, stencil, bits, i, bits.shape[1])
 
 
 @kernel
@@ -126,7 +126,7 @@ def contest(
     nothing, classes = simd.splat(np.uint8(0), BYTE_LANES), len(offsets)
     strips = GROUP // classes
     for i in range(start, start + strip, BYTE_LANES):
-        counting.count(plane, i, stencil, bits, 0, BYTE_LANES)
+        gates.count(plane, i, stencil, bits, 0, BYTE_LANES)
         present = simd.load(bits, presence * BYTE_LANES, BYTE_LANES) if presence >= 0 else nothing + 255
         safe = simd.load(bits, guard * BYTE_LANES, BYTE_LANES) if guard >= 0 else nothing
         for part in range(0, BYTE_LANES, simd.lanes_of(simd.register_of_bytes())):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import memory, shuffles, simd, sorting
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
@@ -164,7 +164,7 @@ def select(
     """The value with `len(above)` larger ones in the window `above + others`. Each split compiles anew."""
     lanes = BYTE_LANES // source.itemsize
     for at in range(_line_before(out, start), stop, lanes):
-        sorting.select_rank(source, out, max(start, min(at, stop - lanes)), above, others)
+        shuffles.select_rank(source, out, max(start, min(at, stop - lanes)), above, others)
 
 
 @kernel

@@ -1,13 +1,39 @@
-"""Look-ups and tallies of whole numbers."""
+"""Hash tables, look-ups and tallies of whole numbers."""
 
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
-from bayesmorph.kernels.hashing import empty_slots, find
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 FEW = 16  # up to here, a comparison of vectors for each entry beats a look-up for each pixel
 LANES, DOUBLES = 128, 8
+
+
+@helper
+def scramble(value: int) -> np.uint64:
+    """A 64-bit hash whose sums hardly ever collide."""
+    mixed = (np.uint64(value) + np.uint64(1)) * GOLDEN
+    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+@helper
+def find(keys: Array, slots: Array, key: np.uint64) -> np.uint64:
+    """Where in `slots` a key is, or would go."""
+    last = np.uint64(len(slots) - 1)
+    slot = ((np.uint64(key) * GOLDEN) >> np.uint64(40)) & last
+    while slots[slot] and keys[slots[slot] - np.uint64(1)] != key:
+        slot = (slot + np.uint64(1)) & last
+    return slot
+
+
+@kernel
+def empty_slots(entries: int) -> Array:
+    size = 64
+    while size < 2 * entries:
+        size *= 2
+    return memory.zeros(size, np.uint32)
 
 
 @helper

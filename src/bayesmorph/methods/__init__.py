@@ -1,16 +1,16 @@
-"""One file for each method: its settings and its fit."""
+"""The methods, each with its settings, fit and predictor, and their names."""
 
 from collections.abc import Mapping
 from typing import Literal, overload
 
-from bayesmorph.fitting.contract import CleanMethod, Method, SegmentMethod
 from bayesmorph.methods.auto.method import Auto
-from bayesmorph.methods.chain import Chain
-from bayesmorph.methods.icm import ICM
-from bayesmorph.methods.learned import Learned, Patterns
-from bayesmorph.methods.meanfield import MeanField
-from bayesmorph.methods.mixture import Mixture
-from bayesmorph.methods.morphology import Majority, Morphology
+from bayesmorph.methods.maps.clean import Learned, Patterns
+from bayesmorph.methods.published.chain import Chain
+from bayesmorph.methods.published.icm import ICM
+from bayesmorph.methods.published.meanfield import MeanField
+from bayesmorph.methods.published.mixture import Mixture
+from bayesmorph.methods.published.morphology import Majority, Morphology
+from bayesmorph.methods.shared.contract import CleanMethod, Method, SegmentMethod
 
 _SEGMENT: list[type[SegmentMethod]] = [Auto, Mixture, Morphology, ICM, Chain, MeanField]
 _CLEAN: list[type[CleanMethod]] = [Learned, Morphology, Majority, Patterns]

@@ -1,12 +1,15 @@
 """The panel's widgets and their layout. `panel.py` makes them work."""
 
 import re
+import time
 from typing import Any
 
 from napari.utils.colormaps.standardize_color import rgb_to_hex
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import (
     QFormLayout,
     QHBoxLayout,
+    QLabel,
     QPushButton,
     QSpinBox,
     QTextBrowser,
@@ -16,10 +19,37 @@ from qtpy.QtWidgets import (
 
 from bayesmorph.napari.jobs import Report
 from bayesmorph.napari.pickers import ImageList, LayerBox, SlidersBox
-from bayesmorph.napari.status import Status
+
+# Each change redraws the whole window. Without a graphics card, an animated bar took more time than the job.
+TICK_MILLISECONDS = 500
 
 MOST_CLASSES = 255
 _TABLE_STYLE = "td, th { padding: 1px 3px; text-align: right; white-space: nowrap; font-size: small; }"
+
+
+class Status(QLabel):
+    """It stays empty for a job that ends within one tick."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._started, self._compiled = 0.0, 0
+        self._timer = QTimer(self, interval=TICK_MILLISECONDS)
+        self._timer.timeout.connect(self._tick)
+
+    def set_busy(self, is_busy: bool) -> None:
+        if not is_busy:
+            self._timer.stop()
+            self.clear()
+        elif not self._timer.isActive():
+            self._started, self._compiled = time.monotonic(), 0
+            self._timer.start()
+
+    def count_compilation(self) -> None:
+        self._compiled += 1
+
+    def _tick(self) -> None:
+        doing = f"Compiling, once only: step {self._compiled}" if self._compiled else "Working"
+        self.setText(f"{doing}, {time.monotonic() - self._started:.0f} s")
 
 
 def _with_tip(widget: Any, tip: str) -> Any:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 import bayesmorph
-from bayesmorph.napari.frames import ArrayAt, as_levels, remembering
-from bayesmorph.napari.labeller import Labeller
+from bayesmorph.napari.labeller import ArrayAt, Labeller, as_levels, remembering
 from bayesmorph.napari.source import Source
 from bayesmorph.napari.strokes import Strokes
 

@@ -18,10 +18,9 @@ from bayesmorph.napari import jobs
 from bayesmorph.napari.form import Form
 from bayesmorph.napari.outputs import Outputs
 from bayesmorph.napari.pickers import ids
-from bayesmorph.napari.runner import Runner
+from bayesmorph.napari.runner import Runner, Watcher
 from bayesmorph.napari.source import Source
 from bayesmorph.napari.strokes import Strokes, canvas
-from bayesmorph.napari.watcher import Watcher
 
 MODEL_FILES = "bayesmorph model (*.json)"
 RESULT_KEY = "bayesmorph"  # in a Labels layer's metadata

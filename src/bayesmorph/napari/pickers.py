@@ -6,7 +6,7 @@ from typing import Any
 from qtpy.QtCore import QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QComboBox, QListWidget
 
-from bayesmorph.napari import axes
+from bayesmorph.napari import grid
 
 VISIBLE_IMAGES = 4
 
@@ -85,7 +85,7 @@ class SlidersBox(QComboBox):
     def __init__(self) -> None:
         super().__init__()
         self._layer_id: Any = None
-        self._readings: list[axes.Roles] = []
+        self._readings: list[grid.Roles] = []
         self._chosen: dict[Any, str] = {}
         self.setToolTip("What the layer's sliders are, from its first axis on. Its axis labels do not say.")
         self.currentTextChanged.connect(self._remember)
@@ -95,7 +95,7 @@ class SlidersBox(QComboBox):
         return len(self._readings) > 1
 
     @property
-    def roles(self) -> axes.Roles:
+    def roles(self) -> grid.Roles:
         if not self._readings:
             raise ValueError(
                 "a layer needs two axes for its plane, and at most one each of depth, time and channels; "
@@ -105,10 +105,10 @@ class SlidersBox(QComboBox):
 
     def offer(self, layers: Sequence[Any]) -> None:
         self._layer_id = layers[0].unique_id if layers else None
-        self._readings = axes.readings(layers[0]) if layers else []
+        self._readings = grid.readings(layers[0]) if layers else []
         with QSignalBlocker(self):
             self.clear()
-            self.addItems(list(map(axes.describe, self._readings)))
+            self.addItems(list(map(grid.describe, self._readings)))
             self.setCurrentText(self._chosen.get(self._layer_id, ""))
 
     def _remember(self, text: str) -> None:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.napari import lazy
-from bayesmorph.napari.axes import Role, Roles
-from bayesmorph.napari.grid import Grid, lies_at, placement
+from bayesmorph.napari import source as lazy
+from bayesmorph.napari.grid import Grid, Role, Roles, lies_at, placement
 from bayesmorph.napari.source import Source, joined
 
 LONGEST_SIDE = 8192  # napari paints only on a layer that is whole in memory, and slowly past one texture

@@ -1,4 +1,4 @@
-"""A predictor bound to an image: the labels or probabilities of any box of it, on demand."""
+"""A predictor bound to an image: the labels or probabilities of any box, with the seeds on top."""
 
 import math
 from bisect import bisect_left
@@ -8,16 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.codes import id_type, look_up
-from bayesmorph.grid.image import Image, Window, box_shape, whole
-from bayesmorph.grid.tiles import Fill, Tiling, fill_box, loaded, split
-from bayesmorph.grid.windows import Box, Windowed, indices, is_dask
+from bayesmorph.core.codes import id_type, look_up
+from bayesmorph.core.image import Image, Window, box_shape, whole
+from bayesmorph.core.tiles import Fill, Tiling, fill_box, loaded, split
+from bayesmorph.core.windows import Box, Windowed, indices, is_dask
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.predictors.base import Predictor, posterior_tiling
-from bayesmorph.results.marks import Marked
+from bayesmorph.methods.shared.predictor import Predictor, posterior_tiling
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics
 
 PIECE_BYTES = 1 << 27  # of input and output, held at once by an array that is computed on demand
+
+
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """Fills a window as `fill` does, except where it has seeds.
+
+    There it writes their codes; or, given the `codes` that `fill` gives the probabilities of, certainty.
+    """
+
+    fill: Fill
+    codes: Array | None = None
+
+    def __call__(self, window: Window, out: Array) -> None:
+        assert window.seeds is not None
+        self.fill(window, out)
+        drawn = window.seeds[window.core]
+        marked = drawn > 0
+        if window.valid is not None:
+            marked &= window.valid[window.core]
+        at = np.unravel_index(np.flatnonzero(marked), marked.shape)
+        out[at] = drawn[at] if self.codes is None else np.equal.outer(drawn[at], self.codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +61,7 @@ class Output:
             return self.compute(image, whole(image.shape), threads).reshape(*image.spatial_shape, *self.extra)
         if not is_dask(image.data):
             return OnDemand(self, image, threads, running)
-        from bayesmorph.grid.blocks import map_pixels
+        from bayesmorph.core.blocks import map_pixels
 
         # Dask brings the threads.
         return map_pixels(partial(self.compute, threads=1), image, self.tiling, self.dtype, self.extra)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.features.illumination import Illumination
-from bayesmorph.grid.image import Window, unpacked
-from bayesmorph.grid.sample import lattice
-from bayesmorph.grid.tiles import Tiling
-from bayesmorph.grid.windows import Reoriented, Windowed
+from bayesmorph.core.image import Window, unpacked
+from bayesmorph.core.sample import lattice
+from bayesmorph.core.tiles import Tiling
+from bayesmorph.core.windows import Reoriented, Windowed
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.shading import Illumination
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmorph.grid.codes import representable
-from bayesmorph.grid.image import whole
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import is_dask
+from bayesmorph.core.codes import representable
+from bayesmorph.core.image import Image, whole
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.sample import lattice
+from bayesmorph.core.windows import is_dask
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.inputs.values import present_pixels
-from bayesmorph.predictors.base import Predictor
+from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.results import lighting, report
-from bayesmorph.results.fingerprint import fingerprint
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics, with_areas
 from bayesmorph.results.verbs import Verb
@@ -26,10 +27,28 @@ from bayesmorph.results.verbs import Verb
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# Reading all of a large image again would take as long as labelling it does.
+MOST_BYTES = 1 << 18
+LATTICE_PIXELS = 8192
+
 INPUT_CHANGED = (
     "the input or its mask has been written to since it was labelled, and a result keeps no copy; ask for "
     "the summary, probabilities or plot before you reuse the array, or label a copy of it"
 )
+
+
+def fingerprint(image: Image) -> int:
+    """A checksum of the values and masks: of all of a small image, and of a lattice over a large one."""
+    if not isinstance(image.data, np.ndarray):
+        return 0
+    image = replace(image, masks=tuple(mask for mask in image.masks if isinstance(mask, np.ndarray)))
+    pixels = MOST_BYTES // image.pixel_bytes
+    box = whole(image.shape) if image.size <= pixels else lattice(image.shape, min(pixels, LATTICE_PIXELS))
+    part, checksum = image.load_strided(box), 0
+    for array in part.data, *part.masks:
+        for layer in np.ma.getdata(array), np.ma.getmask(array):
+            checksum = zlib.crc32(np.ascontiguousarray(layer).view(np.uint8).data, checksum)
+    return checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +166,7 @@ class Result:
 
     @cached_property
     def _block_statistics(self) -> Any:
-        from bayesmorph.grid.blocks import summarise
+        from bayesmorph.core.blocks import summarise
 
         image, tiling = self._labelling.image, self._labelling.labels.tiling
         return summarise(partial(ClassStatistics.of_box, self._running.gather), image, tiling, self._labels)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.codes import encode
-from bayesmorph.grid.image import Image, Window, box_shape, unpacked
-from bayesmorph.grid.tiles import Tiling, in_parallel, split, within
-from bayesmorph.grid.windows import Box
+from bayesmorph.core.codes import encode
+from bayesmorph.core.image import Image, Window, box_shape, unpacked
+from bayesmorph.core.tiles import Tiling, in_parallel, split, within
+from bayesmorph.core.windows import Box
 from bayesmorph.inputs.earth import GroundAreas
 from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bayesmorph.grid.guards import FileError, decoding, is_utf8
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.guards import FileError, decoding, is_utf8
+from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.formats import (

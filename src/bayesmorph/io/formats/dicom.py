@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, check_whole, decoding, require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Wrapped, all_of
+from bayesmorph.core.guards import FileError, check_whole, decoding, require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Wrapped, all_of
 from bayesmorph.inputs.origin import Frame, Origin
 from bayesmorph.io.formats.picture import opaque_palette
 

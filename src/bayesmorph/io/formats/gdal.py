@@ -15,9 +15,9 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, byte_size, is_utf8, require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, Joined, Windowed, with_axis
+from bayesmorph.core.guards import FileError, byte_size, is_utf8, require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Box, Joined, Windowed, with_axis
 from bayesmorph.inputs.axes import unnamed_axes
 from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
 from bayesmorph.inputs.units import DEGREE, standard_unit

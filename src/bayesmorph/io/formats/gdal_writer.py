@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.guards import encoding, require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Reoriented, Windowed, with_axis
+from bayesmorph.core.guards import encoding, require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Reoriented, Windowed, with_axis
 from bayesmorph.inputs.axes import band_axis, spatial_axes
 from bayesmorph.io.formats import sidecar
 from bayesmorph.io.formats.gdal import environment, open_dataset

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesmorph.grid.guards import check_whole
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.guards import check_whole
+from bayesmorph.core.raster import Raster
 from bayesmorph.io.formats.picture import EXIF_ORIENTATION, picture, upright
 
 _SCAN, _END = b"\xff\xda", b"\xff\xd9"

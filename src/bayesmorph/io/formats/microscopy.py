@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Mapped
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Mapped
 from bayesmorph.inputs.axes import axis_steps, standard_axes
 from bayesmorph.inputs.units import Step, in_one_unit, standard_unit
 

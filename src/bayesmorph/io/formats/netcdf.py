@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesmorph.grid.guards import byte_size, encoding, require
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.guards import byte_size, encoding, require
+from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.axes import band_axis
 from bayesmorph.inputs.cf import RANGE_ATTRIBUTES
-from bayesmorph.io.formats import cf, cf_writer
+from bayesmorph.io.formats import cf
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import storable
 
@@ -38,8 +38,8 @@ def _check_complete(path: Path) -> None:
 
 def write(path: Path, raster: Raster, job: Job) -> None:
     netcdf4 = require("netCDF4", "netcdf")
-    name, attributes, grid = cf_writer.output(raster, job, "netcdf")
-    data, chunks = storable(raster.data), cf_writer.output_chunks(raster)
+    name, attributes, grid = cf.output(raster, job, "netcdf")
+    data, chunks = storable(raster.data), cf.output_chunks(raster)
     if (
         raster.nodata is None
         and data.dtype.kind != "f"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, byte_size, check_whole, require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Wrapped
+from bayesmorph.core.guards import FileError, byte_size, check_whole, require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Wrapped
 from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axis
 from bayesmorph.inputs.origin import Frame, Origin
 from bayesmorph.inputs.units import METRES, in_one_unit, standard_unit

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Reoriented, Windowed
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Reoriented, Windowed
 from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.job import Job

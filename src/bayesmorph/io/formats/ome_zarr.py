@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.guards import require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Reoriented
+from bayesmorph.core.guards import require
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Reoriented
 from bayesmorph.inputs.axes import axis_steps, band_axis, standard_axes
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.inputs.units import LONG_NAMES, standard_unit

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Mapped, Reoriented, Windowed, Wrapped
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Mapped, Reoriented, Windowed, Wrapped
 from bayesmorph.inputs.axes import band_axis
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.io.arranging import map_masks

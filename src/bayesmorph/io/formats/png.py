@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, check_whole
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Wrapped
+from bayesmorph.core.guards import FileError, check_whole
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Wrapped
 from bayesmorph.inputs.axes import band_axis, spatial_shape
 from bayesmorph.io.formats import sidecar
 from bayesmorph.io.formats.picture import (

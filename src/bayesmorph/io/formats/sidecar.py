@@ -10,8 +10,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from bayesmorph.grid.guards import require
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.guards import require
+from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.axes import band_axis
 from bayesmorph.results.text import printable
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import FORWARDS, Box, Windowed, windowed, with_axis
+from bayesmorph.core.guards import FileError
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import FORWARDS, Box, Windowed, windowed, with_axis
 from bayesmorph.inputs.alignment import placement
 from bayesmorph.inputs.axes import band_axis, describe_axes, spatial_axes, spatial_shape
 from bayesmorph.io.arranging import arrange

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
+from bayesmorph.core.guards import FileError
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.arranging import split_alpha

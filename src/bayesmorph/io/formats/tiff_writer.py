@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import byte_size
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
+from bayesmorph.core.guards import byte_size
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
 from bayesmorph.inputs.axes import axis_steps, standard_axes
 from bayesmorph.io.formats import microscopy, sidecar
 from bayesmorph.io.formats.picture import alpha_band, colour_table

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.grid.guards import FileError, decoding, require
+from bayesmorph.core.guards import FileError, decoding, require
 from bayesmorph.io.formats.tiff import GDAL_NODATA
 from bayesmorph.io.formats.tiff_writer import LARGEST_CLASSIC_TIFF
 from bayesmorph.results.colours import class_colours

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from bayesmorph.grid.guards import require
-from bayesmorph.grid.raster import Raster
-from bayesmorph.io.formats import cf, cf_writer, ome_zarr, zarr_arrays
+from bayesmorph.core.guards import require
+from bayesmorph.core.raster import Raster
+from bayesmorph.io.formats import cf, ome_zarr, zarr_arrays
 from bayesmorph.io.job import Job
 
 
@@ -32,6 +32,6 @@ def read(path: Path, variable: str | None) -> Raster:
 
 
 def write(path: Path, raster: Raster, job: Job) -> None:
-    name, attributes, grid = cf_writer.output(raster, job, "scale")
+    name, attributes, grid = cf.output(raster, job, "scale")
     zarr_arrays.to_the_end(grid.to_zarr, path, mode="w-", zarr_format=3, consolidated=False)
     zarr_arrays.write(path / name, raster, attributes, job)

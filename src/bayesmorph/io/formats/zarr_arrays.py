@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.guards import require
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.guards import require
+from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.inputs.origin import Origin
-from bayesmorph.io.formats import cf_writer
+from bayesmorph.io.formats import cf
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Sliceable, storable
 
@@ -41,7 +41,7 @@ def to_the_end(write: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
 
 
 def write(path: Path, raster: Raster, attributes: Mapping[str, Any], job: Job) -> None:
-    data, chunks = storable(raster.data), cf_writer.output_chunks(raster)
+    data, chunks = storable(raster.data), cf.output_chunks(raster)
     fill = np.array(raster.nodata or 0).astype(data.dtype).item()
     if raster.nodata is not None and not np.isnan(fill):
         # xarray expects a float's _FillValue in an encoding of its own.

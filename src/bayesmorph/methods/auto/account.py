@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from bayesmorph.fitting.contract import Fit
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.choice import Proposal
-from bayesmorph.predictors.field import FieldPredictor
-from bayesmorph.predictors.texture import TexturePredictor
+from bayesmorph.methods.auto.texture_predictor import TexturePredictor
+from bayesmorph.methods.shared.contract import Fit
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
 
 
 @dataclass(frozen=True, eq=False)

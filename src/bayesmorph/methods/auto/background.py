@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmorph.features.residuals import calm_correlation, correlation, deviation, interior
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.grid.image import Window
-from bayesmorph.grid.mosaic import SITE_SMOOTHING
-from bayesmorph.grid.points import as_bands, smoothed_points
-from bayesmorph.grid.sample import quantile, spread
-from bayesmorph.grid.tiles import scan
+from bayesmorph.core.image import Window
+from bayesmorph.core.mosaic import SITE_SMOOTHING
+from bayesmorph.core.points import as_bands, smoothed_points
+from bayesmorph.core.sample import quantile, spread
+from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
@@ -20,8 +18,15 @@ from bayesmorph.methods.auto.finish import weak_field
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space, resolution
-from bayesmorph.predictors.field import FieldPredictor
-from bayesmorph.stats.gaussians import Gaussians
+from bayesmorph.methods.shared.feature_sample import (
+    FeatureSample,
+    calm_correlation,
+    correlation,
+    deviation,
+    interior,
+)
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
+from bayesmorph.methods.shared.gaussians import Gaussians
 
 ONLY_NOISE = "the image holds only noise, so it gets one class"
 ONE_KIND = "the image holds only a background and one kind of object, so it gets two classes"

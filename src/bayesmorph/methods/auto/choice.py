@@ -6,13 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.fitting.count import CLASS_VALLEY
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space
-from bayesmorph.stats.clusters import Clusters
-from bayesmorph.stats.separation import Separation
+from bayesmorph.methods.shared.clusters import CLASS_VALLEY, Clusters
+from bayesmorph.methods.shared.separation import Separation
 
 
 @dataclass(frozen=True, eq=False)

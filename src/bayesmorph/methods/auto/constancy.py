@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from bayesmorph.features.residuals import calm_correlation
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.grid.sample import spread
+from bayesmorph.core.sample import spread
 from bayesmorph.kernels.classes import residuals
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.spaces import Space
-from bayesmorph.stats.clusters import nearest
-from bayesmorph.stats.separation import Separation
+from bayesmorph.methods.shared.clusters import nearest
+from bayesmorph.methods.shared.feature_sample import FeatureSample, calm_correlation
+from bayesmorph.methods.shared.separation import Separation
 
 
 def looks_white(sample: FeatureSample) -> bool:

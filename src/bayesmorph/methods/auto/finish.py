@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmorph.features import rims
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.grid.points import pad
-from bayesmorph.grid.smoothing import LEAST
+from bayesmorph.core.points import pad
+from bayesmorph.core.smoothing import LEAST
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
@@ -16,13 +14,14 @@ from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import resolution
-from bayesmorph.methods.meanfield import FieldFit
-from bayesmorph.predictors.field import FieldPredictor
-from bayesmorph.stats.clusters import Clusterer, Clusters
-from bayesmorph.stats.field import Field
-from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
-from bayesmorph.stats.mixture import WeightedPoints, run_em
-from bayesmorph.stats.separation import Separation
+from bayesmorph.methods.published.meanfield import FieldFit
+from bayesmorph.methods.shared import rims
+from bayesmorph.methods.shared.clusters import Clusterer, Clusters
+from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
+from bayesmorph.methods.shared.gaussians import Gaussians, WeightedPoints, moments_of_ids, run_em
+from bayesmorph.methods.shared.separation import Separation
 
 
 def weak_field(settings: AutoSettings, sites: Sites) -> Field:

@@ -5,18 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from bayesmorph.features.constant import constant_value
-from bayesmorph.fitting.contract import Fit, Measurements
-from bayesmorph.fitting.preparation import constant_class_note
-from bayesmorph.fitting.seeds import MOST_CLASSES
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.atlas import fit_atlas
+from bayesmorph.methods.auto.border import BorderPredictor, constant_value
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.search import best_model
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
+from bayesmorph.methods.seeded.atlas import fit_atlas
 from bayesmorph.methods.seeded.method import fit_seeded
-from bayesmorph.predictors.border import BorderPredictor
+from bayesmorph.methods.shared.contract import Fit, Measurements
+from bayesmorph.methods.shared.preparation import constant_class_note
+from bayesmorph.methods.shared.seeds import MOST_CLASSES
 
 
 @dataclass(frozen=True, kw_only=True)

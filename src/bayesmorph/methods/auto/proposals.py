@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.features.shading import KINDS
-from bayesmorph.features.stabilising import hue, is_speckled, noise_skewness
-from bayesmorph.fitting.count import count_clusters
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Shader, Space, curved
+from bayesmorph.methods.auto.stabilising import hue, is_speckled, noise_skewness
 from bayesmorph.methods.auto.texture import TextureSample
-from bayesmorph.stats.clusters import Clusterer
+from bayesmorph.methods.shared.clusters import Clusterer, count_clusters
+from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.shared.shading import KINDS
 
 
 @dataclass(frozen=True, eq=False)

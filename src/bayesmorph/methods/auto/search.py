@@ -3,7 +3,6 @@
 import math
 from functools import cache, partial
 
-from bayesmorph.fitting.count import CLASS_VALLEY
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
 from bayesmorph.methods.auto.background import Background
@@ -13,7 +12,8 @@ from bayesmorph.methods.auto.finish import smoothed_model
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.textbook import Textbook
-from bayesmorph.stats.separation import variance
+from bayesmorph.methods.shared.clusters import CLASS_VALLEY
+from bayesmorph.methods.shared.separation import variance
 
 
 def best_model(proposer: Proposer, classes: int) -> tuple[Finished, list[Proposal]]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from bayesmorph.features.shading import KINDS
-from bayesmorph.fitting.settings import check_choice, check_number
-from bayesmorph.methods.meanfield import MeanField
+from bayesmorph.methods.published.meanfield import MeanField
+from bayesmorph.methods.shared.contract import check_choice, check_number
+from bayesmorph.methods.shared.shading import KINDS
 
 
 @dataclass(frozen=True, kw_only=True)

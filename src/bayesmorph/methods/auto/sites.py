@@ -6,19 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.features.outliers import Outliers, despike, has_spikes, spike_height
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.features.shading import Shading
-from bayesmorph.features.shading_estimation import scene_checksum
-from bayesmorph.features.transforms import MOST_FEATURES, Features
-from bayesmorph.fitting.patches import PATCHES, SAMPLE_PIXELS, probes
-from bayesmorph.grid.image import Image
-from bayesmorph.grid.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
-from bayesmorph.grid.sample import draw_patches, spread, thinned
-from bayesmorph.grid.smoothing import radii
+from bayesmorph.core.image import Image
+from bayesmorph.core.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
+from bayesmorph.core.sample import draw_patches, spread, thinned
+from bayesmorph.core.smoothing import radii
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.constants import NOISY, NOISY_BANDS, PAIRS
-from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.methods.published.meanfield import PATCHES, SAMPLE_PIXELS, probes
+from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.shared.features import MOST_FEATURES, Features
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
+from bayesmorph.methods.shared.outliers import Outliers, despike, has_spikes, spike_height
+from bayesmorph.methods.shared.shading import Shading
+from bayesmorph.methods.shared.shading_estimation import scene_checksum
 
 
 @dataclass(frozen=True, eq=False)

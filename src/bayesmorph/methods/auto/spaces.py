@@ -5,17 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.features.shading import Shading
-from bayesmorph.features.shading_estimation import ShadingEstimator
-from bayesmorph.features.stabilising import stabilised
-from bayesmorph.features.texture import Texture
-from bayesmorph.features.transforms import MOST_FEATURES, Features
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.stats.axes import principal_axes, whitening
-from bayesmorph.stats.clusters import Clusterer
-from bayesmorph.stats.separation import covariance, variance
+from bayesmorph.methods.auto.stabilising import stabilised
+from bayesmorph.methods.shared.clusters import Clusterer
+from bayesmorph.methods.shared.features import MOST_FEATURES, Features
+from bayesmorph.methods.shared.separation import covariance, principal_axes, variance, whitening
+from bayesmorph.methods.shared.shading import Shading
+from bayesmorph.methods.shared.shading_estimation import ShadingEstimator
+from bayesmorph.methods.shared.texture import Texture
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.features.residuals import correlation, interior
-from bayesmorph.features.sample import FeatureSample
-from bayesmorph.grid.mosaic import FEW_BANDS
-from bayesmorph.grid.points import pad
+from bayesmorph.core.mosaic import FEW_BANDS
+from bayesmorph.core.points import pad
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
@@ -15,11 +13,12 @@ from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.finish import with_rims
 from bayesmorph.methods.auto.proposals import Proposer
 from bayesmorph.methods.auto.settings import AutoSettings
-from bayesmorph.methods.meanfield import FieldFit, first_ids, starting_blur
-from bayesmorph.predictors.field import FieldPredictor
-from bayesmorph.stats.clusters import Clusterer
-from bayesmorph.stats.field import Field
-from bayesmorph.stats.gaussians import Gaussians, moments_of_ids
+from bayesmorph.methods.published.meanfield import FieldFit, first_ids, starting_blur
+from bayesmorph.methods.shared.clusters import Clusterer
+from bayesmorph.methods.shared.feature_sample import FeatureSample, correlation, interior
+from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
+from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
 
 
 @dataclass(frozen=True, eq=False)

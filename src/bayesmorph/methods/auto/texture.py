@@ -6,24 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.features.sample import limits
-from bayesmorph.features.texture import Texture, energies, masked_image, smoothed_logs, texture_cell
-from bayesmorph.fitting.count import CLASS_VALLEY
-from bayesmorph.grid.cells import pooled
-from bayesmorph.grid.image import Image, Window, unpacked
-from bayesmorph.grid.mosaic import grid_pairs, jittered
-from bayesmorph.grid.points import ones
-from bayesmorph.grid.sample import box_sides, quantile, thinned
+from bayesmorph.core.cells import pooled
+from bayesmorph.core.image import Image, Window, unpacked
+from bayesmorph.core.mosaic import grid_pairs, jittered
+from bayesmorph.core.points import ones
+from bayesmorph.core.sample import box_sides, quantile, thinned
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.squares import products
+from bayesmorph.kernels.summaries import products
 from bayesmorph.methods.auto import constants as c
 from bayesmorph.methods.auto.account import Finished
 from bayesmorph.methods.auto.choice import Proposal
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.spaces import Space
-from bayesmorph.predictors.texture import TexturePredictor
-from bayesmorph.stats.axes import inverse_root, principal_axes
-from bayesmorph.stats.separation import Separation, covariance, variance
+from bayesmorph.methods.auto.texture_predictor import TexturePredictor
+from bayesmorph.methods.shared.clusters import CLASS_VALLEY
+from bayesmorph.methods.shared.feature_sample import limits
+from bayesmorph.methods.shared.separation import (
+    Separation,
+    covariance,
+    inverse_root,
+    principal_axes,
+    variance,
+)
+from bayesmorph.methods.shared.texture import Texture, energies, masked_image, smoothed_logs, texture_cell
 
 CELLS = 5184  # that are sampled
 PATCH = 8  # cells along each axis

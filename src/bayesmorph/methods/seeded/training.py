@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.features.scales import Kind, Pyramid
-from bayesmorph.grid.sample import spread
+from bayesmorph.core.sample import spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.seeded.examples import FOLDS, Examples
-from bayesmorph.stats.network import Network
-from bayesmorph.stats.potts import normalised
+from bayesmorph.methods.seeded.network import Network
+from bayesmorph.methods.seeded.pyramid import Kind, Pyramid
+from bayesmorph.methods.shared.potts import normalised
 
 LEAST_SPREAD = 1e-3  # of a feature, where the bulk of a band spans 4
 # Strokes say nothing of how common a class is, so the unmarked pixels do. At the full power, or repeated,

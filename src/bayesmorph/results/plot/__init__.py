@@ -1,6 +1,6 @@
 """One figure of a result. `Result.plot` is the way in."""
 
-from bayesmorph.grid.guards import require
+from bayesmorph.core.guards import require
 
 require("matplotlib", "plot")
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesmorph.grid.image import Image
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.sample import sample_pixels
+from bayesmorph.core.image import Image
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.sample import sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
 from bayesmorph.results.plot.planes import is_in_colour

@@ -16,8 +16,8 @@ from matplotlib.colors import to_rgba, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from bayesmorph.grid.image import Image
-from bayesmorph.grid.raster import Raster
+from bayesmorph.core.image import Image
+from bayesmorph.core.raster import Raster
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
 from bayesmorph.results.plot import charts

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.grid.image import Image, unpacked, whole
-from bayesmorph.grid.raster import Raster
-from bayesmorph.grid.windows import Box, replaced
+from bayesmorph.core.image import Image, unpacked, whole
+from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Box, replaced
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.origin import origin_of
 from bayesmorph.kernels.compiler import Array

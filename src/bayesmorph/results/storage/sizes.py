@@ -2,7 +2,7 @@
 
 import sys
 
-from bayesmorph.grid.neighbourhoods import SIZES
+from bayesmorph.core.neighbourhoods import SIZES
 from bayesmorph.inputs.interpretation import MOST_BANDS
 from bayesmorph.results.storage.schema import Choice, Facts, Size, Whole, require
 

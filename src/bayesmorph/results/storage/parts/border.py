@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bayesmorph.predictors.border import BorderPredictor
+from bayesmorph.methods.auto.border import BorderPredictor
 from bayesmorph.results.storage.schema import Facts, Numbers, Part, Whole, declare
 from bayesmorph.results.storage.sizes import BANDS, CLASSES, FINITE
 

@@ -1,6 +1,7 @@
 """From measurements to features, and Gaussian classes of those."""
 
-from bayesmorph.features.transforms import Features, Stabiliser, Step
+from bayesmorph.methods.shared.features import Features, Stabiliser, Step
+from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.results.storage.schema import (
     Choice,
     Facts,
@@ -14,7 +15,6 @@ from bayesmorph.results.storage.schema import (
     require,
 )
 from bayesmorph.results.storage.sizes import BANDS, CLASSES, FEATURES, FINITE
-from bayesmorph.stats.gaussians import Gaussians
 
 MOST_STEPS = 64
 

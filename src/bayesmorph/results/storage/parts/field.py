@@ -1,9 +1,9 @@
 """The hidden Potts field of `meanfield` and `auto`, with its corrections."""
 
-from bayesmorph.features import rims
-from bayesmorph.features.outliers import Outliers
-from bayesmorph.features.shading import KINDS, Shading
-from bayesmorph.predictors.field import FieldPredictor
+from bayesmorph.methods.shared import field, rims
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
+from bayesmorph.methods.shared.outliers import Outliers
+from bayesmorph.methods.shared.shading import KINDS, Shading
 from bayesmorph.results.storage.schema import (
     FLAG,
     Choice,
@@ -20,7 +20,6 @@ from bayesmorph.results.storage.schema import (
     require,
 )
 from bayesmorph.results.storage.sizes import FEATURES, NDIM
-from bayesmorph.stats import field
 
 _CELLS = Size(1, 1 << 18)
 

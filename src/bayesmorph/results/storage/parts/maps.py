@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from bayesmorph.fitting.maps import MOST_CONFUSED
-from bayesmorph.grid.codes import MOST_CODES
-from bayesmorph.grid.evidence import FULL, MOST_LEVELS
+from bayesmorph.core.codes import MOST_CODES
 from bayesmorph.kernels.stencils import STENCILS, term_widths
-from bayesmorph.predictors.learned import LearnedPrior, Pass
-from bayesmorph.predictors.maps import MapPredictor
-from bayesmorph.predictors.regions import MapInRegions, ScoresInRegions
-from bayesmorph.predictors.scores import ScorePredictor, Scores
-from bayesmorph.predictors.sieved import SievedClasses, SievedMap, WithoutSpecks
+from bayesmorph.methods.maps.evidence import FULL, MOST_LEVELS
+from bayesmorph.methods.maps.learned import LearnedPrior, Pass
+from bayesmorph.methods.maps.regions import MapInRegions, RegionPrior, ScoresInRegions
+from bayesmorph.methods.maps.scores import ScorePredictor, Scores
+from bayesmorph.methods.shared.class_map import MOST_CONFUSED, MapPredictor
+from bayesmorph.methods.shared.min_size import SievedClasses, SievedMap, WithoutSpecks
 from bayesmorph.results.storage.schema import (
     FLAG,
     FLOATS,
@@ -29,7 +28,6 @@ from bayesmorph.results.storage.schema import (
     require,
 )
 from bayesmorph.results.storage.sizes import CLASSES, FINITE, NDIM
-from bayesmorph.stats.regions import RegionPrior
 
 MOST_PASSES = 17
 _CODE_TYPES = ("bool", "float16", *FLOATS, *INTEGERS)

@@ -2,11 +2,11 @@
 
 import math
 
-from bayesmorph.grid.scans import Scan
-from bayesmorph.predictors.chain import ChainPredictor
-from bayesmorph.predictors.icm import ICMPredictor
-from bayesmorph.predictors.mixture import MixturePredictor
-from bayesmorph.predictors.ranks import CleanedMixture, RankSequence
+from bayesmorph.methods.published.chain import ChainPredictor, HiddenChain
+from bayesmorph.methods.published.icm import ICMPredictor
+from bayesmorph.methods.published.mixture import MixturePredictor
+from bayesmorph.methods.published.ranks import CleanedMixture, RankSequence
+from bayesmorph.methods.published.scans import Scan
 from bayesmorph.results.storage.schema import (
     Choice,
     Facts,
@@ -20,7 +20,6 @@ from bayesmorph.results.storage.schema import (
     require,
 )
 from bayesmorph.results.storage.sizes import CLASSES, MOST_SWEEPS, NEIGHBOURS, check_neighbours
-from bayesmorph.stats.chain import HiddenChain
 
 LARGEST_BLOCK = 1024  # pixels
 _SEGMENT = {"verb": "segment"}

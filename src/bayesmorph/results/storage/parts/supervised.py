@@ -1,11 +1,10 @@
 """What seeds train, and what an atlas guides."""
 
-from bayesmorph.features.scales import MOST_LEVELS, Pyramid
-from bayesmorph.predictors.atlas import AtlasPredictor
-from bayesmorph.predictors.network import NetworkPredictor
+from bayesmorph.methods.seeded.atlas import AtlasPredictor
+from bayesmorph.methods.seeded.network import Network, NetworkPredictor
+from bayesmorph.methods.seeded.pyramid import MOST_LEVELS, Pyramid
 from bayesmorph.results.storage.schema import FLAG, Facts, Numbers, Part, Size, Whole, declare, require
 from bayesmorph.results.storage.sizes import CLASSES, FEATURES, NDIM
-from bayesmorph.stats.network import Network
 
 _WEIGHT = 1e9  # times the largest feature, twice over, is still finite
 _COLUMNS = Size(1, 4096)

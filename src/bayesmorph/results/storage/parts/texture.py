@@ -1,7 +1,7 @@
 """Classes of texture."""
 
-from bayesmorph.features.texture import SCALES, Texture, directions
-from bayesmorph.predictors.texture import TexturePredictor
+from bayesmorph.methods.auto.texture_predictor import TexturePredictor
+from bayesmorph.methods.shared.texture import SCALES, Texture, directions
 from bayesmorph.results.storage.schema import Facts, Number, Numbers, Part, Size, declare, require
 from bayesmorph.results.storage.sizes import CLASSES, NDIM
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bayesmorph.results.bands import Bands, Ranges
 from bayesmorph.results.storage.schema import (
     FLAG,
     INTEGERS,
@@ -20,7 +19,7 @@ from bayesmorph.results.storage.schema import (
     require,
 )
 from bayesmorph.results.storage.sizes import BANDS, CLASSES, FINITE
-from bayesmorph.results.verbs import Clean, Refine, Segment
+from bayesmorph.results.verbs import Bands, Clean, Ranges, Refine, Segment
 
 
 def _check_bands(bands: Bands, facts: Facts) -> None:

@@ -1,0 +1,1 @@
+"""Where pixels are: images, masks, neighbourhoods, samples and tiles."""

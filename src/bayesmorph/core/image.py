@@ -1,0 +1,316 @@
+"""An input in one form: any array with its mask, read a window at a time.
+
+Inside the package every image has three axes, (z, y, x); a flat one has a single slice.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.core.windows import Box, crossings, is_dask
+from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.features import all_finite
+
+Triple = tuple[int, int, int]
+Spacing = tuple[float, ...]
+
+
+def box_shape(box: Box) -> Triple:
+    z, y, x = (part.stop - part.start for part in box)
+    return z, y, x
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def fetch(requests: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[Array]:
+    """`array[index]` for each pair, in memory. Dask arrays share one computation."""
+    parts = [array[index] for array, index in requests]
+    if any(is_dask(array) for array in {id(array): array for array, _ in requests}.values()):
+        import dask
+
+        parts = list(dask.compute(*parts))
+    return parts
+
+
+def unpacked(values: Array, packing: Array | None) -> Array:
+    """Stored (bands, n) values as measurements. `packing` holds each band's scale and offset."""
+    return values if packing is None else values * packing[:, :1] + packing[:, 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Pixels in memory: `values` is (bands, z, y, x), and `valid` is None where all are used.
+
+    A predictor labels the `core`; the rest is its halo. The window starts at `origin` in the whole image.
+    """
+
+    values: Array
+    valid: Array | None
+    core: Box
+    origin: Triple = (0, 0, 0)
+    spacing: Spacing = (1.0, 1.0, 1.0)
+    packing: Array | None = None
+    periods: Triple = (0, 0, 0)  # as in `Tiling`
+    seeds: Array | None = None  # (z, y, x)
+    priors: Array | None = None  # (classes, z, y, x)
+
+    @property
+    def shape(self) -> Triple:
+        _, z, y, x = self.values.shape
+        return z, y, x
+
+    @property
+    def corner(self) -> Triple:
+        z, y, x = (part.start for part in self.core)
+        return z, y, x
+
+    @property
+    def used(self) -> Array:
+        return np.ones(self.shape, bool) if self.valid is None else self.valid
+
+    def flat(self) -> Array:
+        """The values as (bands, n). If that takes a copy, interleaved bands stay so, which is quicker."""
+        if len(self.values) > 1 and self.values.strides[0] == self.values.itemsize:
+            return self.values.transpose(1, 2, 3, 0).reshape(-1, len(self.values)).T
+        return self.values.reshape(len(self.values), -1)
+
+    def equals(self, measurements: Array) -> Array:
+        """Where every band has its one of these."""
+        bands, wanted = unpacked(self.flat(), self.packing), list(measurements)
+        if np.can_cast(bands.dtype, np.int32):
+            # Beside a float, every value would be converted.
+            wanted = [int(each) if each.is_integer() else each for each in wanted]
+        # Band by band: a reduction across interleaved bands is many times slower.
+        same: Array = reduce(np.logical_and, map(np.equal, bands, wanted))
+        return same.reshape(self.shape)
+
+    def at(self, places: Array) -> Array:
+        """The measurements at some flat indices, as (bands, n)."""
+        flat = self.flat()
+        is_interleaved = flat.strides[0] < flat.strides[1] and len(flat) > 1
+        found = flat.T.take(places, axis=0).T if is_interleaved else flat.take(places, axis=1)
+        return unpacked(np.ascontiguousarray(found), self.packing)
+
+    def pixels(self, wanted: Array | None = None) -> Array:
+        """The measurements at the used pixels, or the `wanted` ones, as (bands, n)."""
+        flat, wanted = self.flat(), self.valid if wanted is None else wanted
+        return unpacked(flat if wanted is None else flat.compress(wanted.ravel(), axis=1), self.packing)
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """`data` and `masks` are arrays of any kind, in the user's order of axes.
+
+    `bands` picks the bands in use. `spacing` and `wrap` have three entries. An image may be a part of a
+    larger one, which then has its first pixel at `origin`.
+    """
+
+    data: Any
+    channel_axis: int | None = None
+    masks: tuple[Any, ...] = ()
+    nodata: tuple[float, ...] = ()
+    blank: tuple[float, ...] = ()  # like nodata, but only where every band has the value
+    excluded: Array | None = None  # the same, as a measurement for each band in use
+    spacing: Spacing = (1.0, 1.0, 1.0)
+    wrap: tuple[bool, ...] = (False, False, False)
+    bands: tuple[int, ...] | None = None
+    origin: Triple = (0, 0, 0)
+    packing: Array | None = None  # (bands, 2): scale and offset
+    palette: Array | None = field(default=None, repr=False)  # (3, indices): the colours to measure
+    seeds: Any = None  # of the spatial shape: the codes that marked pixels keep, and 0 elsewhere
+    priors: Any = None  # of the spatial shape, and then the classes
+
+    @property
+    def companions(self) -> tuple[Any, ...]:
+        """The arrays that are read along with the data. Each has the spatial axes first."""
+        return (*self.masks, *(each for each in (self.seeds, self.priors) if each is not None))
+
+    @cached_property
+    def spatial_shape(self) -> tuple[int, ...]:
+        return tuple(int(n) for axis, n in enumerate(self.data.shape) if axis != self.channel_axis)
+
+    @cached_property
+    def ndim(self) -> int:
+        return len(self.spatial_shape)
+
+    @cached_property
+    def shape(self) -> Triple:
+        z, y, x = (1, *self.spatial_shape)[-3:]
+        return z, y, x
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def n_bands(self) -> int:
+        """How many there are, used or not."""
+        if self.palette is not None:
+            return len(self.palette)
+        return 1 if self.channel_axis is None else int(self.data.shape[self.channel_axis])
+
+    @property
+    def pixel_bytes(self) -> int:
+        beside = (each.dtype.itemsize * math.prod(each.shape[self.ndim :]) for each in self.companions)
+        return int(np.dtype(self.data.dtype).itemsize * self.n_bands + sum(beside))
+
+    @property
+    def in_memory(self) -> bool:
+        return all(isinstance(array, np.ndarray) for array in (self.data, *self.companions))
+
+    def _requests(self, box: Box) -> list[tuple[Any, tuple[Any, ...]]]:
+        index = with_bands = box[3 - self.ndim :]
+        if self.channel_axis is not None:
+            with_bands = (*index[: self.channel_axis], slice(None), *index[self.channel_axis :])
+        return [(self.data, with_bands), *[(each, index) for each in self.companions]]
+
+    def _data_axis(self, axis: int) -> int:
+        """The axis of `data` for z, y or x."""
+        axis -= 3 - self.ndim
+        return axis + (self.channel_axis is not None and axis >= self.channel_axis)
+
+    def _joined(self, parts: Sequence[Sequence[Array]], axis: int) -> list[Array]:
+        """Parts, each the data and its companions, end to end along z, y or x."""
+        if len(parts) == 1:
+            return list(parts[0])
+        data, *companions = zip(*parts, strict=True)
+        join = np.ma.concatenate if any(map(np.ma.isMaskedArray, data)) else np.concatenate
+        others = (np.concatenate(each, axis - 3 + self.ndim) for each in companions)
+        return [join(data, self._data_axis(axis)), *others]
+
+    def _fetch(self, boxes: Sequence[Box]) -> list[list[Array]]:
+        arrays, each = (
+            fetch([request for box in boxes for request in self._requests(box)]),
+            1 + len(self.companions),
+        )
+        return [arrays[i : i + each] for i in range(0, len(arrays), each)]
+
+    def holding(self, arrays: Sequence[Array], origin: Sequence[int] = (0, 0, 0)) -> "Image":
+        """A part of this image: `arrays` are its data and its companions."""
+        (z, y, x), masks, rest = (
+            origin,
+            tuple(arrays[1 : 1 + len(self.masks)]),
+            iter(arrays[1 + len(self.masks) :]),
+        )
+        seeds, priors = (None if each is None else next(rest) for each in (self.seeds, self.priors))
+        return replace(
+            self, data=arrays[0], masks=masks, seeds=seeds, priors=priors, wrap=(False,) * 3, origin=(z, y, x)
+        )
+
+    def without(self, measurements: Array) -> "Image":
+        """The image with the pixels of that value masked."""
+        return replace(self, excluded=measurements)
+
+    def load(self, box: Box) -> "Image":
+        """A box in memory. It may run past the ends of a periodic axis."""
+        origin = [start + part.start for start, part in zip(self.origin, box, strict=True)]
+        if not any(self.wrap):
+            return self.holding(fetch(self._requests(box)), origin)
+        runs = [wrapped_runs(part, length) for part, length in zip(box, self.shape, strict=True)]
+        parts = self._fetch(list(itertools.product(*runs)))
+        for axis in 2, 1, 0:
+            count = len(runs[axis])
+            parts = [self._joined(parts[i : i + count], axis) for i in range(0, len(parts), count)]
+        return self.holding(parts[0], origin)
+
+    def load_strided(self, box: Box) -> "Image":
+        """A box with steps, in memory."""
+        return self.holding(self._fetch([box])[0])
+
+    def take(self, lines: Sequence[Array]) -> "Image":
+        """In memory, the pixels where some slices, rows and columns cross. Each list is in order."""
+        index = list(lines[3 - self.ndim :])
+        with_bands = list(index)
+        if self.channel_axis is not None:
+            with_bands.insert(self.channel_axis, np.arange(self.data.shape[self.channel_axis]))
+        arrays = [crossings(self.data, with_bands)]
+        arrays += [
+            crossings(each, [*index, *map(np.arange, each.shape[self.ndim :])]) for each in self.companions
+        ]
+        return self.holding(fetch([(array, (...,)) for array in arrays]))
+
+    def gather(self, boxes: Sequence[Box]) -> Window:
+        """Boxes of one height and depth, side by side."""
+        return self.holding(self._joined(self._fetch(boxes), 2)).window()
+
+    def window(self, core: Box | None = None) -> Window:
+        """All of an image that is in memory."""
+        values, valid = self.values_and_validity()
+        for mask in self.masks:
+            valid = _both(valid, np.ma.filled(mask, False).astype(bool, copy=False)[None])
+        if valid is not None:
+            valid = np.asarray(valid.all(axis=0)) if len(valid) > 1 else valid[0]
+            valid = None if valid.all() else np.ascontiguousarray(valid).reshape(self.shape)
+        values = values.reshape(len(values), *self.shape)
+        packing = (
+            self.packing if self.packing is None or self.bands is None else self.packing[list(self.bands)]
+        )
+        seeds = None if self.seeds is None else self.seeds.reshape(self.shape)
+        priors = None if self.priors is None else np.moveaxis(self.priors, -1, 0).reshape(-1, *self.shape)
+        window = Window(
+            values,
+            valid,
+            core or whole(self.shape),
+            self.origin,
+            self.spacing,
+            packing,
+            seeds=seeds,
+            priors=priors,
+        )
+        if self.excluded is None:
+            return window
+        return replace(window, valid=window.used & ~window.equals(self.excluded))
+
+    def values_and_validity(self) -> tuple[Array, Array | None]:
+        """The bands in use, first, and where each value is present: None if everywhere."""
+        values = (
+            self.data[None] if self.channel_axis is None else np.moveaxis(self.data, self.channel_axis, 0)
+        )
+        if self.bands is not None and self.palette is None and self.bands != tuple(range(len(values))):
+            values = values[list(self.bands)]
+        valid = None
+        if np.ma.isMaskedArray(values):
+            values, valid = np.ma.getdata(values), ~np.ma.getmaskarray(values)
+        values = np.asarray(values, values.dtype.newbyteorder("="))
+        if values.dtype.kind == "f" and (finite := _where_finite(values)) is not None:
+            valid = _both(valid, finite)
+        for missing in self.nodata:
+            # Against an int, integers are compared in their own type, which is quicker.
+            missing = int(missing) if values.dtype.kind in "iu" and missing % 1 == 0 else missing
+            with np.errstate(over="ignore"):
+                valid = _both(valid, values != missing)
+        for missing in self.blank:
+            valid = _both(valid, (values != missing).any(axis=0, keepdims=True))
+        if self.palette is not None:
+            colours = self.palette if self.bands is None else self.palette[list(self.bands)]
+            values = colours.take(values[0], axis=1, mode="clip")
+        return values, valid
+
+
+def _where_finite(values: Array) -> Array | None:
+    """None if everywhere. That is found at the speed of memory, if the values lie together in any order."""
+    stored = values.transpose(np.argsort(values.strides)[::-1])
+    # A tile of separate bands is a long run in each.
+    runs = [stored] if stored.flags.c_contiguous or stored[0].size < 1 << 14 else list(stored)
+    suits_kernel = values.itemsize in (4, 8) and runs[0].flags.c_contiguous
+    if suits_kernel and all(all_finite(read_only(run.reshape(-1))) for run in runs):
+        return None
+    finite: Array = np.isfinite(values)
+    return None if finite.all() else finite
+
+
+def _both(first: Array | None, second: Array) -> Array:
+    return second if first is None else first & second
+
+
+def wrapped_runs(part: slice, length: int) -> list[slice]:
+    """The stretches of an axis that a range covers when it wraps round."""
+    turns = range(part.start // length, (part.stop - 1) // length + 1)
+    return [slice(max(part.start - t * length, 0), min(part.stop - t * length, length)) for t in turns]

@@ -1,1 +1,0 @@
-"""What every method is given to fit, and the contract that it keeps."""

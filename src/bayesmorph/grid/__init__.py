@@ -1,1 +1,0 @@
-"""Where pixels are: masks, spacing, neighbourhoods, samples, scans and tiles."""

@@ -1,0 +1,48 @@
+"""Labelling by texture."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.core.cells import greatest, interpolate
+from bayesmorph.core.image import Image, Window
+from bayesmorph.core.tiles import Tiling
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.potts import normalised
+from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.texture import HALO_CELLS, Texture, texture_cell
+
+
+@dataclass(frozen=True, eq=False)
+class TexturePredictor(Predictor):
+    """The `texture` of one feature, the `brightness`, gives each class's log likelihood, less `offsets`.
+
+    It is smooth already, so it needs no prior.
+    """
+
+    brightness: Features
+    texture: Texture
+    offsets: Array
+    ndim: int
+
+    def tiling(self, image: Image) -> Tiling:
+        cell = texture_cell(image.spacing, image.ndim)
+        z, y, x = (HALO_CELLS * side for side in cell)
+        return Tiling((z * (image.ndim - 2), y, x), cell, max((1 << 21) // image.n_bands, 1 << 16))
+
+    def _scores(self, window: Window) -> Array:
+        """Of the cells."""
+        offsets = self.offsets.astype(np.float32).reshape(-1, 1, 1, 1)
+        scores: Array = self.texture(self.brightness(window)[0], window, self.ndim) - offsets
+        return scores
+
+    def label(self, window: Window, out: Array) -> None:
+        greatest(self._scores(window), texture_cell(window.spacing, self.ndim), window.core, out)
+        if window.valid is not None:
+            out *= window.valid[window.core]
+
+    def probabilities(self, window: Window) -> Array:
+        scores = np.empty((len(self.offsets), *window.shape), np.float32)
+        interpolate(self._scores(window), texture_cell(window.spacing, self.ndim), scores)
+        return normalised(scores[(slice(None), *window.core)])

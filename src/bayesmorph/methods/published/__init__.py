@@ -1,0 +1,1 @@
+"""The papers' methods, each with its settings, fit and predictor."""

@@ -1,0 +1,139 @@
+"""Paths through the pixels of a box, and their layout as chains side by side."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+
+from bayesmorph.core.image import Triple, Window
+from bayesmorph.kernels.chain import LANES
+from bayesmorph.kernels.compiler import Array
+
+BREAK = -1  # stands between pixels that do not follow one another
+_SHIFT = (3, 13, 27)  # odd, so that four scans differ in the phase of every level of the curve
+
+
+def _even_half(length: int) -> int:
+    """A curve can cross an even side without a diagonal step."""
+    half = length // 2
+    return half + (half % 2 if length > 2 else 0)
+
+
+@cache
+def _curve(w: int, h: int, d: int) -> Array:
+    """The points of a w × h × d box, from the origin to the other end of the first axis.
+
+    This is Jakub Červený's generalisation of Hilbert's recursion to sides of any length.
+    """
+    if w * h * d in (0, max(w, h, d)):
+        return np.argwhere(np.ones((w, h, d), bool))
+    a, b, c = np.eye(3, dtype=int)
+    w2, h2, d2 = map(_even_half, (w, h, d))
+    # Each part is its first point, and its three sides as vectors.
+    if 2 * w > 3 * max(h, d):
+        parts = [((0, 0, 0), (w2 * a, h * b, d * c)), ((w2, 0, 0), ((w - w2) * a, h * b, d * c))]
+    elif 3 * h > 4 * d:
+        parts = [
+            ((0, 0, 0), (h2 * b, d * c, w2 * a)),
+            ((0, h2, 0), (w * a, (h - h2) * b, d * c)),
+            ((w - 1, h2 - 1, 0), (-h2 * b, d * c, (w2 - w) * a)),
+        ]
+    elif 3 * d > 4 * h:
+        return _curve(w, d, h)[:, [0, 2, 1]]
+    else:
+        parts = [
+            ((0, 0, 0), (h2 * b, d2 * c, w2 * a)),
+            ((0, h2, 0), (d * c, w2 * a, (h - h2) * b)),
+            ((0, h2 - 1, d - 1), (w * a, -h2 * b, (d2 - d) * c)),
+            ((w - 1, h2, d - 1), (-d * c, (w2 - w) * a, (h - h2) * b)),
+            ((w - 1, h2 - 1, 0), (-h2 * b, d2 * c, (w2 - w) * a)),
+        ]
+    return np.vstack(
+        [_curve(*np.abs(sides).sum(axis=1).tolist()) @ np.sign(sides) + at for at, sides in parts]
+    )
+
+
+def hilbert(shape: tuple[int, ...]) -> Array:
+    """The indices (n, axes) of every pixel of a rectangle or box, along a Hilbert curve."""
+    # The curve is unbroken if it runs along an even side, and most compact along the longest.
+    axes = sorted(range(len(shape)), key=lambda axis: (shape[axis] % 2, -shape[axis]))
+    sides = [*(shape[axis] for axis in axes), 1, 1][:3]
+    return _curve(*sides)[:, np.argsort(axes)]
+
+
+def rows(shape: tuple[int, ...]) -> Array:
+    """The same, line by line."""
+    return np.argwhere(np.ones(shape, bool))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A `curve` through each `block` of a grid that is fixed in the whole image.
+
+    Each `turn` after the first, 0, shifts the grid and turns the curve.
+    """
+
+    curve: str
+    block: Triple
+    turn: int = 0
+
+    @classmethod
+    def of(cls, curve: str, ndim: int) -> "Scan":
+        """Blocks long enough that their ends hardly matter, and small enough for the cache."""
+        if curve == "rows":
+            return cls(curve, (1, 1, 1024))
+        return cls(curve, (1, 32, 32) if ndim == 2 else (8, 8, 8))
+
+    def lanes(self, window: Window) -> Array:
+        """Flat places (groups, steps, LANES) in the window: a lane for each block that meets the core."""
+        spans = []
+        for length, part, origin, side, shift in zip(
+            window.shape, window.core, window.origin, self.block, _SHIFT, strict=True
+        ):
+            first = part.start - (origin + part.start + shift * self.turn) % side
+            spans.append(tuple((max(at, 0), min(at + side, length)) for at in range(first, part.stop, side)))
+        return _lanes(self, window.shape, tuple(spans))
+
+    def folded(self, window: Window) -> Array:
+        """The used pixels as one group of full lanes. It cuts chains anywhere, so it serves only to fit."""
+        path = self.lanes(window).transpose(0, 2, 1).reshape(-1)
+        used = path != BREAK
+        if window.valid is not None:
+            used &= window.valid.reshape(-1)[path]
+        path = np.where(used, path, BREAK)[used | np.roll(used, 1)]
+        return np.ascontiguousarray(_padded(path, len(path) + -len(path) % LANES).reshape(LANES, -1).T)
+
+
+def _padded(path: Array, length: int) -> Array:
+    return np.concatenate([path, np.full(length - len(path), BREAK, path.dtype)])
+
+
+@lru_cache(maxsize=256)
+def _path(scan: Scan, sides: tuple[int, ...], shape: Triple) -> Array:
+    """Flat steps from the corner of a block in an array of `shape`, with a break after each run."""
+    if scan.curve == "rows":
+        points = rows(sides)
+    else:
+        points = hilbert(sides[::-1])[:, ::-1] if scan.turn & 1 else hilbert(sides)
+        mirrored = np.array([scan.turn & 4, scan.turn & 2, scan.turn & 2], bool)
+        points = np.where(mirrored, np.subtract(sides, 1) - points, points)
+    jumps = np.flatnonzero(np.abs(np.diff(points, axis=0)).max(axis=1) > 1) + 1
+    flat = np.ravel_multi_index(tuple(points.T), shape).astype(np.int32)
+    return np.insert(flat, [*jumps, len(flat)], BREAK)
+
+
+@lru_cache(maxsize=32)
+def _lanes(scan: Scan, shape: Triple, spans: tuple[tuple[tuple[int, int], ...], ...]) -> Array:
+    corners: dict[tuple[int, ...], list[int]] = {}
+    for (z, back), (y, bottom), (x, right) in itertools.product(*spans):
+        corners.setdefault((back - z, bottom - y, right - x), []).append((z * shape[1] + y) * shape[2] + x)
+    paths = [_path(scan, sides, shape) for sides in corners]
+    groups, steps = math.ceil(sum(map(len, corners.values())) / LANES), max(map(len, paths))
+    places, filled = np.full((groups * LANES, steps), BREAK, np.int32), 0
+    for path, starts in zip(paths, corners.values(), strict=True):
+        part = places[filled : filled + len(starts), : len(path)]
+        np.add(np.array(starts, np.int32)[:, None], path, out=part, where=path != BREAK)
+        filled += len(starts)
+    return np.ascontiguousarray(places.reshape(groups, LANES, steps).transpose(0, 2, 1))

@@ -1,0 +1,156 @@
+"""A map to clean, as the methods of `clean` are given it, and the way from its codes to ids and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from bayesmorph.core.codes import encode, look_up, representable
+from bayesmorph.core.image import Image, Window
+from bayesmorph.core.sample import PatchSample, draw_patches, used_pixels
+from bayesmorph.core.tiles import Tiling, scan
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.predictor import Predictor
+
+SAMPLED_PIXELS = 1024
+FEW_CHANGES = 0.05  # along a lattice: with fewer, patches that fell anywhere would nearly all be flat
+MOST_CONFUSED = 255  # classes
+PIXELS_BEHIND_RATES = 200  # for each class, where a confusion matrix holds rates and not counts
+LEAST_ERROR = 0.01
+
+
+class Restorer(Protocol):
+    """A local function from noisy ids to ids. A window may hold more `classes` than the sample did."""
+
+    def tiling(self, image: Image) -> Tiling: ...
+
+    def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None: ...
+
+    def restore_pair(self, window: Window, pair: Array, out: Array) -> bool:
+        """A short cut for an unmasked window of just two codes. Says whether it applied."""
+        return False
+
+    def posterior(self, ids: Array, classes: int, window: Window) -> Array: ...
+
+
+def unprotected(window: Window, protect: Array) -> Array | None:
+    """A protected pixel is left out like a masked one: it neither changes nor votes."""
+    if not len(protect):
+        return window.valid
+    # For a few codes, "sort" only compares, which is far quicker than NumPy's default of a table.
+    free: Array = np.isin(window.values[0], protect, invert=True, kind="sort")
+    return free if window.valid is None else free & window.valid
+
+
+@dataclass(frozen=True, eq=False)
+class MapPredictor(Predictor):
+    """A restorer as a predictor. Its labels are the map's own codes, and unused pixels keep theirs."""
+
+    restorer: Restorer
+    codes: Array
+    protect: Array
+
+    def tiling(self, image: Image) -> Tiling:
+        return self.restorer.tiling(image)
+
+    def label(self, window: Window, out: Array) -> None:
+        values, valid = window.values[0], unprotected(window, self.protect)
+        if valid is None and len(self.codes) == 2 and self.restorer.restore_pair(window, self.codes, out):
+            return
+        ids, codes = encode(values, valid, self.codes)
+        if len(codes) > len(self.codes) + 1:
+            # Codes that the sample missed must rank alike in every tile, in case they tie.
+            ids, codes = encode(values, valid, self.knowing(np.sort(codes)).codes)
+        restored = np.empty(out.shape, ids.dtype)
+        self.restorer.restore(ids, len(codes), window, restored)
+        look_up(restored, np.concatenate([np.zeros(1, codes.dtype), codes]), out)
+        if valid is not None:
+            np.copyto(out, values[window.core], where=~valid[window.core])
+
+    def adapted(self, image: Image) -> "MapPredictor":
+        codes, protect = (representable(list(each), image.data.dtype) for each in (self.codes, self.protect))
+        if len(codes) < len(self.codes):
+            raise ValueError(f"a map of {codes.dtype} cannot hold the model's codes {self.codes.tolist()}")
+        return replace(self, codes=codes, protect=protect)
+
+    def covering(self, labels: Sequence[Any]) -> tuple["MapPredictor", list[Any]]:
+        predictor = self.knowing(np.array(labels, self.codes.dtype))
+        return predictor, predictor.codes.tolist()
+
+    def knowing(self, codes: Array) -> "MapPredictor":
+        """The same predictor, with an id for each of `codes`."""
+        return replace(self, codes=encode(codes, None, self.codes)[1])
+
+    def probabilities(self, window: Window) -> Array:
+        ids, codes = encode(window.values[0], unprotected(window, self.protect), self.codes)
+        posterior = self.restorer.posterior(ids, len(codes), window)
+        fixed = ids[window.core] == 0
+        posterior[:, fixed] = window.values[0][window.core][fixed] == codes[:, None]
+        return posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """`rates[c, k]` is the chance that a pixel of class `codes[c]` was mapped as `codes[k]`."""
+
+    codes: Array
+    rates: Array
+
+    @classmethod
+    def of(cls, matrix: Any, image: Image) -> "Confusion":
+        """From counts or rates, with a row for each true class, in the order of the map's sorted codes."""
+        try:
+            counts = np.array(matrix, float)
+        except (TypeError, ValueError):
+            raise TypeError(
+                "confusion must be a square table of numbers, with a row for each class"
+            ) from None
+        if counts.ndim != 2 or counts.shape[0] != counts.shape[1] or not 2 <= len(counts) <= MOST_CONFUSED:
+            raise ValueError(
+                f"confusion must be square, for 2 to {MOST_CONFUSED} classes, not {counts.shape}"
+            )
+        if not (np.isfinite(counts) & (counts >= 0)).all() or not counts.trace():
+            raise ValueError("confusion must hold counts or rates: none negative, and some on the diagonal")
+        codes = np.unique(np.hstack(scan(image, lambda window: encode(window.values[0], window.valid)[1])))
+        if len(codes) not in (0, len(counts)):
+            raise ValueError(
+                f"confusion has {len(counts)} rows, but the map has {len(codes)} codes, from {codes[0]} to "
+                f"{codes[-1]}; give one row for each, or fit a model on a map with every class and apply that"
+            )
+        totals = counts.sum(axis=1, keepdims=True)
+        if (counts % 1).any() or totals.max() <= 1:
+            counts *= PIXELS_BEHIND_RATES / np.where(totals > 0, totals, 1)
+        # One more pixel of each class, with errors spread evenly, so that no count of 0 is a certainty.
+        error = max(1 - counts.trace() / counts.sum(), LEAST_ERROR)
+        counts += np.where(np.eye(len(counts)), 1 - error, error / (len(counts) - 1))
+        return cls(codes, counts / counts.sum(axis=1, keepdims=True))
+
+    def among(self, codes: Array) -> Array:
+        """The rates for some of the codes, in their order."""
+        places = np.searchsorted(self.codes, codes)
+        rates: Array = self.rates[np.ix_(places, places)]
+        return rates
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMap:
+    """A map to clean."""
+
+    image: Image
+    protect: Array
+    strength: float
+    confusion: Confusion | None = None
+
+    def patches(self, pixels: int, count: int) -> tuple[PatchSample, Array, Array]:
+        """A sample, its ids and their codes. If every pixel is masked, so is the sample."""
+        found = used_pixels(self.image, SAMPLED_PIXELS)
+        places, changes = found.places, np.flatnonzero(found.values[0, 1:] != found.values[0, :-1])
+        if 0 < len(changes) < FEW_CHANGES * len(places):
+            places = places[np.union1d(changes, changes + 1)]
+        sample = draw_patches(self.image, places if len(places) else np.zeros(1, int), pixels, count)
+        values = sample.window.values[0]
+        ids, codes = encode(values, unprotected(sample.window, self.protect))
+        if self.confusion:
+            codes = encode(np.setdiff1d(self.confusion.codes, self.protect), None, codes)[1]
+        return sample, ids, codes

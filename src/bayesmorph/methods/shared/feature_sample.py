@@ -1,0 +1,268 @@
+"""A sample of an image in feature space, what can be measured on it, and the residuals of a labelling."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmorph.core.image import Window
+from bayesmorph.core.points import as_bands, smoothed_points
+from bayesmorph.core.sample import quantile, spread, thinned
+from bayesmorph.core.smoothing import radii, smooth
+from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.summaries import pairs_around, rows_of
+from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.separation import covariance, skewness, variance
+
+MOST_PAIRS = 1 << 14
+TAIL = 0.01  # the share of the values at each end that lies outside the bulk
+
+FEWEST_PAIRS = 64
+FARTHEST = 4.0  # deviations at which a residual stops, so that a dead row does not pass for structure
+
+
+class Pairs(NamedTuple):
+    """The flat indices of both ends, and the number of the site that each pair lies around."""
+
+    firsts: Array
+    seconds: Array
+    sites: Array
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSample:
+    """`points` holds the `features` of every pixel of a window, padded for the kernels.
+
+    Statistics are taken at the `sites`: flat indices of used pixels whose surroundings the window holds.
+    Those of pairs of pixels are taken around up to `most_pairs` of them.
+    """
+
+    window: Window
+    ndim: int
+    features: Features
+    points: Array
+    sites: Array
+    most_pairs: int = MOST_PAIRS
+    _pairs: dict[int, Pairs] = field(default_factory=dict)  # it holds for any features, so copies share it
+    _paired: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
+    _noise: dict[int, float] = field(default_factory=dict, init=False)
+    _blurred: dict[float, Array] = field(default_factory=dict, init=False)
+    _smoothed: dict[float, "FeatureSample"] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls, window: Window, ndim: int, features: Features, sites: Array, most_pairs: int = MOST_PAIRS
+    ) -> "FeatureSample":
+        return cls(window, ndim, features, _measured(window, features), sites, most_pairs)
+
+    def with_features(self, features: Features) -> "FeatureSample":
+        return replace(self, features=features, points=_measured(self.window, features))
+
+    @property
+    def bands(self) -> Array:
+        return as_bands(self.points, self.window.shape)
+
+    @cached_property
+    def at_sites(self) -> Array:
+        return self.points.take(self.sites, axis=1)
+
+    @cached_property
+    def covariance(self) -> Array:
+        return covariance(self.at_sites)
+
+    @cached_property
+    def variance(self) -> float:
+        """At the sites, summed over the features."""
+        return variance(self.at_sites)
+
+    def with_all_pairs(self) -> "FeatureSample":
+        return replace(self, most_pairs=len(self.sites), _pairs={})
+
+    def pairs(self, lag: int) -> Pairs:
+        """Used pixels that are `lag` apart, around the sites. The axes take turns."""
+        if lag not in self._pairs:
+            shape, spacing, valid = self.window.shape, self.window.spacing, self.window.valid
+            # Along a coarse axis, neighbours differ by more than the noise.
+            axes = [axis for axis in range(3) if shape[axis] > lag and spacing[axis] < 2 * min(spacing)]
+            lines = np.array([(math.prod(shape[axis + 1 :]), shape[axis]) for axis in axes], int)
+            used = np.empty(0, bool) if valid is None else valid.reshape(-1)
+            some = spread(self.most_pairs, len(self.sites))
+            found = pairs_around(self.sites, some, lines.reshape(-1, 2), lag, read_only(used))
+            self._pairs[lag] = Pairs(*found)
+        return self._pairs[lag]
+
+    def paired(self, lag: int) -> tuple[Array, Array]:
+        """The features at both ends of those pairs."""
+        if lag not in self._paired:
+            firsts, seconds, _ = self.pairs(lag)
+            self._paired[lag] = self.points.take(firsts, axis=1), self.points.take(seconds, axis=1)
+        return self._paired[lag]
+
+    def differences(self, lag: int) -> Array:
+        first, second = self.paired(lag)
+        steps: Array = second - first
+        return steps
+
+    def noise_at(self, lag: int) -> float:
+        """The noise variance, summed over the features, from those pairs that no edge parts."""
+        if lag not in self._noise:
+            squares = np.square(self.differences(lag)).sum(axis=0)
+            # The 70 % point of a chi-square is near its mean for any degrees of freedom.
+            self._noise[lag] = float(quantile(squares, 0.7)) / 2.15 if len(squares) else 0.0
+        return self._noise[lag]
+
+    @property
+    def noise(self) -> float:
+        return self.noise_at(1)
+
+    @property
+    def noise_share(self) -> float:
+        return min(1.0, self.noise / max(self.variance, 1e-12))
+
+    def smoothed(self, sigma: float) -> "FeatureSample":
+        if sigma not in self._smoothed:
+            points = smoothed_points(self.points, self.window, sigma, self.ndim)
+            if points is self.points:
+                return self
+            self._smoothed[sigma] = replace(self, points=points)
+        return self._smoothed[sigma]
+
+    def blurred_sites(self, sigma: float) -> Array:
+        """`smoothed(sigma).at_sites`, blurring no more than the rows that have sites."""
+        window = self.window
+        if sigma in self._smoothed or not any(radii(sigma, window.spacing, self.ndim)):
+            return self.smoothed(sigma).at_sites
+        if sigma not in self._blurred:
+            rows, places = rows_of(self.sites, window.shape[2])
+            out = np.empty((len(self.points), len(rows) * window.shape[2]), np.float32)
+            smooth(self.bands, window.valid, sigma, window.spacing, self.ndim, out, rows)
+            self._blurred[sigma] = out.take(places, axis=1)
+        return self._blurred[sigma]
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        return limits(self.at_sites)
+
+    @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        """Of each feature, over the whole window."""
+        return self.points.min(axis=1), self.points.max(axis=1)
+
+    def within(self, low: Array, high: Array) -> "FeatureSample":
+        """With each feature held between those."""
+        if (self.extremes[0] >= low).all() and (self.extremes[1] <= high).all():
+            return self
+        return replace(
+            self, points=self.points.clip(*(end.astype(np.float32)[:, None] for end in (low, high)))
+        )
+
+    def calmed(self) -> "FeatureSample":
+        """With every value held within the `limits`."""
+        return self.within(*self.limits)
+
+    def flattest(self, share: float) -> Array:
+        """Which sites lie where the slope is least: the insides of regions."""
+        used, shape = self.window.used.reshape(-1), self.window.shape
+        slopes = np.zeros(len(self.sites), np.float32)
+        for axis in np.flatnonzero(np.array(shape) > 2):
+            step = math.prod(shape[axis + 1 :])
+            inside = (self.sites // step % shape[axis] - 1) % shape[axis] < shape[axis] - 2
+            before, after = self.sites - step * inside, self.sites + step * inside
+            rise = np.square(self.points.take(after, axis=1) - self.points.take(before, axis=1)).sum(axis=0)
+            slopes += np.where(inside & used[before] & used[after], rise, np.inf)
+        flat: Array = slopes <= quantile(slopes, share)
+        return flat
+
+
+def _measured(window: Window, features: Features) -> Array:
+    points = features(window)
+    if window.valid is not None:
+        as_bands(points, window.shape)[...] *= window.valid
+    return points
+
+
+def limits(points: Array) -> tuple[Array, Array]:
+    """As far beyond the bulk of (features, n) points as it is wide. A bulk of one value sets none."""
+    ranked = np.sort(points.take(spread(2048, points.shape[1]), axis=1), axis=1)
+    tail = int(TAIL * ranked.shape[1])
+    low, high = ranked[:, tail], ranked[:, -1 - tail]
+    width = np.where(high > low, high - low, np.float32(1e7))
+    return low - width, high + width
+
+
+def interior(ids: Array, reach: int = 1) -> Array:
+    """Where no other class lies within `reach` along an axis."""
+    inside: Array = ids != 0
+    for axis in range(3):
+        labels, flags = ids.swapaxes(0, axis), inside.swapaxes(0, axis)
+        for step in range(1, min(reach + 1, len(labels))):
+            here, there = labels[:-step], labels[step:]
+            calm = (here == there) | (here == 0) | (there == 0)
+            flags[:-step] &= calm
+            flags[step:] &= calm
+    return inside
+
+
+def interior_share(ids: Array) -> float:
+    return int(np.count_nonzero(interior(ids))) / int(np.count_nonzero(ids))
+
+
+def correlation(first: Array, second: Array) -> float:
+    """Between paired (features, n) values. Too few pairs show none."""
+    if first.shape[1] < FEWEST_PAIRS:
+        return 0.0
+    middle = (first + second).sum(axis=1, keepdims=True) / (2 * first.shape[1])
+    first, second = first - middle, second - middle
+    return float(2 * np.vdot(first, second) / max(np.vdot(first, first) + np.vdot(second, second), 1e-12))
+
+
+def deviation(values: Array) -> Array:
+    """Of (features, n) values around 0, as if they were Gaussian. The largest twentieth is left out."""
+    sizes = np.sort(np.abs(thinned(values, 1024)), axis=1)
+    deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
+    return deviations
+
+
+def calm_correlation(first: Array, second: Array) -> float:
+    """Of residuals, with those of a few bright objects held near the rest."""
+    if first.shape[1] < FEWEST_PAIRS:
+        return 0.0
+    limit = (3 * deviation(first)[:, None]).astype(first.dtype)
+    return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Of each pixel from its class's mean, in units of that class's spread.
+
+    `correlation` is between neighbours inside regions, and `size_correlation` the same for their sizes. Both
+    are 0 for white noise.
+    """
+
+    correlation: float
+    size_correlation: float
+    skewness: float
+
+    @classmethod
+    def of(cls, sample: FeatureSample, ids: Array, gaussians: Gaussians) -> "Residuals":
+        inside, labels, factors = interior(ids).reshape(-1), ids.reshape(-1), gaussians.factors[0] * 2**0.5
+
+        def whitened(pixels: Array) -> Array:
+            values, own = sample.points.take(pixels, axis=1), labels.take(pixels).astype(np.intp) - 1
+            if len(values) == 1:
+                values = values * factors[:, 0, 0].take(own) + factors[:, 0, 1].take(own)
+            elif (factors[:, :, :-1] == factors[0, :, :-1]).all():
+                values = factors[0, :, :-1] @ values + factors[:, :, -1].T.take(own, axis=1)
+            else:
+                for k, factor in enumerate(factors):
+                    values[:, own == k] = factor[:, :-1] @ values[:, own == k] + factor[:, -1:]
+            return values.clip(-FARTHEST, FARTHEST)
+
+        firsts, seconds, _ = sample.pairs(1)
+        both = inside.take(firsts) & inside.take(seconds)
+        first, second = whitened(firsts.compress(both)), whitened(seconds.compress(both))
+        sizes = (np.sqrt(np.square(each).sum(axis=0, keepdims=True)) for each in (first, second))
+        return cls(correlation(first, second), correlation(*sizes), skewness(whitened(sample.sites)))

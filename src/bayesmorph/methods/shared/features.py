@@ -1,0 +1,250 @@
+"""From an image's measurements to the well-scaled numbers that the models see."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.core.image import Window, unpacked
+from bayesmorph.core.points import empty_points
+from bayesmorph.core.sample import thinned
+from bayesmorph.kernels import features as kernels
+from bayesmorph.kernels import summaries
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
+from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.methods.shared.separation import principal_axes
+
+Transform = str | float | Sequence[str | float] | None
+MOST_FEATURES = 16
+CACHED_VALUES = 1 << 18
+SHORT_RECORD = 7  # up to so many interleaved bands get a kernel of their own
+COMPONENTS = 12
+_COMPILED_TYPES = (np.uint8, np.uint16, np.int16, np.float32)  # each further one would cost a compilation
+_NAMES = "'log', 'sqrt', 'power:0.25' (or just the exponent), 'standardize-bands', 'standardize-pixels'"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One transform of (bands, n) measurements, with the constants that it took from the sample."""
+
+    name: str
+    constants: Array
+
+    def __call__(self, values: Array) -> Array:
+        constants = self.constants.astype(values.dtype)
+        result: Array
+        if self.name == "log":
+            result = np.log(np.maximum(values, constants[:, None]))
+        elif self.name == "power":
+            result = np.maximum(values, 0) ** constants[0]
+        elif self.name == "standardize-bands":
+            result = (values - constants[0, :, None]) / constants[1, :, None]
+        else:
+            # Summed band by band, so that rounding does not depend on the tile's layout.
+            values = values - sum(values) / len(values)
+            spread = np.sqrt(sum(values * values) / len(values))
+            result = values / np.where(spread > 0, spread, 1)
+        return result
+
+    def undone(self, values: Array) -> Array:
+        """The measurements that give these values."""
+        if self.name == "standardize-pixels":
+            raise ValueError("the transform 'standardize-pixels' leaves no way back to the image's units")
+        result: Array
+        if self.name == "log":
+            result = np.exp(values)
+        elif self.name == "power":
+            result = np.maximum(values, 0) ** (1 / self.constants[0])
+        else:
+            result = values * self.constants[1, :, None] + self.constants[0, :, None]
+        return result
+
+    def __str__(self) -> str:
+        return f"power:{self.constants[0]:g}" if self.name == "power" else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Stabiliser:
+    """A root or log of 1 + (value - darkest) / pedestal. It is never combined with a `Step`.
+
+    `constants` holds each band's darkest value and pedestal, so no shift or scale of the data matters.
+    """
+
+    name: str
+    constants: Array
+
+    def __call__(self, values: Array) -> Array:
+        """The labelling has this in its kernels."""
+        heights = 1 + np.maximum((values - self.constants[0, :, None]) / self.constants[1, :, None], 0)
+        curved: Array = np.log(heights) if self.name == "shifted-log" else np.sqrt(heights)
+        return curved
+
+    def undone(self, values: Array) -> Array:
+        heights = np.exp(values) if self.name == "shifted-log" else np.square(np.maximum(values, 0))
+        measurements: Array = (heights - 1) * self.constants[1, :, None] + self.constants[0, :, None]
+        return measurements
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _fit_step(request: str | float, values: Array) -> Step:
+    text = str(request).strip().lower().replace("standardise", "standardize").replace("_", "-")
+    text = {"sqrt": "0.5", "standardize": "standardize-bands"}.get(text, text)
+    if text == "standardize-bands":
+        return Step(
+            text, np.array([values.mean(axis=1), np.where(np.ptp(values, axis=1), values.std(axis=1), 1)])
+        )
+    if text == "standardize-pixels":
+        if len(values) < 3:
+            raise ValueError(f"the transform {request!r} needs at least 3 bands, not {len(values)}")
+        return Step(text, np.empty(0))
+    if text == "log":
+        # Zeros count as half the smallest positive value.
+        step = Step(text, np.min(values, axis=1, where=values > 0, initial=max(values.max(), 1e-30)) / 2)
+    else:
+        try:
+            exponent = float(text.removeprefix("power").lstrip(":="))
+        except ValueError:
+            raise ValueError(f"unknown transform {request!r}; use {_NAMES}") from None
+        if not 0 < exponent < math.inf:
+            raise ValueError(f"the exponent of a power transform must be positive, not {exponent:g}")
+        step = Step("power", np.array([exponent]))
+    if values.min() < 0:
+        raise ValueError(
+            f"the transform {request!r} needs values that are not negative, but the image has "
+            f"{values.min():g}; mask them, or leave the transform out"
+        )
+    return step
+
+
+def _in_memory(values: Array) -> tuple[Array, int]:
+    """The flat memory that (bands, n) values span, and the step between bands. Strides do not vectorise."""
+    (bands, n), size = values.shape, values.itemsize
+    if values.strides[1] != size or values.strides[0] % size or values.strides[0] <= n * size or bands == 1:
+        return read_only(np.ascontiguousarray(values).reshape(-1)), n
+    step = values.strides[0] // size
+    return np.lib.stride_tricks.as_strided(values, [(bands - 1) * step + n], [size], writeable=False), step
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """features = matrix @ ((steps(measurements) - centre) * gain).
+
+    `floor` is the least variance that a class may have in each: that of rounding, or a thousandth of the
+    image's spread, squared.
+    """
+
+    steps: tuple[Step, ...] | tuple[Stabiliser]
+    centre: Array
+    gain: Array
+    floor: Array
+    matrix: Array | None = None
+
+    @classmethod
+    def fit(cls, values: Array, transform: Transform) -> "Features":
+        """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
+        requests = transform.split(",") if isinstance(transform, str) else transform
+        # Short floats sort quickest.
+        exact = np.result_type(values, np.float32 if transform is None else np.float64)
+        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(exact, order="C")
+        steps = []
+        for request in [requests] if isinstance(requests, int | float) else requests or ():
+            steps.append(_fit_step(request, values))
+            values = steps[-1](values)
+        return cls(tuple(steps), *summaries.scaling(np.sort(values, axis=1).astype(np.float64)))
+
+    def projected(self, matrix: Array) -> "Features":
+        """The features `matrix @ self`."""
+        whole = matrix if self.matrix is None else matrix @ self.matrix
+        return replace(self, matrix=whole, floor=matrix**2 @ self.floor)
+
+    def compact(self, values: Array, components: int | None = None) -> "Features":
+        """Many bands cut to the leading principal components of a sample."""
+        if len(self.floor) <= (components or MOST_FEATURES):
+            return self
+        points = self.of_values(values)[:, : values.shape[1]]
+        points -= points.mean(axis=1, keepdims=True)
+        covariance = (points @ points.T).astype(float) / values.shape[1]
+        leading = principal_axes(covariance)[: components or COMPONENTS]
+        return self.projected(leading / math.sqrt(max(leading[0] @ covariance @ leading[0], 1e-12)))
+
+    def of_moments(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        """The means and covariances of the features, from (K, bands) moments of the transformed bands."""
+        linear = np.diag(self.gain) if self.matrix is None else self.matrix * self.gain
+        return (means - self.centre) @ linear.T, (linear * variances[:, None]) @ linear.T
+
+    def moved(self, values: Array | None, change: Array) -> Array:
+        """The (bands, n) measurements whose features differ by `change` from those of `values`, or from 0.
+
+        What a projection drops stays as it is.
+        """
+        exact = change.dtype if values is None else np.dtype(float)
+        start = (self.centre[:, None] if values is None else values).astype(exact)
+        for step in () if values is None else self.steps:
+            start = step(start)
+        change = change if self.matrix is None else np.linalg.pinv(self.matrix).astype(exact) @ change
+        result: Array = start + change / self.gain.astype(exact)[:, None]
+        for step in self.steps[::-1]:
+            result = step.undone(result)
+        return result
+
+    def of_values(self, values: Array, packing: Array | None = None) -> Array:
+        """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
+        bands, n = values.shape
+        step = max(CACHED_VALUES // bands // BYTE_LANES, 8) * BYTE_LANES
+        if n <= 2 * step or (values.dtype in _COMPILED_TYPES and not self._transforms):
+            return self._of_part(values, packing)
+        # Several passes over the bands are quicker on a part that stays in cache.
+        points = empty_points(len(self.floor), n)
+        for start in range(0, n, step):
+            part = values[:, start : start + step]
+            points[:, start : start + part.shape[1]] = self._of_part(part, packing)[:, : part.shape[1]]
+        return points
+
+    @cached_property
+    def _transforms(self) -> list[Step]:
+        return [step for step in self.steps if isinstance(step, Step)]
+
+    @cached_property
+    def _stages(self) -> tuple[Array, Array, kernels.Finish]:
+        """The centre, the gain and the rest, as the kernels take them."""
+        matrix = np.empty((0, len(self.centre))) if self.matrix is None else self.matrix
+        rest = [each.astype(np.float32, "C") for each in (self.centre, self.gain, matrix)]
+        if len(self.steps) == len(self._transforms):
+            return self.centre, self.gain, kernels.Finish(kernels.STRAIGHT, *rest)
+        darkest, pedestal = self.steps[0].constants
+        curve = kernels.LOG if self.steps[0].name == "shifted-log" else kernels.ROOT
+        return darkest, 1 / pedestal, kernels.Finish(curve, *rest)
+
+    def _of_part(self, values: Array, packing: Array | None) -> Array:
+        exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+        centre, gain, finish = self._stages
+        if self._transforms:
+            values = np.ascontiguousarray(unpacked(values, packing), exact if packing is None else np.float64)
+            with np.errstate(all="ignore"):
+                for step in self._transforms:
+                    values = step(values)
+        elif packing is not None:
+            centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
+        values = read_only(values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False))
+        (bands, n), scaling = values.shape, (centre.astype(exact), gain.astype(exact), finish)
+        points = empty_points(len(self.floor), n)
+        if bands > 1 and values.T.flags.c_contiguous and exact is np.float32:
+            like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
+            kernels.of_records(values.T, like, *scaling, points)
+        else:
+            memory, apart = _in_memory(values)
+            kernels.of_bands(memory, apart, n, *scaling, points)
+        points[:, n:] = 0
+        return points
+
+    def __call__(self, window: Window) -> Array:
+        """The features of a window's pixels, flat. Those of masked pixels are finite but mean nothing."""
+        return self.of_values(window.flat(), window.packing)
+
+    def describe(self) -> dict[str, object]:
+        found: dict[str, object] = {"transform": [str(step) for step in self.steps]}
+        return found if self.matrix is None else found | {"components": len(self.matrix)}

@@ -1,0 +1,146 @@
+"""The hidden Potts field, solved by mean-field sweeps."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from bayesmorph.core.image import Spacing, Triple, Window, box_shape
+from bayesmorph.core.neighbourhoods import offsets
+from bayesmorph.core.points import as_bands, pad
+from bayesmorph.core.windows import Box
+from bayesmorph.kernels import meanfield, twoclass
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.potts import Splits, normalised, votes
+
+NEIGHBOURS = {2: 8, 3: 6}
+RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
+LEAST_BETA = 0.02
+DECISIVE = 7.0  # nats
+NARROW = 64
+FEW_CLASSES = 4  # each count up to this gets a kernel of its own, which is a fifth quicker
+_NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
+
+
+@lru_cache(maxsize=16)
+def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, Array, float]:
+    """The (sheet, row, column) steps to the near and the far neighbours, and the far ones' weight."""
+    closeness = [min(spacing) / step for step in spacing]
+    is_even = min(closeness[3 - ndim :]) > 0.75
+    steps = np.array(offsets(NEIGHBOURS[ndim] if is_even else 2 * ndim))
+    weights = np.ones(len(steps)) if is_even else np.abs(steps) @ closeness
+    steps, far = np.ascontiguousarray(steps[:, order]), weights <= 0.75
+    return steps[~far], steps[far], float(weights[far].mean()) if far.any() else 0.0
+
+
+@dataclass(frozen=True)
+class Field:
+    """`beta` is the weight of one of 8 neighbours; fewer share that total. Evidence counts `trust` times."""
+
+    ndim: int
+    beta: float
+    sweeps: int
+    trust: float = 1.0
+
+    @property
+    def halo(self) -> Triple:
+        return self.sweeps * (self.ndim - 2), self.sweeps, self.sweeps
+
+    @property
+    def _nats(self) -> float:
+        """What one unit of a score is worth."""
+        return 8 * max(self.beta, LEAST_BETA) / meanfield.PULL
+
+    def solve(
+        self,
+        source: Array,
+        gaussians: Gaussians | None,
+        window: Window,
+        box: Box,
+        ids: Array,
+        scores: Array | None = None,
+    ) -> None:
+        """Fill `ids`, and perhaps `scores`, for a box of the window.
+
+        `source` holds the points of the `gaussians`, or without them each class's log likelihood.
+        """
+        if self.ndim == 2 and window.shape[2] < min(NARROW, window.shape[1]):
+            return self._solve_turned(source, gaussians, window, box, ids, scores)
+        # Which of z, y and x the sheets, rows and columns run along.
+        order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
+        near, far, weight = _stencil(window.spacing, self.ndim, order)
+        half = int(meanfield.PULL / (len(near) + weight * len(far)) / 2 + 1e-9)
+        knobs = half, min(255, round(256 * RAMP * 2 * half * self._nats)), int(256 * weight)
+        factors, constants = (
+            (_NO_FACTORS, np.empty(len(source), np.float32)) if gaussians is None else gaussians.factors
+        )
+        (z, y, x), (k, j, i) = [window.shape[axis] for axis in order], [box[axis].start for axis in order]
+        shape = tuple(ids.shape[axis] for axis in order)
+        kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(len(scores), *shape)
+        valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
+        units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
+        # The usual labelling of two classes has a kernel of its own.
+        line = gaussians.line if gaussians and scores is None and sweeps == 1 and len(near) == 8 else None
+        if line and twoclass.MOST_LEAD * knobs[1] >= 256 * half:
+            scaled, flags = (units * line[0], units * line[1]), valid.view(np.uint8)
+            return twoclass.relax(source[0], flags, (z, x), scaled, knobs[:2], (k, i), ids[0])
+        like = (0,) * len(constants) * (len(constants) <= FEW_CLASSES and not len(far))
+        meanfield.relax(
+            source, factors, constants, valid, (z, y, x), units, near, far, knobs, sweeps, (k, j, i),
+            ids.reshape(shape), kept, like,
+        )  # fmt: skip
+
+    def _solve_turned(
+        self,
+        source: Array,
+        gaussians: Gaussians | None,
+        window: Window,
+        box: Box,
+        ids: Array,
+        scores: Array | None,
+    ) -> None:
+        """Short rows would leave most of each vector idle, so the columns take their place."""
+        (z, y, x), valid = window.spacing, None if window.valid is None else window.valid.swapaxes(1, 2)
+        turned = Window(window.values.swapaxes(2, 3), valid, (box[0], box[2], box[1]), spacing=(z, x, y))
+        points = pad(as_bands(source, window.shape).swapaxes(2, 3).reshape(len(source), -1))
+        turned_ids = np.empty(box_shape(turned.core), np.uint8)
+        turned_scores = np.empty((0 if scores is None else len(scores), *turned_ids.shape), np.uint8)
+        self.solve(points, gaussians, turned, turned.core, turned_ids, turned_scores)
+        ids[...] = turned_ids.swapaxes(1, 2)
+        if scores is not None:
+            scores[...] = turned_scores.swapaxes(2, 3)
+
+    def posterior(
+        self, source: Array, gaussians: Gaussians | None, window: Window, box: Box
+    ) -> tuple[Array, Array]:
+        """The ids of a box, and its log posterior (classes first) up to a constant."""
+        ids = np.empty(box_shape(box), np.uint8)
+        scores = np.empty((len(source if gaussians is None else gaussians), *ids.shape), np.uint8)
+        self.solve(source, gaussians, window, box, ids, scores)
+        logs, most = scores * np.float32(self._nats), meanfield.EVIDENCE * self._nats
+        if most < DECISIVE:
+            # Under a weak prior a byte holds little evidence, so what it cut off is put back.
+            exact = source if gaussians is None else gaussians.log_densities(source)
+            exact = as_bands(exact, window.shape)[:, box[0], box[1], box[2]]
+            logs += np.minimum(0, (exact - exact.max(axis=0)) * self.trust + most)
+        return ids, logs
+
+    def log_prior(self, ids: Array, classes: int, places: Array) -> Array:
+        """What the neighbours' `ids` say for each class at flat `places`, up to a constant."""
+        neighbours = NEIGHBOURS[self.ndim]
+        around = votes(ids, classes, neighbours).reshape(classes, -1).take(places, axis=1)
+        return around * np.float32(self.beta * 8 / neighbours)
+
+    def probabilities(self, log_posterior: Array) -> Array:
+        """Each sweep brings more of a pixel's own evidence back through its neighbours; this undoes that."""
+        return normalised(log_posterior * np.float32(0.55 + 0.9 / max(self.sweeps, 2)))
+
+
+def estimate_beta(ids: Array, classes: int, ndim: int, most: float) -> float:
+    """The pseudo-likelihood estimate from a labelling, on `Field.beta`'s scale."""
+    share = NEIGHBOURS[ndim] / 8
+    criterion = Splits.of(ids, classes, NEIGHBOURS[ndim]).pseudo_likelihood()
+    if criterion.function(most / share) <= criterion.target:
+        return most
+    return max(criterion.solve()[0] * share, LEAST_BETA)

@@ -1,0 +1,133 @@
+"""The predictor of `meanfield` and `auto`: correct the features, then solve the hidden Potts field."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.core.image import Image, Window, whole
+from bayesmorph.core.mosaic import SITE_SMOOTHING, draw_mosaic
+from bayesmorph.core.points import as_bands, smoothed_points
+from bayesmorph.core.sample import used_pixels
+from bayesmorph.core.smoothing import radii
+from bayesmorph.core.tiles import Tiling
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared import rims
+from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.outliers import Outliers
+from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.shading import Illumination, Shading
+from bayesmorph.methods.shared.shading_estimation import ShadingEstimator, scene_checksum
+from bayesmorph.methods.shared.shading_v1 import shading_of_version_1
+
+
+def field_tile(features: int, classes: int, depth: int) -> int:
+    """The pixels in a tile. In a volume, with a halo of some `depth`, more of it is halo, so it gets more."""
+    if not depth:
+        return (1 << 20) // max(features, classes // 16)
+    return min((1 << 22) // max(1, features // 2, classes // 16), max(1 << 20, (24 * depth) ** 3))
+
+
+@dataclass(frozen=True, eq=False)
+class FieldPredictor(Predictor):
+    """In order: `outliers` are levelled, the `shading` is taken off, the features are
+    smoothed by `smoothing` pixels, the `field` is solved, and false `rims` are dissolved."""
+
+    features: Features
+    gaussians: Gaussians
+    field: Field
+    outliers: Outliers | None = None
+    shading: Shading | None = None
+    smoothing: float = 0.0
+    rims: bool = False
+
+    def tiling(self, image: Image) -> Tiling:
+        extra = (self.outliers is not None) + rims.WIDTH * self.rims
+        blur = radii(self.smoothing, image.spacing, image.ndim)
+        z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
+        copies = 2 if self.smoothing or self.shading or self.outliers else 1
+        z *= image.ndim - 2
+        pixels = field_tile(len(self.features.floor), len(self.gaussians), z) // copies
+        return Tiling((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
+
+    def adapted(self, image: Image) -> "FieldPredictor":
+        """The same predictor with the shading of another image."""
+        if self.shading is None or self.shading.scene == (scene := scene_checksum(image)):
+            return self
+        if self.shading.scene is None:
+            return replace(
+                self, shading=shading_of_version_1(self.shading.kind, image, self.features, self.gaussians)
+            )
+        if not len(used := used_pixels(image, 1024).places):
+            return self
+        sigma = max(self.smoothing, SITE_SMOOTHING[image.ndim])
+        mosaic = draw_mosaic(image, sigma, used)
+        points = replace(self, shading=None).corrected(mosaic.window)
+        sample = FeatureSample(mosaic.window, image.ndim, self.features, points, mosaic.pixels).smoothed(
+            sigma
+        )
+        estimator = ShadingEstimator(image, mosaic, sample.calmed().at_sites)
+        shading = estimator.refit(self.shading, self.gaussians.means, self.gaussians.weights)
+        return replace(self, shading=replace(shading, scene=scene))
+
+    @property
+    def illumination(self) -> Illumination | None:
+        level = self.gaussians.weights @ self.gaussians.means / self.gaussians.weights.sum()
+        return None if self.shading is None else Illumination(self.features, self.shading, level)
+
+    def reduced(self) -> "FieldPredictor":
+        """Classes with one covariance differ in only K - 1 directions, so the others need not be computed."""
+        classes = self.gaussians
+        if max(1, len(classes) - 1) >= classes.means.shape[1] or self.outliers or self.shading:
+            return self
+        matrix = classes.discriminants()
+        return replace(self, features=self.features.projected(matrix), gaussians=classes.projected(matrix))
+
+    @cached_property
+    def _densities(self) -> Gaussians:
+        return self.gaussians.unweighted()
+
+    @cached_property
+    def _intermediates(self) -> Array:
+        return rims.intermediates(self.gaussians.means)
+
+    def corrected(self, window: Window, corners: Array | None = None) -> Array:
+        """The features without outliers and shading. `corners` places patches that lie side by side."""
+        points = self.features(window)
+        if self.outliers is not None:
+            self.outliers.level(as_bands(points, window.shape), window.valid)
+        if self.shading is not None:
+            corners = np.array([window.origin]) if corners is None else corners
+            self.shading.remove(as_bands(points, window.shape), corners)
+        return points
+
+    def points(self, window: Window, corners: Array | None = None) -> Array:
+        """The same, smoothed: what the classes describe."""
+        return smoothed_points(self.corrected(window, corners), window, self.smoothing, self.field.ndim)
+
+    def _without_rims(self, ids: Array, points: Array) -> Array:
+        return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)
+
+    def label(self, window: Window, out: Array) -> None:
+        points = self.points(window)
+        if self.rims:
+            self.field.solve(
+                points, self._densities, window, whole(window.shape), ids := np.empty(window.shape, np.uint8)
+            )
+            out[...] = self._without_rims(ids, points)[window.core]
+        else:
+            self.field.solve(points, self._densities, window, window.core, out)
+
+    def probabilities(self, window: Window) -> Array:
+        points = self.points(window)
+        ids, scores = self.field.posterior(points, self._densities, window, whole(window.shape))
+        if self.rims:
+            # A rim's pixel passes its probability to the class that it joins.
+            joined = self._without_rims(ids, points)
+            moved = np.nonzero(joined != ids)
+            old, new = (ids[moved] - 1, *moved), (joined[moved] - 1, *moved)
+            scores[old], scores[new] = scores[new], scores[old] + 1e-3
+        return self.field.probabilities(scores[(slice(None), *window.core)])

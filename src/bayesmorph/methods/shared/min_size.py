@@ -1,0 +1,293 @@
+"""`min_size`: a minimum size for the patches of any predictor's labels, in pixels or as an area."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayesmorph.core.codes import encode, look_up, representable
+from bayesmorph.core.image import Image, Triple, Window, box_shape
+from bayesmorph.core.tiles import Tiling, split, within
+from bayesmorph.core.windows import Box
+from bayesmorph.inputs.interpretation import Input
+from bayesmorph.inputs.units import METRES, standard_unit
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.class_map import Restorer, unprotected
+from bayesmorph.methods.shared.contract import Fit
+from bayesmorph.methods.shared.predictor import Predictor, posterior_tiling
+from bayesmorph.methods.shared.shading import Illumination
+from bayesmorph.methods.shared.sieve import Sieve, SmallPatches
+
+# In square or cubic metres, with that power.
+_NAMED = {
+    "ha": (1e4, 2),
+    "acre": (4046.8564224, 2),
+    "ac": (4046.8564224, 2),
+    "ml": (1e-6, 3),
+    "cc": (1e-6, 3),
+}
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*([^\d^²³]+)\^?([23²³]?)", re.IGNORECASE)
+MOST_DISTORTION = 2.0  # the largest pixel on the ground over the smallest
+
+TILE_PIXELS = 1 << 22
+HALOS_ACROSS = 8  # of a tile, so that little of the work is done twice
+STEPS_PER_NAT = 10  # of a log probability in a byte
+DOUBT = 0.01  # that a drawing without its specks is right
+
+
+def in_pixels(size: int | str | None, given: Input, axes: tuple[int, ...]) -> int:
+    """The fewest pixels that make up `min_size`, for patches along those of z, y and x. None means 1."""
+    if isinstance(size, str):
+        if size.strip().isdecimal():
+            return max(int(size), 1)
+        amount, power = _in_metres(size)
+        if power != len(axes):
+            kind = "an area, such as 0.5ha" if len(axes) == 2 else "a volume, such as 20mm3"
+            raise ValueError(f"min_size is {size!r}, but here it must be a number of pixels or {kind}")
+        return max(math.ceil(min(amount / _smallest_pixel(given, axes), given.image.size) * (1 - 1e-9)), 1)
+    is_number = isinstance(size, int | float | np.integer | np.floating) and not isinstance(size, bool)
+    if size is not None and not (is_number and size >= 0 and float(size).is_integer()):
+        raise ValueError(
+            f"min_size must be a whole number of pixels, or an area such as '0.5ha', not {size!r}"
+        )
+    return max(int(size or 1), 1)
+
+
+def _in_metres(text: str) -> tuple[float, int]:
+    if found := _SIZE.fullmatch(text.strip()):
+        number, name = float(found[1] + (found[2] or "")), found[3].strip().lower()
+        if (named := _NAMED.get(name.removesuffix("s"))) and not found[4]:
+            return number * named[0], named[1]
+        if (metres := METRES.get(standard_unit(name))) and found[4]:
+            power = 2 if found[4] in "2²" else 3
+            return number * metres**power, power
+    raise ValueError(
+        f"min_size must be a whole number of pixels, or a size such as 0.5ha, 900m2 or 20mm3, not {text!r}"
+    )
+
+
+def _smallest_pixel(given: Input, axes: tuple[int, ...]) -> float:
+    """In square or cubic metres."""
+    given = given.with_bands or given
+    if (ground := given.ground) and ground.unit in METRES and len(axes) == 2:
+        areas = ground.knots[ground.knots > 0] * METRES[ground.unit] ** 2
+        if areas.max() > MOST_DISTORTION * areas.min():
+            raise ValueError(
+                f"the pixels cover from {areas.min():.3g} to {areas.max():.3g} m² of ground, so no number of "
+                "them stands for an area; give min_size in pixels, or use an equal-area projection"
+            )
+        return float(areas.min())
+    if given.raster.spacing is None or given.raster.unit not in METRES:
+        raise ValueError(
+            "the image does not give its pixels' size in a unit of length; give min_size in pixels"
+        )
+    return math.prod(
+        given.image.spacing[axis] * METRES[given.raster.unit]
+        for axis in (axes if given.image.ndim == 3 else (1, 2))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Sieved(Predictor):
+    """The labels of `inner`, with no patch under `min_size` pixels; its probabilities stay as they are.
+
+    Patches extend along `axes`. The other fields are for one image, and `on` sets them.
+    """
+
+    inner: Predictor
+    min_size: int
+    axes: tuple[int, ...]
+    sieve: Sieve = field(default=Sieve(1, (1, 2)), kw_only=True)
+    inner_tiling: Tiling = field(default=Tiling(), kw_only=True)
+
+    def on(self, image: Image) -> Self:
+        z, y, x = (length * wraps for length, wraps in zip(image.shape, image.wrap, strict=True))
+        # Any size beyond the image's own does the same.
+        sieve = Sieve(min(self.min_size, image.size), self.axes, (z, y, x))
+        return replace(self, sieve=sieve, inner_tiling=self.inner.tiling(image))
+
+    def adapted(self, image: Image) -> Self:
+        return replace(self, inner=self.inner.adapted(image)).on(image)
+
+    @property
+    def illumination(self) -> Illumination | None:
+        return self.inner.illumination
+
+    def covering(self, labels: Sequence[Any]) -> tuple[Predictor, list[Any]]:
+        return self.inner.covering(labels)
+
+    def probabilities(self, window: Window) -> Array:
+        return self.inner.probabilities(window)
+
+    def tiling(self, image: Image) -> Tiling:
+        inner = posterior_tiling(self.inner_tiling, image.ndim, 1)
+        z, y, x = (sum(parts) - 1 for parts in zip(self.sieve.halo, inner.halo, inner.align, strict=True))
+        pixels = math.prod(HALOS_ACROSS * halo or 1 for halo in (z, y, x))
+        return Tiling((z, y, x), pixels=max(pixels, TILE_PIXELS))
+
+    def _needed(self, window: Window) -> tuple[Box, Triple]:
+        """The part of the window that is sieved, and where it starts in the whole image."""
+        box = [
+            slice(max(part.start - halo, 0), min(part.stop + halo, length))
+            for part, halo, length in zip(window.core, self.sieve.halo, window.shape, strict=True)
+        ]
+        for axis in self.sieve.rings:
+            box[axis] = slice(-window.origin[axis], self.sieve.periods[axis] - window.origin[axis])
+        z, y, x = (start + part.start for start, part in zip(window.origin, box, strict=True))
+        return tuple(box), (z, y, x)
+
+    def _tiles(self, window: Window, box: Box, tiling: Tiling) -> Iterator[tuple[Box, Window]]:
+        """Parts of the box, each with a window for `inner`. All turns of a periodic axis come out alike."""
+        turns = map(_turns, box, window.origin, self.sieve.periods)
+        for (z, k), (y, j), (x, i) in itertools.product(*turns):
+            extent = Image(window.values, channel_axis=0, origin=(k, j, i))
+            for tile in split((z, y, x), tiling):
+                around = tiling.around(tile, extent)
+                part = replace(
+                    window,
+                    values=window.values[:, around[0], around[1], around[2]],
+                    valid=None if window.valid is None else np.ascontiguousarray(window.valid[around]),
+                    priors=None
+                    if window.priors is None
+                    else window.priors[:, around[0], around[1], around[2]],
+                    seeds=None,
+                    core=within(tile, around),
+                    origin=(k + around[0].start, j + around[1].start, i + around[2].start),
+                )
+                yield within(tile, box), part
+
+    def _inner_labels(self, window: Window, box: Box, dtype: Any) -> Array:
+        labels = np.empty(box_shape(box), dtype)
+        for tile, part in self._tiles(window, box, self.inner_tiling):
+            self.inner.label(part, found := np.empty(box_shape(tile), dtype))
+            labels[tile] = found
+        return labels
+
+
+def _turns(part: slice, origin: int, period: int) -> list[tuple[slice, int]]:
+    """A range of a window, cut at each end of a periodic axis, with origins that put the parts inside."""
+    if not period:
+        return [(part, origin)]
+    starts = range((origin + part.start) // period * period - origin, part.stop, period)
+    return [(slice(max(start, part.start), min(start + period, part.stop)), -start) for start in starts]
+
+
+@dataclass(frozen=True, eq=False)
+class SievedClasses(_Sieved):
+    """For a predictor of ids. `protected` is true for each class that neither shrinks nor grows.
+
+    Where a window has seeds, `codes` says which class each stands for. A patch that holds one stays.
+    """
+
+    protected: Array
+    codes: Array | None = None
+
+    def label(self, window: Window, out: Array) -> None:
+        (box, origin), classes = self._needed(window), len(self.protected)
+        ids = free = self._inner_labels(window, box, out.dtype)
+        marked = None
+        if window.seeds is not None and self.codes is not None:
+            marked = (window.seeds[box] > 0) & (ids != 0)
+            ids[marked] = 1 + (window.seeds[box][marked][:, None] == self.codes).argmax(axis=1)
+        if self.protected.any():
+            table = np.arange(classes + 1, dtype=ids.dtype) * np.append(False, ~self.protected)
+            look_up(ids, table, free := np.empty_like(ids))
+        small = SmallPatches(self.sieve, free, origin, marked)
+        joined = small.joined_by_probability(self._logs(window, box, small.pixels))
+        core = within(window.core, box)
+        np.add(joined[core], ids[core] - free[core], out=out)
+
+    def _logs(self, window: Window, box: Box, wanted: Array) -> Array:
+        """The log probabilities of the `wanted` pixels of the box, in their order, as bytes."""
+        places, classes = np.flatnonzero(wanted), len(self.protected)
+        logs = np.empty((len(places), classes), np.uint8)
+        for tile, part in self._tiles(
+            window, box, posterior_tiling(self.inner_tiling, len(self.axes), classes)
+        ):
+            if len((local := np.unravel_index(np.flatnonzero(wanted[tile]), box_shape(tile)))[0]):
+                chances = self.inner.probabilities(part)[:, local[0], local[1], local[2]]
+                steps = 255.5 + STEPS_PER_NAT * np.log(np.maximum(chances, np.float32(1e-30)))
+                moved = [along + side.start for along, side in zip(local, tile, strict=True)]
+                logs[np.searchsorted(places, np.ravel_multi_index(moved, wanted.shape))] = steps.clip(0).T
+        return logs
+
+
+@dataclass(frozen=True, eq=False)
+class SievedMap(_Sieved):
+    """For a predictor that writes a map's own codes. Those in `protect` neither shrink nor grow.
+
+    Under a Potts prior, the most probable neighbour follows from the contacts and the observed map alone.
+    """
+
+    protect: Array
+
+    def adapted(self, image: Image) -> "SievedMap":
+        return replace(super().adapted(image), protect=representable(list(self.protect), image.data.dtype))
+
+    def label(self, window: Window, out: Array) -> None:
+        box, origin = self._needed(window)
+        values, free = window.values[0][box], unprotected(window, self.protect)
+        free = None if free is None else free[box]
+        ids, codes = encode(self._inner_labels(window, box, out.dtype), free)
+        observed, codes = encode(values, free, codes)
+        small = SmallPatches(self.sieve, ids.astype(observed.dtype, copy=False), origin)
+        core = within(window.core, box)
+        look_up(small.joined_by_contact(observed, len(codes))[core], np.insert(codes, 0, 0), out)
+        if free is not None:
+            np.copyto(out, values[core], where=~free[core])
+
+
+@dataclass(frozen=True, eq=False)
+class WithoutSpecks(Restorer):
+    """A map as it is, but for its patches of under `size` pixels."""
+
+    size: int
+    ndim: int
+
+    @property
+    def _sieve(self) -> Sieve:
+        return Sieve(self.size, (0, 1, 2)[-self.ndim :])
+
+    def tiling(self, image: Image) -> Tiling:
+        return Tiling(self._sieve.halo if self.size > 1 else (0, 0, 0), pixels=TILE_PIXELS // 2)
+
+    def _restored(self, ids: Array, classes: int, window: Window) -> Array:
+        if self.size > 1:
+            ids = SmallPatches(self._sieve, ids, window.origin).joined_by_contact(ids, classes)
+        return ids[window.core]
+
+    def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
+        out[...] = self._restored(ids, classes, window)
+
+    def posterior(self, ids: Array, classes: int, window: Window) -> Array:
+        chosen = self._restored(ids, classes, window) == np.arange(1, classes + 1)[:, None, None, None]
+        doubt = DOUBT * (self.size > 1) / max(classes, 1)
+        return np.where(chosen, np.float32(1 - doubt * (classes - 1)), np.float32(doubt))
+
+
+class MinimumSize:
+    """`min_size` as a verb is given it, checked before the fit. In a stack it holds for each date."""
+
+    def __init__(self, min_size: int | str | None, given: Input) -> None:
+        self._image = given.image
+        self._axes = tuple(axis for axis in range(3 - given.image.ndim, 3) if axis != given.dates)
+        self._pixels = in_pixels(min_size, given, self._axes)
+
+    def on_classes(self, fit: Fit, codes: Array, protected: Array | None = None) -> Fit:
+        """For a predictor of ids. `codes` has a label for each class, and `protected` a flag."""
+        protected = np.zeros(fit.classes, bool) if protected is None else protected
+        return self._with(fit, SievedClasses(fit.predictor, self._pixels, self._axes, protected, codes))
+
+    def on_map(self, fit: Fit, protect: Array) -> Fit:
+        """For a predictor of a map's own codes."""
+        return self._with(fit, SievedMap(fit.predictor, self._pixels, self._axes, protect))
+
+    def _with(self, fit: Fit, sieved: SievedClasses | SievedMap) -> Fit:
+        if self._pixels == 1:
+            return fit
+        parameters = fit.parameters | {"min_size": self._pixels}
+        return replace(fit, predictor=sieved.on(self._image), parameters=parameters)

@@ -1,0 +1,63 @@
+"""Extreme values: hot pixels, dropouts, salt and pepper, dead rows and bright scatterers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.core.neighbourhoods import Bordered
+from bayesmorph.kernels import filters
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.features import FAR
+from bayesmorph.kernels.summaries import count_peaks
+from bayesmorph.methods.shared.feature_sample import FeatureSample
+
+SPIKE = 5  # deviations of the noise
+MANY_SPIKES = 3e-3  # of the pixels; fewer do no harm, and may be meant
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    """Pixels that stand `height` clear of their neighbours, unless it is 0; and all beyond the limits."""
+
+    height: float
+    low: Array
+    high: Array
+
+    def unbounded(self) -> "Outliers":
+        """Only the spikes."""
+        return Outliers(self.height, np.full_like(self.low, -FAR), np.full_like(self.high, FAR))
+
+    def level(self, bands: Array, valid: Array | None) -> None:
+        """In place, for (features, z, y, x)."""
+        if self.height:
+            despike(bands, valid, self.height)
+        low, high = (end.astype(np.float32).reshape(-1, 1, 1, 1) for end in (self.low, self.high))
+        np.clip(bands, low, high, out=bands)
+
+
+def despike(bands: Array, valid: Array | None, height: float) -> int:
+    """In place. Returns the number of spikes."""
+    shape, spikes = bands.shape[1:], 0
+    given, levelled = (Bordered(shape, 26 if shape[0] > 1 else 8, np.float32(np.nan)) for _ in range(2))
+    for band in bands:
+        np.copyto(given.pixels, band, where=True if valid is None else valid)
+        spikes += filters.despike(given.flat, np.array(given.offsets), height, levelled.flat)
+        band[...] = levelled.pixels
+    return spikes
+
+
+def spike_height(sample: FeatureSample) -> float:
+    """At least a quarter of the values' range, which the features scale to about 4."""
+    return float(max(1.0, SPIKE * (sample.noise / len(sample.points)) ** 0.5))
+
+
+def has_spikes(sample: FeatureSample) -> bool:
+    """Whether many sites stand clear of the pixels on both sides. In a noiseless image, they are meant."""
+    if sample.noise == 0 or sample.window.shape[2] < 3:
+        return False
+    height, places, bands = spike_height(sample), sample.pairs(1).firsts, sample.bands
+    # Thin lines look the same along a row, so the full test has the last word.
+    return (
+        count_peaks(sample.points, places, bands[0].size, height) > MANY_SPIKES * len(bands) * len(places)
+        and despike(bands.copy(), sample.window.valid, height) > MANY_SPIKES * bands.size
+    )

@@ -1,0 +1,127 @@
+"""Getting an image ready to segment: its usable bands, its seeds, and how many classes it can have."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesmorph.core.image import Image, Window
+from bayesmorph.core.sample import PixelSample, lattice, sample_pixels, search
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.contract import Fit, Measurements
+from bayesmorph.methods.shared.features import Features, Transform
+from bayesmorph.methods.shared.seeds import MOST_CLASSES, read_seeds
+
+SAMPLED_PIXELS = 1 << 15  # a class of 0.1 % of the pixels gets about 30 of them
+
+
+def _bands_with_values(image: Image) -> tuple[int, ...]:
+    """Leave out a band that is missing everywhere, since it would mask every pixel."""
+
+    def present(part: Image) -> Array:
+        values, valid = part.values_and_validity()
+        if valid is None:
+            return np.ones(len(values), bool)
+        return np.broadcast_to(valid.reshape(len(valid), -1).any(axis=1), len(values))
+
+    found = present(image.load_strided(lattice(image.shape, 1024)))
+    if not found.all() and found.any():
+        # The lattice can miss a sparse band, but such a band would mask nearly every pixel too.
+        found = present(image.load_strided(lattice(image.shape, 1 << 18)))
+    return tuple(np.flatnonzero(found | ~found.any()).tolist())
+
+
+def _varied_sample(image: Image) -> PixelSample:
+    """The pixel sample, with some of the pixels that differ if it met just one value."""
+    found = sample_pixels(image, SAMPLED_PIXELS)
+    first = found.values[:, :1]
+    if (
+        image.size == len(found.places)
+        or (found.values[:, :64] != first).any()
+        or (found.values != first).any()
+    ):
+        return found
+
+    def differs(window: Window) -> Array:
+        everywhere = np.ones(window.shape, bool)
+        other: Array = (window.pixels(everywhere) != first).any(axis=0).reshape(window.shape) & window.used
+        return other
+
+    rare = search(image, differs, 64)
+    return PixelSample(np.hstack([found.values, rare.values]), np.hstack([found.places, rare.places]))
+
+
+def _distinct(values: Array, enough: int) -> int:
+    """How many different pixels there are, counted no further than needed."""
+    if len(set(values[0, :: 1 + values.shape[1] // 256].tolist())) >= enough:
+        return enough
+    count = 0
+    while values.shape[1] and count < enough:
+        values, count = values.compress((values != values[:, :1]).any(axis=0), axis=1), count + 1
+    return count
+
+
+def _classes_of_priors(count: int, asked: int | None) -> int:
+    if not 2 <= count <= MOST_CLASSES:
+        raise ValueError(f"priors needs 2 to {MOST_CLASSES} classes on its last axis, not {count}")
+    if asked not in (None, count):
+        raise ValueError(f"priors has {count} classes on its last axis, but n_classes or seeds has {asked}")
+    return count
+
+
+def prepare(
+    image: Image, n_classes: int | None, transform: Transform, seeds: Any, rng: int
+) -> tuple[Measurements, list[str]]:
+    """The problem to fit, and what the user should be told."""
+    image = replace(image, bands=_bands_with_values(image) if image.n_bands > 1 else (0,))
+    found = _varied_sample(image)
+    varies = found.values.min(axis=1) < found.values.max(axis=1)
+    if varies.any() and not varies.all():
+        image = replace(image, bands=tuple(np.compress(varies, image.bands or ()).tolist()))
+        found = PixelSample(found.values[varies], found.places)
+    marked, notes = None, []
+    if seeds is not None:
+        marked = read_seeds(image, seeds)
+        codes = marked.codes
+        if marked.hidden:
+            notes.append(f"seeds {marked.hidden} lie only on masked pixels, so those classes are left out")
+        if n_classes not in (None, len(codes)):
+            raise ValueError(f"n_classes is {n_classes}, but seeds marks {len(codes)}; mark every class")
+        n_classes = len(codes)
+    if image.priors is not None:
+        n_classes = _classes_of_priors(image.priors.shape[-1], n_classes)
+    elif seeds is None and (distinct := _distinct(found.values, n_classes or 2)) < (n_classes or 2):
+        plural = "value" if distinct == 1 else "values"
+        notes.append(f"the image has only {distinct} distinct {plural}, so it gets as many classes")
+        n_classes = distinct
+    features = Features.fit(found.values, transform).compact(found.values)
+    return Measurements(image, found, features, n_classes, marked, rng), notes
+
+
+def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit | None:
+    """The `fit` without the seeds and priors; None unless the image alone gives as many classes as they."""
+    count = problem.n_classes or 1
+    if count == 1 or _distinct(problem.pixels.values, count) < count:
+        return None
+    found = fit(replace(problem, seeds=None, image=replace(problem.image, priors=None)))
+    return found if found.classes == count else None
+
+
+def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
+    """Say so if a class is just the constant value that two of the image's `corners` have."""
+    for corner in corners.T:
+        if (corner == corners.T).all(axis=1).sum() < 2:
+            continue
+        border = (values == corner[:, None]).all(axis=0)
+        owner = ids == np.bincount(ids[border], minlength=1).argmax()
+        if border.sum() > 0.9 * owner.sum() > 0 and _distinct(values[:, ~owner], 16) == 16:
+            return [constant_class_note(corner)]
+    return []
+
+
+def constant_class_note(measurements: Array) -> str:
+    value = f"{float(measurements[0]):g}"
+    return (
+        f"one class is only a constant border of {value}; if it is not data, give nodata={value} (--nodata)"
+    )

@@ -1,0 +1,73 @@
+"""False rims: a blurred edge between two classes passes through the values of a third."""
+
+import numpy as np
+
+from bayesmorph.kernels import filters
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.feature_sample import FeatureSample, interior, interior_share
+from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
+
+WIDTH = 3
+MOST_CLASSES = 16
+BLEND = 2.0  # how much further from their mean, in squares, rims lie than the insides of regions
+
+
+def intermediates(means: Array) -> Array:
+    """`[a, m, b]`, by id: whether a blend of classes a and b can pass for class m."""
+    to_middle, across = means[None, :, None] - means[:, None, None], means[None, None] - means[:, None, None]
+    span = np.maximum(np.square(across).sum(axis=-1), 1e-12)
+    along = (to_middle * across).sum(axis=-1) / span
+    aside = np.square(to_middle).sum(axis=-1) / span - along**2
+    return np.pad((along > 0.05) & (along < 0.95) & (aside < 0.1), (1, 0))
+
+
+def are_possible(means: Array) -> bool:
+    return 2 < len(means) <= MOST_CLASSES and bool(intermediates(means).any())
+
+
+def has_rims(sample: FeatureSample, ids: Array, means: Array) -> bool:
+    """Blurred edges, regions wider than a rim, and a class that lies between two others."""
+    if (
+        not are_possible(means)
+        or interior_share(ids) < 0.6
+        or not 0.15 < _edge_blur(sample, ids, means) < 0.5
+    ):
+        return False
+    # A class that is thin everywhere is real: there is nothing else for it to be.
+    inner, every = (
+        np.bincount(x.ravel(), minlength=len(means) + 1)[1:] for x in (ids * interior(ids, 2), ids)
+    )
+    return bool((inner > 0.05 * every).all()) and _are_blends(sample, ids, means)
+
+
+def _are_blends(sample: FeatureSample, ids: Array, means: Array) -> bool:
+    """A false rim runs through all the values between two classes. A real layer stays at its own."""
+    flat, points = ids.reshape(-1), sample.points
+    on_rims = np.flatnonzero(dissolved(ids, points, means, intermediates(means)) != ids)
+    inside = np.flatnonzero(ids * interior(ids, 2))
+    if not len(on_rims):
+        return False
+    rim, inner = (
+        np.median(np.square(points[:, some] - means[flat[some] - 1].T).sum(axis=0))
+        for some in (on_rims, inside)
+    )
+    return bool(rim > BLEND * inner)
+
+
+def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:
+    """How far pixels beside an edge lie towards the class across it: 0 if edges are sharp."""
+    first, second = (ids.reshape(-1).take(pixels).astype(np.intp) - 1 for pixels in sample.pairs(1)[:2])
+    across = means[second] - means[first]
+    expected = np.vdot(across, across)
+    return float(1 - np.vdot(sample.differences(1).T, across) / expected) / 2 if expected else 0.0
+
+
+def pure_means(sample: FeatureSample, ids: Array, classes: Gaussians) -> Array:
+    """The means of the pixels that no edge has mixed."""
+    sums = moments_of_ids(sample.points, ids * interior(ids, 2), len(classes))
+    return Gaussians.from_moments(sums, True, sample.features.floor, classes).means
+
+
+def dissolved(ids: Array, points: Array, means: Array, between: Array) -> Array:
+    filters.dissolve_rims(ids, points, means, between, WIDTH, out := ids.copy())
+    return out

@@ -1,0 +1,109 @@
+"""Covariances of float32 (features, n) points: their axes, and how well a split into classes stands out."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.core.points import ones
+from bayesmorph.core.sample import quantile
+from bayesmorph.kernels import classes as kernels
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.gaussian import factorise
+from bayesmorph.kernels.summaries import products, variance_and_skewness
+
+
+def inverse_root(square: Array) -> Array:
+    """A matrix that whitens that covariance. A direction with next to no variance is not blown up."""
+    variances, axes = np.linalg.eigh(square)
+    matrix: Array = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-30)).T[::-1]
+    return matrix
+
+
+def whitening(steps: Array, total: Array, floor: Array) -> Array:
+    """The matrix that makes the noise in `steps` equal and independent, and a `total` covariance about 1."""
+    if steps.shape[1] < 8 * len(steps):
+        return np.eye(len(steps))
+    sizes = np.square(steps).sum(axis=0)
+    is_calm = (sizes <= quantile(sizes, 0.8)).astype(np.float32)
+    matrix = inverse_root(products(steps, is_calm, steps) / (0.8 * len(sizes)) + np.diag(2 * floor))
+    scaled: Array = matrix / math.sqrt(max((matrix @ total * matrix).sum(axis=1).max(), 1e-12))
+    return scaled
+
+
+def principal_axes(square: Array) -> Array:
+    """The rows are unit vectors, in order of their falling variance under that covariance."""
+    if len(square) == 1:
+        return np.ones((1, 1))
+    axes = np.linalg.eigh(square)[1].T[::-1]
+    signed: Array = axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
+    return signed
+
+
+class Separation:
+    """The classes' `shares` and `means`, and the covariances of the points: `total`, and `within` classes.
+
+    `points` is float32 (features, n), and `ids` uint8 from 0. An empty class has the mean 0. Differences of
+    less than `resolution`, a variance for each feature, count for nothing.
+    """
+
+    def __init__(self, points: Array, ids: Array, classes: int, resolution: Array | None = None) -> None:
+        self._points, self._ids = np.ascontiguousarray(points), ids
+        self._resolution = np.zeros(len(points)) if resolution is None else resolution
+        sums = kernels.class_sums(self._points, ones(len(ids)), ids, classes)
+        self.shares, self.means, self._covariances = kernels.scatter(
+            self._points, ids, sums, self._resolution
+        )
+        self.total, self.within = self._covariances[0], self._covariances[1]
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        return factorise(np.zeros((2, len(self._points))), self._covariances, np.zeros(2))
+
+    @cached_property
+    def gain(self) -> float:
+        """What the classes gain over one Gaussian, in nats for each point, less the cost of naming them.
+
+        No linear change of the features affects it. Cutting one Gaussian in two makes it negative.
+        """
+        total, within = self._factors[1].tolist()
+        return float(within - total + sum(share * math.log(share) for share in self.shares.tolist() if share))
+
+    @property
+    def variance_within(self) -> float:
+        """Summed over the features."""
+        return _trace(self.within)
+
+    @property
+    def explained(self) -> float:
+        """The share of the variance that lies between the classes."""
+        return 1 - self.variance_within / _trace(self.total)
+
+    @cached_property
+    def valleys(self) -> list[float]:
+        """For each class and the nearest other: the log of the lower peak over the valley between them."""
+        if len(self.means) == 1:
+            return [0.0]
+        rivals, counts = kernels.profiles(self._points, self._ids, self.means, self._factors[0][1])
+        return list(kernels.valleys(counts, rivals, self.means, self._resolution).tolist())
+
+
+def covariance(points: Array) -> Array:
+    """Of float32 (features, n) points."""
+    total: Array = Separation(points, np.zeros(points.shape[1], np.uint8), 1).total
+    return total
+
+
+def variance(points: Array) -> float:
+    """The same, summed over the features."""
+    return variance_and_skewness(np.ascontiguousarray(points))[0]
+
+
+def skewness(points: Array) -> float:
+    """The largest of any feature, without its sign."""
+    return variance_and_skewness(np.ascontiguousarray(points, np.float32))[1]
+
+
+def _trace(square: Array) -> float:
+    """NumPy's own takes several times as long for so few numbers."""
+    return math.fsum(square.diagonal().tolist())

@@ -1,0 +1,91 @@
+"""A smooth field under every class: uneven light, a stain, the bias of an MRI coil."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmorph.core.image import Triple, Window, unpacked
+from bayesmorph.core.points import as_bands
+from bayesmorph.kernels import pyramid
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.features import Features
+
+# Each kind is a quadratic, plus a local part that is smoothed over this share of the image's side.
+KINDS = {"broad": 0.0, "medium": 1 / 25, "fine": 1 / 60}
+
+
+@dataclass(frozen=True, eq=False)
+class Shading:
+    """`grid` holds the field at the centres of equal cells over an image of `shape`.
+
+    It is an offset, (features, z, y, x). Or, where there is a `black` point for each feature, it is a gain,
+    (1, z, y, x), on the distance from that. `width` is the deviation, in pixels, of the smoothing that gave
+    its local part. `scene` is a checksum that recognises the image; models of format version 1 have none.
+    """
+
+    kind: str
+    grid: Array
+    shape: Triple
+    width: float = 0.0
+    black: Array | None = None
+    scene: int | None = None
+
+    def remove(self, bands: Array, corners: Array) -> None:
+        """In place, from (features, z, y, x) patches that lie side by side and start at `corners`."""
+        if self.black is None:
+            self._subtract(bands, self.grid, corners)
+        else:
+            black = self.black.astype(np.float32).reshape(-1, 1, 1, 1)
+            bands -= black
+            bands /= self._gain(bands, corners)
+            bands += black
+
+    def effect(self, level: Array, bands: Array, corners: Array) -> Array:
+        """What the field adds to the features `level` at each pixel of such patches."""
+        if self.black is None:
+            self._subtract(added := np.zeros_like(bands), -self.grid, corners)
+            return added
+        scaled: Array = (self._gain(bands, corners) - 1) * (level - self.black).reshape(-1, 1, 1, 1)
+        return scaled
+
+    def without(self, points: Array, cells: Array | None) -> Array:
+        """(features, n) points in those flat `cells` of the grid, or in all, with the field removed."""
+        field = self.grid.reshape(len(self.grid), -1)
+        field = field if cells is None else field.take(cells, axis=1)
+        black = None if self.black is None else self.black.astype(np.float32)[:, None]
+        even: Array = points - field if black is None else (points - black) / field + black
+        return even
+
+    def _gain(self, bands: Array, corners: Array) -> Array:
+        self._subtract(gain := np.zeros_like(bands[:1]), -self.grid, corners)
+        # Beyond the outermost centres the field runs on in a straight line, which must not reach 0.
+        np.maximum(gain, self.grid.min() / 2, out=gain)
+        return gain
+
+    def _subtract(self, bands: Array, grids: Array, corners: Array) -> None:
+        for band, grid in zip(bands, np.ascontiguousarray(grids, np.float32), strict=True):
+            pyramid.subtract_field(band, grid, self.shape, corners, band.shape[2] // len(corners))
+
+
+@dataclass(frozen=True, eq=False)
+class Illumination:
+    """A `shading` of some `features`, whose mean over the image is `level`. Results are (bands, z, y, x)."""
+
+    features: Features
+    shading: Shading
+    level: Array
+
+    def corrected(self, window: Window) -> Array:
+        """The measurements as they would be under even light."""
+        bands = as_bands(self.features(window), window.shape)
+        self.shading.remove(even := bands.copy(), np.array([window.origin]))
+        values = unpacked(window.flat(), window.packing)
+        return self.features.moved(values, (even - bands).reshape(len(bands), -1)).reshape(-1, *window.shape)
+
+    def field(self, window: Window) -> Array:
+        """What the light adds to a pixel of the mean level."""
+        like = np.empty((len(self.level), *window.shape), np.float32)
+        added = self.shading.effect(self.level, like, np.array([window.origin]))
+        typical = self.features.moved(None, self.level[:, None])
+        lit: Array = self.features.moved(typical, added.reshape(len(added), -1)) - typical
+        return lit.reshape(-1, *window.shape)

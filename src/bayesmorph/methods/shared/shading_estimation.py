@@ -1,0 +1,250 @@
+"""Estimating the shading from a grid of sites: classify them and smooth what is left over, in turns."""
+
+import itertools
+import math
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.core.image import Image
+from bayesmorph.core.mosaic import Mosaic
+from bayesmorph.core.points import ones
+from bayesmorph.core.sample import box_sides, lattice, quantile, spread
+from bayesmorph.core.surfaces import Smoother, quadratic_by_steps, smoother
+from bayesmorph.kernels.classes import cheapest, class_sums, residuals
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.separation import variance
+from bayesmorph.methods.shared.shading import KINDS, Shading
+
+ROUNDS, SETTLED = 8, 0.01  # at most, and until the error changes by less than this share
+PRIOR_WEIGHT = 0.7  # of the classes' shares: less lets a field split the paper, and more erodes dim nuclei
+STEP = 3  # sites: far enough apart to show a slope, and near enough that few pairs cross an edge
+FEW = 0.001  # of the sites: they do not count for the range of the values
+CORNERS = 400  # places that a tile is tried at
+DIMMEST = 1 / 16  # of the greatest gain: what is darker still is black, and not a class in poor light
+
+
+def scene_checksum(image: Image) -> int:
+    values = image.load_strided(lattice(image.shape, 256)).window().pixels()
+    return zlib.crc32(np.append(values, image.shape).astype(np.float32).tobytes())
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A `shading`, the classes under it, and the sites' mean squared distance from their classes."""
+
+    shading: Shading
+    means: Array
+    shares: Array
+    error: float
+
+
+class ShadingEstimator:
+    """For the (features, sites) `points` of a mosaic. Class `means` are (classes, features) throughout."""
+
+    def __init__(self, image: Image, mosaic: Mosaic, points: Array) -> None:
+        self._image, self._mosaic, self._points = image, mosaic, points
+        self._values, self._used = self._in_cells(points), self._in_cells(ones(points.shape[1]))
+        self._smoothers: dict[float, Smoother] = {}
+
+    def _in_cells(self, points: Array) -> Array:
+        """With zeros for the masked sites."""
+        if points.shape[-1] == (cells := math.prod(self._mosaic.grid)):
+            return np.ascontiguousarray(points)
+        values = np.zeros((*points.shape[:-1], cells), np.float32)
+        values[..., self._mosaic.cells] = points
+        return values
+
+    @cached_property
+    def _darkest(self) -> Array:
+        """Of each feature, but for a few sites."""
+        return quantile(self._points, FEW)
+
+    @cached_property
+    def _span(self) -> Array:
+        span: Array = quantile(self._points, 1 - FEW) - self._darkest + 1e-6
+        return span
+
+    @cached_property
+    def _mean(self) -> Array:
+        mean: Array = self._points.mean(axis=1)
+        return mean
+
+    def _smoother(self, width: float) -> Smoother:
+        if width not in self._smoothers:
+            image, is_masked = self._image, self._mosaic.window.valid is not None
+            even = smoother(image.shape, image.spacing, image.wrap, self._mosaic.grid, width)
+            self._smoothers[width] = even.weighted(self._used) if is_masked else even
+        return self._smoothers[width]
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        pairs = self._mosaic.neighbours(STEP)
+        firsts, seconds = (self._mosaic.cells.take(ends.take(spread(4096, len(ends)))) for ends in pairs)
+        return firsts, seconds
+
+    def _swell(self, shading: Shading, values: Array) -> Array:
+        """The smooth part of some values, about their mean."""
+        if shading.width or len(self._pairs[0]) < 64:
+            surface = self._smoother(shading.width)(values)
+        else:
+            surface = quadratic_by_steps(values, self._mosaic.grid, *self._pairs)
+        centred: Array = surface - (surface @ self._used / self._points.shape[1])[:, None]
+        return centred
+
+    def quadratic_variance(self) -> float:
+        """How much of the variance of the points a quadratic explains."""
+        return variance(self._mosaic.at_sites(self._smoother(0.0)(self._values)))
+
+    def _on_grid(self, shading: Shading, field: Array) -> Shading:
+        return replace(shading, grid=field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid))
+
+    def trend(self, kind: str, is_gain: bool, least_width: float = 0.0) -> Shading:
+        """The field if all the sites were one class. It leaves their mean as it is."""
+        image = self._image
+        extents = [
+            n * step / min(image.spacing) for n, step in zip(image.shape, image.spacing, strict=True) if n > 1
+        ]
+        width = max(KINDS[kind] * math.prod(extents) ** (1 / max(len(extents), 1)), least_width)
+        black = (self._darkest - self._span / 50).astype(float) if is_gain else None
+        shading = Shading(kind, np.empty(0), image.shape, width, black)
+        if black is None:
+            return self._on_grid(shading, self._swell(shading, self._values))
+        level = (self._mean - black).astype(np.float32)
+        ratios = np.dot(level[None], self._values - black.astype(np.float32)[:, None]) / (level @ level)
+        gain = self._bounded(self._swell(shading, np.log(ratios.clip(1e-3, np.inf))))
+        return self._on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
+
+    def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
+        """The field under several classes. They and a gain's black point move too, unless `fixed`."""
+        smooth, field = self._smoother(start.width), start.grid.reshape(len(start.grid), -1)
+        found = Estimate(start, means, np.full(len(means), 1 / len(means)), 0.0)
+        step = self._step_offset if start.black is None else self._step_gain
+        for _ in range(ROUNDS):
+            before, (found, field) = found.error, step(found, field, smooth, fixed)
+            if abs(found.error - before) < SETTLED * before:
+                break
+        return replace(found, shading=self._on_grid(found.shading, field))
+
+    def _classify(self, even: Array, weights: Array, before: Estimate, fixed: bool) -> tuple[Estimate, Array]:
+        """A common class takes the doubtful sites. A local field would else split it, to feed a rare one."""
+        costs = np.log(before.shares) * (-2 * PRIOR_WEIGHT * before.error * (before.shading.width > 0))
+        ids, _, paid = cheapest(even, weights, before.means, costs)
+        sums = class_sums(even, weights, ids, len(costs))
+        sizes = sums[:, 0] + 1e-6
+        means = before.means if fixed else (sums[:, 1:] + 1e-6 * before.means) / sizes[:, None]
+        total, error = sum(sizes.tolist()), max(paid - float(costs @ sizes), 0.0)
+        return Estimate(before.shading, means, sizes / total, error / total), ids
+
+    def _step_offset(
+        self, before: Estimate, field: Array, smooth: Smoother, fixed: bool
+    ) -> tuple[Estimate, Array]:
+        found, ids = self._classify(self._values - field, self._used, before, fixed)
+        field = smooth(residuals(self._values, ids, found.means))
+        # No class gets darker than the darkest site, so a black area never passes for a dim bright one.
+        lowest = np.minimum(self._darkest - found.means.min(axis=0), 0, dtype=np.float32)
+        return found, field if fixed else field.clip(lowest[:, None], np.inf, out=field)
+
+    def _step_gain(
+        self, before: Estimate, gain: Array, smooth: Smoother, fixed: bool
+    ) -> tuple[Estimate, Array]:
+        """A Gauss-Newton step in the log of the gain."""
+        black = before.shading.black
+        assert black is not None
+        point, weights = black.astype(np.float32)[:, None], self._used * gain[0]
+        found, ids = self._classify((self._values - point) / gain + point, weights, before, fixed)
+        if not fixed:
+            black, means, gain = self._lines(gain, ids, found.means, black)
+            found = replace(found, shading=replace(found.shading, black=black), means=means)
+        levels = (found.means - black).T.astype(np.float32).take(ids, axis=1)
+        sizes, even = (
+            np.square(levels).sum(axis=0) + 1e-9,
+            (self._values - black.astype(np.float32)[:, None]) / gain,
+        )
+        logs = np.log(gain) + ((even * levels).sum(axis=0) / sizes - 1).clip(-1, 1)
+        return found, self._bounded(smooth.weighted(sizes * weights)(logs))
+
+    def _lines(self, gain: Array, ids: Array, means: Array, black: Array) -> tuple[Array, Array, Array]:
+        """Against a linear function of the true gain, the classes lie on lines that meet in the black point.
+
+        Returns that point, the means and the true gain.
+        """
+        rise = gain[0] - 1
+        rows, classes = np.vstack([rise, self._values]), len(means)
+        plain, scaled = (class_sums(rows, each, ids, classes) for each in (self._used, self._used * rise))
+        sizes = plain[:, :1] + 1e-6
+        centres, variation = plain[:, 1:] / sizes, (scaled[:, 1:2] - plain[:, 1:2] ** 2 / sizes).clip(1e-9)
+        slopes = (scaled[:, 2:] - plain[:, 1:2] * centres[:, 1:]) / variation
+        means = np.where(sizes > 1, centres[:, 1:] - slopes * centres[:, :1], means)
+        shares = variation[:, 0] / variation.sum()
+        offsets = means - shares @ means
+        # A line is as much steeper as its class is brighter. With one class in sight, that does not show.
+        steepening = (
+            shares @ (offsets * slopes).sum(axis=1) / (shares @ np.square(offsets).sum(axis=1) + 1e-9)
+        )
+        if steepening > 0:
+            black = (shares @ (means - slopes / steepening)).clip(
+                self._darkest - 2 * self._span, self._darkest
+            )
+        levels = means - black
+        stretch = shares @ (levels * slopes).sum(axis=1) / (shares @ np.square(levels).sum(axis=1) + 1e-9)
+        return black, means, np.maximum(1 + np.float32(stretch) * rise[None], DIMMEST * gain.min())
+
+    def _bounded(self, logs: Array) -> Array:
+        top = self._mosaic.at_sites(logs).max()
+        gain: Array = np.exp(logs.clip(top + math.log(DIMMEST), top))
+        return gain
+
+    def _piece_of(self, fitted: Shading, means: Array) -> list[Array]:
+        """If the image could be a tile of the fitted one, that piece of its field that suits it best."""
+        room, cells = np.subtract(fitted.shape, self._image.shape), np.array(fitted.grid.shape[1:])
+        if (room < 0).any():
+            return []
+        corners = np.array(
+            list(itertools.product(*map(np.linspace, [0] * 3, room, box_sides((room + 1).tolist(), CORNERS))))
+        )
+        sites = np.array(np.meshgrid(*self._mosaic.sites, indexing="ij")).reshape(3, -1).T
+
+        def under(corners: Array, some: Array) -> Array:
+            places = ((corners[:, None] + sites[some] + 0.5) * cells / fitted.shape).astype(int)
+            return np.ravel(places @ (cells[1] * cells[2], cells[2], 1))
+
+        some = self._mosaic.cells[spread(256, len(self._mosaic.cells))]
+        even = fitted.without(np.tile(self._values[:, some], len(corners)), under(corners, some))
+        misses = (
+            np.square(even - means[..., None]).sum(axis=1).min(axis=0).reshape(len(corners), -1).sum(axis=1)
+        )
+        best = under(corners[[misses.argmin()]], np.arange(len(sites)))
+        return [fitted.grid.reshape(len(fitted.grid), -1)[:, best]]
+
+    def refit(self, fitted: Shading, means: Array, shares: Array) -> Shading:
+        """The field of another image under the `fitted` one's classes.
+
+        A tile may show only some of them, and would fit others as well. So each class in turn is tried as
+        the commonest, and what fits about equally is decided by the field's usual range and the shares.
+        """
+        trend = self.trend(fitted.kind, False, fitted.width)
+        local = trend.grid + self._mean.reshape(-1, 1, 1, 1)
+        starts = []
+        for level in shares @ means, *means:
+            if (black := fitted.black) is None:
+                field = local - level.reshape(-1, 1, 1, 1)
+            else:
+                way = (level - black) / max(np.square(level - black).sum(), 1e-12)
+                field = np.maximum(np.tensordot(way, local, 1)[None] - way @ black, 1e-3)
+            starts += [field, np.broadcast_to(field.mean(axis=(1, 2, 3), keepdims=True), field.shape)]
+        starts += self._piece_of(fitted, means)
+        low, high = (end(fitted.grid, axis=(1, 2, 3), keepdims=True) for end in (np.min, np.max))
+
+        def cost(found: Estimate) -> float:
+            grid = found.shading.grid
+            beyond = np.mean(np.abs(grid - grid.clip(low, high)) / (high - low + 1e-6))
+            rarity = -found.shares @ np.log(shares + 1e-3)
+            return float(np.log(found.error + 1e-9) + min(beyond, 0.25) + rarity / 20)
+
+        like = replace(trend, black=fitted.black)
+        return min(
+            (self.settle(self._on_grid(like, start), means, True) for start in starts), key=cost
+        ).shading

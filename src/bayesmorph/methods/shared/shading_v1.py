@@ -1,0 +1,85 @@
+"""How a model of format version 1 estimates the shading of an image. Its labels depend on every step."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesmorph.core.image import Image, Triple
+from bayesmorph.core.sample import sample_pixels
+from bayesmorph.core.surfaces import quadratic_terms
+from bayesmorph.kernels.classes import cheapest
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.shading import Shading
+
+SIGMAS = {"medium": 2.0, "fine": 1.0}  # in cells
+POINTS = 1 << 15
+POINTS_ACROSS_A_CELL = 2.5
+ROUNDS = 8
+
+
+def _grid(image: Image) -> Triple:
+    """Cells are about as long one way as another, and each holds a few of the points."""
+    extent, long = np.multiply(image.shape, image.spacing), np.array(image.shape) > 1
+    apart = (extent[long].prod() / min(POINTS, image.size)) ** (1 / max(1, long.sum()))
+    most = np.minimum(np.ceil(np.divide(image.shape, 2)), 512)
+    z, y, x = np.clip(np.rint(extent / (apart * POINTS_ACROSS_A_CELL)), 1, most).astype(int).tolist()
+    return z, y, x
+
+
+def _blur_matrix(cells: int, sigma: float, wraps: bool) -> Array:
+    """A Gaussian with a peak of 1 along one axis. Its tails never reach 0, so every cell gets some weight."""
+    apart = np.abs(np.subtract.outer(np.arange(cells), np.arange(cells)))
+    deviations = np.minimum((np.minimum(apart, cells - apart) if wraps else apart) / sigma, 9)
+    matrix: Array = np.exp(-0.5 * deviations**2)
+    return matrix
+
+
+def _blurred(values: Array, matrices: list[Array]) -> Array:
+    """(rows, cells) values, with a `_blur_matrix` for each of z, y and x."""
+    z, y, x = matrices
+    across = y @ values.reshape(-1, len(z), len(y), len(x)) @ x
+    result: Array = z @ across.reshape(len(values), len(z), -1) if len(z) > 1 else across
+    return result.reshape(len(values), -1)
+
+
+def _smoother(kind: str, image: Image, grid: Triple, sizes: Array) -> Callable[[Array], Array]:
+    """From the sums of some values in each cell to a smooth field."""
+    if kind in SIGMAS:
+        blurs = [_blur_matrix(n, SIGMAS[kind], wraps) for n, wraps in zip(grid, image.wrap, strict=True)]
+        weights = _blurred(sizes, blurs)
+        return lambda sums: _blurred(sums, blurs) / weights
+    terms = quadratic_terms(grid).astype(float)
+    inverse = np.linalg.pinv((terms * sizes) @ terms.T, 1e-8, hermitian=True)
+    return lambda sums: sums @ terms.T @ inverse @ terms
+
+
+def shading_of_version_1(kind: str, image: Image, features: Features, classes: Gaussians) -> Shading:
+    """Classify scattered pixels and smooth what is left over, in turns."""
+    found, grid = sample_pixels(image, POINTS), _grid(image)
+    step, margin = 1 if len(features.floor) == 1 else 3, 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
+    low, high = (classes.means - margin).min(axis=0), (classes.means + margin).max(axis=0)
+    points = features.of_values(found.values)[:, : len(found.places) : step]
+    points = np.clip(points, low[:, None], high[:, None], dtype=np.float32)
+    where = zip(np.unravel_index(found.places[::step], image.shape), grid, image.shape, strict=True)
+    cells = np.ravel_multi_index([at * count // length for at, count, length in where], grid)
+    ones, level = np.ones(len(cells), np.float32), classes.weights @ classes.means
+
+    def sums(values: Array) -> Array:
+        return np.array([np.bincount(cells, row, math.prod(grid)) for row in values])
+
+    def settle(field: Array) -> tuple[float, Array]:
+        for _ in range(ROUNDS):
+            even = points - field.astype(np.float32).take(cells, axis=1)
+            ids, _, error = cheapest(even, ones, classes.means, np.zeros(len(classes)))
+            field = smooth(sums(points - classes.means[ids].T))
+        return error, field
+
+    smooth = _smoother(kind, image, grid, sums(ones[None]))
+    starts = [smooth(sums(points - level[:, None]))]
+    if kind not in SIGMAS:
+        starts.append(np.broadcast_to((points.mean(axis=1) - level)[:, None], starts[0].shape))
+    field = min(map(settle, starts), key=lambda settled: settled[0])[1]
+    return Shading(kind, field.reshape(-1, *grid).astype(np.float32), image.shape)

@@ -1,0 +1,93 @@
+"""Texture: how much neighbouring pixels differ, in each direction and at a few scales, cell by cell."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesmorph.core.cells import cell_sides, pooled
+from bayesmorph.core.image import Spacing, Triple, Window
+from bayesmorph.core.neighbourhoods import SIZES, offsets
+from bayesmorph.core.points import as_bands
+from bayesmorph.core.smoothing import smooth
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.features import Features, Stabiliser
+
+# By the number of axes. A cell holds 64 pixels, and at the coarsest scale still 2 along each axis.
+CELL_SIDE = {2: 8, 3: 4}
+SCALES = {2: 3, 3: 2}
+HALO_CELLS = 4  # one for the differences, two for the smoothing and one for the interpolation
+
+
+def texture_cell(spacing: Spacing, ndim: int) -> Triple:
+    return cell_sides(CELL_SIDE[ndim], spacing, ndim)
+
+
+def directions(ndim: int) -> tuple[Triple, ...]:
+    """One of each two opposite steps to a pixel that shares a side or an edge."""
+    steps = offsets(SIZES[ndim][1])
+    return steps[len(steps) // 2 :]
+
+
+def energies(image: Array, cell: Triple, ndim: int) -> Array:
+    """The mean absolute differences of a float32 (z, y, x) image, as (scales × directions, cells...).
+
+    NaN marks a masked pixel, and a cell without a pair. A cell depends on itself and those that touch it.
+    """
+    found = []
+    for scale in range(SCALES[ndim]):
+        if scale:
+            z, y, x = (min(side, 2) for side in cell)
+            image, cell = pooled(image, (z, y, x)), (cell[0] // z, cell[1] // y, cell[2] // x)
+        found += [pooled(image, cell, step) for step in directions(ndim)]
+    return np.array(found)
+
+
+def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float = np.inf) -> Array:
+    """One flat float32 feature of a window as (z, y, x), in place: within limits, and NaN where masked."""
+    image = flat[: math.prod(window.shape)].reshape(window.shape)
+    image.clip(np.float32(low), np.float32(high), out=image)
+    if window.valid is not None:
+        image[~window.valid] = np.nan
+    return image
+
+
+def smoothed_logs(found: Array, floor: Array, ndim: int) -> Array:
+    """log(energy + floor), averaged over the cells around that have one. NaN where none does."""
+    zeros, out, missing = np.zeros(len(floor)), np.empty_like(found), np.isnan(found)
+    curve = Features((Stabiliser("shifted-log", np.array([zeros, floor])),), -np.log(floor), zeros + 1, zeros)
+    logs = as_bands(curve.of_values(found.reshape(len(found), -1)), found.shape[1:])
+    if not missing.any():
+        smooth(logs, None, 1.0, (1.0, 1.0, 1.0), ndim, out)
+        return out
+    smooth(np.where(missing, np.float32(0), logs), None, 1.0, (1.0, 1.0, 1.0), ndim, out)
+    smooth((~missing).astype(np.float32), None, 1.0, (1.0, 1.0, 1.0), ndim, weights := np.empty_like(out))
+    return np.divide(out, weights, out=np.full_like(out, np.nan), where=weights > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Texture:
+    """features = matrix @ (smoothed log(energies + floor) - centre), of a brightness from `low` to `high`.
+
+    A missing energy counts as typical.
+    """
+
+    low: float
+    high: float
+    floor: Array
+    centre: Array
+    matrix: Array
+
+    def __call__(self, brightness: Array, window: Window, ndim: int) -> Array:
+        """The features of a window's cells."""
+        cell = texture_cell(window.spacing, ndim)
+        found = energies(masked_image(brightness, window, self.low, self.high), cell, ndim)
+        logs, centre = smoothed_logs(found, self.floor, ndim), self.centre.astype(np.float32)
+        np.copyto(logs, centre.reshape(-1, 1, 1, 1), where=np.isnan(logs))
+        return as_bands(self._projection.of_values(logs.reshape(len(logs), -1)), logs.shape[1:])
+
+    @cached_property
+    def _projection(self) -> Features:
+        ones = np.ones(len(self.centre))
+        return Features((), self.centre, ones, ones).projected(self.matrix)

@@ -1,1 +1,0 @@
-"""Gaussians, mixtures, the Potts field, the chain, and their estimators."""

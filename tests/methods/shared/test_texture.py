@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from bayesmorph.core.cells import greatest, interpolate, pooled
+from bayesmorph.core.image import whole
+from bayesmorph.methods.shared.texture import directions
+
+
+def naive_pooled(image, cell, step):
+    sums, counts = np.zeros((2, *(-(np.array(image.shape) // np.negative(cell)))))
+    for at in np.ndindex(image.shape):
+        other = np.add(at, step)
+        if (other >= 0).all() and (other < image.shape).all():
+            value = abs(image[at] - image[tuple(other)]) if any(step) else image[at]
+            if not np.isnan(value):
+                sums[tuple(np.array(at) // cell)] += value
+                counts[tuple(np.array(at) // cell)] += 1
+    return sums / np.where(counts, counts, np.nan)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cell"), [((1, 19, 37), (1, 8, 8)), ((5, 6, 7), (2, 4, 1)), ((1, 9, 1), (1, 2, 2))]
+)
+def test_cells_hold_the_means_of_what_is_not_masked(shape, cell):
+    rng = np.random.default_rng(0)
+    image = np.where(rng.random(shape) < 0.3, np.nan, rng.normal(size=shape)).astype("f4")
+    for step in (0, 0, 0), *directions(3):
+        np.testing.assert_allclose(pooled(image, cell, step), naive_pooled(image, cell, step), atol=1e-5)
+
+
+def test_the_greatest_grid_is_that_of_the_interpolation():
+    grids, bands = np.random.default_rng(0).random((3, 3, 4, 5), "f4"), np.empty((3, 6, 16, 37), "f4")
+    interpolate(grids, (2, 4, 8), bands)
+    box = np.s_[1:5, 3:16, 2:35]
+    greatest(grids, (2, 4, 8), box, ids := np.empty((4, 13, 33), "u1"))
+    np.testing.assert_array_equal(ids, bands.argmax(axis=0)[box] + 1)
+
+
+@pytest.mark.parametrize(("cells", "cell"), [((1, 14, 15), (1, 8, 8)), ((5, 9, 8), (4, 4, 4))])
+def test_and_so_it_is_where_most_cells_agree(cells, cell):
+    grids = ndimage.gaussian_filter(
+        np.random.default_rng(0).random((3, *cells), "f4"), (0, 2, 2, 2), mode="wrap"
+    )
+    interpolate(grids, cell, bands := np.empty((3, *np.multiply(cells, cell)), "f4"))
+    greatest(grids, cell, whole(bands.shape[1:]), ids := np.empty(bands.shape[1:], "u1"))
+    np.testing.assert_array_equal(ids, bands.argmax(axis=0) + 1)
+
+
+def test_interpolation_runs_through_the_centres_of_the_cells():
+    grids, bands = np.random.default_rng(0).random((1, 3, 4, 5), "f4"), np.empty((1, 6, 16, 37), "f4")
+    interpolate(grids, (2, 4, 8), bands)
+    places = (np.indices(bands.shape[1:]) + 0.5) / np.reshape((2, 4, 8), (3, 1, 1, 1)) - 0.5
+    inside = np.s_[1:-1, 2:-2, 4:-1]
+    np.testing.assert_allclose(
+        bands[0][inside], ndimage.map_coordinates(grids[0], places, order=1)[inside], 1e-5
+    )
