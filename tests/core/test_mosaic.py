@@ -2,7 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from bayesmorph.core import windows
+from bayesmorph.core import crossings
 from bayesmorph.core.image import Image
 from bayesmorph.core.mosaic import SITES, draw_mosaic, jittered
 from bayesmorph.core.surfaces import Blur
@@ -28,9 +28,9 @@ def stored_apart(array):
 )
 @pytest.mark.parametrize("whole", [(), (0,), (2,), (0, 1, 2)])
 def test_crossings_equal_numpys(form, whole, monkeypatch):
-    monkeypatch.setattr(windows, "VALUES_IN_A_READ", 100)
+    monkeypatch.setattr(crossings, "VALUES_IN_A_READ", 100)
     lists = [np.arange(n) if axis in whole else jittered(n // 3, n) for axis, n in enumerate(VALUES.shape)]
-    np.testing.assert_array_equal(windows.crossings(form(VALUES), lists), VALUES[np.ix_(*lists)])
+    np.testing.assert_array_equal(crossings.crossings(form(VALUES), lists), VALUES[np.ix_(*lists)])
 
 
 @pytest.mark.parametrize(("count", "length"), [(96, 1001), (95, 4096), (96, 100), (7, 7), (1, 1)])

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.windows import Box, crossings, is_dask
+from bayesmorph.core.crossings import crossings
+from bayesmorph.core.windows import Box, is_dask
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.features import all_finite
 
