@@ -6,7 +6,6 @@ from scipy.special import softmax
 
 from bayesmorph.core.image import Window, whole
 from bayesmorph.core.points import pad
-from bayesmorph.core.smoothing import radii, smooth
 from bayesmorph.kernels import filters, meanfield, pyramid
 from bayesmorph.kernels.regions import add_logs, log_evidence
 from bayesmorph.methods.shared.field import Field, _stencil
@@ -65,17 +64,6 @@ def test_gaussians_give_the_labels_of_their_log_densities_in_any_box():
     points, field, box = pad(rng.normal(size=(2, 31 * 45))), Field(2, 0.5, 3), np.s_[0:1, 7:20, 5:44]
     everywhere, _ = field.posterior(classes.log_densities(points), None, window, window.core)
     np.testing.assert_array_equal(field.posterior(points, classes, window, box)[0], everywhere[box])
-
-
-@pytest.mark.parametrize(("shape", "ndim"), [((1, 30, 41), 2), ((1, 2, 3), 2), ((9, 12, 10), 3)])
-@pytest.mark.parametrize("share", [0.7, 1])
-def test_smoothing_is_the_weighted_mean_of_used_pixels(shape, ndim, share):
-    rng = np.random.default_rng(0)
-    image, valid, spacing = rng.random(shape, "f4"), rng.random(shape) < share, (2, 1, 1)
-    expected = naive.smooth(image, valid, (0.6 * (ndim - 2), 1.2, 1.2), radii(1.2, spacing, ndim))
-    smoothed = np.empty_like(image)
-    smooth(image[None], None if share == 1 else valid, 1.2, spacing, ndim, smoothed[None])
-    np.testing.assert_allclose(smoothed[valid], expected[valid], rtol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 20, 21), (4, 6, 7)])

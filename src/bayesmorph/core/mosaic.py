@@ -116,11 +116,11 @@ def _grid_pairs(flags: bytes, grid: Triple, lag: int) -> tuple[Array, Array]:
     return firsts[both], seconds[both]
 
 
-def draw_mosaic(image: Image, smoothing: float, used: Array) -> Mosaic:
+def draw_mosaic(image: Image, smoothing: float, used: Array, max_radius: int | None = None) -> Mosaic:
     """With room for that blur at each site. `used` holds the flat places of some unmasked pixels."""
     # Many bands cost more, and tell more, at each site.
     count = SITES if image.n_bands <= FEW_BANDS else min(SITES // 2, (1 << 20) // image.n_bands)
-    radius = radii(smoothing, image.spacing, image.ndim)
+    radius = radii(smoothing, image.spacing, image.ndim, max_radius)
     mosaic = Mosaic.around(image, site_grid(image, count), radius)
     drawn = math.prod(mosaic.grid)
     if 2 * len(mosaic.cells) < drawn < image.size:

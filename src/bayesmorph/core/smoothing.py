@@ -1,4 +1,8 @@
-"""Gaussian smoothing that knows about masks and pixel sizes."""
+"""Gaussian smoothing that knows about masks and pixel sizes.
+
+A blur's `sigma` is its standard deviation, counted in the smallest pixel size. Where a `max_radius` is given,
+the Gaussian is cut off at that many pixels, however wide it is.
+"""
 
 import math
 from functools import lru_cache
@@ -10,60 +14,99 @@ from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
 
 LEAST = 0.3  # a narrower Gaussian leaves a pixel as it is
-WIDEST = 4
+# A Gaussian up to this wide ends at two deviations, which is quick and loses under a tenth of its width.
+# A wider one ends at three.
+NARROW = 2.0
+FEWEST_TAPS = 3  # the kernel always reads so many
+
+Taps = tuple[Array, Array, Array]  # for z, y and x
 
 
 def _deviations(sigma: float, spacing: Spacing, ndim: int) -> list[float]:
-    """`sigma` counts in the smallest pixel size."""
-    return [sigma * min(spacing) / step if axis >= 3 - ndim else 0.0 for axis, step in enumerate(spacing)]
+    """Return the Gaussian's standard deviation along z, y and x, each in the pixels of that axis."""
+    deviations = [sigma * min(spacing) / step for step in spacing]
+    if ndim == 2:
+        deviations[0] = 0.0
+    return deviations
 
 
-def radii(sigma: float, spacing: Spacing, ndim: int) -> Triple:
-    z, y, x = (min(math.ceil(2 * s), WIDEST) if s >= LEAST else 0 for s in _deviations(sigma, spacing, ndim))
+def _radius(deviation: float, max_radius: int | None) -> int:
+    if deviation < LEAST:
+        return 0
+    radius = math.ceil(2 * deviation if deviation <= NARROW else 3 * deviation)
+    return radius if max_radius is None else min(radius, max_radius)
+
+
+def radii(sigma: float, spacing: Spacing, ndim: int, max_radius: int | None = None) -> Triple:
+    """Return how many pixels a blur reaches along z, y and x."""
+    z, y, x = (_radius(deviation, max_radius) for deviation in _deviations(sigma, spacing, ndim))
     return z, y, x
 
 
+def gaussian_taps(deviation: float, radius: int) -> Array:
+    """Return the float32 weights of a Gaussian from its peak of 1 outwards, as `convolve` takes them."""
+    taps = np.zeros(max(radius + 1, FEWEST_TAPS), np.float32)
+    taps[0] = 1
+    for step in range(1, radius + 1):
+        taps[step] = math.exp(-0.5 * (step / deviation) ** 2)
+    return taps
+
+
 @lru_cache(maxsize=32)
-def _taps(sigma: float, spacing: Spacing, ndim: int) -> tuple[Array, Array, Array]:
-    z, y, x = (
-        np.array([math.exp(-0.5 * (i / max(s, LEAST)) ** 2) * (i <= r) for i in range(max(r, 2) + 1)], "f4")
-        for r, s in zip(radii(sigma, spacing, ndim), _deviations(sigma, spacing, ndim), strict=True)
-    )
+def _taps(sigma: float, spacing: Spacing, ndim: int, max_radius: int | None) -> Taps:
+    z, y, x = map(gaussian_taps, _deviations(sigma, spacing, ndim), radii(sigma, spacing, ndim, max_radius))
     return z, y, x
 
 
 @lru_cache(maxsize=8)
 def _every_row(depth: int, rows: int) -> Array:
-    """As `filters.convolve` takes them, all with the first row of scales."""
+    """Return (z, y, 0) for each row of an image: the table that makes `filters.convolve` do them all."""
     return np.ascontiguousarray(np.indices((depth, rows, 1)).reshape(3, -1).T)
 
 
-def convolve(image: Array, taps: tuple[Array, Array, Array], out: Array, wanted: Array | None = None) -> None:
-    """`filters.convolve` with no scaling, for the `wanted` rows of a (z, y, x) image, or for all."""
+def convolve(image: Array, taps: Taps, out: Array, wanted: Array | None = None) -> None:
+    """Fill `out` with the weighted sums around the pixels of a float32 (z, y, x) image, with zeros outside.
+
+    `wanted` may pick some rows, as for `filters.convolve`.
+    """
     depth, rows, columns = image.shape
-    wanted = _every_row(depth, rows) if wanted is None else wanted
+    if wanted is None:
+        wanted = _every_row(depth, rows)
     filters.convolve(image, taps, wanted, np.ones((1, columns), np.float32), out.reshape(-1, columns))
 
 
-def _scales(used: Array, taps: tuple[Array, Array, Array], wanted: Array) -> Array:
-    """One over the weight that falls on used pixels, in the `wanted` rows."""
-    convolve(used, taps, weights := np.empty((len(wanted), used.shape[2]), np.float32), wanted)
-    scales: Array = np.divide(1, np.maximum(weights, 1e-6, out=weights), out=weights)
-    return scales
+def _scales(used: Array, taps: Taps, wanted: Array) -> Array:
+    """Return one over the weight that falls on used pixels, as (wanted rows, columns)."""
+    weights = np.empty((len(wanted), used.shape[2]), np.float32)
+    convolve(used, taps, weights, wanted)
+    np.maximum(weights, 1e-6, out=weights)
+    np.divide(1, weights, out=weights)
+    return weights
+
+
+def _without_middle(length: int, radius: int) -> Array:
+    """Return the place of each index of an axis once all that lie `radius` from its ends have become one."""
+    indices = np.arange(length)
+    removed: Array = (indices - radius).clip(0, max(length - 2 * radius - 1, 0))
+    return indices - removed
 
 
 @lru_cache(maxsize=8)
-def _unmasked_scales(shape: Triple, sigma: float, spacing: Spacing, ndim: int) -> tuple[Array, Array]:
-    """Every row, and the scales. Away from the ends all rows weigh the same, so one stands for them."""
-    reach = radii(sigma, spacing, ndim)
-    used = np.ones((min(shape[0], 2 * reach[0] + 1), min(shape[1], 2 * reach[1] + 1), shape[2]), np.float32)
-    sheet, row = (
-        np.arange(n) - (np.arange(n) - r).clip(0, n - m)
-        for n, m, r in zip(shape[:2], used.shape, reach, strict=False)
-    )
+def _unmasked_scales(
+    shape: Triple, sigma: float, spacing: Spacing, ndim: int, max_radius: int | None
+) -> tuple[Array, Array]:
+    """Return the table of all rows, and their scales, that `filters.convolve` takes for an unmasked image.
+
+    Away from the ends all rows weigh the same, so they share one row of scales.
+    """
+    reach = radii(sigma, spacing, ndim, max_radius)
+    slices = _without_middle(shape[0], reach[0])
+    rows = _without_middle(shape[1], reach[1])
+    used = np.ones((slices[-1] + 1, rows[-1] + 1, shape[2]), np.float32)
     wanted = _every_row(*shape[:2]).copy()
-    wanted[:, 2] = (sheet[:, None] * used.shape[1] + row).ravel()
-    return wanted, _scales(used, _taps(sigma, spacing, ndim), _every_row(*used.shape[:2]))
+    wanted[:, 2] = (slices[:, None] * used.shape[1] + rows).ravel()
+    taps = _taps(sigma, spacing, ndim, max_radius)
+    return wanted, _scales(used, taps, _every_row(*used.shape[:2]))
 
 
 def smooth(
@@ -74,18 +117,22 @@ def smooth(
     ndim: int,
     out: Array,
     rows: Array | slice = slice(None),
+    max_radius: int | None = None,
 ) -> None:
-    """The weighted mean of the used pixels around each pixel of float32 (bands, z, y, x).
+    """Fill `out` with the weighted mean of the used pixels around each pixel of float32 (bands, z, y, x).
 
     Each band is contiguous, as are those of `out`. That may hold only some `rows`, by flat index in z and y.
     """
-    taps, shape = _taps(sigma, spacing, ndim), bands.shape[1:]
+    taps = _taps(sigma, spacing, ndim, max_radius)
+    shape = bands.shape[1:]
     if valid is None:
-        wanted, scales = _unmasked_scales(shape, sigma, spacing, ndim)
+        wanted, scales = _unmasked_scales(shape, sigma, spacing, ndim, max_radius)
         wanted = wanted[rows]
     else:
-        used, wanted = valid.astype(np.float32), _every_row(*shape[:2])[rows].copy()
-        scales, wanted[:, 2] = _scales(used, taps, wanted), np.arange(len(wanted))
+        used = valid.astype(np.float32)
+        wanted = _every_row(*shape[:2])[rows].copy()
+        scales = _scales(used, taps, wanted)
+        wanted[:, 2] = np.arange(len(wanted))
     for band, result in zip(bands, out, strict=True):
         source = band if valid is None else band * used
         filters.convolve(source, taps, wanted, scales, result.reshape(-1, shape[2]))

@@ -26,6 +26,7 @@ LANDMARKS = 16
 PROBES = 16_384
 
 PATTERN = 0.04  # a correlation of neighbours that white noise does not reach in the sample
+STARTING_RADIUS = 4  # pixels, at which the starting blur is cut off, since the patches are small
 FITTING_SWEEPS = 6
 SWEEPS = (2, 3, 4, 6, 9, 13)
 # Past this the estimate only says that regions are large, and thin things would pay for it.
@@ -80,7 +81,7 @@ def starting_blur(sample: FeatureSample) -> float:
 
 def _count_classes(sample: FeatureSample) -> tuple[int, dict[str, Any]]:
     """At least two where neighbours are alike, however faint the pattern."""
-    blurred = sample.smoothed(max(1.0, starting_blur(sample)))
+    blurred = sample.smoothed(max(1.0, starting_blur(sample)), STARTING_RADIUS)
     count, table = count_clusters(
         Clusterer(blurred.at_sites[:, blurred.flattest(0.5)], 12 * sample.features.floor)
     )
@@ -258,7 +259,7 @@ def first_ids(sample: FeatureSample, start: Gaussians) -> Array:
 
 def _starting_ids(sample: FeatureSample, classes: int, seeded: Gaussians | None) -> Array:
     """The seeds' classes or those of k-means; after a blur, unless they stand apart without that."""
-    blurred = sample.smoothed(starting_blur(sample))
+    blurred = sample.smoothed(starting_blur(sample), STARTING_RADIUS)
     if seeded:
         return first_ids(blurred, seeded)
     sharp = Clusterer(sample.at_sites, sample.features.floor)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmorph.core.image import Window
+from bayesmorph.core.image import Triple, Window
 from bayesmorph.core.points import as_bands, smoothed_points
 from bayesmorph.core.sample import quantile, spread, thinned
 from bayesmorph.core.smoothing import radii, smooth
@@ -50,7 +50,7 @@ class FeatureSample:
     _paired: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
     _noise: dict[int, float] = field(default_factory=dict, init=False)
     _blurred: dict[float, Array] = field(default_factory=dict, init=False)
-    _smoothed: dict[float, "FeatureSample"] = field(default_factory=dict, init=False)
+    _smoothed: dict[tuple[float, Triple], "FeatureSample"] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -122,18 +122,21 @@ class FeatureSample:
     def noise_share(self) -> float:
         return min(1.0, self.noise / max(self.variance, 1e-12))
 
-    def smoothed(self, sigma: float) -> "FeatureSample":
-        if sigma not in self._smoothed:
-            points = smoothed_points(self.points, self.window, sigma, self.ndim)
-            if points is self.points:
-                return self
-            self._smoothed[sigma] = replace(self, points=points)
-        return self._smoothed[sigma]
+    def smoothed(self, sigma: float, max_radius: int | None = None) -> "FeatureSample":
+        """Return the sample after a Gaussian blur of `sigma` pixels, cut off at any `max_radius`."""
+        reach = radii(sigma, self.window.spacing, self.ndim, max_radius)
+        if not any(reach):
+            return self
+        if (sigma, reach) not in self._smoothed:
+            points = smoothed_points(self.points, self.window, sigma, self.ndim, max_radius)
+            self._smoothed[sigma, reach] = replace(self, points=points)
+        return self._smoothed[sigma, reach]
 
     def blurred_sites(self, sigma: float) -> Array:
         """`smoothed(sigma).at_sites`, blurring no more than the rows that have sites."""
         window = self.window
-        if sigma in self._smoothed or not any(radii(sigma, window.spacing, self.ndim)):
+        reach = radii(sigma, window.spacing, self.ndim)
+        if (sigma, reach) in self._smoothed or not any(reach):
             return self.smoothed(sigma).at_sites
         if sigma not in self._blurred:
             rows, places = rows_of(self.sites, window.shape[2])
