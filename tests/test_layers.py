@@ -90,6 +90,20 @@ def test_no_modules_import_each_other():
         TopologicalSorter(graph).prepare()
 
 
+def users_of_retired_code(sources):
+    retired = "bayesmorph.methods.retired."
+    return {
+        module
+        for module, imported in imports(sources).items()
+        if not module.startswith(retired) and any(name.startswith(retired) for name in imported)
+    }
+
+
+def test_only_the_loader_imports_what_old_files_need():
+    assert users_of_retired_code(SOURCES) == {"bayesmorph.results.storage"}
+    assert users_of_retired_code({"bayesmorph.methods.auto.new": "from ..retired import version_1"})
+
+
 def test_only_codegen_touches_the_compiler():
     touching = {
         module.rpartition(".")[0]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from saved_models.cases import CASES
 
 import bayesmorph
+from bayesmorph.methods.shared import schema
 from bayesmorph.results import storage
 
 STORED = Path(__file__).parents[1] / "saved_models"
@@ -59,7 +61,27 @@ def test_files_of_every_version_keep_their_labels(path):
 def test_every_part_of_the_format_is_tried(tmp_path):
     models = [*map(bayesmorph.load_model, FILES), *(fitted(name).model for name in CASES)]
     text = json.dumps([saved(model, tmp_path) for model in models])
-    assert [name for name in storage.schema.PARTS if f'"part": "{name}"' not in text] == []
+    assert [name for name in schema.PARTS if f'"part": "{name}"' not in text] == []
+
+
+def test_an_old_model_keeps_its_labels_when_saved_again(tmp_path):
+    old = bayesmorph.load_model(STORED / "v1" / "auto-medium.json")
+    old.save(tmp_path / "model.json")
+    again = bayesmorph.load_model(tmp_path / "model.json")
+    assert type(again.predictor).__module__ == "bayesmorph.methods.retired.version_1"
+    case = CASES["auto-medium"]
+    np.testing.assert_array_equal(case.apply(again).labels, case.apply(old).labels)
+
+
+def test_a_part_needs_a_name_of_its_own_and_a_range_for_each_field():
+    @dataclass(frozen=True)
+    class Threshold:
+        level: float
+
+    with pytest.raises(TypeError, match=r"Threshold\.level must be annotated"):
+        schema.stored("threshold")(Threshold)
+    with pytest.raises(TypeError, match="name of its own"):
+        schema.stored("gaussians")(Threshold)
 
 
 def test_damaged_and_newer_files_are_refused(tmp_path):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,24 @@ from bayesmorph.core.tiles import scan
 from bayesmorph.inputs.class_maps import as_class_map, as_stack
 from bayesmorph.inputs.interpretation import Input, as_measurements, as_scores, without_zero_background
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.schema import (
+    BANDS,
+    CLASSES,
+    FINITE,
+    INTEGERS,
+    Facts,
+    IfAbsent,
+    Nullable,
+    Number,
+    Numbers,
+    Several,
+    Size,
+    StoredAs,
+    Text,
+    Whole,
+    require,
+    stored,
+)
 from bayesmorph.results.colours import label_colours
 from bayesmorph.results.statistics import ClassStatistics
 
@@ -25,13 +43,20 @@ FAINTEST_SHARE = 0.001  # of the fitted values other than 0, those that may lie 
 CLASH = "masked pixels would get the label {}, which is a class too; give refine another nodata (--nodata)"
 
 
+@stored("bands")
 @dataclass(frozen=True, eq=False)
 class Bands:
     """How many there are, their names, and those that are `used`."""
 
-    count: int
-    names: tuple[str, ...] | None
-    used: tuple[int, ...]
+    count: Annotated[int, Whole(1, BANDS.most)]
+    names: Annotated[tuple[str, ...] | None, Several(Text(), 1, BANDS.most)]
+    used: Annotated[tuple[int, ...], Several(Whole(0, BANDS.most), 1, BANDS.most)]
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("bands", len(self.used))
+        require(len(set(self.used)) == len(self.used), "uses a band twice")
+        require(max(self.used) < self.count, "uses a band beyond its count")
+        require(self.names is None or len(self.names) == self.count, "needs a name for each band")
 
     @classmethod
     def of(cls, given: Input, used: tuple[int, ...] | None = None) -> "Bands":
@@ -52,13 +77,17 @@ class Bands:
         return self
 
 
+@stored("ranges")
 @dataclass(frozen=True, eq=False)
 class Ranges:
     """For each band in use: its lowest and highest value, and the size of its faintest ones other than 0."""
 
-    low: Array
-    high: Array
-    faintest: Array
+    low: Annotated[Array, Numbers((BANDS,), -FINITE, FINITE)]
+    high: Annotated[Array, Numbers((BANDS,), -FINITE, FINITE)]
+    faintest: Annotated[Array, Numbers((BANDS,), -FINITE, FINITE)]
+
+    def check_stored(self, facts: Facts) -> None:
+        require((self.low <= self.high).all(), "has a low above its high")
 
     @classmethod
     def of(cls, values: Array) -> "Ranges":
@@ -168,8 +197,12 @@ class Verb(ABC):
 class _Classifying(Verb):
     """Bands to classes. `codes[id]` is an id's label, and `codes[0]` that of masked pixels."""
 
-    codes: Array
+    codes: Annotated[Array, Numbers((Size(2, CLASSES.most + 1),), dtypes=INTEGERS)]
     bands: Bands
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("classes", len(self.codes) - 1)
+        require(len(np.unique(self.codes[1:])) == len(self.codes) - 1, "gives two classes one code")
 
     @property
     def code_table(self) -> Array:
@@ -194,14 +227,30 @@ class _Classifying(Verb):
         return math.nan if self._is_ambiguous else int(self.codes[0])
 
 
+@stored("segment", role="verb", verb="segment")
 @dataclass(frozen=True, eq=False)
 class Segment(_Classifying):
+    """`names` and `held_out`, the accuracy on seeds that the fit did not see, run over the ids from 1."""
+
     name: ClassVar[str] = "segment"
     measures: ClassVar[bool] = True
     ranges: Ranges
-    names: tuple[str | None, ...] | None = None  # for each id from 1, as is `held_out`
-    held_out: tuple[float | None, ...] | None = None  # the accuracy on seeds that a fit did not see
-    has_priors: bool = False
+    names: Annotated[
+        tuple[str | None, ...] | None, Several(Nullable(Text()), 1, CLASSES.most), IfAbsent(None)
+    ] = None
+    held_out: Annotated[
+        tuple[float | None, ...] | None,
+        Several(Nullable(Number(0, 1)), 1, CLASSES.most),
+        StoredAs("held_out_accuracy"),
+        IfAbsent(None),
+    ] = None
+    has_priors: Annotated[bool, IfAbsent(False)] = False
+
+    def check_stored(self, facts: Facts) -> None:
+        super().check_stored(facts)
+        facts.agree("priors", self.has_priors)
+        for each in filter(None, (self.names, self.held_out)):
+            facts.agree("classes", len(each))
 
     @property
     def prior_classes(self) -> int:
@@ -238,6 +287,7 @@ class Segment(_Classifying):
         return {"bands_used": [band + 1 for band in self.bands.used], "bands_left_out": left_out}, notes
 
 
+@stored("refine", role="verb", verb="refine")
 @dataclass(frozen=True, eq=False)
 class Refine(_Classifying):
     name: ClassVar[str] = "refine"
@@ -255,6 +305,7 @@ class Refine(_Classifying):
         return "Input: the most probable class", np.array(labels)[values.argmax(axis=0)]
 
 
+@stored("clean", role="verb", verb="clean")
 @dataclass(frozen=True, eq=False)
 class Clean(Verb):
     name: ClassVar[str] = "clean"

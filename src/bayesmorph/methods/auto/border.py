@@ -1,6 +1,7 @@
 """A region of exactly one value that nothing masks, such as padding, as a class beside the others."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.feature_sample import FeatureSample
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import BANDS, CLASSES, FINITE, Facts, Numbers, Part, Whole, stored
 from bayesmorph.methods.shared.shading import Illumination
 
 REACH = 2  # of `constant_region`, within a slice
@@ -70,13 +72,19 @@ def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
     return value if near > max(anywhere / 2, 1.01 * noise) and not is_ragged else None
 
 
+class _WithOneClassFewer(Part):
+    def read(self, stored: Any, facts: Facts) -> Any:
+        return super().read(stored, Facts(facts.known | {"classes": facts["classes"] - 1}, facts.depth))
+
+
+@stored("constant_region", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class BorderPredictor(Predictor):
     """Regions with the measurements `value` get the id `classes`, the last. To the `rest` they are masked."""
 
-    rest: Predictor
-    value: Array
-    classes: int
+    classes: Annotated[int, Whole(2, CLASSES.most, "classes")]
+    value: Annotated[Array, Numbers((BANDS,), -FINITE, FINITE)]
+    rest: Annotated[Predictor, _WithOneClassFewer("predictor")]
 
     def tiling(self, image: Image) -> Tiling:
         tiling = self.rest.tiling(image)

@@ -88,7 +88,7 @@ def _fit_with_border(proposer: Proposer, asked: int | None, border: Array) -> Fi
     some = np.tile(border[: len(values), None], len(ids))
     return replace(
         fit,
-        predictor=BorderPredictor(fit.predictor, border, classes),
+        predictor=BorderPredictor(classes, border, fit.predictor),
         classes=classes,
         labelled=(np.hstack([values, some]), np.append(ids, np.full_like(ids, classes))),
         details=fit.details | {"explanation": f"{fit.details['explanation']} One more is a constant region."},

@@ -1,6 +1,7 @@
 """Labelling by texture."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.potts import normalised
 from bayesmorph.methods.shared.predictor import Predictor
-from bayesmorph.methods.shared.texture import HALO_CELLS, Texture, texture_cell
+from bayesmorph.methods.shared.schema import CLASSES, Facts, Ndim, Numbers, require, stored
+from bayesmorph.methods.shared.texture import HALO_CELLS, SCALES, Texture, directions, texture_cell
 
 
+@stored("texture", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class TexturePredictor(Predictor):
     """The `texture` of one feature, the `brightness`, gives each class's log likelihood, less `offsets`.
@@ -23,8 +26,13 @@ class TexturePredictor(Predictor):
 
     brightness: Features
     texture: Texture
-    offsets: Array
-    ndim: int
+    offsets: Annotated[Array, Numbers((CLASSES,), -1e20, 1e20)]
+    ndim: Ndim
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("features", 1)
+        facts.agree("energies", SCALES[self.ndim] * len(directions(self.ndim)))
+        require(self.texture.low <= self.texture.high, "has its limits the wrong way round")
 
     def tiling(self, image: Image) -> Tiling:
         cell = texture_cell(image.spacing, image.ndim)

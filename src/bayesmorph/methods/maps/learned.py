@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,26 @@ from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.compiler import Array, aligned_empty, aligned_zeros, rounded_up
 from bayesmorph.kernels.learned import GROUP
 from bayesmorph.kernels.stencils import RADIUS, STENCILS, THIN, Stencil, term_widths
-from bayesmorph.methods.shared.class_map import Restorer
+from bayesmorph.methods.shared.class_map import (
+    CONFUSED,
+    FOR_EACH_CODE,
+    MOST_PASSES,
+    Restorer,
+)
 from bayesmorph.methods.shared.potts import normalised
+from bayesmorph.methods.shared.schema import (
+    FINITE,
+    Choice,
+    Facts,
+    IfAbsent,
+    Numbers,
+    Part,
+    Several,
+    Size,
+    StoredAs,
+    require,
+    stored,
+)
 
 MOST_OFFSETS = 32  # further classes share one
 MOST_STEPS = 25
@@ -208,6 +226,7 @@ class _Bytes(NamedTuple):
     nats: float
 
 
+@stored("pass")
 @dataclass(frozen=True, eq=False)
 class Pass:
     """One update of every pixel to its posterior mode.
@@ -217,12 +236,19 @@ class Pass:
     runs on for three more. `evidence[c, k]`, if any, adds log odds for class c where class k is observed.
     """
 
-    stencil: str
-    weights: Array
-    offsets: Array
-    odds: Array
+    stencil: Annotated[str, Choice(STENCILS)]
+    weights: Annotated[Array, Numbers((Size(1, 64),), -1e6, 1e6)]
+    offsets: Annotated[Array, Numbers((FOR_EACH_CODE,), -1e6, 1e6)]
+    odds: Annotated[Array, Numbers((FOR_EACH_CODE,), 0, FINITE), StoredAs("log_odds")]
     specks_only: bool = False
-    evidence: Array | None = None
+    evidence: Annotated[Array | None, Numbers((CONFUSED, CONFUSED), 0, FINITE), IfAbsent(None)] = None
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("ndim", 3 if self.stencil == "solid" else 2)
+        terms = term_widths(self.stencil)
+        require(len(self.weights) == len(terms), f"needs {len(terms)} weights")
+        require(len(self.offsets) == len(self.odds), "needs as many offsets as log odds")
+        require("path of 3" in terms or not self.specks_only, "cannot tell specks with this stencil")
 
     @cached_property
     def in_bytes(self) -> _Bytes:
@@ -278,11 +304,12 @@ class Pass:
         return winners
 
 
+@stored("learned_prior", role="restorer")
 @dataclass(frozen=True, eq=False)
 class LearnedPrior(Restorer):
     """Each pass takes its surroundings from the one before, and its evidence from the observed map."""
 
-    passes: tuple[Pass, ...]
+    passes: Annotated[tuple[Pass, ...], Several(Part("pass"), 1, MOST_PASSES)]
 
     def tiling(self, image: Image) -> Tiling:
         halo = RADIUS * len(self.passes)

@@ -4,10 +4,11 @@
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
 
-from bayesmorph.core.codes import id_type, look_up
+from bayesmorph.core.codes import MOST_CODES, id_type, look_up
 from bayesmorph.core.image import Image, Window, whole
 from bayesmorph.core.tiles import Tiling, split
 from bayesmorph.core.windows import Box
@@ -16,11 +17,18 @@ from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
 from bayesmorph.kernels.stencils import RADIUS, FlatLines, SolidLines
 from bayesmorph.kernels.tables import histogram
-from bayesmorph.methods.maps.evidence import FULL, Evidence, Layout, depth_axis
+from bayesmorph.methods.maps.evidence import FULL, MOST_LEVELS, Evidence, Layout, depth_axis
 from bayesmorph.methods.maps.scores import Scores
-from bayesmorph.methods.shared.class_map import Restorer
+from bayesmorph.methods.shared.class_map import (
+    CONFUSED,
+    FOR_EACH_CODE,
+    MOST_PASSES,
+    ProtectedClasses,
+    Restorer,
+)
 from bayesmorph.methods.shared.potts import normalised
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import FINITE, Facts, Ndim, Number, Numbers, StoredAs, Whole, stored
 
 CELL_SWEEPS = 4
 CELL_WEIGHTS = 77, 179  # in 256ths: of a cell's own evidence, and of the cells around it
@@ -46,6 +54,7 @@ def _neighbours(layout: Layout, level: int) -> tuple[int, ...]:
     return flat + ((z, z, z, z) if closeness > 0.75 else (z, z, x, y) if closeness > 0.3 else ())
 
 
+@stored("region_prior")
 @dataclass(frozen=True, eq=False)
 class RegionPrior:
     """`near` and `wide` weigh the neighbours and the region, where a pixel's fullest evidence weighs 1.
@@ -55,13 +64,13 @@ class RegionPrior:
     at 0 it is no line. In the probabilities, the fullest evidence is worth `nats`.
     """
 
-    near: float
-    wide: float = 0.0
-    level: int = 1
-    sweeps: int = 2
-    faint_lines: float = 0.0
-    handicaps: Array = field(default_factory=lambda: np.zeros(1))
-    nats: float = 1.0
+    near: Annotated[float, Number(0, FINITE)]
+    wide: Annotated[float, Number(0, FINITE)] = 0.0
+    level: Annotated[int, Whole(1, MOST_LEVELS)] = 1
+    sweeps: Annotated[int, Whole(1, MOST_PASSES)] = 2
+    faint_lines: Annotated[float, Number(0, 1e6)] = 0.0
+    handicaps: Annotated[Array, Numbers((FOR_EACH_CODE,), 0, 1)] = field(default_factory=lambda: np.zeros(1))
+    nats: Annotated[float, Number(0, 1e6)] = 1.0
 
     @property
     def weights(self) -> tuple[int, int, int]:
@@ -155,14 +164,15 @@ def map_evidence(ids: Array, classes: int, window: Window, ndim: int, known: Arr
     return Evidence.of_ids(ids, table, window.spacing, ndim)
 
 
+@stored("map_in_regions", role="restorer")
 @dataclass(frozen=True, eq=False)
 class MapInRegions(Restorer):
     """`classes` is how many the sample had. `evidence` is the table that a confusion matrix gave, if any."""
 
     prior: RegionPrior
-    ndim: int
-    classes: int
-    evidence: Array | None = None
+    ndim: Ndim
+    classes: Annotated[int, Whole(1, MOST_CODES)]
+    evidence: Annotated[Array | None, Numbers((CONFUSED, CONFUSED), 0, FULL, ("uint8",))] = None
 
     def tiling(self, image: Image) -> Tiling:
         # Of very many classes, a tile seldom has more than a quarter.
@@ -187,15 +197,19 @@ class MapInRegions(Restorer):
         )
 
 
+@stored("scores_in_regions", role="predictor", verb="refine")
 @dataclass(frozen=True, eq=False)
 class ScoresInRegions(Predictor):
     """The scores are raised to the power `trust`. `protected` is true for each class that must not change."""
 
-    scores: Scores
-    trust: float
+    scores: Annotated[Scores, StoredAs("scale")]
+    trust: Annotated[float, Number(0, 1e6)]
     prior: RegionPrior
-    ndim: int
-    protected: Array
+    ndim: Ndim
+    protected: ProtectedClasses
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("classes", max(2, facts["bands"]))
 
     def tiling(self, image: Image) -> Tiling:
         return self.prior.tiling(image, len(self.protected))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, 
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.gaussians import Gaussians, WeightedPoints
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import CLASSES, Facts, Numbers, StoredAs, Whole, require, stored
 
 LEAST_PROBABILITY = 1e-6
 STEADY_ITERATIONS = 4
@@ -51,12 +52,16 @@ class Chains:
         return found
 
 
+@stored("markov_chain")
 @dataclass(frozen=True, eq=False)
 class HiddenChain:
     """`pairs[i, j]` is the paper's q_ij, the probability of classes i and j in succession."""
 
-    densities: Gaussians
-    pairs: Array
+    densities: Annotated[Gaussians, StoredAs("gaussians")]
+    pairs: Annotated[Array, Numbers((CLASSES, CLASSES), 0)]
+
+    def check_stored(self, facts: Facts) -> None:
+        require(self.pairs.any(axis=1).all(), "needs a successor for each class")
 
     @classmethod
     def starting_from(cls, gaussians: Gaussians, persistence: float = 0.8) -> "HiddenChain":
@@ -167,14 +172,15 @@ class StochasticICE:
         return 2 * (likelihood - price) - parameters * math.log(self._pixels)
 
 
+@stored("chain", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class ChainPredictor(Predictor):
     """The most probable class of each pixel (MPM), from the mean of the posteriors of `scans` scans."""
 
     features: Features
-    model: HiddenChain
+    model: Annotated[HiddenChain, StoredAs("chain")]
     scan: Scan
-    scans: int
+    scans: Annotated[int, Whole(1, 32)]
 
     def tiling(self, image: Image) -> Tiling:
         z, y, x = (side - 1 if self.scans > 1 else 0 for side in self.scan.block)

@@ -1,7 +1,7 @@
 """Besag's unsupervised ICM on the measurements: the method that both papers compare themselves with."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,15 @@ from bayesmorph.methods.shared import potts
 from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, check_number, labelled_pixels
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import (
+    MOST_SWEEPS,
+    NEIGHBOURS,
+    Facts,
+    Number,
+    Several,
+    check_neighbours,
+    stored,
+)
 
 FEW_CLASSES = 20  # up to here, trying every class is quicker than finding those that could win
 
@@ -60,13 +69,17 @@ class Labels:
         icm.sweep(self._grid.padded, self._grid.offsets, *evidence, self._columns, self._deep, float(beta))
 
 
+@stored("icm", role="predictor")
 @dataclass(frozen=True, eq=False)
 class ICMPredictor(Predictor):
     """Label each pixel on its own, then sweep once with each of `betas`."""
 
     mixture: MixturePredictor
-    neighbours: int
-    betas: tuple[float, ...]
+    neighbours: Annotated[int, NEIGHBOURS]
+    betas: Annotated[tuple[float, ...], Several(Number(0, 1e6), 1, MOST_SWEEPS)]
+
+    def check_stored(self, facts: Facts) -> None:
+        check_neighbours(self.neighbours, facts)
 
     def tiling(self, image: Image) -> Tiling:
         floats = max(image.n_bands, len(self.mixture.gaussians))

@@ -18,6 +18,7 @@ from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, 
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.gaussians import Gaussians, MixtureFit, WeightedPoints, moments_of_ids
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import stored
 
 SINGLE_POINTS = 200
 TREE_POINTS = 1024
@@ -60,6 +61,7 @@ def agglomerate(points: Array, classes: int, floor: Array, on_tree: bool) -> Gau
     return Gaussians.from_moments(moments_of_ids(pad(sample), ids, classes), False, floor)
 
 
+@stored("mixture", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class MixturePredictor(Predictor):
     features: Features

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,19 @@ from bayesmorph.methods.published.mixture import MixturePredictor
 from bayesmorph.methods.shared import potts
 from bayesmorph.methods.shared.class_map import Restorer
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import (
+    MOST_SWEEPS,
+    NEIGHBOURS,
+    Facts,
+    Number,
+    Part,
+    Several,
+    StoredAs,
+    Whole,
+    check_neighbours,
+    require,
+    stored,
+)
 
 FEW_CLASSES = 4  # up to here each class has a plane; more share planes as the bits of their ids
 Offsets = tuple[tuple[int, ...], ...]
@@ -134,6 +147,7 @@ def sweep_tiling(sweeps: int, neighbours: int, pixels: int) -> Tiling:
     return Tiling(halo, align, pixels, spared)
 
 
+@stored("ranks", role="restorer")
 @dataclass(frozen=True, eq=False)
 class RankSequence:
     """Each entry of `schedule` is (the lead that overturns id 1, the same for id 2, the number of sweeps).
@@ -141,9 +155,15 @@ class RankSequence:
     `odds` are the log odds in favour of an observed 1 and 2. They serve only the probabilities.
     """
 
-    neighbours: int
-    schedule: tuple[tuple[int, int, int], ...]
-    odds: tuple[float, float]
+    neighbours: Annotated[int, NEIGHBOURS]
+    schedule: Annotated[
+        tuple[tuple[int, int, int], ...], Several(Several(Whole(1, 1 << 30), 3, 3), 0, MOST_SWEEPS)
+    ]
+    odds: Annotated[tuple[float, float], Several(Number(), 2, 2), StoredAs("log_odds")]
+
+    def check_stored(self, facts: Facts) -> None:
+        check_neighbours(self.neighbours, facts)
+        require(sum(sweeps for *_, sweeps in self.schedule) <= MOST_SWEEPS, f"has over {MOST_SWEEPS} sweeps")
 
     def tiling(self, image: Image) -> Tiling:
         return sweep_tiling(sum(sweeps for _, _, sweeps in self.schedule), self.neighbours, 1 << 22)
@@ -186,12 +206,13 @@ class RankSequence:
         return potts.normalised(scores)
 
 
+@stored("restored_mixture", role="predictor")
 @dataclass(frozen=True, eq=False)
 class CleanedMixture(Predictor):
     """Label each pixel on its own, then restore that map."""
 
     mixture: MixturePredictor
-    restorer: Restorer
+    restorer: Annotated[Restorer, Part("restorer")]
 
     def tiling(self, image: Image) -> Tiling:
         tiling = self.restorer.tiling(image)

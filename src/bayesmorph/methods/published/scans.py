@@ -4,15 +4,18 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Annotated
 
 import numpy as np
 
 from bayesmorph.core.image import Triple, Window
 from bayesmorph.kernels.chain import LANES
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.schema import UNSTORED, Choice, Facts, Several, Whole, require, stored
 
 BREAK = -1  # stands between pixels that do not follow one another
 _SHIFT = (3, 13, 27)  # odd, so that four scans differ in the phase of every level of the curve
+LARGEST_BLOCK = 1024  # pixels
 
 
 def _even_half(length: int) -> int:
@@ -68,6 +71,7 @@ def rows(shape: tuple[int, ...]) -> Array:
     return np.argwhere(np.ones(shape, bool))
 
 
+@stored("scan")
 @dataclass(frozen=True)
 class Scan:
     """A `curve` through each `block` of a grid that is fixed in the whole image.
@@ -75,9 +79,13 @@ class Scan:
     Each `turn` after the first, 0, shifts the grid and turns the curve.
     """
 
-    curve: str
-    block: Triple
-    turn: int = 0
+    curve: Annotated[str, Choice(("hilbert", "rows"))]
+    block: Annotated[Triple, Several(Whole(1, LARGEST_BLOCK), 3, 3)]
+    turn: Annotated[int, UNSTORED] = 0
+
+    def check_stored(self, facts: Facts) -> None:
+        require(math.prod(self.block) <= LARGEST_BLOCK, f"has a block of over {LARGEST_BLOCK} pixels")
+        require(facts["ndim"] == 3 or self.block[0] == 1, "has a solid block for a flat image")
 
     @classmethod
     def of(cls, curve: str, ndim: int) -> "Scan":

@@ -28,6 +28,7 @@ from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.preparation import fit_freely
+from bayesmorph.methods.shared.schema import stored
 from bayesmorph.methods.shared.shading import Illumination
 
 # The priors are raised to this power. An atlas is smooth, so the neighbours' labels repeat what it says.
@@ -52,6 +53,7 @@ def add_log_priors(scores: Array, window: Window) -> None:
     add_logs(priors, ATLAS_WEIGHT, RULED_OUT, scores)
 
 
+@stored("atlas", role="predictor", verb="segment", priors=True)
 @dataclass(frozen=True, eq=False)
 class AtlasPredictor(Predictor):
     """The `plain` predictor, with the image's priors beside its densities."""

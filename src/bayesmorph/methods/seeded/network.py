@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from bayesmorph.kernels.network import BATCH, descend
 from bayesmorph.methods.maps.evidence import Evidence
 from bayesmorph.methods.maps.regions import RegionPrior
 from bayesmorph.methods.seeded.atlas import add_log_priors
-from bayesmorph.methods.seeded.pyramid import Pyramid
+from bayesmorph.methods.seeded.pyramid import LARGEST_WEIGHT, Pyramid
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import CLASSES, Facts, Numbers, Size, require, stored
 
 RATE = 0.04
 # The share of each target that is spread over all classes. Without it the boundary settles anywhere in the
@@ -26,6 +28,7 @@ DOUBT = 0.1
 NOISE_LENGTH = 1 << 14
 
 TILE_VALUES = {2: 1 << 23, 3: 1 << 25}  # float32 in a tile's planes; in a volume more of them are halo
+_COLUMNS = Size(1, 4096)
 
 
 @lru_cache(maxsize=8)
@@ -34,12 +37,13 @@ def _noise(deviation: float) -> Array:
     return np.random.default_rng(0).standard_normal(NOISE_LENGTH, np.float32) * np.float32(deviation)
 
 
+@stored("network")
 @dataclass(frozen=True, eq=False)
 class Network:
     """`hidden` weighs 1 and the coarse features; `output` the hidden units, the fine features and 1."""
 
-    hidden: Array
-    output: Array
+    hidden: Annotated[Array, Numbers((Size(1, 256), _COLUMNS), -LARGEST_WEIGHT, LARGEST_WEIGHT, ["float32"])]
+    output: Annotated[Array, Numbers((CLASSES, _COLUMNS), -LARGEST_WEIGHT, LARGEST_WEIGHT, ["float32"])]
 
     @classmethod
     def fit(
@@ -110,6 +114,7 @@ def tile_pixels(pyramid: Pyramid, classes: int) -> int:
     return TILE_VALUES[pyramid.ndim] // (2 * len(pyramid.kinds[0]) + classes + 4)
 
 
+@stored("pixel_classifier", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class NetworkPredictor(Predictor):
     """Any fine features of the network are the first level's. With `atlas`, the image's priors count too."""
@@ -118,6 +123,12 @@ class NetworkPredictor(Predictor):
     network: Network
     prior: RegionPrior
     atlas: bool = False
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("priors", self.atlas)
+        network, planes = self.network, list(map(len, self.pyramid.kinds))
+        fits = network.fine in (0, planes[0]) and network.fine + network.hidden.shape[1] - 1 == sum(planes)
+        require(fits, "needs a weight for each plane of its pyramid")
 
     def tiling(self, image: Image) -> Tiling:
         classes = len(self.network.output)

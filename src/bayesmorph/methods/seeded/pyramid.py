@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared import texture
 from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.schema import FEATURES, Facts, Ndim, Numbers, Whole, require, stored
 
 Kind = Literal["pixel", "value", "shape", "texture"]
 MOST_LEVELS = {2: 5, 3: 3}
@@ -30,6 +31,7 @@ SHAPES = 3  # curvature, which shows blobs; its anisotropy, which shows ridges; 
 QUIET = 0.01  # added before the log of an energy: a byte's rounding, as the bulk of a band spans 4
 THICK = 1.5  # a slice that is this many cells thick is no neighbour
 REACH = 3  # of the coarsest cells: one to interpolate, one to smooth, and one for all the levels below
+LARGEST_WEIGHT = 1e9  # in a model file: times the largest feature, twice over, it is still finite
 
 
 @lru_cache
@@ -114,15 +116,20 @@ class Level:
         return np.asarray(np.einsum("pcn,cn->pn", self.planes.take(at, axis=1), weights))
 
 
+@stored("pyramid")
 @dataclass(frozen=True, eq=False)
 class Pyramid:
     """So many `levels` of the `features`. Those are held between `low` and `high`, so no outlier spreads."""
 
     features: Features
-    low: Array
-    high: Array
-    ndim: int
-    levels: int
+    low: Annotated[Array, Numbers((FEATURES,), -LARGEST_WEIGHT, LARGEST_WEIGHT)]
+    high: Annotated[Array, Numbers((FEATURES,), -LARGEST_WEIGHT, LARGEST_WEIGHT)]
+    ndim: Ndim
+    levels: Annotated[int, Whole(2, max(MOST_LEVELS.values()))]
+
+    def check_stored(self, facts: Facts) -> None:
+        require(self.levels <= MOST_LEVELS[self.ndim], "has too many levels")
+        require((self.low <= self.high).all(), "has a low above its high")
 
     @property
     def kinds(self) -> tuple[tuple[Kind, ...], ...]:

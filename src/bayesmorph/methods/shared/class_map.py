@@ -2,22 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 
-from bayesmorph.core.codes import encode, look_up, representable
+from bayesmorph.core.codes import MOST_CODES, encode, look_up, representable
 from bayesmorph.core.image import Image, Window
 from bayesmorph.core.sample import PatchSample, draw_patches, used_pixels
 from bayesmorph.core.tiles import Tiling, scan
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import (
+    CLASSES,
+    FINITE,
+    FLOATS,
+    INTEGERS,
+    Facts,
+    Numbers,
+    Part,
+    Size,
+    require,
+    stored,
+)
 
 SAMPLED_PIXELS = 1024
 FEW_CHANGES = 0.05  # along a lattice: with fewer, patches that fell anywhere would nearly all be flat
 MOST_CONFUSED = 255  # classes
 PIXELS_BEHIND_RATES = 200  # for each class, where a confusion matrix holds rates and not counts
 LEAST_ERROR = 0.01
+
+# The limits that the stored parts of `clean` and `refine` share.
+MOST_PASSES = 17
+CONFUSED = Size(2, MOST_CONFUSED, "confused classes")
+FOR_EACH_CODE = Size(1, MOST_CODES + 1)
+_CODE_TYPES = ("bool", "float16", *FLOATS, *INTEGERS)
+ProtectedCodes = Annotated[Array, Numbers((Size(0, 1 << 20),), -FINITE, FINITE, _CODE_TYPES)]
+ProtectedClasses = Annotated[Array, Numbers((CLASSES,), 0, 1, ("bool",))]
 
 
 class Restorer(Protocol):
@@ -43,13 +63,19 @@ def unprotected(window: Window, protect: Array) -> Array | None:
     return free if window.valid is None else free & window.valid
 
 
+@stored("restored_map", role="predictor", verb="clean")
 @dataclass(frozen=True, eq=False)
 class MapPredictor(Predictor):
     """A restorer as a predictor. Its labels are the map's own codes, and unused pixels keep theirs."""
 
-    restorer: Restorer
-    codes: Array
-    protect: Array
+    restorer: Annotated[Restorer, Part("restorer")]
+    codes: Annotated[Array, Numbers((Size(0, MOST_CODES),), -FINITE, FINITE, _CODE_TYPES)]
+    protect: ProtectedCodes
+
+    def check_stored(self, facts: Facts) -> None:
+        codes = self.codes
+        require(len(np.unique(codes)) == len(codes) and not (codes % 1).any(), "needs different, whole codes")
+        require(facts.known.get("confused classes", len(codes)) == len(codes), "needs a code for each class")
 
     def tiling(self, image: Image) -> Tiling:
         return self.restorer.tiling(image)

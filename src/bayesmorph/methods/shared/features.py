@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -14,6 +15,20 @@ from bayesmorph.kernels import features as kernels
 from bayesmorph.kernels import summaries
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
 from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.methods.shared.schema import (
+    BANDS,
+    FEATURES,
+    FINITE,
+    Choice,
+    Facts,
+    Numbers,
+    Part,
+    Several,
+    Size,
+    StoredAs,
+    require,
+    stored,
+)
 from bayesmorph.methods.shared.separation import principal_axes
 
 Transform = str | float | Sequence[str | float] | None
@@ -23,14 +38,23 @@ SHORT_RECORD = 7  # up to so many interleaved bands get a kernel of their own
 COMPONENTS = 12
 _COMPILED_TYPES = (np.uint8, np.uint16, np.int16, np.float32)  # each further one would cost a compilation
 _NAMES = "'log', 'sqrt', 'power:0.25' (or just the exponent), 'standardize-bands', 'standardize-pixels'"
+MOST_STEPS = 64
 
 
+@stored("transform", role="step")
 @dataclass(frozen=True, eq=False)
 class Step:
     """One transform of (bands, n) measurements, with the constants that it took from the sample."""
 
-    name: str
-    constants: Array
+    name: Annotated[str, Choice(("log", "power", "standardize-bands", "standardize-pixels"))]
+    constants: Annotated[Array, Numbers((Size(0, BANDS.most),) * 2, -FINITE, FINITE, least_axes=1)]
+
+    def check_stored(self, facts: Facts) -> None:
+        bands, constants = facts["bands"], self.constants
+        shape = {"log": (bands,), "power": (1,), "standardize-bands": (2, bands)}.get(self.name, (0,))
+        require(constants.shape == shape, f"{self.name} needs constants of shape {shape}")
+        scales = constants[1] if constants.ndim == 2 else constants
+        require((scales > 0).all(), f"{self.name} needs positive constants")
 
     def __call__(self, values: Array) -> Array:
         constants = self.constants.astype(values.dtype)
@@ -65,6 +89,7 @@ class Step:
         return f"power:{self.constants[0]:g}" if self.name == "power" else self.name
 
 
+@stored("stabiliser", role="step")
 @dataclass(frozen=True, eq=False)
 class Stabiliser:
     """A root or log of 1 + (value - darkest) / pedestal. It is never combined with a `Step`.
@@ -72,8 +97,11 @@ class Stabiliser:
     `constants` holds each band's darkest value and pedestal, so no shift or scale of the data matters.
     """
 
-    name: str
-    constants: Array
+    name: Annotated[str, Choice(("shifted-root", "shifted-log"))]
+    constants: Annotated[Array, Numbers((2, BANDS), -FINITE, FINITE)]
+
+    def check_stored(self, facts: Facts) -> None:
+        require((self.constants[1] > 0).all(), "needs positive pedestals")
 
     def __call__(self, values: Array) -> Array:
         """The labelling has this in its kernels."""
@@ -129,6 +157,7 @@ def _in_memory(values: Array) -> tuple[Array, int]:
     return np.lib.stride_tricks.as_strided(values, [(bands - 1) * step + n], [size], writeable=False), step
 
 
+@stored("features")
 @dataclass(frozen=True, eq=False)
 class Features:
     """features = matrix @ ((steps(measurements) - centre) * gain).
@@ -137,11 +166,17 @@ class Features:
     image's spread, squared.
     """
 
-    steps: tuple[Step, ...] | tuple[Stabiliser]
-    centre: Array
-    gain: Array
-    floor: Array
-    matrix: Array | None = None
+    steps: Annotated[tuple[Step, ...] | tuple[Stabiliser], Several(Part("step"), 0, MOST_STEPS)]
+    centre: Annotated[Array, Numbers((BANDS,), -FINITE, FINITE)]
+    gain: Annotated[Array, Numbers((BANDS,), 0, FINITE)]
+    floor: Annotated[Array, Numbers((FEATURES,), 0), StoredAs("least_variance")]
+    matrix: Annotated[Array | None, Numbers((FEATURES, BANDS)), StoredAs("projection")] = None
+
+    def check_stored(self, facts: Facts) -> None:
+        if self.matrix is None:
+            facts.agree("features", facts["bands"])
+        is_stabilised = any(isinstance(step, Stabiliser) for step in self.steps)
+        require(len(self.steps) == 1 or not is_stabilised, "cannot combine a stabiliser with another step")
 
     @classmethod
     def fit(cls, values: Array, transform: Transform) -> "Features":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from bayesmorph.kernels import meanfield, twoclass
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.potts import Splits, normalised, votes
+from bayesmorph.methods.shared.schema import Ndim, Number, Whole, stored
 
 NEIGHBOURS = {2: 8, 3: 6}
 RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
@@ -34,14 +36,15 @@ def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, Array, 
     return steps[~far], steps[far], float(weights[far].mean()) if far.any() else 0.0
 
 
+@stored("potts")
 @dataclass(frozen=True)
 class Field:
     """`beta` is the weight of one of 8 neighbours; fewer share that total. Evidence counts `trust` times."""
 
-    ndim: int
-    beta: float
-    sweeps: int
-    trust: float = 1.0
+    ndim: Ndim
+    beta: Annotated[float, Number(0)]
+    sweeps: Annotated[int, Whole(0, 100)]
+    trust: Annotated[float, Number(0, 1e6)] = 1.0
 
     @property
     def halo(self) -> Triple:

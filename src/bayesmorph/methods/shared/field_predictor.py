@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -19,9 +20,9 @@ from bayesmorph.methods.shared.field import Field
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.outliers import Outliers
 from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import Facts, Number, StoredAs, require, stored
 from bayesmorph.methods.shared.shading import Illumination, Shading
 from bayesmorph.methods.shared.shading_estimation import ShadingEstimator, scene_checksum
-from bayesmorph.methods.shared.shading_v1 import shading_of_version_1
 
 
 def field_tile(features: int, classes: int, depth: int) -> int:
@@ -31,6 +32,7 @@ def field_tile(features: int, classes: int, depth: int) -> int:
     return min((1 << 22) // max(1, features // 2, classes // 16), max(1 << 20, (24 * depth) ** 3))
 
 
+@stored("hidden_potts", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class FieldPredictor(Predictor):
     """In order: `outliers` are levelled, the `shading` is taken off, the features are
@@ -38,11 +40,15 @@ class FieldPredictor(Predictor):
 
     features: Features
     gaussians: Gaussians
-    field: Field
+    field: Annotated[Field, StoredAs("prior")]
     outliers: Outliers | None = None
     shading: Shading | None = None
-    smoothing: float = 0.0
-    rims: bool = False
+    smoothing: Annotated[float, Number(0, 4)] = 0.0
+    rims: Annotated[bool, StoredAs("dissolve_rims")] = False
+
+    def check_stored(self, facts: Facts) -> None:
+        is_fine = not self.rims or facts["classes"] <= rims.MOST_CLASSES
+        require(is_fine, f"can dissolve rims among at most {rims.MOST_CLASSES} classes")
 
     def tiling(self, image: Image) -> Tiling:
         extra = (self.outliers is not None) + rims.WIDTH * self.rims
@@ -57,10 +63,6 @@ class FieldPredictor(Predictor):
         """The same predictor with the shading of another image."""
         if self.shading is None or self.shading.scene == (scene := scene_checksum(image)):
             return self
-        if self.shading.scene is None:
-            return replace(
-                self, shading=shading_of_version_1(self.shading.kind, image, self.features, self.gaussians)
-            )
         if not len(used := used_pixels(image, 1024).places):
             return self
         sigma = max(self.smoothing, SITE_SMOOTHING[image.ndim])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bayesmorph.core.points import ones, pad
 from bayesmorph.core.sample import spread
 from bayesmorph.kernels import gaussian, kmeans
 from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.methods.shared.schema import CLASSES, FEATURES, Facts, Numbers, require, stored
 
 BINS = 64
 SAMPLE = 8192
@@ -20,13 +22,18 @@ TRIAL_ITERATIONS = 16
 SETTLED = 1e-4  # k-means stops when its error falls by less than this share
 
 
+@stored("gaussians")
 @dataclass(frozen=True, eq=False)
 class Gaussians:
     """`weights` (K,), `means` (K, D) and `covariances` (K, D, D). Points are as `Features` gives them."""
 
-    weights: Array
-    means: Array
-    covariances: Array
+    weights: Annotated[Array, Numbers((CLASSES,), 0)]
+    means: Annotated[Array, Numbers((CLASSES, FEATURES))]
+    covariances: Annotated[Array, Numbers((CLASSES, FEATURES, FEATURES))]
+
+    def check_stored(self, facts: Facts) -> None:
+        require(self.weights.any(), "needs a weight above 0")
+        require((self.covariances.diagonal(0, 1, 2) > 0).all(), "needs positive variances")
 
     @classmethod
     def from_moments(

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -16,9 +16,25 @@ from bayesmorph.core.windows import Box
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.units import METRES, standard_unit
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.shared.class_map import Restorer, unprotected
+from bayesmorph.methods.shared.class_map import (
+    ProtectedClasses,
+    ProtectedCodes,
+    Restorer,
+    unprotected,
+)
 from bayesmorph.methods.shared.contract import Fit
 from bayesmorph.methods.shared.predictor import Predictor, posterior_tiling
+from bayesmorph.methods.shared.schema import (
+    FINITE,
+    UNSTORED,
+    Facts,
+    Ndim,
+    Part,
+    Several,
+    Whole,
+    require,
+    stored,
+)
 from bayesmorph.methods.shared.shading import Illumination
 from bayesmorph.methods.shared.sieve import Sieve, SmallPatches
 
@@ -98,11 +114,15 @@ class _Sieved(Predictor):
     Patches extend along `axes`. The other fields are for one image, and `on` sets them.
     """
 
-    inner: Predictor
-    min_size: int
-    axes: tuple[int, ...]
-    sieve: Sieve = field(default=Sieve(1, (1, 2)), kw_only=True)
-    inner_tiling: Tiling = field(default=Tiling(), kw_only=True)
+    inner: Annotated[Predictor, Part("predictor")]
+    min_size: Annotated[int, Whole(1, FINITE)]
+    axes: Annotated[tuple[int, ...], Several(Whole(0, 2), 2, 3)]
+    sieve: Annotated[Sieve, UNSTORED] = field(default=Sieve(1, (1, 2)), kw_only=True)
+    inner_tiling: Annotated[Tiling, UNSTORED] = field(default=Tiling(), kw_only=True)
+
+    def check_stored(self, facts: Facts) -> None:
+        allowed = [(1, 2)] if facts["ndim"] == 2 else [(0, 1), (0, 2), (1, 2), (0, 1, 2)]
+        require(self.axes in allowed, f"needs two or three of the image's axes, in order, not {self.axes}")
 
     def on(self, image: Image) -> Self:
         z, y, x = (length * wraps for length, wraps in zip(image.shape, image.wrap, strict=True))
@@ -176,6 +196,7 @@ def _turns(part: slice, origin: int, period: int) -> list[tuple[slice, int]]:
     return [(slice(max(start, part.start), min(start + period, part.stop)), -start) for start in starts]
 
 
+@stored("sieved_classes", role="predictor")
 @dataclass(frozen=True, eq=False)
 class SievedClasses(_Sieved):
     """For a predictor of ids. `protected` is true for each class that neither shrinks nor grows.
@@ -183,8 +204,12 @@ class SievedClasses(_Sieved):
     Where a window has seeds, `codes` says which class each stands for. A patch that holds one stays.
     """
 
-    protected: Array
-    codes: Array | None = None
+    protected: ProtectedClasses
+    codes: Annotated[Array | None, UNSTORED] = None
+
+    def check_stored(self, facts: Facts) -> None:
+        require(facts["verb"] != "clean", "is not for a map's own codes")
+        super().check_stored(facts)
 
     def label(self, window: Window, out: Array) -> None:
         (box, origin), classes = self._needed(window), len(self.protected)
@@ -216,6 +241,7 @@ class SievedClasses(_Sieved):
         return logs
 
 
+@stored("sieved_map", role="predictor", verb="clean")
 @dataclass(frozen=True, eq=False)
 class SievedMap(_Sieved):
     """For a predictor that writes a map's own codes. Those in `protect` neither shrink nor grow.
@@ -223,7 +249,7 @@ class SievedMap(_Sieved):
     Under a Potts prior, the most probable neighbour follows from the contacts and the observed map alone.
     """
 
-    protect: Array
+    protect: ProtectedCodes
 
     def adapted(self, image: Image) -> "SievedMap":
         return replace(super().adapted(image), protect=representable(list(self.protect), image.data.dtype))
@@ -241,12 +267,13 @@ class SievedMap(_Sieved):
             np.copyto(out, values[core], where=~free[core])
 
 
+@stored("without_specks", role="restorer")
 @dataclass(frozen=True, eq=False)
 class WithoutSpecks(Restorer):
     """A map as it is, but for its patches of under `size` pixels."""
 
-    size: int
-    ndim: int
+    size: Annotated[int, Whole(1, 64)]
+    ndim: Ndim
 
     @property
     def _sieve(self) -> Sieve:

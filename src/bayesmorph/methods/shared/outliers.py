@@ -1,6 +1,7 @@
 """Extreme values: hot pixels, dropouts, salt and pepper, dead rows and bright scatterers."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -10,18 +11,20 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.features import FAR
 from bayesmorph.kernels.summaries import count_peaks
 from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.shared.schema import FEATURES, Number, Numbers, stored
 
 SPIKE = 5  # deviations of the noise
 MANY_SPIKES = 3e-3  # of the pixels; fewer do no harm, and may be meant
 
 
+@stored("outliers")
 @dataclass(frozen=True, eq=False)
 class Outliers:
     """Pixels that stand `height` clear of their neighbours, unless it is 0; and all beyond the limits."""
 
-    height: float
-    low: Array
-    high: Array
+    height: Annotated[float, Number(0)]
+    low: Annotated[Array, Numbers((FEATURES,))]
+    high: Annotated[Array, Numbers((FEATURES,))]
 
     def unbounded(self) -> "Outliers":
         """Only the spikes."""

@@ -1,6 +1,7 @@
 """A smooth field under every class: uneven light, a stain, the bias of an MRI coil."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -9,11 +10,27 @@ from bayesmorph.core.points import as_bands
 from bayesmorph.kernels import pyramid
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.schema import (
+    FEATURES,
+    Choice,
+    Facts,
+    IfAbsent,
+    Number,
+    Numbers,
+    Several,
+    Size,
+    StoredAs,
+    Whole,
+    require,
+    stored,
+)
 
 # Each kind is a quadratic, plus a local part that is smoothed over this share of the image's side.
 KINDS = {"broad": 0.0, "medium": 1 / 25, "fine": 1 / 60}
+_CELLS = Size(1, 1 << 18)
 
 
+@stored("shading")
 @dataclass(frozen=True, eq=False)
 class Shading:
     """`grid` holds the field at the centres of equal cells over an image of `shape`.
@@ -23,12 +40,18 @@ class Shading:
     its local part. `scene` is a checksum that recognises the image; models of format version 1 have none.
     """
 
-    kind: str
-    grid: Array
-    shape: Triple
-    width: float = 0.0
-    black: Array | None = None
-    scene: int | None = None
+    kind: Annotated[str, Choice(KINDS)]
+    grid: Annotated[Array, Numbers((Size(1, FEATURES.most), _CELLS, _CELLS, _CELLS))]
+    shape: Annotated[Triple, Several(Whole(1, 1 << 40), 3, 3), StoredAs("image_shape")]
+    width: Annotated[float, Number(0, 1e12), IfAbsent(0.0)] = 0.0
+    black: Annotated[Array | None, Numbers((FEATURES,)), IfAbsent(None)] = None
+    scene: Annotated[int | None, Whole(0, 1 << 32), IfAbsent(None)] = None
+
+    def check_stored(self, facts: Facts) -> None:
+        if self.black is None:
+            facts.agree("features", len(self.grid))
+        else:
+            require(len(self.grid) == 1 and (self.grid > 0).all(), "needs one gain above 0 in each cell")
 
     def remove(self, bands: Array, corners: Array) -> None:
         """In place, from (features, z, y, x) patches that lie side by side and start at `corners`."""

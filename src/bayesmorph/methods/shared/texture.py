@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from bayesmorph.core.points import as_bands
 from bayesmorph.core.smoothing import smooth
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.features import Features, Stabiliser
+from bayesmorph.methods.shared.schema import CLASSES, Number, Numbers, Size, stored
 
 # By the number of axes. A cell holds 64 pixels, and at the coarsest scale still 2 along each axis.
 CELL_SIDE = {2: 8, 3: 4}
 SCALES = {2: 3, 3: 2}
 HALO_CELLS = 4  # one for the differences, two for the smoothing and one for the interpolation
+_ENERGIES = Size(1, 64, "energies")
 
 
 def texture_cell(spacing: Spacing, ndim: int) -> Triple:
@@ -66,6 +69,7 @@ def smoothed_logs(found: Array, floor: Array, ndim: int) -> Array:
     return np.divide(out, weights, out=np.full_like(out, np.nan), where=weights > 0)
 
 
+@stored("texture_scores")
 @dataclass(frozen=True, eq=False)
 class Texture:
     """features = matrix @ (smoothed log(energies + floor) - centre), of a brightness from `low` to `high`.
@@ -73,11 +77,11 @@ class Texture:
     A missing energy counts as typical.
     """
 
-    low: float
-    high: float
-    floor: Array
-    centre: Array
-    matrix: Array
+    low: Annotated[float, Number(-1e9, 1e9)]
+    high: Annotated[float, Number(-1e9, 1e9)]
+    floor: Annotated[Array, Numbers((_ENERGIES,), 1e-30, 1e9)]
+    centre: Annotated[Array, Numbers((_ENERGIES,), -1e3, 1e3)]
+    matrix: Annotated[Array, Numbers((CLASSES, _ENERGIES), -1e20, 1e20)]
 
     def __call__(self, brightness: Array, window: Window, ndim: int) -> Array:
         """The features of a window's cells."""

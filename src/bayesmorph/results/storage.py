@@ -1,7 +1,4 @@
-"""Models as JSON files: the envelope, with its version and checksum.
-
-`parts/` declares what a file may hold, in the terms of `schema`, and `migrations` updates older files.
-"""
+"""Models as JSON files: the envelope, with its version and checksum. The parts declare themselves."""
 
 import hashlib
 import json
@@ -11,22 +8,73 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from bayesmorph import methods
+from bayesmorph.methods.retired.migrations import MIGRATIONS
+from bayesmorph.methods.shared.schema import (
+    FLAG,
+    Entry,
+    Facts,
+    Invalid,
+    Kind,
+    Part,
+    Record,
+    Several,
+    Text,
+    Unknown,
+    Whole,
+    at,
+    require,
+)
 from bayesmorph.results.staging import atomic
-from bayesmorph.results.storage.migrations import MIGRATIONS
-from bayesmorph.results.storage.report import Report
-from bayesmorph.results.storage.schema import Facts, Field, Invalid, Part, Record, Unknown
-from bayesmorph.results.storage.sizes import NDIM
 
 FORMAT = "bayesmorph-model"
 VERSION = max(MIGRATIONS) + 1
 LARGEST_FILE = 1 << 28
+MOST_NOTES = 1000
+# What a result adds to the summary, and then relies on.
+_RESERVED = {"verb", "axes", "classes", "masked_pixels", "changed_pixels", "frames"}
+_REQUIRED: dict[str, Kind] = {
+    "method": Text(),
+    "converged": FLAG,
+    "iterations": Whole(0),
+    "notes": Several(Text(), 0, MOST_NOTES),
+}
+
+
+class Report(Kind):
+    """The fit's part of the summary. It is free in form, apart from what gets shown."""
+
+    def read(self, stored: Any, facts: Facts) -> dict[str, Any]:
+        require(isinstance(stored, dict) and isinstance(stored.get("parameters"), dict), "needs parameters")
+        for name, kind in _REQUIRED.items():
+            with at(name):
+                kind.read(stored.get(name), facts)
+        require(not _RESERVED & set(stored), f"must not hold any of {sorted(_RESERVED)}")
+        require(isinstance(stored.get("explanation", ""), str), "must have text as its explanation")
+        history = stored.get("history", [])
+        is_table = isinstance(history, list) and all(isinstance(row, dict) for row in history)
+        require(is_table, "must have a list of objects as its history")
+        try:
+            json.dumps(stored, allow_nan=False)
+        except ValueError:
+            raise Invalid("must hold finite numbers") from None
+        return dict(stored)
+
+
 # In this order, each can rely on the facts that those before it settled.
 MODEL = Record(
-    {"ndim": NDIM, "verb": Field(Part("verb"), "kind"), "predictor": Part("predictor"), "report": Report()}
+    {
+        "ndim": Entry("ndim", Whole(2, 3, "ndim")),
+        "verb": Entry("kind", Part("verb")),
+        "predictor": Entry("predictor", Part("predictor")),
+        "report": Entry("report", Report()),
+    }
 )
 
-for _module in pkgutil.iter_modules([str(Path(__file__).with_name("parts"))]):
-    import_module(f"{__name__}.parts.{_module.name}")
+# A part is known once its module is imported, and a file may hold any part, retired ones included.
+import_module("bayesmorph.results.verbs")
+for _module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
+    import_module(_module.name)
 
 
 def checksum(content: Any) -> str:

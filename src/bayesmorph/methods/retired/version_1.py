@@ -1,23 +1,34 @@
-"""How a model of format version 1 estimates the shading of an image. Its labels depend on every step."""
+"""The predictors of format version 1 that later versions replaced. Their labels depend on every step."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple
+from bayesmorph.core.image import Image, Triple, Window
 from bayesmorph.core.sample import sample_pixels
 from bayesmorph.core.surfaces import quadratic_terms
+from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.classes import cheapest
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.regions import log_evidence
+from bayesmorph.methods.maps.scores import FLOOR, Scores
 from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field_predictor import FieldPredictor, field_tile
 from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.potts import normalised
+from bayesmorph.methods.shared.predictor import Predictor
+from bayesmorph.methods.shared.schema import CLASSES, Facts, Number, Numbers, StoredAs, stored, variant_of
 from bayesmorph.methods.shared.shading import Shading
 
 SIGMAS = {"medium": 2.0, "fine": 1.0}  # in cells
 POINTS = 1 << 15
 POINTS_ACROSS_A_CELL = 2.5
 ROUNDS = 8
+CALIBRATION = 0.85  # the sweeps bring some of a pixel's own evidence back through its neighbours
 
 
 def _grid(image: Image) -> Triple:
@@ -56,7 +67,7 @@ def _smoother(kind: str, image: Image, grid: Triple, sizes: Array) -> Callable[[
     return lambda sums: sums @ terms.T @ inverse @ terms
 
 
-def shading_of_version_1(kind: str, image: Image, features: Features, classes: Gaussians) -> Shading:
+def _estimate_shading(kind: str, image: Image, features: Features, classes: Gaussians) -> Shading:
     """Classify scattered pixels and smooth what is left over, in turns."""
     found, grid = sample_pixels(image, POINTS), _grid(image)
     step, margin = 1 if len(features.floor) == 1 else 3, 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
@@ -83,3 +94,53 @@ def shading_of_version_1(kind: str, image: Image, features: Features, classes: G
         starts.append(np.broadcast_to((points.mean(axis=1) - level)[:, None], starts[0].shape))
     field = min(map(settle, starts), key=lambda settled: settled[0])[1]
     return Shading(kind, field.reshape(-1, *grid).astype(np.float32), image.shape)
+
+
+def _has_shading_of_version_1(predictor: FieldPredictor) -> bool:
+    return predictor.shading is not None and predictor.shading.scene is None
+
+
+@variant_of(FieldPredictor, when=_has_shading_of_version_1)
+class ShadedFieldPredictor(FieldPredictor):
+    """Estimates the shading of every image anew, as it has no checksum to recognise the fitted one."""
+
+    def adapted(self, image: Image) -> "ShadedFieldPredictor":
+        assert self.shading is not None
+        shading = _estimate_shading(self.shading.kind, image, self.features, self.gaussians)
+        return replace(self, shading=shading)
+
+
+@stored("scores_in_potts", role="predictor", verb="refine")
+@dataclass(frozen=True, eq=False)
+class ScorePredictor(Predictor):
+    """The scores as evidence for a Potts field of nearest neighbours."""
+
+    scores: Annotated[Scores, StoredAs("scale")]
+    trust: Annotated[float, Number(0, 1e6)]
+    offsets: Annotated[Array, Numbers((CLASSES,), -1e6, 1e6)]
+    field: Annotated[Field, StoredAs("prior")]
+
+    def check_stored(self, facts: Facts) -> None:
+        facts.agree("classes", max(2, facts["bands"]))
+
+    def tiling(self, image: Image) -> Tiling:
+        classes, halo = len(self.offsets), self.field.halo
+        return Tiling(halo, pixels=field_tile(classes, classes, halo[0]))
+
+    def adapted(self, image: Image) -> "ScorePredictor":
+        self.scores.check(image)
+        return self
+
+    def _evidence(self, window: Window) -> Array:
+        evidence = self.scores.read(window)
+        log_evidence(evidence, self.scores.logits, FLOOR, self.trust, self.offsets.astype(np.float32))
+        return evidence
+
+    def label(self, window: Window, out: Array) -> None:
+        self.field.solve(self._evidence(window), None, window, window.core, out)
+
+    def probabilities(self, window: Window) -> Array:
+        evidence = self._evidence(window)
+        return normalised(
+            self.field.posterior(evidence, None, window, window.core)[1] * np.float32(CALIBRATION)
+        )

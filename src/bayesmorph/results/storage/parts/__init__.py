@@ -1,1 +1,0 @@
-"""The parts that a model file may hold. Every module here is imported, and calls `schema.declare`."""
