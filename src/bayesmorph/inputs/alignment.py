@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.guards import FileError, describe_shape
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import BACKWARDS, FORWARDS, Picks, rearranged, without, without_axis
+from bayesmorph.core.windows import BACKWARDS, FORWARDS, Picks, rearranged, without
 from bayesmorph.inputs.axes import (
     axis_lengths,
     band_axis,
     describe_axes,
+    fixed_at,
+    source_name,
     spatial_axes,
     spatial_shape,
     with_bands_along,
@@ -60,12 +62,13 @@ def as_layer(raster: Raster, name: str, like: Raster, *, bands: bool = False) ->
     if axis is None or (origin.coordinates is not None and raster.axes[axis] in spatial_axes(like)):
         return with_bands_along(raster, None)
     if raster.data.shape[axis] == 1:
-        data = without_axis(raster.data, axis)
-        return replace(raster, data=data, axes=spatial_axes(raster), channel_axis=None)
+        return fixed_at(raster, axis, 0)
     if len(raster.axes) == len(spatial_axes(like)) and not raster.is_colour:
         # GeoTIFF holds the slices of a stack as bands.
         return with_bands_along(raster, None)
-    raise FileError(f"{_name(raster, name)} must have one band, but its axes are {describe_axes(raster)}.")
+    raise FileError(
+        f"{source_name(raster, name)} must have one band, but its axes are {describe_axes(raster)}."
+    )
 
 
 def one_slice(stack: Raster, plane: Raster) -> tuple[Raster, int]:
@@ -208,16 +211,12 @@ def _find(
     return None if found.min() < 0 else next(views, found)
 
 
-def _name(raster: Raster, otherwise: str) -> str:
-    return str(next(iter(origin_of(raster).paths), otherwise))
-
-
 def _describe(raster: Raster, name: str) -> str:
     def vector(values: Sequence[float] | NDArray[Any]) -> str:
         return f"({', '.join(f'{value:.9g}' for value in values)})"
 
     origin = origin_of(raster)
-    text = f"{_name(raster, name)} is {describe_shape(spatial_shape(raster))}"
+    text = f"{source_name(raster, name)} is {describe_shape(spatial_shape(raster))}"
     if frame := origin.frame:
         text += f" from {vector(frame.start)} in steps of {' and '.join(map(vector, frame.moves.values()))}"
     else:

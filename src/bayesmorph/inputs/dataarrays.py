@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import all_along
 from bayesmorph.inputs import cf
-from bayesmorph.inputs.axes import band_axis, spatial_shape, time_axis, with_band_names, with_geometry
+from bayesmorph.inputs.axes import band_axis, settled, time_axis, unknown_axes, with_bands_along
 from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, mapping_path
 from bayesmorph.inputs.values import plain_values
 
@@ -27,18 +26,15 @@ def is_dataset(value: object) -> bool:
 def as_raster(array: Any) -> Raster:
     """As in a file, an axis whose role the names do not give is left for the caller to settle."""
     raster = cf.describe(array, array.data)
-    unknown = [axis for axis, name in enumerate(raster.axes) if name not in raster.origin.spatial]
-    bands = band_axis(raster)
-    if bands is not None:
-        if time_axis(raster) and 1 not in (array.shape[bands], *spatial_shape(raster)):
-            return replace(raster, channel_axis=...)
-    elif array.ndim == 3 and len(unknown) == 1 and array.shape[unknown[0]] == 1:
+    unknown = unknown_axes(raster)
+    if band_axis(raster) is not None:
+        is_in_doubt = bool(time_axis(raster)) and 1 not in array.shape
+    elif array.ndim == 3 and len(unknown) == 1 and array.sizes[unknown[0]] == 1:
         # Beside a known plane, such an axis is no depth.
-        bands = unknown[0]
-    elif array.ndim > 2 and unknown:
-        return replace(raster, channel_axis=...)
-    mask = raster.mask if raster.mask is None or bands is None else all_along(raster.mask, bands)
-    return with_geometry(with_band_names(replace(raster, channel_axis=bands, mask=mask)))
+        return with_bands_along(raster, raster.axes.index(unknown[0]))
+    else:
+        is_in_doubt = array.ndim > 2 and bool(unknown)
+    return replace(raster, channel_axis=...) if is_in_doubt else settled(raster)
 
 
 def image_variables(dataset: Any) -> list[str]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,16 @@ from bayesmorph.core.image import Image
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import is_dask, mapped, repeated
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
-from bayesmorph.inputs.axes import spatial_axes, time_axis, with_bands_along, with_geometry
+from bayesmorph.inputs.axes import Axis as Axis
+from bayesmorph.inputs.axes import ChannelAxis as ChannelAxis
+from bayesmorph.inputs.axes import (
+    find_axis,
+    find_band_axis,
+    settled,
+    spatial_axes,
+    time_axis,
+    with_bands_along,
+)
 from bayesmorph.inputs.dataarrays import (
     as_bands,
     as_data_array,
@@ -28,8 +36,6 @@ from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.values import Packing, plain_values
 
 MOST_BANDS = 2048
-Axis = int | str
-ChannelAxis = Axis | EllipsisType | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +120,7 @@ class Input:
         raster, geo = self.raster, origin_of(self.raster).geo
         if not (geo and geo.transform and self.image.ndim == 2 and raster.spacing):
             return None
-        if with_geometry(raster).spacing != raster.spacing:
+        if settled(raster).spacing != raster.spacing:
             return None
         rows, columns = (raster.data.shape[raster.axes.index(n)] for n in (geo.row_axis, geo.column_axis))
         return GroundAreas.of(geo, (rows, columns), self.spatial_axes[0] == geo.row_axis)
@@ -153,17 +159,9 @@ def _as_raster(name: str, source: Any) -> Raster:
     return Raster(data, tuple(f"axis {axis}" for axis in range(len(data.shape))), ...)
 
 
-def _axis_index(name: str, axis: Axis, names: Sequence[str]) -> int:
-    if isinstance(axis, str) and axis in names:
-        return names.index(axis)
-    if isinstance(axis, int | np.integer) and not isinstance(axis, bool) and -len(names) <= axis < len(names):
-        return int(axis) % len(names)
-    raise ValueError(f"{name} is {axis!r}, but the axes are {', '.join(names)} (0 to {len(names) - 1})")
-
-
 def _channel_axis(raster: Raster, asked: ChannelAxis, spacing: Sequence[float] | None) -> int | None:
     if asked is not ...:
-        return None if asked is None else _axis_index("channel_axis", asked, raster.axes)
+        return find_band_axis(raster, asked)
     if raster.channel_axis is not ...:
         return raster.channel_axis
     if len(raster.axes) < 3 or (len(raster.axes) == 3 and spacing is not None and len(spacing) == 3):
@@ -218,7 +216,7 @@ def interpret(
     periodic = raster.wrap
     if wrap is not None:
         axes = [wrap] if isinstance(wrap, int | str | np.integer) else wrap
-        periodic = tuple(_axis_index("wrap", axis, raster.axes) for axis in axes)
+        periodic = tuple(find_axis(raster, axis, "wrap= / --wrap") for axis in axes)
     if bands in periodic:
         raise ValueError("wrap names the axis of the bands; only a spatial axis can be periodic")
     if nodata is not None and not isinstance(nodata, int | float | np.number):

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Reoriented, Windowed, inserted, without
-from bayesmorph.inputs.axes import band_axis, spatial_axes, with_bands_along
-from bayesmorph.io.arranging import at_frame
+from bayesmorph.inputs.axes import band_axis, fixed_at, settled, spatial_axes, with_bands_along
 from bayesmorph.io.stored import RawFile, loaded
 
 
@@ -28,7 +27,8 @@ class Frames:
 
     def __iter__(self) -> Iterator[Raster]:
         for index in range(len(self)):
-            yield loaded(at_frame(self.stack, self.axis, index), self.stack.origin.paths[0])
+            frame = fixed_at(self.stack, self.stack.axes.index(self.axis), index)
+            yield loaded(settled(frame), self.stack.origin.paths[0])
 
     def grid(self, frame: Raster) -> Raster:
         """The stack with what was settled about a frame: its axis of bands, spacing and nodata."""

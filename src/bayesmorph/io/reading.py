@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +11,20 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import Joined, Mapped, Windowed, all_of, at_index, with_axis
+from bayesmorph.core.windows import Joined, Reoriented, Windowed, all_of, with_axis
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
-from bayesmorph.inputs.axes import band_axis, spatial_axes, spatial_shape, with_bands_along, without_bands
-from bayesmorph.inputs.values import is_present, plain_values
-from bayesmorph.io.arranging import AxisChoice, arrange, find_axis
+from bayesmorph.inputs.axes import (
+    ChannelAxis,
+    band_axis,
+    band_count,
+    find_axis,
+    spatial_axes,
+    spatial_shape,
+    with_bands_along,
+    without_bands,
+)
+from bayesmorph.inputs.values import plain_values, present_pixels
+from bayesmorph.io.arranging import arrange
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.frames import Frames
 from bayesmorph.io.shapes import Shapes, draw, is_vector
@@ -31,7 +39,7 @@ _LOADED_SHARE = 0.25
 def join_as_bands(rasters: Sequence[Raster]) -> Raster:
     """Return a raw raster with the bands of all, on the grid of the first."""
     first = rasters[0]
-    shared_nodata = len({(str(raster.nodata), raster.data.dtype) for raster in rasters}) == 1
+    shares_nodata = len({(str(raster.nodata), raster.data.dtype) for raster in rasters}) == 1
     bands: list[Windowed] = []
     masks: list[Windowed] = []
     names: list[str] = []
@@ -42,20 +50,13 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
             path = source.origin.paths[0]
             raise FileError(f"Say which axis of {path} holds bands, if any: channel_axis= / --channel-axis.")
         raster = onto(source, first)
-        axis = band_axis(raster)
-        layers: list[Windowed] = [raster.data]
-        if axis is not None:
-            layers = [at_index(raster.data, axis, band) for band in range(raster.data.shape[axis])]
-        for layer in layers:
-            bands.append(with_axis(layer, 0))
-            if raster.nodata is not None and not shared_nodata:
-                masks.append(Mapped(partial(is_present, nodata=raster.nodata), bool, bands[-1]))
-        if raster.mask is not None:
-            masks.append(with_axis(raster.mask, 0))
+        count = band_count(raster)
+        bands.append(with_axis(raster.data, 0) if raster.channel_axis is None else _bands_first(raster.data))
+        masks.append(raster.mask if shares_nodata or raster.nodata is None else present_pixels(raster))
         # File names would not do as band names: a model matches bands by name on the next scene.
-        names.extend(raster.band_names or [""] * len(layers))
-        scale.extend(raster.scale or [1.0] * len(layers))
-        offset.extend(raster.offset or [0.0] * len(layers))
+        names.extend(raster.band_names or [""] * count)
+        scale.extend(raster.scale or [1.0] * count)
+        offset.extend(raster.offset or [0.0] * count)
     packed = any(raster.scale for raster in rasters)
     paths = tuple(path for raster in rasters for path in raster.origin.paths)
     coordinates = first.origin.coordinates
@@ -66,7 +67,7 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
         ("band", *spatial_axes(first)),
         channel_axis=0,
         mask=all_of(masks),
-        nodata=first.nodata if shared_nodata else None,
+        nodata=first.nodata if shares_nodata else None,
         band_names=tuple(names) if all(names) and len(set(names)) == len(names) else None,
         scale=tuple(scale) if packed else None,
         offset=tuple(offset) if packed else None,
@@ -82,12 +83,16 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
     )
 
 
+def _bands_first(data: Windowed) -> Windowed:
+    return Reoriented(data, [data.ndim - 1, *range(data.ndim - 1)])
+
+
 def read(
     path: PathLike | Sequence[PathLike],
     *,
     bands: int | str | Sequence[int | str] | None = None,
     variable: str | None = None,
-    channel_axis: AxisChoice = ...,
+    channel_axis: ChannelAxis = ...,
     select: Mapping[str, int] | None = None,
     lazy: Lazy = False,
     memory: int | None = None,
@@ -124,7 +129,7 @@ def read_frames(
     *,
     bands: int | str | Sequence[int | str] | None = None,
     variable: str | None = None,
-    channel_axis: AxisChoice = ...,
+    channel_axis: ChannelAxis = ...,
     select: Mapping[str, int] | None = None,
 ) -> Frames:
     """Open a file to go through one axis, such as "t", a `Raster` at a time. The keywords are `read`'s."""
@@ -136,7 +141,7 @@ def _open(
     path: PathLike | Sequence[PathLike],
     bands: int | str | Sequence[int | str] | None,
     variable: str | None,
-    channel_axis: AxisChoice,
+    channel_axis: ChannelAxis,
     select: Mapping[str, int] | None,
     each: int | str | None,
 ) -> tuple[Raster, str | None]:

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.guards import FileError, byte_size, is_utf8, require
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import Box, Joined, Windowed, with_axis
-from bayesmorph.inputs.axes import unnamed_axes
+from bayesmorph.core.windows import Box, Joined, Windowed, with_axis, without_axis
+from bayesmorph.inputs.axes import unnamed_axes, with_band_axis
 from bayesmorph.inputs.origin import Georeference, Origin, spans_globe
 from bayesmorph.inputs.units import DEGREE, standard_unit
 from bayesmorph.io.formats import sidecar
@@ -220,7 +220,7 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
     )
     if dataset.driver == "HDF5Image" and dataset.count > 1 and origin.geo is None:
         # GDAL takes the first axis for the bands, whatever it holds.
-        return replace(raster, axes=unnamed_axes(3), channel_axis=None, origin=Origin(origin.paths))
+        return replace(with_band_axis(raster, None), axes=unnamed_axes(3), origin=Origin(origin.paths))
     raster = with_tagged_alpha(raster) if has_alpha and dataset.driver == "GTiff" else raster
     if data.dtype.kind not in "iu":
         return raster
@@ -255,8 +255,9 @@ def _missing(handles: Handles, dataset: Any) -> tuple[float | None, Windowed | N
     stored = [band for band in flags if band != {"nodata"} and not band & {"all_valid", "alpha"}]
     if not stored:
         return nodata, None
-    shared = all("per_dataset" in band for band in flags)
-    return nodata, _Masks(handles, dataset, 1 if shared else dataset.count)
+    if all("per_dataset" in band for band in flags):
+        return nodata, without_axis(_Masks(handles, dataset, 1), 0)
+    return nodata, _Masks(handles, dataset, dataset.count)
 
 
 def _lasting(tags: dict[str, str]) -> dict[str, str]:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Mapped, Reoriented, Windowed, Wrapped
-from bayesmorph.inputs.axes import band_axis
+from bayesmorph.inputs.axes import band_axis, map_arrays
 from bayesmorph.inputs.origin import Origin
-from bayesmorph.io.arranging import map_masks
 
 EXIF_ORIENTATION = 274
 # The axes to reverse, after swapping rows with columns for orientations 5 to 8.
@@ -76,11 +75,13 @@ def upright(raster: Raster, orientation: int) -> Raster:
     if orientation not in _FLIPS:
         return raster
     swap = {"x": "y", "y": "x"} if orientation > 4 else {}
-    order = [raster.axes.index(swap.get(name, name)) for name in raster.axes]
-    view = partial(Reoriented, order=order, flipped=[raster.axes.index(n) for n in _FLIPS[orientation]])
-    raster = map_masks(raster, view)
+
+    def turned(array: Windowed, names: tuple[str, ...]) -> Windowed:
+        order = [names.index(swap.get(name, name)) for name in names]
+        return Reoriented(array, order, flipped=[names.index(name) for name in _FLIPS[orientation]])
+
     steps = {swap.get(name, name): step for name, step in raster.origin.steps.items()}
-    return replace(raster, data=view(raster.data), origin=replace(raster.origin, steps=steps))
+    return map_arrays(replace(raster, origin=replace(raster.origin, steps=steps)), turned)
 
 
 def negative(values: NDArray[Any], bits: int) -> NDArray[Any]:

@@ -66,7 +66,7 @@ def _read_indexed(image: Any) -> Raster:
     raster = replace(picture(codes), palette={code: tuple(rgba) for code, rgba in enumerate(table.tolist())})
     if table[:, 3].all():
         return raster
-    return replace(raster, mask=Wrapped((colour_table(raster, 256)[:, 3] > 0)[codes][..., None]))
+    return replace(raster, mask=Wrapped((colour_table(raster, 256)[:, 3] > 0)[codes]))
 
 
 def write(path: Path, raster: Raster, job: Job) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.guards import FileError
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import FORWARDS, Box, Windowed, windowed, with_axis
+from bayesmorph.core.windows import FORWARDS, Box, Windowed, windowed
 from bayesmorph.inputs.alignment import placement
 from bayesmorph.inputs.axes import band_axis, describe_axes, spatial_axes, spatial_shape
 from bayesmorph.io.arranging import arrange
@@ -57,13 +57,10 @@ class _Slices(Stored):
         super().__init__(files[0].parent, (len(files), *layer.shape), layer.dtype, (1, *layer.chunks))
 
     def _layer(self, raster: Raster) -> Windowed:
-        bands = band_axis(raster)
         order, picks = placement(raster, self.grid)
         if order != [0, 1] or any(each is not FORWARDS for each in picks):
             raise FileError(f"{raster.origin.paths[0]} is turned differently from {self.files[0]}.")
-        if self.masks:
-            return windowed(raster.mask) if bands is None else with_axis(raster.mask, bands)
-        return windowed(raster.data)
+        return windowed(raster.mask if self.masks else raster.data)
 
     def read(self, box: Box) -> NDArray[Any]:
         planes = []
