@@ -12,6 +12,7 @@ import pytest
 from saved_models.cases import CASES
 
 import bayesmorph
+from bayesmorph.core.image import Image
 from bayesmorph.methods.shared import schema
 from bayesmorph.results import storage
 
@@ -62,6 +63,23 @@ def test_every_part_of_the_format_is_tried(tmp_path):
     models = [*map(bayesmorph.load_model, FILES), *(fitted(name).model for name in CASES)]
     text = json.dumps([saved(model, tmp_path) for model in models])
     assert [name for name in schema.PARTS if f'"part": "{name}"' not in text] == []
+
+
+def test_a_model_saved_without_a_blur_radius_has_its_blur_cut_off_at_four_pixels(tmp_path):
+    step = np.tile((np.arange(80) >= 40).astype("f4"), (60, 1))
+    noisy = step + np.random.default_rng(0).normal(0, 0.3, step.shape)
+    model = bayesmorph.segment(noisy, 2, method=bayesmorph.Auto(smoothing=4)).model
+    document = saved(model, tmp_path)
+    del document["model"]["predictor"]["blur_radius"]
+    old = bayesmorph.load_model(written(document, tmp_path))
+
+    def width(predictor):
+        """Of the blur, from the slope of a blurred step."""
+        slope = np.diff(predictor.points(Image(step).window())[0, :80].astype(float))
+        return np.sqrt(slope @ (np.arange(79) - 39) ** 2 / slope.sum())
+
+    assert width(model.predictor) == pytest.approx(4, abs=0.1)
+    assert width(old.predictor) == pytest.approx(2.37, abs=0.01)
 
 
 def test_an_old_model_keeps_its_labels_when_saved_again(tmp_path):

@@ -20,7 +20,7 @@ from bayesmorph.methods.shared.field import Field
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.outliers import Outliers
 from bayesmorph.methods.shared.predictor import Predictor
-from bayesmorph.methods.shared.schema import Facts, Number, StoredAs, require, stored
+from bayesmorph.methods.shared.schema import Facts, IfAbsent, Number, StoredAs, Whole, require, stored
 from bayesmorph.methods.shared.shading import Illumination, Shading
 from bayesmorph.methods.shared.shading_estimation import ShadingEstimator, scene_checksum
 
@@ -36,7 +36,10 @@ def field_tile(features: int, classes: int, depth: int) -> int:
 @dataclass(frozen=True, eq=False)
 class FieldPredictor(Predictor):
     """In order: `outliers` are levelled, the `shading` is taken off, the features are
-    smoothed by `smoothing` pixels, the `field` is solved, and false `rims` are dissolved."""
+    smoothed by `smoothing` pixels, the `field` is solved, and false `rims` are dissolved.
+
+    The blur is cut off at any `blur_radius`, as it is in models that were saved without that field.
+    """
 
     features: Features
     gaussians: Gaussians
@@ -45,6 +48,7 @@ class FieldPredictor(Predictor):
     shading: Shading | None = None
     smoothing: Annotated[float, Number(0, 4)] = 0.0
     rims: Annotated[bool, StoredAs("dissolve_rims")] = False
+    blur_radius: Annotated[int | None, Whole(1, 100), IfAbsent(4)] = None
 
     def check_stored(self, facts: Facts) -> None:
         is_fine = not self.rims or facts["classes"] <= rims.MOST_CLASSES
@@ -52,7 +56,7 @@ class FieldPredictor(Predictor):
 
     def tiling(self, image: Image) -> Tiling:
         extra = (self.outliers is not None) + rims.WIDTH * self.rims
-        blur = radii(self.smoothing, image.spacing, image.ndim)
+        blur = radii(self.smoothing, image.spacing, image.ndim, self.blur_radius)
         z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
         copies = 2 if self.smoothing or self.shading or self.outliers else 1
         z *= image.ndim - 2
@@ -66,11 +70,10 @@ class FieldPredictor(Predictor):
         if not len(used := used_pixels(image, 1024).places):
             return self
         sigma = max(self.smoothing, SITE_SMOOTHING[image.ndim])
-        mosaic = draw_mosaic(image, sigma, used)
+        mosaic = draw_mosaic(image, sigma, used, self.blur_radius)
         points = replace(self, shading=None).corrected(mosaic.window)
-        sample = FeatureSample(mosaic.window, image.ndim, self.features, points, mosaic.pixels).smoothed(
-            sigma
-        )
+        sample = FeatureSample(mosaic.window, image.ndim, self.features, points, mosaic.pixels)
+        sample = sample.smoothed(sigma, self.blur_radius)
         estimator = ShadingEstimator(image, mosaic, sample.calmed().at_sites)
         shading = estimator.refit(self.shading, self.gaussians.means, self.gaussians.weights)
         return replace(self, shading=replace(shading, scene=scene))
@@ -108,7 +111,8 @@ class FieldPredictor(Predictor):
 
     def points(self, window: Window, corners: Array | None = None) -> Array:
         """The same, smoothed: what the classes describe."""
-        return smoothed_points(self.corrected(window, corners), window, self.smoothing, self.field.ndim)
+        points = self.corrected(window, corners)
+        return smoothed_points(points, window, self.smoothing, self.field.ndim, self.blur_radius)
 
     def _without_rims(self, ids: Array, points: Array) -> Array:
         return rims.dissolved(ids, points, self.gaussians.means, self._intermediates)
