@@ -8,7 +8,7 @@ from bayesmorph.core.image import Window, whole
 from bayesmorph.core.points import pad
 from bayesmorph.kernels import filters, meanfield, pyramid
 from bayesmorph.kernels.regions import add_logs, log_evidence
-from bayesmorph.methods.shared.field import Field, _stencil
+from bayesmorph.methods.shared.field import PottsField, _stencil
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.outliers import despike
 from bayesmorph.methods.shared.rims import intermediates
@@ -48,7 +48,7 @@ def test_streamed_sweeps_equal_whole_array_sweeps(shape, spacing, ndim, classes,
 )
 @pytest.mark.parametrize("share", [0.8, 1])
 def test_one_sweep_of_two_classes_equals_the_general_kernel(beta, shape, box, share):
-    rng, field, box = np.random.default_rng(0), Field(2, beta, 1, 0.5), box or whole(shape)
+    rng, field, box = np.random.default_rng(0), PottsField(2, beta, 1, 0.5), box or whole(shape)
     classes = Gaussians(np.ones(2), np.array([[0.7], [-0.5]]), np.full((2, 1, 1), 0.2))
     window = Window(np.empty((1, *shape)), None if share == 1 else rng.random(shape) < share, box)
     points, expected = pad(rng.normal(size=shape).reshape(1, -1) ** 3), np.empty(shape, "u1")[box].copy()
@@ -61,7 +61,7 @@ def test_gaussians_give_the_labels_of_their_log_densities_in_any_box():
     rng = np.random.default_rng(0)
     classes = Gaussians(np.ones(3), rng.normal(size=(3, 2)), np.array([np.eye(2) * v for v in (1, 2, 0.5)]))
     window = Window(np.empty((2, 1, 31, 45)), None, whole((1, 31, 45)))
-    points, field, box = pad(rng.normal(size=(2, 31 * 45))), Field(2, 0.5, 3), np.s_[0:1, 7:20, 5:44]
+    points, field, box = pad(rng.normal(size=(2, 31 * 45))), PottsField(2, 0.5, 3), np.s_[0:1, 7:20, 5:44]
     everywhere, _ = field.posterior(classes.log_densities(points), None, window, window.core)
     np.testing.assert_array_equal(field.posterior(points, classes, window, box)[0], everywhere[box])
 
@@ -118,7 +118,7 @@ def test_a_field_is_interpolated_between_the_centres_of_its_cells():
 
 @pytest.mark.parametrize("rows", [1, 5])
 def test_a_tall_image_gets_the_labels_of_a_wide_one(rows):
-    rng, field, found = np.random.default_rng(0), Field(2, 0.8, 3), []
+    rng, field, found = np.random.default_rng(0), PottsField(2, 0.8, 3), []
     logs, valid = rng.normal(size=(3, 1, rows, 200)), rng.random((1, rows, 200)) < 0.9
     for values, used, spacing in (
         (logs, valid, (1, 4, 1)),

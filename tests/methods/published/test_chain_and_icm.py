@@ -39,7 +39,7 @@ def test_ice_finds_the_parameters_of_a_true_chain():
     states = np.cumsum(rng.random((40, 1000)) < 0.05, axis=1) % 2
     image = rng.normal(states, 0.6 + 0.4 * states)
     predictor = segment(image, 2, method=Chain(scan="rows", draws=2)).model.predictor
-    classes, gain = predictor.model.densities, predictor.features.gain
+    classes, gain = predictor.model.densities, predictor.features.scale
     np.testing.assert_allclose(classes.means.ravel() / gain + predictor.features.centre, [0, 1], atol=0.04)
     np.testing.assert_allclose(classes.covariances.ravel() ** 0.5 / gain, [0.6, 1], atol=0.03)
     np.testing.assert_allclose(predictor.model.transitions, [[0.95, 0.05], [0.05, 0.95]], atol=0.01)

@@ -11,7 +11,7 @@ def test_em_finds_a_small_class_that_overlaps(share, gap):
     predictor = segment(
         rng.normal(gap * (rng.random((300, 300)) < share)), 2, method="mixture"
     ).model.predictor
-    means = predictor.gaussians.means.ravel() / predictor.features.gain + predictor.features.centre
+    means = predictor.gaussians.means.ravel() / predictor.features.scale + predictor.features.centre
     np.testing.assert_allclose(means, [0, gap], atol=0.2)
     assert predictor.gaussians.weights[1] == pytest.approx(share, rel=0.2)
 

@@ -28,7 +28,7 @@ def standardised(values, axis):
 )
 def test_features_are_the_transformed_bands_rescaled(transform, expected):
     features = Features.fit(VALUES, transform)
-    found = features.of_values(VALUES) / features.gain[:, None] + features.centre[:, None]
+    found = features.of_values(VALUES) / features.scale[:, None] + features.centre[:, None]
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -81,7 +81,7 @@ def test_stabilised_and_projected_features_follow_their_formula(kind, curve, row
     matrix, features = np.random.default_rng(0).normal(size=(rows, 4)), stabilised(np.sort(VALUES), kind)
     darkest, pedestal = features.steps[0].constants[..., None]
     curved = curve(np.maximum(VALUES - darkest, 0) / pedestal + 1)
-    expected = matrix @ ((curved - features.centre[:, None]) * features.gain[:, None])
+    expected = matrix @ ((curved - features.centre[:, None]) * features.scale[:, None])
     np.testing.assert_allclose(features.projected(matrix).of_values(VALUES), expected, atol=1e-4)
 
 

@@ -18,16 +18,16 @@ from bayesmorph.methods.published.meanfield import FieldFit
 from bayesmorph.methods.shared import rims
 from bayesmorph.methods.shared.clusters import Clusterer, Clusters
 from bayesmorph.methods.shared.feature_sample import FeatureSample
-from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians, WeightedPoints, moments_of_ids, run_em
 from bayesmorph.methods.shared.separation import Separation
 
 
-def weak_field(settings: AutoSettings, sites: Sites) -> Field:
+def weak_field(settings: AutoSettings, sites: Sites) -> PottsField:
     beta, sweeps = c.NOISY_FIELD if sites.is_noisy else c.FIELD
     beta, ndim = beta if settings.beta is None else settings.beta, sites.image.ndim
-    return Field(ndim, beta, settings.sweeps or sweeps, c.TRUST if ndim == 2 else 1.0)
+    return PottsField(ndim, beta, settings.sweeps or sweeps, c.TRUST if ndim == 2 else 1.0)
 
 
 def smoothed_model(settings: AutoSettings, sites: Sites, proposal: Proposal) -> Finished:
@@ -94,7 +94,7 @@ def _classes(
     is_tissue = is_tissue and sites.plain.noise < proposal.separation.variance_within / 2
     if is_tissue or settings.covariance == "separate":
         sums = moments_of_ids(pad(points), clusters.ids + 1, classes)
-        found = Gaussians.from_moments(sums, False, floor, Gaussians.round(clusters.centres))
+        found = Gaussians.from_moments(sums, False, floor, Gaussians.spherical(clusters.centres))
         if is_tissue:
             found = run_em(WeightedPoints.of(points), found, False, floor, c.TISSUE_STEPS).gaussians
         return found, False

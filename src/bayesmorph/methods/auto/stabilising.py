@@ -26,7 +26,7 @@ def stabilised(ranked: Array, kind: str) -> Features:
 def hue(values: Array, ranked: Array) -> Features:
     """The differences between the logs of the bands. More or less light does not change them."""
     logs = _curved(ranked, "shifted-log", PEDESTAL["hue"], 0.0)
-    contrasts = _contrasts(len(values)) / logs.gain
+    contrasts = _contrasts(len(values)) / logs.scale
     between = covariance(logs.of_values(values)[:, : values.shape[1]])
     spread = math.sqrt(max((contrasts @ between * contrasts).sum(axis=1).max(), 0))
     return logs.projected(contrasts / max(spread, 1e-3))

@@ -16,7 +16,7 @@ from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.published.meanfield import FieldFit, first_ids, starting_blur
 from bayesmorph.methods.shared.clusters import Clusterer
 from bayesmorph.methods.shared.feature_sample import FeatureSample, correlation, interior
-from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
 
@@ -38,7 +38,7 @@ class Textbook:
         levelled, outliers, is_felt = sites.levelled(features, ids)
         points = pad(sites.even(levelled.blurred_sites(sites.smoothing), space.shading))
         first = Gaussians.from_moments(moments_of_ids(points, ids + 1, start.classes), True, features.floor)
-        no_field = Field(sites.image.ndim, 0.0, 0)
+        no_field = PottsField(sites.image.ndim, 0.0, 0)
         predictor = FieldPredictor(
             features, first, no_field, outliers, sites.marked(space.shading), smoothing
         )
@@ -130,4 +130,4 @@ def _ids_by_spread(sample: FeatureSample, blurred: FeatureSample, classes: int) 
     sizes = replace(sample, points=np.linalg.norm(sample.points - blurred.points, axis=0, keepdims=True))
     both = replace(sample, points=np.concatenate([blurred.points, 2 * sizes.smoothed(2.0).points]))
     centres = Clusterer(both.at_sites, np.full(len(both.points), 1e-6)).k_means(classes).centres
-    return first_ids(both, Gaussians.round(centres))
+    return first_ids(both, Gaussians.spherical(centres))

@@ -15,38 +15,38 @@ from bayesmorph.core.image import Image, Window
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import chain, gaussian
 from bayesmorph.kernels.compiler import Array, aligned_empty
-from bayesmorph.methods.published.mixture import MOST_CLASSES_TRIED, Mixture
+from bayesmorph.methods.published.mixture import Mixture, class_counts, k_means_start
 from bayesmorph.methods.published.scans import Scan
-from bayesmorph.methods.shared import gaussians
 from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, check_number, labelled_pixels
 from bayesmorph.methods.shared.features import Features
-from bayesmorph.methods.shared.gaussians import Gaussians, WeightedPoints
+from bayesmorph.methods.shared.gaussians import TRIAL_SAMPLE, Gaussians, WeightedPoints, anchored
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.schema import CLASSES, Facts, Numbers, StoredAs, Whole, require, stored
 
 LEAST_PROBABILITY = 1e-6
-STEADY_ITERATIONS = 4
+STEADY_ITERATIONS = 4  # ICE stops once so many have not raised the likelihood
 # Nats a pixel. An image is no Markov chain, and a needless class gained up to 0.0025 from that on blobs.
 PRICE_OF_A_CLASS = 0.004
 _NO_MASK = np.empty(0, bool)
 
 SAMPLE_PIXELS = 32_768
 PATCHES = 80
-TRIAL_ITERATIONS = 6
+TRIAL_ITERATIONS = 6  # of ICE, to choose among the starts
+FURTHER_COUNTS = 2  # of classes, that are tried beyond the best so far
 
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """Feature points in the order of a scan, as the kernels take them."""
+    """Feature `points` in the order of a scan. `used` is 0 at a break or a masked pixel, and otherwise 1."""
 
     points: Array
     used: Array
 
     @classmethod
     def along(cls, places: Array, points: Array, valid: Array | None) -> "Chains":
-        """`places` is one group of lanes from a `Scan`."""
-        room = aligned_empty((len(points) + 1, places.size), np.float32)
-        found = cls(room[1:], room[0])
+        """Return the points at the flat `places`, which are one group of lanes from a `Scan`."""
+        rows = aligned_empty((len(points) + 1, places.size), np.float32)
+        found = cls(points=rows[1:], used=rows[0])
         mask = _NO_MASK if valid is None else valid.reshape(-1)
         chain.gather(points, mask, places.reshape(-1), found.points, found.used)
         return found
@@ -65,43 +65,50 @@ class HiddenChain:
 
     @classmethod
     def starting_from(cls, gaussians: Gaussians, persistence: float = 0.8) -> "HiddenChain":
-        """A chain that keeps its class with probability `persistence`, and otherwise draws a new one."""
+        """Return a chain that keeps its class with probability `persistence`, or else draws a new one."""
         shares = gaussians.weights
         pairs = persistence * np.diag(shares) + (1 - persistence) * np.outer(shares, shares)
         return cls(gaussians.unweighted(), pairs)
 
     def simplified(self) -> "HiddenChain":
-        """The chain of that form with the same shares and as many changes of class."""
+        """Return the chain of `starting_from` that has the same shares and as many changes of class."""
         shares = self.pairs.sum(axis=1)
         changes = (1 - np.trace(self.pairs)) / max(1 - shares @ shares, LEAST_PROBABILITY)
         return self.starting_from(replace(self.densities, weights=shares), float(np.clip(1 - changes, 0, 1)))
 
     @cached_property
     def initial(self) -> Array:
+        """The probability of each class at the start of a chain."""
         return _probabilities(self.pairs.sum(axis=1))
 
     @cached_property
     def transitions(self) -> Array:
+        """The matrix a_ij, of the probability that class j follows class i."""
         return _probabilities(self.pairs)
 
     def sorted(self) -> "HiddenChain":
         order = np.argsort(self.densities.means[:, 0], kind="stable")
         return HiddenChain(self.densities.take(order), self.pairs[np.ix_(order, order)])
 
-    def backward(self, chains: Chains, measures: bool = True) -> tuple[Array, float]:
-        """The weights that define the posterior chain and, if it `measures`, the log-likelihood."""
+    def backward(self, chains: Chains, with_likelihood: bool = True) -> tuple[Array, float]:
+        """Run the backward pass, and return its weights and, if asked for, the log-likelihood.
+
+        The weight of class j at position m is f_j(y_m) b_m(j), up to a factor for each position. The
+        posterior chain goes from i to j in proportion to a_ij times that; the paper's formula lacks the b.
+        """
         weights = self.densities.log_densities(chains.points)
-        return weights, chain.backward(weights, chains.used, self.initial, self.transitions, measures)
+        log_likelihood = chain.backward(weights, chains.used, self.initial, self.transitions, with_likelihood)
+        return weights, log_likelihood
 
     def posterior(self, chains: Chains) -> Array:
-        """The marginals (K, positions)."""
-        marginals, transitions = self.backward(chains, measures=False)[0], self.transitions
-        chain.forward(marginals, chains.used, self.initial, transitions, transitions.T.copy())
+        """Return each class's posterior probability at each position, as (K, positions)."""
+        marginals, _ = self.backward(chains, with_likelihood=False)
+        chain.forward(marginals, chains.used, self.initial, self.transitions, self.transitions.T.copy())
         return marginals
 
 
 def _probabilities(counts: Array) -> Array:
-    """Nothing is impossible, however rare it was in the sample."""
+    """Return each row scaled to a sum of 1, with nothing impossible however rare it was in the sample."""
     shares = np.maximum(counts / counts.sum(axis=-1, keepdims=True), LEAST_PROBABILITY)
     rows: Array = (shares / shares.sum(axis=-1, keepdims=True)).astype(np.float32)
     return rows
@@ -116,60 +123,63 @@ class ChainFit:
 
 
 class StochasticICE:
-    """Draw paths from the posterior, estimate from them as if they were true, and repeat."""
+    """Iterative conditional estimation: draw paths from the posterior, estimate from them, and repeat."""
 
-    def __init__(
-        self,
-        chains: Chains,
-        shared: bool,
-        floor: Array,
-        anchor: Array | None,
-        draws: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self._chains, self._shared, self._floor, self._draws, self._rng = chains, shared, floor, draws, rng
+    def __init__(self, problem: Measurements, chains: Chains, shared: bool, draws: int) -> None:
+        self._problem = problem
+        self._chains = chains
+        self._shared = shared
+        self._draws = draws
         self._pixels = float(chains.used.sum())
-        self._anchor = 0.0 if anchor is None else anchor * self._pixels
+        self._rng = problem.generator()
         # Each draw takes a stretch of these from a new start, which costs less than new numbers.
-        self._uniforms = rng.random(2 * len(chains.used), np.float32)
+        self._uniforms = self._rng.random(2 * len(chains.used), np.float32)
 
-    def run(self, model: HiddenChain, most: int) -> ChainFit:
-        """Until the parameters are steady: they then only jitter, and no longer raise the likelihood."""
-        best, history, tolerance = model, list[float](), max(1.0, 5e-5 * self._pixels)
-        for iteration in range(most + 1):
-            weights, likelihood = model.backward(self._chains)
-            if not history or likelihood > history[-1]:
+    def run(self, model: HiddenChain, max_iterations: int) -> ChainFit:
+        """Return the likeliest model met, once the parameters only jitter and the likelihood stops rising."""
+        tolerance = max(1.0, 5e-5 * self._pixels)  # nats
+        best = model
+        highest: list[float] = []  # the log-likelihood of the best model, after each iteration
+        for iteration in range(max_iterations + 1):
+            weights, log_likelihood = model.backward(self._chains)
+            if not highest or log_likelihood > highest[-1]:
                 best = model
-            history.append(max([likelihood, *history[-1:]]))
-            steady = (
-                iteration >= STEADY_ITERATIONS and history[-1] - history[-1 - STEADY_ITERATIONS] < tolerance
+                highest.append(log_likelihood)
+            else:
+                highest.append(highest[-1])
+            is_steady = (
+                iteration >= STEADY_ITERATIONS and highest[-1] - highest[-1 - STEADY_ITERATIONS] < tolerance
             )
-            if steady or iteration == most:
+            if is_steady or iteration == max_iterations:
                 break
             model = self._step(model, weights)
-        return ChainFit(best, history[-1], iteration, steady)
+        return ChainFit(best, highest[-1], iteration, is_steady)
 
     def _step(self, model: HiddenChain, weights: Array) -> HiddenChain:
-        chains, n = self._chains, len(self._chains.used)
-        shares, counts = np.zeros_like(weights), np.zeros(model.pairs.shape)
-        law = chains.used, model.initial, model.transitions
-        for start in self._rng.integers(n, size=self._draws):
-            counts += chain.draw(weights, *law, self._uniforms[start : start + n], shares)
-        sums = gaussian.moments(chains.points, shares) / self._draws
-        fitted = Gaussians.from_moments(sums + self._anchor, self._shared, self._floor, model.densities)
+        """Return the model estimated from paths that are drawn with the `weights` of the backward pass."""
+        chains = self._chains
+        length = len(chains.used)
+        times_drawn = np.zeros_like(weights)  # each class, at each position
+        pairs = np.zeros(model.pairs.shape)
+        for start in self._rng.integers(length, size=self._draws):
+            uniforms = self._uniforms[start : start + length]
+            pairs += chain.draw(weights, chains.used, model.initial, model.transitions, uniforms, times_drawn)
+        moments = gaussian.moments(chains.points, times_drawn) / self._draws
+        moments = anchored(moments, self._problem.anchor, self._pixels)
+        fitted = Gaussians.from_moments(moments, self._shared, self._problem.features.floor, model.densities)
         # A scan has no direction. One made-up pair covers a sample in which no pixel follows another.
-        counts = (counts + counts.T) / (2 * self._draws) + np.outer(fitted.weights, fitted.weights)
-        return HiddenChain(fitted.unweighted(), counts / counts.sum())
+        pairs = (pairs + pairs.T) / (2 * self._draws) + np.outer(fitted.weights, fitted.weights)
+        return HiddenChain(fitted.unweighted(), pairs / pairs.sum())
 
     def bic(self, fit: ChainFit) -> float:
-        """Of the simplified chain, less the price of its classes. Larger is better.
+        """Return the BIC of the simplified chain, less the price of its classes. Larger is better.
 
-        Free transitions would reward a twin of each class, for the short runs along an edge.
+        Free transitions would reward a second copy of each class, for the short runs along an edge.
         """
         parameters = fit.model.densities.n_parameters(self._shared) + 1
         price = PRICE_OF_A_CLASS * self._pixels * len(fit.model.pairs)
-        likelihood = fit.model.simplified().backward(self._chains)[1]
-        return 2 * (likelihood - price) - parameters * math.log(self._pixels)
+        _, log_likelihood = fit.model.simplified().backward(self._chains)
+        return 2 * (log_likelihood - price) - parameters * math.log(self._pixels)
 
 
 @stored("chain", role="predictor", verb="segment")
@@ -183,17 +193,20 @@ class ChainPredictor(Predictor):
     scans: Annotated[int, Whole(1, 32)]
 
     def tiling(self, image: Image) -> Tiling:
+        # Tiles are aligned to the blocks of the first scan. Those of the others are shifted, and need a halo.
         z, y, x = (side - 1 if self.scans > 1 else 0 for side in self.scan.block)
-        floats = max(image.n_bands, len(self.model.pairs))
-        least = chain.LANES * math.prod(self.scan.block)
-        return Tiling((z, y, x), self.scan.block, max(least, min(1 << 18, (1 << 23) // floats)))
+        floats_per_pixel = max(image.n_bands, len(self.model.pairs))
+        pixels = min(1 << 18, (1 << 23) // floats_per_pixel)
+        one_group = chain.LANES * math.prod(self.scan.block)
+        return Tiling((z, y, x), self.scan.block, max(one_group, pixels))
 
     def _posteriors(self, window: Window) -> Iterator[tuple[Array, Array]]:
-        """For each group of chains, the marginals and where in the window they belong."""
+        """Yield the posterior of each group of chains, with the flat places in the window that it is for."""
         points = self.features(window)
         for turn in range(self.scans):
             for places in replace(self.scan, turn=turn).lanes(window):
-                yield self.model.posterior(Chains.along(places, points, window.valid)), places.reshape(-1)
+                chains = Chains.along(places, points, window.valid)
+                yield self.model.posterior(chains), places.reshape(-1)
 
     def label(self, window: Window, out: Array) -> None:
         if self.scans == 1:
@@ -202,7 +215,8 @@ class ChainPredictor(Predictor):
                 chain.scatter_best(posterior, places, ids.reshape(-1))
             out[...] = ids[window.core]
         else:
-            best, *others = self._summed(window)
+            # This is an argmax, without the slow reduction along the first axis.
+            best, *others = self._summed_posteriors(window)
             out[...] = 1
             for k, total in enumerate(others, 2):
                 np.maximum(out, (total > best) * np.uint8(k), out=out)
@@ -210,14 +224,15 @@ class ChainPredictor(Predictor):
         if window.valid is not None:
             out *= window.valid[window.core]
 
-    def _summed(self, window: Window) -> Array:
+    def _summed_posteriors(self, window: Window) -> Array:
+        """Return the sum of all scans' posteriors in the core, as (K, z, y, x)."""
         totals = np.zeros((len(self.model.pairs), math.prod(window.shape)), np.float32)
         for posterior, places in self._posteriors(window):
             chain.scatter_sum(posterior, places, totals)
-        return totals.reshape(-1, *window.shape)[(slice(None), *window.core)]
+        return totals.reshape(-1, *window.shape)[:, *window.core]
 
     def probabilities(self, window: Window) -> Array:
-        totals = self._summed(window)
+        totals = self._summed_posteriors(window)
         posterior: Array = totals / sum(totals)
         return posterior
 
@@ -255,46 +270,58 @@ class Chain:
             check_number(name, getattr(self, name), 1, whole=True)
 
     def fit_segment(self, problem: Measurements) -> Fit:
-        scan, window = Scan.of(self.scan, problem.image.ndim), problem.patches(SAMPLE_PIXELS, PATCHES).window
+        scan = Scan.of(self.scan, problem.image.ndim)
+        window = problem.patches(SAMPLE_PIXELS, PATCHES).window
         chains = Chains.along(scan.folded(window), problem.features(window), window.valid)
-        shared, floor = self.covariance == "shared", problem.features.floor
-        estimator = StochasticICE(chains, shared, floor, problem.anchor, self.draws, problem.generator())
-        weighted, bics = WeightedPoints.of(problem.points, gaussians.TRIAL_SAMPLE), dict[ChainFit, float]()
-        for classes in [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1):
-            fit = self._fit(estimator, self._starts(problem, weighted, classes))
-            bics[fit] = estimator.bic(fit)
-            best = max(bics, key=bics.__getitem__)
-            if classes >= len(best.model.pairs) + 2:
-                break
+        best, scores = self._best_by_bic(problem, chains)
         model = best.model if problem.seeds else best.model.sorted()
         predictor = ChainPredictor(problem.features, model, scan, self.scans)
-        replace(predictor, scans=1).label(window, ids := np.empty(window.shape, np.uint8))
-        parameters: dict[str, Any] = {"scan": self.scan, "scans": self.scans, "covariance": self.covariance}
-        parameters |= {"same_class_next": float(np.trace(model.pairs)), **problem.features.describe()}
+
+        parameters = {
+            "scan": self.scan,
+            "scans": self.scans,
+            "covariance": self.covariance,
+            "same_class_next": float(np.trace(model.pairs)),
+            **problem.features.describe(),
+        }
         details: dict[str, Any] = {"sample_pixels": int(chains.used.sum())}
         if not problem.n_classes:
-            scores = [{"n_classes": len(fit.model.pairs), "bic": bic} for fit, bic in bics.items()]
             details["n_classes_scores"] = scores
+        ids = np.empty(window.shape, np.uint8)
+        replace(predictor, scans=1).label(window, ids)
         labelled = labelled_pixels(window, ids)
         return Fit(
             predictor, len(model.pairs), best.iterations, best.converged, parameters, details, labelled
         )
 
+    def _best_by_bic(self, problem: Measurements, chains: Chains) -> tuple[ChainFit, list[dict[str, Any]]]:
+        """Return the fit with the best number of classes, and the BIC of each number that was tried."""
+        estimator = StochasticICE(problem, chains, self.covariance == "shared", self.draws)
+        weighted = WeightedPoints.of(problem.points, TRIAL_SAMPLE)
+        fits, bics = {}, {}
+        for classes in class_counts(problem):
+            fits[classes] = self._fit(estimator, self._starts(problem, weighted, classes))
+            bics[classes] = estimator.bic(fits[classes])
+            best = max(bics, key=lambda count: bics[count])
+            if classes >= best + FURTHER_COUNTS:
+                break
+        return fits[best], [{"n_classes": classes, "bic": bic} for classes, bic in bics.items()]
+
     def _starts(self, problem: Measurements, weighted: WeightedPoints, classes: int) -> list[Gaussians]:
-        """k-means suits classes that overlap, and the marginal mixture those that are rare or broad."""
+        """Return the starts: k-means suits classes that overlap, and a mixture rare or broad ones."""
         if seeded := problem.seeded_start():
             return [seeded]
-        clusters = gaussians.k_means(weighted, classes, problem.generator(), 3)
-        marginal = Mixture(covariance=self.covariance, max_iterations=100).fit_points(
+        mixture = Mixture(covariance=self.covariance, max_iterations=100).fit_points(
             problem, weighted, classes
         )
-        return [gaussians.from_ids(weighted, clusters, classes, problem.features.floor), marginal.gaussians]
+        return [k_means_start(problem, weighted, classes), mixture.gaussians]
 
     def _fit(self, estimator: StochasticICE, starts: list[Gaussians]) -> ChainFit:
-        most = min(TRIAL_ITERATIONS, self.max_iterations)
-        trials = [estimator.run(HiddenChain.starting_from(start), most) for start in starts]
+        """Return the fit that ICE reaches from the start that does best in a short trial."""
+        spent = min(TRIAL_ITERATIONS, self.max_iterations)
+        trials = [estimator.run(HiddenChain.starting_from(start), spent) for start in starts]
         best = max(trials, key=lambda trial: trial.log_likelihood)
         if best.converged:
             return best
-        final = estimator.run(best.model, self.max_iterations - most)
-        return replace(final, iterations=final.iterations + most)
+        final = estimator.run(best.model, self.max_iterations - spent)
+        return replace(final, iterations=final.iterations + spent)

@@ -35,14 +35,18 @@ SETTLED = 1e-4  # the share of the sample that may still change
 
 
 class Evidence(NamedTuple):
-    """The log densities and, among many classes, each pixel's likeliest. The sweep reads past their end."""
+    """Each class's log density at each pixel and, among many classes, each pixel's likeliest.
+
+    Both are padded, as the sweep reads past their end.
+    """
 
     scores: Array
     likeliest: Array
 
     @classmethod
     def of(cls, gaussians: Gaussians, points: Array) -> "Evidence":
-        densities, n = gaussians.unweighted(), points.shape[1]
+        densities = gaussians.unweighted()
+        n = points.shape[1]
         scores = np.empty((len(gaussians), n + BYTE_LANES), np.float32)
         scores[:, n:] = 0
         gaussian.log_densities(points, 0, n, *densities.factors, scores)
@@ -52,21 +56,23 @@ class Evidence(NamedTuple):
 
 
 class Labels:
-    """Ids laid out for the sweep."""
+    """The current labelling, laid out for the sweep. `ids` is a view of it in the image's shape."""
 
     def __init__(self, ids: Array, neighbours: int) -> None:
-        self._deep = int(neighbours in SIZES[3])
+        self._is_volume = neighbours in SIZES[3]
         # A lone column has the neighbours and coding sets of a row, which is far quicker.
-        is_column = ids.shape[2] == 1 and not self._deep
-        slices, rows, self._columns = (ids.swapaxes(1, 2) if is_column else ids).shape
-        self._grid = Bordered(
-            (slices, rows, self._columns + -self._columns % icm.LANES), neighbours, np.uint8(0)
-        )
-        self.ids = self._grid.pixels[..., : self._columns].swapaxes(1 if is_column else 2, 2)
+        is_column = ids.shape[2] == 1 and not self._is_volume
+        slices, rows, self._columns = ids.swapaxes(1, 2).shape if is_column else ids.shape
+        padded_columns = self._columns + -self._columns % icm.LANES
+        self._grid = Bordered((slices, rows, padded_columns), neighbours, np.uint8(0))
+        view = self._grid.pixels[..., : self._columns]
+        self.ids = view.swapaxes(1, 2) if is_column else view
         self.ids[...] = ids
 
     def sweep(self, evidence: Evidence, beta: float) -> None:
-        icm.sweep(self._grid.padded, self._grid.offsets, *evidence, self._columns, self._deep, float(beta))
+        """Give each pixel in turn the class c with the largest log f(y | c) + β u(c)."""
+        grid = self._grid
+        icm.sweep(grid.padded, grid.offsets, *evidence, self._columns, int(self._is_volume), float(beta))
 
 
 @stored("icm", role="predictor")
@@ -88,6 +94,7 @@ class ICMPredictor(Predictor):
         return sweep_tiling(len(self.betas), self.neighbours, max(values // floats, 1 << 16))
 
     def _run(self, window: Window) -> tuple[Array, Array]:
+        """Return the window's ids after all sweeps, and the log densities of its pixels."""
         points = self.mixture.features(window)
         labels = Labels(self.mixture.ids(window, points), self.neighbours)
         evidence = Evidence.of(self.mixture.gaussians, points)
@@ -97,14 +104,15 @@ class ICMPredictor(Predictor):
         return labels.ids, evidence.scores
 
     def label(self, window: Window, out: Array) -> None:
-        out[...] = self._run(window)[0][window.core]
+        ids, _ = self._run(window)
+        out[...] = ids[window.core]
 
     def probabilities(self, window: Window) -> Array:
-        """P(class | measurement, the neighbours' final labels)."""
-        (ids, scores), core = self._run(window), (slice(None), *window.core)
-        densities = as_bands(scores, window.shape)
-        votes = potts.votes(ids, len(scores), self.neighbours)
-        return potts.normalised(densities[core] + votes[core] * np.float32(self.betas[-1]))
+        """Return P(class | measurement, the neighbours' final labels)."""
+        ids, scores = self._run(window)
+        log_densities = as_bands(scores, window.shape)[:, *window.core]
+        votes = potts.votes(ids, len(scores), self.neighbours)[:, *window.core]
+        return potts.normalised(log_densities + votes * np.float32(self.betas[-1]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,43 +146,50 @@ class ICM:
         check_number("max_iterations", self.max_iterations, 1, whole=True)
 
     def fit_segment(self, problem: Measurements) -> Fit:
-        neighbours, first = (
-            neighbourhood_size(self.neighbours, problem.image.ndim),
-            self.mixture.fit_segment(problem),
-        )
+        neighbours = neighbourhood_size(self.neighbours, problem.image.ndim)
+        first = self.mixture.fit_segment(problem)
         assert isinstance(first.predictor, MixturePredictor)
-        predictor, window = first.predictor, problem.patches(SAMPLE_PIXELS, PATCHES).window
+        mixture = first.predictor
+        window = problem.patches(SAMPLE_PIXELS, PATCHES).window
         points = problem.features(window)
-        labels = Labels(predictor.ids(window, points), neighbours)
+        labels = Labels(mixture.ids(window, points), neighbours)
+        pixels = int(np.count_nonzero(labels.ids))
+
         history: list[dict[str, Any]] = []
-        pixels, calls, converged = int(np.count_nonzero(labels.ids)), 0, False
+        criterion_calls = 0
+        converged = False
         while not converged and len(history) < self.max_iterations:
             before = labels.ids.copy()
             # The first labels cut off each class's tails, so the first sweep keeps the mixture's estimates.
             if history and self.mixture.means is None:
-                predictor = refitted(problem, first, predictor, points, before)
-            beta, used = self._beta(before, first.classes, neighbours)
-            labels.sweep(Evidence.of(predictor.gaussians, points), beta)
-            history.append({"beta": beta, "changed": int(np.count_nonzero(labels.ids != before))})
-            calls, converged = calls + used, history[-1]["changed"] <= SETTLED * pixels
+                mixture = refitted(problem, first, mixture, points, before)
+            beta, calls = self._estimate_beta(before, first.classes, neighbours)
+            criterion_calls += calls
+            labels.sweep(Evidence.of(mixture.gaussians, points), beta)
+            changed = int(np.count_nonzero(labels.ids != before))
+            history.append({"beta": beta, "changed": changed})
+            converged = changed <= SETTLED * pixels
+
+        betas = tuple(step["beta"] for step in history)
         estimator = self.estimator if self.beta is None else None
-        details = {"criterion_calls": calls, "history": history, "sample_pixels": pixels}
+        details = {"criterion_calls": criterion_calls, "history": history, "sample_pixels": pixels}
         return Fit(
-            ICMPredictor(predictor, neighbours, tuple(step["beta"] for step in history)),
+            ICMPredictor(mixture, neighbours, betas),
             first.classes,
             len(history),
             converged and first.converged,
-            first.parameters
-            | {"estimator": estimator, "neighbours": neighbours, "beta": history[-1]["beta"]},
+            first.parameters | {"estimator": estimator, "neighbours": neighbours, "beta": betas[-1]},
             first.details | details | {"em_iterations": first.iterations},
             labelled_pixels(window, labels.ids),
         )
 
-    def _beta(self, ids: Array, classes: int, neighbours: int) -> tuple[float, int]:
-        """The estimate, and the calls to the criterion that it took."""
+    def _estimate_beta(self, ids: Array, classes: int, neighbours: int) -> tuple[float, int]:
+        """Return β for a labelling, and how often the criterion was evaluated."""
         if self.beta is not None:
             return float(self.beta), 0
         splits = potts.Splits.of(ids, classes, neighbours)
-        if self.estimator == "derin-elliott" and (beta := splits.derin_elliott()) is not None:
-            return beta, 0
+        if self.estimator == "derin-elliott":
+            beta = splits.derin_elliott()
+            if beta is not None:
+                return beta, 0
         return splits.pseudo_likelihood().solve()

@@ -1,7 +1,8 @@
 """Marginal mixture EM segmentation (Forbes and Raftery, §3.3 and §3.4): each pixel on its own."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,31 +14,74 @@ from bayesmorph.core.sample import spread, thinned
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import kmeans
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.shared import gaussians as mixture
 from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, check_number
 from bayesmorph.methods.shared.features import Features
-from bayesmorph.methods.shared.gaussians import Gaussians, MixtureFit, WeightedPoints, moments_of_ids
+from bayesmorph.methods.shared.gaussians import (
+    SETTLED,
+    TRIAL_SAMPLE,
+    Gaussians,
+    MixtureFit,
+    WeightedPoints,
+    anchored,
+    from_ids,
+    moments_of_ids,
+    run_em,
+)
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.schema import stored
+from bayesmorph.methods.shared.seeds import MOST_CLASSES
 
-SINGLE_POINTS = 200
-TREE_POINTS = 1024
-GROUPS = 64
+SINGLE_POINTS = 200  # that agglomerative clustering starts from
+TREE_POINTS = 1024  # in the minimum spanning tree
+GROUPS = 64  # about so many pieces of the tree are left to merge
 LONG_EDGES = 16  # cut beyond those that the classes need, since outliers take some
-RIDGE = 0.02  # of the sample's variance
+RIDGE = 0.02  # of the sample's variance: added to that of each group, which may be a single point
+K_MEANS_RUNS = 3
+K_MEANS_ITERATIONS = 30
+TRIAL_ITERATIONS = 16  # of EM, to choose among the starts
+LABELLED_PIXELS = 8192  # from which the classes are put in order
 
 MOST_CLASSES_TRIED = 9
 ForEachClass = tuple[float, ...] | tuple[tuple[float, ...], ...]
 
 
+def equal_chunks_start(weighted: WeightedPoints, classes: int, floor: Array) -> Gaussians:
+    """Return the paper's start for one band: the pixels are ranked, and cut into parts of equal size."""
+    order = np.argsort(weighted.points[0], kind="stable")
+    ranks = np.empty_like(weighted.counts)
+    ranks[order] = np.cumsum(weighted.counts[order]) - weighted.counts[order] / 2
+    ids = np.minimum(ranks * classes / weighted.size, classes - 1).astype(int) + 1
+    return from_ids(weighted, ids, classes, floor)
+
+
+def k_means_start(problem: Measurements, weighted: WeightedPoints, classes: int) -> Gaussians:
+    """Return the classes of the best of several runs of k-means, each from centres by k-means++."""
+    rng = problem.generator()
+    labellings, errors = [], []
+    for _ in range(K_MEANS_RUNS):
+        centres = kmeans.spread_centres(weighted.points, weighted.counts, rng.random((classes, 3)))
+        nearest, error, _ = kmeans.lloyd(
+            weighted.points, weighted.counts, centres, K_MEANS_ITERATIONS, SETTLED
+        )
+        labellings.append(nearest)
+        errors.append(error)
+    ids = labellings[np.argmin(errors)].astype(int) + 1
+    return from_ids(weighted, ids, classes, problem.features.floor)
+
+
 def tree_groups(points: Array, size: int, long_edges: int) -> Array:
-    """Ids of pieces of the minimum spanning tree: it is cut at its longest edges, and below `size` points."""
+    """Return for each point the id of its piece of the minimum spanning tree.
+
+    The tree is cut at its longest edges, and wherever a branch has gathered `size` points.
+    """
     n = points.shape[1]
-    order, parents, lengths = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.float32)
+    order, parents = np.empty((2, n), np.int64)
+    lengths = np.empty(n, np.float32)
     kmeans.spanning_tree(pad(points), order, parents, lengths)
-    # The root's edge is infinite, so it is always among these.
+    edges = list(zip(order.tolist(), parents[order].tolist(), strict=True))
+    # Each piece hangs from a head. The root's edge is infinite, so the root is always one.
     heads = set(np.argsort(-lengths, kind="stable")[: long_edges + 1].tolist())
-    edges, sizes = list(zip(order.tolist(), parents[order].tolist(), strict=True)), [1] * n
+    sizes = [1] * n
     for point, parent in reversed(edges):
         if point in heads or sizes[point] >= size:
             heads.add(point)
@@ -46,24 +90,35 @@ def tree_groups(points: Array, size: int, long_edges: int) -> Array:
     head_of = list(range(n))
     for point, parent in edges:
         head_of[point] = point if point in heads else head_of[parent]
-    return np.unique(head_of, return_inverse=True)[1] + 1
+    return _numbered(head_of)
+
+
+def _numbered(keys: Any) -> Array:
+    """Return ids from 1 that are equal where the keys are."""
+    return np.unique(keys, return_inverse=True)[1] + 1
 
 
 def agglomerate(points: Array, classes: int, floor: Array, on_tree: bool) -> Gaussians:
-    """Cluster a sample of (features, n) points, from single points or from pieces of their spanning tree."""
+    """Return the paper's start for several bands: model-based agglomerative clustering of a sample.
+
+    It merges single points of the (features, n) `points` or, `on_tree`, pieces of their spanning tree.
+    """
     most = max(TREE_POINTS if on_tree else SINGLE_POINTS, classes)
     sample = np.ascontiguousarray(points[:, spread(most, points.shape[1])])
     n = sample.shape[1]
     groups = tree_groups(sample, n // GROUPS, classes + LONG_EDGES) if on_tree else np.arange(1, n + 1)
-    sums, owners = moments_of_ids(pad(sample), groups, groups.max()), np.empty(groups.max(), np.int64)
-    kmeans.merge(sums, RIDGE * sample.var(axis=1).mean() + floor, classes, owners)
-    ids = np.unique(owners, return_inverse=True)[1][groups - 1] + 1
+    moments = moments_of_ids(pad(sample), groups, groups.max())
+    merged_into = np.empty(groups.max(), np.int64)
+    kmeans.merge(moments, RIDGE * sample.var(axis=1).mean() + floor, classes, merged_into)
+    ids = _numbered(merged_into)[groups - 1]
     return Gaussians.from_moments(moments_of_ids(pad(sample), ids, classes), False, floor)
 
 
 @stored("mixture", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class MixturePredictor(Predictor):
+    """Gives each pixel its most probable class, whatever its neighbours."""
+
     features: Features
     gaussians: Gaussians
 
@@ -71,15 +126,10 @@ class MixturePredictor(Predictor):
         return Tiling(pixels=(1 << 20) // image.n_bands)
 
     def ids(self, window: Window, points: Array | None = None) -> Array:
-        """The most probable class of every pixel of the window. `points` are its features, if at hand."""
+        """Return the most probable class of each pixel of a window. `points` are its features, if at hand."""
         values, size = window.values, math.prod(window.shape)
         if len(values) == 1 and values.dtype.kind in "ui" and size > 2 * 256**values.itemsize:
-            unsigned = np.dtype(f"u{values.itemsize}")
-            every = np.arange(256**values.itemsize, dtype=unsigned).view(values.dtype)
-            points = self.features.of_values(every[None], window.packing)
-            table = self.gaussians.classify(points)[: len(every)]  # no index reaches the padding
-            ids = np.empty(window.shape, table.dtype)
-            look_up(values.view(unsigned), table, ids)
+            ids = self._ids_by_table(window)
         else:
             points = self.features(window) if points is None else points
             ids = self.gaussians.classify(points)[:size].reshape(window.shape)
@@ -87,30 +137,37 @@ class MixturePredictor(Predictor):
             ids *= window.valid
         return ids
 
+    def _ids_by_table(self, window: Window) -> Array:
+        """Return the ids of a band of small integers, by classifying each possible value once."""
+        values = window.values
+        unsigned = np.dtype(f"u{values.itemsize}")
+        possible = np.arange(256**values.itemsize, dtype=unsigned).view(values.dtype)
+        points = self.features.of_values(possible[None], window.packing)
+        table = self.gaussians.classify(points)[: len(possible)]
+        ids = np.empty(window.shape, table.dtype)
+        look_up(values.view(unsigned), table, ids)
+        return ids
+
     def label(self, window: Window, out: Array) -> None:
         out[...] = self.ids(window)[window.core]
 
     def probabilities(self, window: Window) -> Array:
-        return as_bands(self.gaussians.posterior(self.features(window)), window.shape)[
-            (slice(None), *window.core)
-        ]
+        posterior = self.gaussians.posterior(self.features(window))
+        return as_bands(posterior, window.shape)[:, *window.core]
 
 
 def refitted(
     problem: Measurements, first: Fit, predictor: MixturePredictor, points: Array, ids: Array
 ) -> MixturePredictor:
-    """The classes estimated from the `ids` of some points, with the kind of covariance of the `first` fit.
+    """Return the classes estimated from the `ids` of some points, with covariances as in the `first` fit.
 
     They get equal weights, or a class that lost pixels in one round would lose more in the next.
     """
-    sums = moments_of_ids(points, ids, first.classes)
-    if problem.anchor is not None:
-        sums += problem.anchor * sums[:, 0, 0].sum()
+    moments = moments_of_ids(points, ids, first.classes)
+    moments = anchored(moments, problem.anchor, pixels=moments[:, 0, 0].sum())
     shared = first.parameters["covariance"] == "shared"
-    return MixturePredictor(
-        predictor.features,
-        Gaussians.from_moments(sums, shared, predictor.features.floor, predictor.gaussians).unweighted(),
-    )
+    gaussians = Gaussians.from_moments(moments, shared, predictor.features.floor, predictor.gaussians)
+    return MixturePredictor(predictor.features, gaussians.unweighted())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,46 +206,46 @@ class Mixture:
             _known_moments(self.means, self.variances)
 
     def fit_segment(self, problem: Measurements) -> Fit:
-        details: dict[str, Any] = {}
-        if self.means is None:
-            weighted = WeightedPoints.of(problem.points)
-            counts = [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1)
-            fits = [self.fit_points(problem, weighted, classes) for classes in counts]
-            best = max(fits, key=lambda fit: fit.bic)
-            if not problem.n_classes:
-                details["n_classes_scores"] = [
-                    {"n_classes": len(fit.gaussians), "bic": fit.bic} for fit in fits
-                ]
-            gaussians, covariance = best.gaussians, "shared" if best.shared else "separate"
-            iterations, converged = best.iterations, best.converged
-        else:
-            gaussians, covariance, iterations, converged = self._known(problem), "known", 0, True
-        gaussians = gaussians if problem.seeds else gaussians.sorted()
-        values = thinned(problem.pixels.values, 8192)
-        return Fit(
-            MixturePredictor(problem.features, gaussians),
-            len(gaussians),
-            iterations,
-            converged,
-            {"covariance": covariance, **problem.features.describe()},
-            details,
-            (values, gaussians.classify(problem.features.of_values(values))[: values.shape[1]]),
-        )
+        if self.means is not None:
+            return _as_fit(problem, self._known_classes(problem), "known", iterations=0, converged=True)
+        weighted = WeightedPoints.of(problem.points)
+        fits = [self.fit_points(problem, weighted, classes) for classes in class_counts(problem)]
+        best = max(fits, key=lambda fit: fit.bic)
+        covariance = "shared" if best.shared else "separate"
+        found = _as_fit(problem, best.gaussians, covariance, best.iterations, best.converged)
+        if problem.n_classes:
+            return found
+        scores = [{"n_classes": len(fit.gaussians), "bic": fit.bic} for fit in fits]
+        return replace(found, details={"n_classes_scores": scores})
 
     def fit_points(self, problem: Measurements, weighted: WeightedPoints, classes: int) -> MixtureFit:
-        """EM on the problem's points, as a histogram or a sample."""
-        floor, seeded = problem.features.floor, problem.seeded_start()
-        small = weighted if len(floor) == 1 else WeightedPoints.of(problem.points, mixture.TRIAL_SAMPLE)
-        names = [self.start] if self.start else ["k-means", "chunks" if len(floor) == 1 else "mst"]
-        starts = [seeded] if seeded else [_start(name, problem, small, classes) for name in names]
-        shared = None if self.covariance is None else self.covariance == "shared"
-        return mixture.fit_mixture(
-            weighted, starts, shared, floor, self.max_iterations, problem.anchor, small
-        )
+        """Return the mixture that EM reaches on `weighted`, from the start that does best in a trial."""
+        floor = problem.features.floor
+        few = weighted if len(floor) == 1 else WeightedPoints.of(problem.points, TRIAL_SAMPLE)
+        starts = self._starts(problem, few, classes)
+        trial_iterations = min(self.max_iterations, TRIAL_ITERATIONS)
+        fits = []
+        for shared in [True, False] if self.covariance is None else [self.covariance == "shared"]:
+            best = starts[0]
+            if len(starts) > 1:
+                trials = [
+                    run_em(few, each, shared, floor, trial_iterations, problem.anchor) for each in starts
+                ]
+                best = max(trials, key=lambda trial: trial.log_likelihood).gaussians
+            fits.append(run_em(weighted, best, shared, floor, self.max_iterations, problem.anchor))
+        return max(fits, key=lambda fit: fit.bic)
 
-    def _known(self, problem: Measurements) -> Gaussians:
-        """With equal weights, which makes the mixture the maximum likelihood classifier."""
-        (means, variances), image = _known_moments(self.means, self.variances), problem.image
+    def _starts(self, problem: Measurements, weighted: WeightedPoints, classes: int) -> list[Gaussians]:
+        if seeded := problem.seeded_start():
+            return [seeded]
+        default = ["k-means", "chunks" if len(problem.features.floor) == 1 else "mst"]
+        names = [self.start] if self.start else default
+        return [_start(name, problem, weighted, classes) for name in names]
+
+    def _known_classes(self, problem: Measurements) -> Gaussians:
+        """Return the given classes with equal weights, which makes a maximum likelihood classifier."""
+        means, variances = _known_moments(self.means, self.variances)
+        image = problem.image
         if means.shape[1] != image.n_bands:
             raise ValueError(f"means describes {means.shape[1]} band(s), but the image has {image.n_bands}")
         # An image with few distinct values has had its number of classes lowered to theirs.
@@ -197,23 +254,37 @@ class Mixture:
         ):
             raise ValueError(f"{problem.n_classes} classes were asked for, but means describes {len(means)}")
         used = list(image.bands or range(image.n_bands))
-        moments = problem.features.of_moments(means[:, used], variances[:, used])
-        return Gaussians(np.full(len(means), 1 / len(means)), *moments)
+        means, covariances = problem.features.of_moments(means[:, used], variances[:, used])
+        return Gaussians(np.full(len(means), 1 / len(means)), means, covariances)
+
+
+def class_counts(problem: Measurements) -> Sequence[int]:
+    """Return the numbers of classes among which BIC chooses."""
+    return [problem.n_classes] if problem.n_classes else range(1, MOST_CLASSES_TRIED + 1)
 
 
 def _start(name: str, problem: Measurements, weighted: WeightedPoints, classes: int) -> Gaussians:
-    floor = problem.features.floor
-    if name in ("sample", "mst"):
-        return agglomerate(problem.points, classes, floor, on_tree=name == "mst")
+    if name == "k-means":
+        return k_means_start(problem, weighted, classes)
     if name == "chunks":
-        return mixture.from_ids(weighted, mixture.equal_chunks(weighted, classes), classes, floor)
-    return mixture.from_ids(
-        weighted, mixture.k_means(weighted, classes, problem.generator(), 3), classes, floor
-    )
+        return equal_chunks_start(weighted, classes, problem.features.floor)
+    return agglomerate(problem.points, classes, problem.features.floor, on_tree=name == "mst")
+
+
+def _as_fit(
+    problem: Measurements, gaussians: Gaussians, covariance: str, iterations: int, converged: bool
+) -> Fit:
+    if not problem.seeds:
+        gaussians = gaussians.sorted()
+    values = thinned(problem.pixels.values, LABELLED_PIXELS)
+    ids = gaussians.classify(problem.features.of_values(values))[: values.shape[1]]
+    predictor = MixturePredictor(problem.features, gaussians)
+    parameters = {"covariance": covariance, **problem.features.describe()}
+    return Fit(predictor, len(gaussians), iterations, converged, parameters, labelled=(values, ids))
 
 
 def _known_moments(means: Any, variances: Any) -> tuple[Array, Array]:
-    """Both as (classes, bands)."""
+    """Return the settings `means` and `variances` as arrays (classes, bands), or refuse them."""
     try:
         centres, spreads = (np.atleast_1d(np.array(each, float)) for each in (means, variances))
         centres = centres.reshape(len(centres), -1)
@@ -222,6 +293,6 @@ def _known_moments(means: Any, variances: Any) -> tuple[Array, Array]:
         raise ValueError(
             "means and variances need a number, or a tuple over the bands, for each class"
         ) from None
-    if len(centres) > 255 or not (np.isfinite(centres + spreads).all() and (spreads > 0).all()):
-        raise ValueError("give up to 255 finite means, with positive variances")
+    if len(centres) > MOST_CLASSES or not (np.isfinite(centres + spreads).all() and (spreads > 0).all()):
+        raise ValueError(f"give up to {MOST_CLASSES} finite means, with positive variances")
     return centres, spreads

@@ -1,5 +1,6 @@
 """The predictors of Bayesian morphology: a sequence of rank operators, run on bit planes."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, NamedTuple
@@ -35,35 +36,54 @@ Offsets = tuple[tuple[int, ...], ...]
 
 
 class _Layout(NamedTuple):
+    """Where the bits of a map lie: 64 pixels of one coding set to a word, as `kernels.bitplanes` takes them.
+
+    `near` and `far` hold, for each coding set, the offsets in words to its neighbours. The bits of the near
+    ones line up with the pixel's own, and those of the far ones need a shift.
+    """
+
     shape: Triple  # coding sets, planes, words
-    strides: Triple
+    strides: Triple  # the words in the margin, in a row and in a slice
     near: Offsets
     far: Offsets
 
 
 def voting_order(neighbours: int) -> list[Triple]:
-    """The order that breaks ties, for even columns. Odd columns mirror it, so it favours no side."""
+    """Return the steps to the neighbours in the order that breaks ties.
+
+    It is for even columns. Odd columns mirror it, so that it favours no side.
+    """
     return sorted(offsets(neighbours), key=lambda step: step[2] == -1)
 
 
 @lru_cache(maxsize=64)
 def _layout(shape: Triple, depth: int, neighbours: int) -> _Layout:
-    deep = neighbours in SIZES[3]
+    """Return the layout of `depth` planes. A coding set's number holds its parities of z, y and x as bits."""
+    is_volume = neighbours in SIZES[3]
+    vector = bitplanes.WORDS
     row = (shape[2] + 1) // 2 // 64 + 1
     sheet = ((shape[1] + 1) // 2 + 1) * row
-    margin = ((sheet if deep else 0) + row) // bitplanes.WORDS * bitplanes.WORDS + 2 * bitplanes.WORDS
-    body = ((shape[0] + 1) // 2 if deep else shape[0]) * sheet
-    length = 2 * margin - body // -bitplanes.WORDS * bitplanes.WORDS
+    sheets = (shape[0] + 1) // 2 if is_volume else shape[0]
+    reach = sheet + row if is_volume else row
+    margin = (reach // vector + 2) * vector
+    length = 2 * margin + math.ceil(sheets * sheet / vector) * vector
     near, far = [], []
-    for s in range(8 if deep else 4):
-        lined_up, aside = list[int](), list[int]()
+    for own_set in range(8 if is_volume else 4):
+        own_z, own_y, own_x = own_set >> 2, own_set >> 1 & 1, own_set & 1
+        lined_up, shifted = [], []
         for dz, dy, dx in voting_order(neighbours):
-            z, y, x = (s >> 2) + dz, (s >> 1 & 1) + dy, 1 - dx if s & 1 else dx
-            other = (z & 1) * 4 + (y & 1) * 2 + (x & 1)
-            offset = (other - s) * depth * length + (z >> 1) * sheet + (y >> 1) * row - (x < 0)
-            (aside if dx == -1 else lined_up).append(offset)
+            z, y = own_z + dz, own_y + dy
+            x = 1 - dx if own_x else dx
+            other_set = (z & 1) * 4 + (y & 1) * 2 + (x & 1)
+            offset = (other_set - own_set) * depth * length + (z >> 1) * sheet + (y >> 1) * row
+            if x < 0:
+                offset -= 1
+            if dx == -1:
+                shifted.append(offset)
+            else:
+                lined_up.append(offset)
         near.append(tuple(lined_up))
-        far.append(tuple(aside))
+        far.append(tuple(shifted))
     return _Layout((len(near), depth, length), (margin, row, sheet), tuple(near), tuple(far))
 
 
@@ -85,27 +105,32 @@ class Planes:
         persistence: int = 0,
     ) -> None:
         values = read_only_bits(values)
+        # A pixel's bit is set in a plane if its value, under that plane's mask, equals the plane's target.
         if classes <= FEW_CLASSES:
-            depth = self._ranks = max(classes, 2)
+            depth = max(classes, 2)
             targets = np.arange(1, depth + 1, dtype=values.dtype) if pair is None else as_bits(pair)
-            self._masks, self._targets = tuple(targets | ~targets), tuple(targets)
+            all_bits = targets | ~targets
+            self._masks, self._targets = tuple(all_bits), tuple(targets)
+            self._rank_count = depth
         else:
-            depth, self._ranks = classes.bit_length(), 1
+            depth = classes.bit_length()
             self._masks = self._targets = tuple(values.dtype.type(1 << bit) for bit in range(depth))
+            self._rank_count = 1
         self._largest_rank = neighbours + persistence + 1
         self._layout = layout = _layout(values.shape, depth, neighbours)
-        shape = 3 if persistence else 2, *layout.shape
-        planes = aligned_empty(shape, np.uint64)
-        planes[::2] = 0
-        self._observed, self._current, *past = planes
+        self._plane_offsets = tuple(plane * layout.shape[2] for plane in range(depth))
+
+        maps = aligned_empty((3 if persistence else 2, *layout.shape), np.uint64)
+        self._observed, self._current = maps[:2]
+        self._observed[...] = 0
         if persistence:
             assert previous is not None
             # It follows the current planes in memory, so it too is a neighbour at a constant offset.
-            bitplanes.pack(read_only_bits(previous), self._masks, self._targets, past[0], layout.strides)
+            maps[2] = 0
+            bitplanes.pack(read_only_bits(previous), self._masks, self._targets, maps[2], layout.strides)
             near = tuple((self._current.size,) * persistence + each for each in layout.near)
             self._layout = layout._replace(near=near)
-        self._flags = (1 + len(past)) * self._current.size // bitplanes.WORDS + 128
-        self._bits = tuple(bit * layout.shape[2] for bit in range(depth))
+        self._flag_count = maps[1:].size // bitplanes.WORDS + 128  # one for each vector, and some to spare
         self.complete = bitplanes.pack(values, self._masks, self._targets, self._observed, layout.strides)
         self.restart()
 
@@ -119,14 +144,14 @@ class Planes:
         `ranks` are the leads that overturn ids 1 and 2. With more classes the first holds for all.
         """
         layout = self._layout
-        leads = tuple(
-            min(rank, self._largest_rank) for rank in (ranks if self._ranks == 2 else ranks[:1] * self._ranks)
-        )
-        changed = np.zeros(self._flags, np.uint8)
-        geometry = self._bits, layout.near, layout.far
+        wanted = ranks if self._rank_count == 2 else (ranks[0],) * self._rank_count
+        leads = tuple(min(rank, self._largest_rank) for rank in wanted)
+        changed = np.zeros(self._flag_count, np.uint8)
+        margin = layout.strides[0]
         return bitplanes.sweep(
-            self._current, self._observed, *geometry, leads, layout.strides[0], changed, repeats
-        )
+            self._current, self._observed, self._plane_offsets, layout.near, layout.far,
+            leads, margin, changed, repeats,
+        )  # fmt: skip
 
     def write(self, labels: Array) -> None:
         """Make `labels`, of the kind that `read` gives, the current restoration."""
@@ -141,10 +166,15 @@ class Planes:
 
 
 def sweep_tiling(sweeps: int, neighbours: int, pixels: int) -> Tiling:
-    """How far a change can travel. It moves a pixel each time that the coding sets swap an axis's parity."""
-    step, align = ((0, 2, 4), (1, 2, 2)) if neighbours in SIZES[2] else ((2, 4, 8), (2, 2, 2))
-    halo, spared = ((step[0] * n, step[1] * n, step[2] * n) for n in (sweeps, max(sweeps - 1, 0)))
-    return Tiling(halo, align, pixels, spared)
+    """Return tiles whose halo is as far as a change can travel in so many sweeps.
+
+    It moves one pixel along an axis each time that the coding sets swap that axis's parity.
+    """
+    is_volume = neighbours in SIZES[3]
+    z, y, x = (2, 4, 8) if is_volume else (0, 2, 4)
+    align = (2, 2, 2) if is_volume else (1, 2, 2)
+    later = max(sweeps - 1, 0)
+    return Tiling((z * sweeps, y * sweeps, x * sweeps), align, pixels, (z * later, y * later, x * later))
 
 
 @stored("ranks", role="restorer")
@@ -175,7 +205,8 @@ class RankSequence:
                 continue
             for _ in range(sweeps):
                 planes.sweep((first, second))
-                wrap_round(labels := planes.read(np.empty(window.shape, out.dtype)), window)
+                labels = planes.read(np.empty(window.shape, out.dtype))
+                wrap_round(labels, window)
                 planes.write(labels)
         planes.read(out, window.corner)
 
@@ -194,15 +225,16 @@ class RankSequence:
         return planes.complete
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
-        """P(class | observed label, restored neighbours), with β amid the last rank's region."""
-        everywhere = replace(window, core=whole(ids.shape))
-        self.restore(ids, classes, everywhere, restored := np.empty_like(ids))
-        core, seen = (slice(None), *window.core), ids[window.core]
+        """Return P(class | observed label, restored neighbours) in the core."""
+        restored = np.empty_like(ids)
+        self.restore(ids, classes, replace(window, core=whole(ids.shape)), restored)
+        # A range of β gives the last rank. This one is amid it.
         ranks = np.array(self.schedule[-1][:2] if self.schedule else (np.inf, np.inf))
         beta = np.mean(self.odds / (ranks - 0.5))
-        scores = potts.votes(restored, classes, self.neighbours)[core] * np.float32(beta)
-        for k in range(classes):
-            scores[k][seen == k + 1] += self.odds[k == 1]
+        scores = potts.votes(restored, classes, self.neighbours)[:, *window.core] * np.float32(beta)
+        observed = ids[window.core]
+        for class_id, own_scores in enumerate(scores, 1):
+            own_scores[observed == class_id] += self.odds[1] if class_id == 2 else self.odds[0]
         return potts.normalised(scores)
 
 

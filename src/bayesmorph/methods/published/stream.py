@@ -17,7 +17,7 @@ from bayesmorph.methods.shared.predictor import Predictor
 
 SAMPLE_POINTS = 4096
 HIGHEST_RANK = 4  # compressed video has smooth noise, which one frame takes for none at all
-FEWEST_POINTS = 16
+FEWEST_POINTS = 16  # of a class in the sample, for its mean to count
 
 
 class _MovingMixture:
@@ -27,14 +27,18 @@ class _MovingMixture:
     """
 
     def __init__(self, predictor: MixturePredictor, adaptation: float) -> None:
-        self.predictor, self._adaptation = predictor, adaptation
+        self.predictor = predictor
+        self._adaptation = adaptation
         self._bias = np.full(predictor.gaussians.means.shape, np.nan)
 
     def follow(self, image: Image, ids: Array) -> None:
-        box, means = lattice(image.shape, SAMPLE_POINTS), self.predictor.gaussians.means
+        """Move the means towards those of a frame's classes."""
+        means = self.predictor.gaussians.means
+        box = lattice(image.shape, SAMPLE_POINTS)
         values, sampled = labelled_pixels(image.load_strided(box).window(), ids[box])
         counts = np.bincount(sampled, minlength=len(means) + 1)[1:]
-        if not (present := counts >= FEWEST_POINTS).any():
+        present = counts >= FEWEST_POINTS
+        if not present.any():
             return
         points = self.predictor.features.of_values(values)[:, : len(sampled)]
         sums = np.array([np.bincount(sampled, feature, len(means) + 1)[1:] for feature in points]).T
@@ -58,11 +62,14 @@ class Stream:
 
     def __init__(self, fitted: Predictor, persistence: int, adaptation: float) -> None:
         assert isinstance(fitted, CleanedMixture) and isinstance(fitted.restorer, RankSequence)
-        self._mixture, self._adaptation = _MovingMixture(fitted.mixture, adaptation), adaptation
-        self._ranks, self._votes = _in_time(fitted.restorer, persistence)
+        self._mixture = _MovingMixture(fitted.mixture, adaptation)
+        self._adaptation = adaptation
+        self._ranks, self._votes = _ranks_and_votes(fitted.restorer, persistence)
 
     def ids(self, image: Image, previous: Array | None, threads: int | None) -> Array:
-        mixture, ids = self._mixture.predictor, np.empty(image.shape, np.uint8)
+        """Return the ids of a frame, given those of the `previous` one."""
+        mixture = self._mixture.predictor
+        ids = np.empty(image.shape, np.uint8)
         fill_box(image, whole(image.shape), mixture.tiling(image), mixture.label, ids, threads)
         # For the first frame, an empty one stands in: it casts no votes, and needs no second kernel.
         previous = np.zeros_like(ids) if previous is None else previous
@@ -70,20 +77,23 @@ class Stream:
         planes = Planes(ids, classes, neighbours, previous=previous, persistence=self._votes)
         for first, second, sweeps in self._ranks.schedule:
             planes.sweep((first, second), sweeps)
-        self._mixture.follow(image, planes.read(ids))
+        planes.read(ids)
+        self._mixture.follow(image, ids)
         return ids
 
     def parameters(self, fitted: dict[str, Any]) -> dict[str, Any]:
-        """The parameters of the fit, as the stream has changed them."""
-        rank = {"rank": self._ranks.schedule[-1][0]} if self._votes and "rank" in fitted else {}
-        return fitted | {"persistence": self._votes, "adaptation": self._adaptation} | rank
+        """Return the parameters of the fit, as the stream has changed them."""
+        parameters = fitted | {"persistence": self._votes, "adaptation": self._adaptation}
+        if self._votes and "rank" in fitted:
+            parameters["rank"] = self._ranks.schedule[-1][0]
+        return parameters
 
 
-def _in_time(ranks: RankSequence, persistence: int) -> tuple[RankSequence, int]:
-    """The ranks for a stream, and the previous frame's votes.
+def _ranks_and_votes(ranks: RankSequence, persistence: int) -> tuple[RankSequence, int]:
+    """Return the ranks for a stream, and how many votes the previous frame gets.
 
-    Those stay below the rank. Otherwise they would win wherever the neighbours tie, and hold back every edge
-    that moves.
+    The votes stay below the rank. Otherwise they would win wherever the neighbours tie, and hold back every
+    edge that moves.
     """
     if not (persistence and ranks.schedule):
         return ranks, 0
@@ -91,4 +101,5 @@ def _in_time(ranks: RankSequence, persistence: int) -> tuple[RankSequence, int]:
         (max(2, min(first, HIGHEST_RANK)), max(2, min(second, HIGHEST_RANK)), sweeps)
         for first, second, sweeps in ranks.schedule
     )
-    return replace(ranks, schedule=schedule), min(persistence, min(schedule[-1][:2]) - 1)
+    last_rank = min(schedule[-1][:2])
+    return replace(ranks, schedule=schedule), min(persistence, last_rank - 1)

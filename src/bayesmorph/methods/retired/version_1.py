@@ -16,7 +16,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.regions import log_evidence
 from bayesmorph.methods.maps.scores import FLOOR, Scores
 from bayesmorph.methods.shared.features import Features
-from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.field_predictor import FieldPredictor, field_tile
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.potts import normalised
@@ -118,7 +118,7 @@ class ScorePredictor(Predictor):
     scores: Annotated[Scores, StoredAs("scale")]
     trust: Annotated[float, Number(0, 1e6)]
     offsets: Annotated[Array, Numbers((CLASSES,), -1e6, 1e6)]
-    field: Annotated[Field, StoredAs("prior")]
+    field: Annotated[PottsField, StoredAs("prior")]
 
     def check_stored(self, facts: Facts) -> None:
         facts.agree("classes", max(2, facts["bands"]))

@@ -23,7 +23,7 @@ from bayesmorph.methods.published.meanfield import (
 )
 from bayesmorph.methods.shared.contract import Fit, Measurements
 from bayesmorph.methods.shared.features import Features
-from bayesmorph.methods.shared.field import Field, estimate_beta
+from bayesmorph.methods.shared.field import PottsField, estimate_beta
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.predictor import Predictor
@@ -88,7 +88,7 @@ def fit_atlas(problem: Measurements, settings: MeanField, unsupervised: Callable
     """If the `unsupervised` fit finds the atlas's classes, its corrections stay, such as the shading."""
     ndim, free = problem.image.ndim, fit_freely(problem, unsupervised)
     sample = _Sample(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim]), problem.image.priors.shape[-1])
-    field = Field(ndim, settings.beta or 0.0, settings.sweeps or FITTING_SWEEPS)
+    field = PottsField(ndim, settings.beta or 0.0, settings.sweeps or FITTING_SWEEPS)
     if free and isinstance(free.predictor, FieldPredictor) and sample.bears_out(free.predictor):
         plain, shared = replace(free.predictor, rims=False), free.parameters["covariance"] == "shared"
     else:
@@ -142,7 +142,7 @@ class _Sample:
     def start(self, features: Features, shared: bool) -> Gaussians:
         return _maximised(features(self._patches.window), self.expected, shared, features.floor)
 
-    def posterior(self, gaussians: Gaussians, field: Field, points: Array) -> tuple[Array, Array]:
+    def posterior(self, gaussians: Gaussians, field: PottsField, points: Array) -> tuple[Array, Array]:
         """The E step: the ids, and each class's share of each used pixel."""
         evidence, window = gaussians.unweighted().log_densities(points) + self._logs, self._patches.window
         ids, scores = field.posterior(evidence, None, window, whole(window.shape))

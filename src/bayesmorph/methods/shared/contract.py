@@ -21,13 +21,13 @@ from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.seeds import Seeds
 
-SEED_SHARE = 0.25
+SEED_SHARE = 0.25  # the weight of all seeds in an M step, where that of the sample is 1
 CONFUSED = 0.3  # the rate of error between two classes; guessing gives a half
 
 
 @dataclass(frozen=True, eq=False)
 class Supervision:
-    """What a fit that answers for the seeds says about them. Each marked pixel then keeps its code.
+    """How a classifier that was trained on the seeds did on them. Each marked pixel then keeps its code.
 
     Classes count from 0 in the order of their codes. `order` is the class of each of the predictor's ids.
     `held_out[i, j]` is how many marked pixels of class i were taken for class j by a fit without them.
@@ -37,13 +37,13 @@ class Supervision:
     held_out: Array
 
     def accuracies(self) -> tuple[float | None, ...]:
-        """For each id, the share of its held-out pixels that were right; None if none could be left out."""
+        """Return for each id the share of its held-out pixels that were right, or None if it had none."""
         counts = zip(self.held_out.diagonal().tolist(), self.held_out.sum(axis=1).tolist(), strict=True)
         found = [right / total if total else None for right, total in counts]
         return tuple(found[class_] for class_ in self.order)
 
     def confused(self) -> Array:
-        """The (n, 2) pairs of classes that are often taken for each other."""
+        """Return the (n, 2) pairs of classes that are often taken for each other."""
         mistaken = self.held_out / np.maximum(self.held_out.sum(axis=1, keepdims=True), 1)
         right = mistaken.diagonal()
         between = mistaken + mistaken.T
@@ -69,14 +69,20 @@ class Fit:
     notes: tuple[str, ...] = ()
 
     def report(self, method: str, notes: list[str], **given: Any) -> dict[str, Any]:
-        """The fit's part of the summary. `given` holds the verb's own keywords."""
-        found = {"method": method, "converged": bool(self.converged), "iterations": int(self.iterations)}
-        return found | {"parameters": self.parameters | given, **self.details, "notes": notes}
+        """Return the fit's part of the summary. `given` holds the verb's own keywords."""
+        return {
+            "method": method,
+            "converged": bool(self.converged),
+            "iterations": int(self.iterations),
+            "parameters": self.parameters | given,
+            **self.details,
+            "notes": notes,
+        }
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """An image to segment."""
+    """An image to segment, with a sample of its `pixels` and what the user asked for."""
 
     image: Image
     pixels: PixelSample
@@ -91,7 +97,7 @@ class Measurements:
         return self.features.of_values(self.pixels.values)[:, : len(self.pixels.places)]
 
     def without(self, measurements: Array) -> "Measurements":
-        """The problem as if the pixels of that value had been masked."""
+        """Return the problem as if the pixels of that value had been masked."""
         image = self.image.without(measurements)
         pixels = sample_pixels(image, len(self.pixels.places))
         features = Features.fit(pixels.values, list(map(str, self.features.steps))).compact(pixels.values)
@@ -102,7 +108,7 @@ class Measurements:
 
     @cached_property
     def anchor(self) -> Array | None:
-        """The seeds' moments, weighted for each pixel of a sample. In every M step they hold the classes."""
+        """The seeds' moments, scaled for one pixel of a sample. In each M step they hold the classes."""
         if self.seeds is None or self.n_classes is None:
             return None
         sums = moments_of_ids(self.features.of_values(self.seeds.values), self.seeds.ids, self.n_classes)
@@ -110,12 +116,14 @@ class Measurements:
         return weighted
 
     def seeded_start(self) -> Gaussians | None:
+        """Return the classes that the seeds alone give, or None without seeds."""
         if self.anchor is None:
             return None
         # One seed for each class says nothing of their spread.
         return Gaussians.from_moments(self.anchor, True, np.maximum(self.features.floor, 0.01))
 
     def patches(self, pixels: int, count: int, extra: Sequence[int] = ()) -> PatchSample:
+        """Return about `count` patches with so many `pixels` in all, and more at the flat places `extra`."""
         return draw_patches(self.image, self.pixels.places, pixels, count, extra)
 
 
@@ -135,7 +143,7 @@ class CleanMethod(Method, Protocol):
 
 
 def labelled_pixels(window: Window, ids: Array) -> tuple[Array, Array]:
-    """`Fit.labelled` for a window and its ids."""
+    """Return the measurements of a window's used pixels and their ids, for `Fit.labelled`."""
     return window.pixels(), ids.reshape(-1) if window.valid is None else ids[window.valid]
 
 

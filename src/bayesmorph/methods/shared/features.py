@@ -73,7 +73,7 @@ class Step:
         return result
 
     def undone(self, values: Array) -> Array:
-        """The measurements that give these values."""
+        """Return the measurements that give these values."""
         if self.name == "standardize-pixels":
             raise ValueError("the transform 'standardize-pixels' leaves no way back to the image's units")
         result: Array
@@ -104,7 +104,7 @@ class Stabiliser:
         require((self.constants[1] > 0).all(), "needs positive pedestals")
 
     def __call__(self, values: Array) -> Array:
-        """The labelling has this in its kernels."""
+        """Return the stabilised values. `Features` has its kernels do the same."""
         heights = 1 + np.maximum((values - self.constants[0, :, None]) / self.constants[1, :, None], 0)
         curved: Array = np.log(heights) if self.name == "shifted-log" else np.sqrt(heights)
         return curved
@@ -118,13 +118,21 @@ class Stabiliser:
         return self.name
 
 
+def _requested_steps(transform: Transform) -> Sequence[str | float]:
+    if isinstance(transform, str):
+        return transform.split(",")
+    if isinstance(transform, int | float):
+        return [transform]
+    return transform or ()
+
+
 def _fit_step(request: str | float, values: Array) -> Step:
+    """Return the transform that a user named, with its constants for a (bands, n) sample."""
     text = str(request).strip().lower().replace("standardise", "standardize").replace("_", "-")
     text = {"sqrt": "0.5", "standardize": "standardize-bands"}.get(text, text)
     if text == "standardize-bands":
-        return Step(
-            text, np.array([values.mean(axis=1), np.where(np.ptp(values, axis=1), values.std(axis=1), 1)])
-        )
+        deviations = np.where(np.ptp(values, axis=1), values.std(axis=1), 1)
+        return Step(text, np.array([values.mean(axis=1), deviations]))
     if text == "standardize-pixels":
         if len(values) < 3:
             raise ValueError(f"the transform {request!r} needs at least 3 bands, not {len(values)}")
@@ -149,8 +157,12 @@ def _fit_step(request: str | float, values: Array) -> Step:
 
 
 def _in_memory(values: Array) -> tuple[Array, int]:
-    """The flat memory that (bands, n) values span, and the step between bands. Strides do not vectorise."""
-    (bands, n), size = values.shape, values.itemsize
+    """Return the flat memory that (bands, n) values span, and the step between bands.
+
+    The kernels take those, since loops over strided arrays do not vectorise.
+    """
+    bands, n = values.shape
+    size = values.itemsize
     if values.strides[1] != size or values.strides[0] % size or values.strides[0] <= n * size or bands == 1:
         return read_only(np.ascontiguousarray(values).reshape(-1)), n
     step = values.strides[0] // size
@@ -160,7 +172,7 @@ def _in_memory(values: Array) -> tuple[Array, int]:
 @stored("features")
 @dataclass(frozen=True, eq=False)
 class Features:
-    """features = matrix @ ((steps(measurements) - centre) * gain).
+    """features = matrix @ ((steps(measurements) - centre) * scale).
 
     `floor` is the least variance that a class may have in each: that of rounding, or a thousandth of the
     image's spread, squared.
@@ -168,7 +180,7 @@ class Features:
 
     steps: Annotated[tuple[Step, ...] | tuple[Stabiliser], Several(Part("step"), 0, MOST_STEPS)]
     centre: Annotated[Array, Numbers((BANDS,), -FINITE, FINITE)]
-    gain: Annotated[Array, Numbers((BANDS,), 0, FINITE)]
+    scale: Annotated[Array, Numbers((BANDS,), 0, FINITE), StoredAs("gain")]
     floor: Annotated[Array, Numbers((FEATURES,), 0), StoredAs("least_variance")]
     matrix: Annotated[Array | None, Numbers((FEATURES, BANDS)), StoredAs("projection")] = None
 
@@ -180,24 +192,24 @@ class Features:
 
     @classmethod
     def fit(cls, values: Array, transform: Transform) -> "Features":
-        """Scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
-        requests = transform.split(",") if isinstance(transform, str) else transform
+        """Return features that scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
         # Short floats sort quickest.
         exact = np.result_type(values, np.float32 if transform is None else np.float64)
         values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(exact, order="C")
         steps = []
-        for request in [requests] if isinstance(requests, int | float) else requests or ():
+        for request in _requested_steps(transform):
             steps.append(_fit_step(request, values))
             values = steps[-1](values)
-        return cls(tuple(steps), *summaries.scaling(np.sort(values, axis=1).astype(np.float64)))
+        centre, scale, floor = summaries.scaling(np.sort(values, axis=1).astype(np.float64))
+        return cls(tuple(steps), centre, scale, floor)
 
     def projected(self, matrix: Array) -> "Features":
-        """The features `matrix @ self`."""
+        """Return the features `matrix @ self`."""
         whole = matrix if self.matrix is None else matrix @ self.matrix
         return replace(self, matrix=whole, floor=matrix**2 @ self.floor)
 
     def compact(self, values: Array, components: int | None = None) -> "Features":
-        """Many bands cut to the leading principal components of a sample."""
+        """Return the leading principal components of a sample if there are many bands, or else `self`."""
         if len(self.floor) <= (components or MOST_FEATURES):
             return self
         points = self.of_values(values)[:, : values.shape[1]]
@@ -207,27 +219,31 @@ class Features:
         return self.projected(leading / math.sqrt(max(leading[0] @ covariance @ leading[0], 1e-12)))
 
     def of_moments(self, means: Array, variances: Array) -> tuple[Array, Array]:
-        """The means and covariances of the features, from (K, bands) moments of the transformed bands."""
-        linear = np.diag(self.gain) if self.matrix is None else self.matrix * self.gain
+        """Return the features' means and covariances, from (K, bands) moments of the transformed bands."""
+        linear = np.diag(self.scale) if self.matrix is None else self.matrix * self.scale
         return (means - self.centre) @ linear.T, (linear * variances[:, None]) @ linear.T
 
     def moved(self, values: Array | None, change: Array) -> Array:
-        """The (bands, n) measurements whose features differ by `change` from those of `values`, or from 0.
+        """Return the (bands, n) measurements whose features are those of `values` plus `change`.
 
-        What a projection drops stays as it is.
+        Without `values` the features are `change` itself. What a projection drops stays as it is.
         """
         exact = change.dtype if values is None else np.dtype(float)
-        start = (self.centre[:, None] if values is None else values).astype(exact)
-        for step in () if values is None else self.steps:
-            start = step(start)
-        change = change if self.matrix is None else np.linalg.pinv(self.matrix).astype(exact) @ change
-        result: Array = start + change / self.gain.astype(exact)[:, None]
+        if values is None:
+            start = self.centre[:, None].astype(exact)
+        else:
+            start = values.astype(exact)
+            for step in self.steps:
+                start = step(start)
+        if self.matrix is not None:
+            change = np.linalg.pinv(self.matrix).astype(exact) @ change
+        result: Array = start + change / self.scale.astype(exact)[:, None]
         for step in self.steps[::-1]:
             result = step.undone(result)
         return result
 
     def of_values(self, values: Array, packing: Array | None = None) -> Array:
-        """The float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
+        """Return the float32 (features, n) of (bands, n) values, with zeros added to fill whole vectors."""
         bands, n = values.shape
         step = max(CACHED_VALUES // bands // BYTE_LANES, 8) * BYTE_LANES
         if n <= 2 * step or (values.dtype in _COMPILED_TYPES and not self._transforms):
@@ -245,39 +261,41 @@ class Features:
 
     @cached_property
     def _stages(self) -> tuple[Array, Array, kernels.Finish]:
-        """The centre, the gain and the rest, as the kernels take them."""
+        """The centre and scale that the kernels apply first, and what they do after that."""
         matrix = np.empty((0, len(self.centre))) if self.matrix is None else self.matrix
-        rest = [each.astype(np.float32, "C") for each in (self.centre, self.gain, matrix)]
+        rest = [each.astype(np.float32, "C") for each in (self.centre, self.scale, matrix)]
         if len(self.steps) == len(self._transforms):
-            return self.centre, self.gain, kernels.Finish(kernels.STRAIGHT, *rest)
+            return self.centre, self.scale, kernels.Finish(kernels.STRAIGHT, *rest)
         darkest, pedestal = self.steps[0].constants
         curve = kernels.LOG if self.steps[0].name == "shifted-log" else kernels.ROOT
         return darkest, 1 / pedestal, kernels.Finish(curve, *rest)
 
     def _of_part(self, values: Array, packing: Array | None) -> Array:
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-        centre, gain, finish = self._stages
+        centre, scale, finish = self._stages
         if self._transforms:
             values = np.ascontiguousarray(unpacked(values, packing), exact if packing is None else np.float64)
             with np.errstate(all="ignore"):
                 for step in self._transforms:
                     values = step(values)
         elif packing is not None:
-            centre, gain = (centre - packing[:, 1]) / packing[:, 0], gain * packing[:, 0]
+            centre, scale = (centre - packing[:, 1]) / packing[:, 0], scale * packing[:, 0]
         values = read_only(values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False))
-        (bands, n), scaling = values.shape, (centre.astype(exact), gain.astype(exact), finish)
+        bands, n = values.shape
+        centre, scale = centre.astype(exact), scale.astype(exact)
         points = empty_points(len(self.floor), n)
         if bands > 1 and values.T.flags.c_contiguous and exact is np.float32:
-            like = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
-            kernels.of_records(values.T, like, *scaling, points)
+            # Numba compiles a kernel for each length of this tuple.
+            each_band = (0,) * (bands if bands <= SHORT_RECORD else FLOAT_LANES)
+            kernels.of_records(values.T, each_band, centre, scale, finish, points)
         else:
-            memory, apart = _in_memory(values)
-            kernels.of_bands(memory, apart, n, *scaling, points)
+            memory, band_step = _in_memory(values)
+            kernels.of_bands(memory, band_step, n, centre, scale, finish, points)
         points[:, n:] = 0
         return points
 
     def __call__(self, window: Window) -> Array:
-        """The features of a window's pixels, flat. Those of masked pixels are finite but mean nothing."""
+        """Return the features of a window's pixels, flat. Those of masked pixels are finite but arbitrary."""
         return self.of_values(window.flat(), window.packing)
 
     def describe(self) -> dict[str, object]:

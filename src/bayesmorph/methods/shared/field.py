@@ -19,27 +19,32 @@ from bayesmorph.methods.shared.schema import Ndim, Number, Whole, stored
 NEIGHBOURS = {2: 8, 3: 6}
 RAMP = 0.2  # of a belief for each nat of lead: the logistic curve's slope, averaged over its rise
 LEAST_BETA = 0.02
-DECISIVE = 7.0  # nats
-NARROW = 64
+DECISIVE = 7.0  # nats of evidence, past which more hardly changes a probability
+NARROW = 64  # columns, below which an image is solved on its side
+NEAR = 0.75  # the least weight, which is the finest spacing over its own, of a near neighbour
 FEW_CLASSES = 4  # each count up to this gets a kernel of its own, which is a fifth quicker
 _NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
 
 
 @lru_cache(maxsize=16)
 def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, Array, float]:
-    """The (sheet, row, column) steps to the near and the far neighbours, and the far ones' weight."""
+    """Return the (sheet, row, column) steps to the near and the far neighbours, and the far ones' weight."""
     closeness = [min(spacing) / step for step in spacing]
-    is_even = min(closeness[3 - ndim :]) > 0.75
+    is_even = min(closeness[3 - ndim :]) > NEAR
     steps = np.array(offsets(NEIGHBOURS[ndim] if is_even else 2 * ndim))
     weights = np.ones(len(steps)) if is_even else np.abs(steps) @ closeness
-    steps, far = np.ascontiguousarray(steps[:, order]), weights <= 0.75
+    steps = np.ascontiguousarray(steps[:, order])
+    far = weights <= NEAR
     return steps[~far], steps[far], float(weights[far].mean()) if far.any() else 0.0
 
 
 @stored("potts")
 @dataclass(frozen=True)
-class Field:
-    """`beta` is the weight of one of 8 neighbours; fewer share that total. Evidence counts `trust` times."""
+class PottsField:
+    """A Potts prior, solved by so many mean-field `sweeps`, in which the evidence counts `trust` times.
+
+    `beta` is the weight of one of 8 neighbours; fewer neighbours share that total.
+    """
 
     ndim: Ndim
     beta: Annotated[float, Number(0)]
@@ -52,7 +57,7 @@ class Field:
 
     @property
     def _nats(self) -> float:
-        """What one unit of a score is worth."""
+        """The nats that one unit of the kernels' byte scores stands for."""
         return 8 * max(self.beta, LEAST_BETA) / meanfield.PULL
 
     def solve(
@@ -72,26 +77,40 @@ class Field:
             return self._solve_turned(source, gaussians, window, box, ids, scores)
         # Which of z, y and x the sheets, rows and columns run along.
         order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
-        near, far, weight = _stencil(window.spacing, self.ndim, order)
-        half = int(meanfield.PULL / (len(near) + weight * len(far)) / 2 + 1e-9)
-        knobs = half, min(255, round(256 * RAMP * 2 * half * self._nats)), int(256 * weight)
-        factors, constants = (
-            (_NO_FACTORS, np.empty(len(source), np.float32)) if gaussians is None else gaussians.factors
-        )
-        (z, y, x), (k, j, i) = [window.shape[axis] for axis in order], [box[axis].start for axis in order]
+        near, far, far_weight = _stencil(window.spacing, self.ndim, order)
+        sheets, rows, columns = (window.shape[axis] for axis in order)
+        first_sheet, first_row, first_column = (box[axis].start for axis in order)
+        valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
+        sweeps = self.sweeps if self.beta else 0
+
+        # The kernels count in bytes: a belief runs from 0 to twice `half_belief`, and fractions are of 256.
+        half_belief = int(meanfield.PULL / (len(near) + far_weight * len(far)) / 2 + 1e-9)
+        slope = min(255, round(256 * RAMP * 2 * half_belief * self._nats))
+        units_per_nat = self.trust / self._nats
+
+        # The usual labelling of two classes has a kernel of its own.
+        is_usual = scores is None and sweeps == 1 and len(near) == 8
+        line = gaussians.linear_log_odds if gaussians and is_usual else None
+        if line and twoclass.MOST_LEAD * slope >= 256 * half_belief:
+            return twoclass.relax(
+                source[0], valid.view(np.uint8), (sheets, columns),
+                (units_per_nat * line[0], units_per_nat * line[1]), (half_belief, slope),
+                (first_sheet, first_column), ids[0],
+            )  # fmt: skip
+
+        if gaussians is None:
+            factors, constants = _NO_FACTORS, np.empty(len(source), np.float32)
+        else:
+            factors, constants = gaussians.factors
         shape = tuple(ids.shape[axis] for axis in order)
         kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(len(scores), *shape)
-        valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
-        units, sweeps = self.trust / self._nats, self.sweeps if self.beta else 0
-        # The usual labelling of two classes has a kernel of its own.
-        line = gaussians.line if gaussians and scores is None and sweeps == 1 and len(near) == 8 else None
-        if line and twoclass.MOST_LEAD * knobs[1] >= 256 * half:
-            scaled, flags = (units * line[0], units * line[1]), valid.view(np.uint8)
-            return twoclass.relax(source[0], flags, (z, x), scaled, knobs[:2], (k, i), ids[0])
-        like = (0,) * len(constants) * (len(constants) <= FEW_CLASSES and not len(far))
+        # Numba compiles a kernel for each length of this tuple. An empty one serves any number of classes.
+        has_own_kernel = len(constants) <= FEW_CLASSES and not len(far)
+        each_class = (0,) * len(constants) if has_own_kernel else ()
         meanfield.relax(
-            source, factors, constants, valid, (z, y, x), units, near, far, knobs, sweeps, (k, j, i),
-            ids.reshape(shape), kept, like,
+            source, factors, constants, valid, (sheets, rows, columns), units_per_nat, near, far,
+            (half_belief, slope, int(256 * far_weight)), sweeps, (first_sheet, first_row, first_column),
+            ids.reshape(shape), kept, each_class,
         )  # fmt: skip
 
     def _solve_turned(
@@ -103,8 +122,9 @@ class Field:
         ids: Array,
         scores: Array | None,
     ) -> None:
-        """Short rows would leave most of each vector idle, so the columns take their place."""
-        (z, y, x), valid = window.spacing, None if window.valid is None else window.valid.swapaxes(1, 2)
+        """Solve with rows and columns swapped, since short rows would leave most of each vector idle."""
+        z, y, x = window.spacing
+        valid = None if window.valid is None else window.valid.swapaxes(1, 2)
         turned = Window(window.values.swapaxes(2, 3), valid, (box[0], box[2], box[1]), spacing=(z, x, y))
         points = pad(as_bands(source, window.shape).swapaxes(2, 3).reshape(len(source), -1))
         turned_ids = np.empty(box_shape(turned.core), np.uint8)
@@ -117,33 +137,38 @@ class Field:
     def posterior(
         self, source: Array, gaussians: Gaussians | None, window: Window, box: Box
     ) -> tuple[Array, Array]:
-        """The ids of a box, and its log posterior (classes first) up to a constant."""
+        """Return the ids of a box, and its log posterior (classes first) up to a constant."""
         ids = np.empty(box_shape(box), np.uint8)
         scores = np.empty((len(source if gaussians is None else gaussians), *ids.shape), np.uint8)
         self.solve(source, gaussians, window, box, ids, scores)
-        logs, most = scores * np.float32(self._nats), meanfield.EVIDENCE * self._nats
-        if most < DECISIVE:
+        logs = scores * np.float32(self._nats)
+        most_evidence = meanfield.EVIDENCE * self._nats
+        if most_evidence < DECISIVE:
             # Under a weak prior a byte holds little evidence, so what it cut off is put back.
             exact = source if gaussians is None else gaussians.log_densities(source)
             exact = as_bands(exact, window.shape)[:, box[0], box[1], box[2]]
-            logs += np.minimum(0, (exact - exact.max(axis=0)) * self.trust + most)
+            logs += np.minimum(0, (exact - exact.max(axis=0)) * self.trust + most_evidence)
         return ids, logs
 
     def log_prior(self, ids: Array, classes: int, places: Array) -> Array:
-        """What the neighbours' `ids` say for each class at flat `places`, up to a constant."""
+        """Return log P(class | the neighbours' `ids`) at flat `places`, as (classes, n), up to a constant."""
         neighbours = NEIGHBOURS[self.ndim]
         around = votes(ids, classes, neighbours).reshape(classes, -1).take(places, axis=1)
         return around * np.float32(self.beta * 8 / neighbours)
 
     def probabilities(self, log_posterior: Array) -> Array:
-        """Each sweep brings more of a pixel's own evidence back through its neighbours; this undoes that."""
+        """Return the probabilities for a log posterior.
+
+        They are tempered, as each sweep brings more of a pixel's own evidence back through its neighbours.
+        """
         return normalised(log_posterior * np.float32(0.55 + 0.9 / max(self.sweeps, 2)))
 
 
 def estimate_beta(ids: Array, classes: int, ndim: int, most: float) -> float:
-    """The pseudo-likelihood estimate from a labelling, on `Field.beta`'s scale."""
+    """Return the pseudo-likelihood estimate from a labelling, up to `most`, on `PottsField.beta`'s scale."""
     share = NEIGHBOURS[ndim] / 8
     criterion = Splits.of(ids, classes, NEIGHBOURS[ndim]).pseudo_likelihood()
     if criterion.function(most / share) <= criterion.target:
         return most
-    return max(criterion.solve()[0] * share, LEAST_BETA)
+    beta, _ = criterion.solve()
+    return max(beta * share, LEAST_BETA)

@@ -16,7 +16,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared import rims
 from bayesmorph.methods.shared.feature_sample import FeatureSample
 from bayesmorph.methods.shared.features import Features
-from bayesmorph.methods.shared.field import Field
+from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.outliers import Outliers
 from bayesmorph.methods.shared.predictor import Predictor
@@ -43,7 +43,7 @@ class FieldPredictor(Predictor):
 
     features: Features
     gaussians: Gaussians
-    field: Annotated[Field, StoredAs("prior")]
+    field: Annotated[PottsField, StoredAs("prior")]
     outliers: Outliers | None = None
     shading: Shading | None = None
     smoothing: Annotated[float, Number(0, 4)] = 0.0

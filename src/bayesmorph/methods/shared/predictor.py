@@ -22,10 +22,10 @@ class Predictor(Protocol):
         """Fill the contiguous `out` with the core's ids: 1 to K, and 0 where masked."""
 
     def probabilities(self, window: Window) -> Array:
-        """The core's posterior, as float32 (K, z, y, x). It may be anything where masked."""
+        """Return the core's posterior, as float32 (K, z, y, x). It may be anything where masked."""
 
     def adapted(self, image: Image) -> "Predictor":
-        """The predictor for another image than the fitted one. Raises ValueError if that does not suit it."""
+        """Return the predictor for another image than the fitted one, or raise ValueError if none suits."""
         return self
 
     @property
@@ -34,12 +34,16 @@ class Predictor(Protocol):
         return None
 
     def covering(self, labels: Sequence[Any]) -> tuple["Predictor", list[Any]]:
-        """A predictor whose posterior has a row for each of `labels`, and the label of each of its rows."""
+        """Return a predictor whose posterior has a row for each of `labels`, and the label of each row."""
         return self, list(labels)
 
 
 def posterior_tiling(tiling: Tiling, ndim: int, classes: int) -> Tiling:
-    """From that of the labels. A posterior looks at the neighbours' labels, and takes a float a class."""
-    z, y, x = (halo + 3 * (halo > 0) for halo in tiling.halo)
+    """Return the tiling for a predictor's probabilities, from that for its labels.
+
+    The halo is wider, as a posterior looks at the neighbours' labels. Tiles are smaller, as it takes a float
+    for each class.
+    """
+    z, y, x = (halo + 3 if halo else 0 for halo in tiling.halo)
     floats = 1 << (20 if ndim == 2 and classes <= 16 else 22)
     return replace(tiling, halo=(z, y, x), pixels=min(tiling.pixels, floats // max(classes, 1)))
