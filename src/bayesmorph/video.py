@@ -64,7 +64,9 @@ class Segmenter:
         check_method(method)
         check_number("persistence", persistence, 0, HIGHEST_RANK - 1, whole=True)
         check_number("adaptation", adaptation, 0, 1)
-        self._persistence, self._adaptation, self._threads = persistence, adaptation, threads
+        self._persistence = persistence
+        self._adaptation = adaptation
+        self._threads = threads
         self._reading: dict[str, Any] = {"channel_axis": channel_axis, "mask": mask, "nodata": nodata}
         self._fitting: dict[str, Any] = {"method": method, "transform": transform, "seeds": seeds, "rng": rng}
         self._n_classes = n_classes
@@ -84,22 +86,30 @@ class Segmenter:
                 return given.dress(np.zeros(given.image.spatial_shape, self._blank_type(given)), nodata=0)
             self._fit(frame, given)
         assert self.first is not None
-        verb, codes = self.first.model.kind, self.first.model.kind.code_table
-        assert codes is not None
-        if (found := (given.image.spatial_shape, given.image.n_bands)) != self._layout:
+        layout = given.image.spatial_shape, given.image.n_bands
+        if layout != self._layout:
             raise ValueError(
-                f"frame {self._frames} has (shape, bands) {found}, but the first had {self._layout}"
+                f"frame {self._frames} has (shape, bands) {layout}, but the first had {self._layout}"
             )
+        verb = self.first.model.kind
+        codes = verb.code_table
+        assert codes is not None
         ids = self._stream.ids(verb.image(given), self._previous, self._threads)
+        self._count(ids, codes)
+        self._previous = ids
+        labels = np.empty(ids.shape, codes.dtype)
+        look_up(ids, codes, labels)
+        return given.dress(labels[0], nodata=0)
+
+    def _count(self, ids: Array, codes: Array) -> None:
+        """Add a frame to the counts of the summary."""
         self._pixels.update(dict(zip(codes[1:].tolist(), count_ids(ids, len(codes) - 1), strict=True)))
         if self._previous is not None:
             self._changes += int(np.count_nonzero(ids != self._previous))
             self._compared += int(np.count_nonzero(ids))
-        self._previous = ids
-        look_up(ids, codes, labels := np.empty(ids.shape, codes.dtype))
-        return given.dress(labels[0], nodata=0)
 
     def _blank_type(self, given: Input) -> np.dtype[Any]:
+        """Return the type that the labels will have, for a blank frame that comes before the fit."""
         seeds = self._fitting["seeds"]
         return np.min_scalar_type(0 if seeds is None else int(np.nanmax(given.on_grid("seeds", seeds))))
 
@@ -114,13 +124,13 @@ class Segmenter:
         """The fit, each class's pixels over all frames, and the share that changed from frame to frame."""
         if self.first is None:
             raise ValueError("no frame so far has pixels that differ, so there is nothing to classify")
-        fitted, changed = self.first.summary(), self._changes / max(self._compared, 1)
-        fitted["parameters"] = self._stream.parameters(fitted["parameters"])
-        return {key: value for key, value in fitted.items() if key != "masked_pixels"} | {
-            "classes": [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes],
-            "frames": self._frames,
-            "changed_between_frames": changed,
-        }
+        summary = self.first.summary()
+        del summary["masked_pixels"]
+        summary["parameters"] = self._stream.parameters(summary["parameters"])
+        summary["classes"] = [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes]
+        summary["frames"] = self._frames
+        summary["changed_between_frames"] = self._changes / max(self._compared, 1)
+        return summary
 
 
 def is_blank(image: Image) -> bool:

@@ -7,8 +7,7 @@ import xarray as xr
 
 import bayesmorph
 from bayesmorph import Raster, scenes
-from bayesmorph.results import report
-from bayesmorph.results.plot import planes
+from bayesmorph.results import report, sections
 
 TRUTH = scenes.blobs((50, 60), 3) + 1
 GREY = scenes.add_noise(TRUTH, 0.3)
@@ -47,8 +46,8 @@ def test_a_volume_shows_three_slices():
 
 
 def test_a_large_image_is_reduced_and_north_is_up(monkeypatch):
-    monkeypatch.setattr(planes, "SIDE", 20)
-    monkeypatch.setitem(planes.POSTERIOR_SIDES, 2, 30)
+    monkeypatch.setattr(sections, "SIDE", 20)
+    monkeypatch.setitem(sections.POSTERIOR_SIDES, 2, 30)
     rising = xr.DataArray(GREY + 99 * np.arange(50.0)[:, None], {"lat": np.arange(50), "lon": np.arange(60)})
     figure = bayesmorph.segment(rising, 2, method="mixture").plot()
     picture = figure.axes[0].images[0].get_array()

@@ -63,15 +63,13 @@ def clean(
     check_number("strength", strength, 0)
     if confusion is not None and settings.name != "auto":
         raise ValueError(f"only the method 'auto' takes a confusion matrix, not {settings.name!r}")
-    given = as_class_map(
-        as_stack(interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None))
-    )
-    kept = representable(
-        list(protect) if isinstance(protect, Iterable) else [protect], given.image.data.dtype
-    )
-    smallest = MinimumSize(min_size, given)
+    given = interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None)
+    given = as_class_map(as_stack(given))
+    codes = list(protect) if isinstance(protect, Iterable) else [protect]
+    protected = representable(codes, given.image.data.dtype)
+    minimum_size = MinimumSize(min_size, given)
     rates = None if confusion is None else Confusion.of(confusion, given.image)
-    fit = settings.fit_clean(ClassMap(given.image, kept, float(strength), rates))
-    fit = smallest.on_map(fit, kept)
-    report = fit.report(settings.name, [], strength=float(strength), protect=kept.tolist())
+    fit = settings.fit_clean(ClassMap(given.image, protected, float(strength), rates))
+    fit = minimum_size.on_map(fit, protected)
+    report = fit.report(settings.name, [], strength=float(strength), protect=protected.tolist())
     return Result(Model(Clean(), given.image.ndim, fit.predictor, report), given, threads)

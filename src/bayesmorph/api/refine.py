@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.codes import representable
-from bayesmorph.inputs.interpretation import (
-    Axis,
-    ChannelAxis,
-    as_scores,
-    interpret,
-)
+from bayesmorph.inputs.interpretation import Axis, ChannelAxis, as_scores, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.maps.reach import fit_scores
 from bayesmorph.methods.shared.contract import check_number
@@ -71,16 +66,16 @@ def refine(
         raise ValueError(f"the limit is {MOST_CLASSES} classes, not {count}; is channel_axis right?")
     codes = _class_codes(classes, count, nodata)
     protected = _protected(list(protect) if isinstance(protect, Iterable) else [protect], codes[1:])
-    smallest = MinimumSize(min_size, given)
+    minimum_size = MinimumSize(min_size, given)
     fit = fit_scores(given.image, logits, full_scale, float(strength), protected)
-    fit = smallest.on_classes(fit, codes[1:], protected)
+    fit = minimum_size.on_classes(fit, codes[1:], protected)
     report = fit.report("auto", [], strength=float(strength), protect=codes[1:][protected].tolist())
     model = Model(Refine(codes, Bands.of(given)), given.image.ndim, fit.predictor, report)
     return Result(model, given, threads)
 
 
 def _protected(protect: list[float], codes: Array) -> Array:
-    """Whether each class is. Unlike a map, scores hold every class, so a code that is none is a mistake."""
+    """Return whether each class is protected. Scores hold every class, so an unknown code is a mistake."""
     kept = representable(protect, codes.dtype)
     if len(kept) < len(protect) or not np.isin(kept, codes).all():
         raise ValueError(f"protect is {protect}, but the classes have the labels {codes.tolist()}")
@@ -88,7 +83,7 @@ def _protected(protect: list[float], codes: Array) -> Array:
 
 
 def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:
-    """The label of masked pixels, then that of each class."""
+    """Return the label of masked pixels, then that of each class, in the smallest type that holds them."""
     if classes is None:
         return np.arange(count + 1, dtype=np.uint8)
     codes = np.asarray(classes)
@@ -100,9 +95,11 @@ def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | No
         raise ValueError(
             f"classes needs {count} different whole numbers, one for each band, not {codes.tolist()}"
         )
-    blank = 0 if nodata is None or nodata % 1 != 0 else int(nodata)
+    masked_label = 0 if nodata is None or nodata % 1 != 0 else int(nodata)
     if nodata in codes.tolist():
         raise ValueError(CLASH.format(nodata))
-    table = [blank, *map(int, codes)]
+    table = [masked_label, *map(int, codes)]
     low, high = min(table), max(table)
-    return np.array(table, np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))
+    # A signed type holds `high` if it holds -high - 1.
+    widest = high if low >= 0 else min(low, -high - 1)
+    return np.array(table, np.min_scalar_type(widest))

@@ -27,7 +27,7 @@ def class_colours(n: int) -> NDArray[np.uint8]:
 def label_colours(
     labels: Sequence[int], palette: Mapping[int, Sequence[int]] | None = None
 ) -> dict[int, str]:
-    """Each label's "#rrggbb": from the `palette` if that has them all, or else by its place."""
+    """Return each label's "#rrggbb": from the `palette` if that has them all, or else by its place."""
     if palette is not None and all(label in palette for label in labels):
         chosen = [palette[label][:3] for label in labels]
     else:

@@ -1,6 +1,7 @@
-"""A summary in words and tables, as plain text that the terminal, a notebook and a plot each dress."""
+"""A summary in words and tables, as plain text for the terminal, a notebook or a plot."""
 
 import html
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,13 +26,15 @@ class Table(NamedTuple):
 
 
 def number(value: Any) -> str:
-    """A value, or a few of them, to about three digits."""
+    """Return a value, or the first few of a list, as text with about three digits."""
     if value is None:
         return "–"
     if isinstance(value, list | tuple):
         # Here commas part the values, so they cannot group digits too.
         shown = [number(each).replace(",", "") for each in value[:MOST_BANDS]]
-        return ", ".join(shown + ["…"] * (len(value) > MOST_BANDS))
+        if len(value) > MOST_BANDS:
+            shown.append("…")
+        return ", ".join(shown)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
@@ -43,11 +46,18 @@ def number(value: Any) -> str:
 
 def percent(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0.0
-    return f"{share:.1f} %" if share >= 1 else f"{share:.2g} %" if share >= 0.001 or not part else "< 0.001 %"
+    if share >= 1:
+        return f"{share:.1f} %"
+    if share >= 0.001 or not part:
+        return f"{share:.2g} %"
+    return "< 0.001 %"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Return a count with its noun, such as "1 pixel" or "2,000 pixels"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural or noun + 's'}"
 
 
 def class_name(entry: Summary) -> str:
@@ -59,64 +69,80 @@ def used_pixels(summary: Summary) -> int:
 
 
 def _means(entry: Summary) -> str:
-    """With the digits that tell apart classes whose mean is large beside their spread."""
-    means, spreads = (
-        value if isinstance(value, list) else [value] for value in (entry["mean"], entry["std"])
-    )
-    return number(
-        [
-            f"{mean:,.{max(0, 1 - int(f'{spread:e}'.split('e')[1]))}f}"
-            if spread and 1e-6 < spread < abs(mean) / 100
-            else mean
-            for mean, spread in zip(means, spreads, strict=True)
-        ]
-    )
+    """Return a class's mean in each band as text."""
+    if not isinstance(entry["mean"], list):
+        return number([_mean(entry["mean"], entry["std"])])
+    return number([_mean(mean, std) for mean, std in zip(entry["mean"], entry["std"], strict=True)])
+
+
+def _mean(mean: Any, std: float | None) -> Any:
+    """Return the mean as it is or, where three digits would hide the spread, as text with enough of them."""
+    if not (std and 1e-6 < std < abs(mean) / 100):
+        return mean
+    exponent = int(f"{std:e}".partition("e")[2])
+    return f"{mean:,.{max(0, 1 - exponent)}f}"
 
 
 def listed_classes(summary: Summary, most: int = MOST_ROWS) -> list[Summary]:
-    """The classes in order; only the largest where there are too many to read."""
+    """Return the classes in order, or only the largest where there are too many to read."""
     classes = summary["classes"]
     largest = sorted(range(len(classes)), key=lambda at: -classes[at]["pixels"])[:most]
     return [classes[at] for at in sorted(largest)]
 
 
 def class_table(summary: Summary) -> Table:
-    classes, unit = listed_classes(summary), summary["axes"]["size_unit"]
+    classes = listed_classes(summary)
     total = used_pixels(summary)
     columns = {
         "class": [class_name(entry) for entry in classes],
         "pixels": [number(entry["pixels"]) for entry in classes],
         "share": [percent(entry["pixels"], total) for entry in classes],
+        **_size_columns(classes, summary["axes"]["size_unit"]),
     }
-    for size, power in ("area", 2), ("volume", 3):
-        # A square degree is no measure of area.
-        if classes and size in classes[0] and not (unit or "").startswith("degree"):
-            name, step = _LARGER_UNITS.get((unit, power), ("", 1.0))
-            if not name or max(entry[size] for entry in classes) < step:
-                name, step = f"{unit}{'²³'[power - 2]}", 1.0
-            columns[f"{size} ({name})" if unit else size] = [number(entry[size] / step) for entry in classes]
     if classes and "mean" in classes[0]:
-        columns |= {"mean": list(map(_means, classes)), "std": [number(entry["std"]) for entry in classes]}
-    if any(entry.get("held_out_accuracy") is not None for entry in classes):
-        shares = (entry["held_out_accuracy"] for entry in classes)
-        columns["held out"] = ["–" if share is None else percent(share, 1) for share in shares]
+        columns["mean"] = [_means(entry) for entry in classes]
+        columns["std"] = [number(entry["std"]) for entry in classes]
+    accuracies = [entry.get("held_out_accuracy") for entry in classes]
+    if any(share is not None for share in accuracies):
+        columns["held out"] = ["–" if share is None else percent(share, 1) for share in accuracies]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    if (left_out := len(summary["classes"]) - len(classes)) > 0:
+    left_out = len(summary["classes"]) - len(classes)
+    if left_out:
         rest = total - sum(entry["pixels"] for entry in classes)
-        rows.append([f"{left_out} more", number(rest), percent(rest, total), *[""] * (len(columns) - 3)])
+        blanks = [""] * (len(columns) - 3)
+        rows.append([f"{left_out} more", number(rest), percent(rest, total), *blanks])
     return Table(list(columns), rows)
 
 
+def _size_columns(classes: list[Summary], unit: str | None) -> dict[str, list[str]]:
+    """Return the column of areas or volumes, in a handy unit, if the classes have either."""
+    # A square degree is no measure of area.
+    if not classes or (unit or "").startswith("degree"):
+        return {}
+    columns = {}
+    for size, power, exponent in ("area", 2, "²"), ("volume", 3, "³"):
+        if size not in classes[0]:
+            continue
+        sizes = [entry[size] for entry in classes]
+        name, step = _LARGER_UNITS.get((unit or "", power), ("", math.inf))
+        if max(sizes) < step:
+            name, step = f"{unit}{exponent}", 1.0
+        heading = f"{size} ({name})" if unit else size
+        columns[heading] = [number(each / step) for each in sizes]
+    return columns
+
+
 def iteration_table(summary: Summary) -> Table | None:
-    """What each iteration estimated and changed in the sample, for a method that keeps a history."""
-    if not (history := summary.get("history")):
+    """Return what each iteration estimated and changed in the sample, if the method keeps a history."""
+    history = summary.get("history")
+    if not history:
         return None
     keys = list(history[0])
     rows = [[str(count), *(number(row.get(key)) for key in keys)] for count, row in enumerate(history, 1)]
-    return Table(["iteration", *map(_spoken, keys)], rows)
+    return Table(["iteration", *map(_in_words, keys)], rows)
 
 
-def _spoken(key: str) -> str:
+def _in_words(key: str) -> str:
     return _NAMES.get(key, key.replace("_", " "))
 
 
@@ -127,13 +153,13 @@ def _is_brief(value: Any) -> bool:
 
 
 def sentence(summary: Summary) -> str:
-    """What was estimated. The summary need not have the classes."""
+    """Return a sentence or two on what was estimated. The summary need not have the classes."""
     text = summary.get("explanation")
     if not text:
         ending = "converged in" if summary["converged"] else "did not converge in"
         text = f"The {summary['method']} method {ending} {counted(summary['iterations'], 'iteration')}"
         found = [
-            f"{_spoken(key)} = {number(value)}"
+            f"{_in_words(key)} = {number(value)}"
             for key, value in summary["parameters"].items()
             if _is_brief(value)
         ]
@@ -159,7 +185,8 @@ def as_html(table: Table | None, colours: Sequence[str], paragraphs: Sequence[st
     text = "".join(f"<p>{html.escape(paragraph)}</p>" for paragraph in paragraphs)
     if table is None:
         return f"<div>{text}</div>"
-    swatches = [f'<span style="color:{colour}">■</span>' for colour in colours] + [""]
+    swatches = [f'<span style="color:{colour}">■</span>' for colour in colours]
+    swatches.append("")  # for the row that sums the classes left out
     head = "".join(f"<th>{html.escape(cell)}</th>" for cell in ("", *table.header))
     body = "".join(
         f"<tr><td>{swatch}</td>{''.join(f'<td>{html.escape(cell)}</td>' for cell in row)}</tr>"

@@ -19,8 +19,9 @@ from bayesmorph.core.windows import is_dask
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.inputs.values import present_pixels
 from bayesmorph.methods.shared.predictor import Predictor
-from bayesmorph.results import lighting, report
+from bayesmorph.results import report
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
+from bayesmorph.results.sections import cut_sections
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics, with_areas
 from bayesmorph.results.verbs import Verb
 
@@ -38,13 +39,14 @@ INPUT_CHANGED = (
 
 
 def fingerprint(image: Image) -> int:
-    """A checksum of the values and masks: of all of a small image, and of a lattice over a large one."""
+    """Return a checksum of the values and masks: of all of a small image, or a lattice over a large one."""
     if not isinstance(image.data, np.ndarray):
         return 0
     image = replace(image, masks=tuple(mask for mask in image.masks if isinstance(mask, np.ndarray)))
     pixels = MOST_BYTES // image.pixel_bytes
     box = whole(image.shape) if image.size <= pixels else lattice(image.shape, min(pixels, LATTICE_PIXELS))
-    part, checksum = image.load_strided(box), 0
+    part = image.load_strided(box)
+    checksum = 0
     for array in part.data, *part.masks:
         for layer in np.ma.getdata(array), np.ma.getmask(array):
             checksum = zlib.crc32(np.ascontiguousarray(layer).view(np.uint8).data, checksum)
@@ -126,8 +128,10 @@ class Result:
 
     def __init__(self, model: Model, given: Input, threads: int | None) -> None:
         """Label an input that is known to suit the model."""
-        verb, image = model.kind, model.kind.image(given)
-        self.model, self._given = model, given
+        verb = model.kind
+        image = verb.image(given)
+        self.model = model
+        self._given = given
         self._labelling = Labelling(image, model.predictor, verb.code_table, threads)
         self._fingerprint = fingerprint(image)
         self._running = RunningStatistics(partial(with_areas, verb.statistics, given.ground), image.size)
@@ -211,26 +215,31 @@ class Result:
 
         It is what the light adds to a pixel of the image's mean level, and NaN where masked.
         """
-        return self._lit(is_field=True)
+        return self._lighting(is_shading=True)
 
     def corrected(self) -> Any:
         """The image as it would be under even light, as floats. It is NaN where masked."""
-        return self._lit(is_field=False)
+        return self._lighting(is_shading=False)
 
-    def _lit(self, is_field: bool) -> Any:
+    def _lighting(self, is_shading: bool) -> Any:
         self._check_input()
         if not self.model.kind.measures:
             raise TypeError(f"only segment estimates shading, not {self.model.verb}")
-        return self._given.dress_as_measured(lighting.lit_array(self._labelling, is_field))
+        return self._given.dress_as_measured(self._labelling.lighting(is_shading))
 
     def _posterior(self, label: Any = None) -> Output:
         self._check_input()
         classes, codes = self.classes, self._labelling.codes
         if label is not None and label not in classes:
             raise ValueError(f"there is no class {label!r}; the labels are {classes}")
-        predictor, order = self.model.predictor.covering(classes if codes is None else codes[1:].tolist())
-        rows = np.array([order.index(code) for code in classes] if label is None else order.index(label))
-        return self._labelling.probabilities(predictor, len(order), rows)
+        predictor, row_labels = self.model.predictor.covering(
+            classes if codes is None else codes[1:].tolist()
+        )
+        if label is None:
+            rows = np.array([row_labels.index(code) for code in classes])
+        else:
+            rows = np.array(row_labels.index(label))
+        return self._labelling.probabilities(predictor, len(row_labels), rows)
 
     def summary(self) -> dict[str, Any]:
         """A JSON-ready account of the fit, the axes and the classes."""
@@ -242,7 +251,8 @@ class Result:
         return summary | entries | {"notes": [*summary["notes"], *self._given.raster.origin.notes, *notes]}
 
     def _describe_class(self, label: Any) -> dict[str, Any]:
-        pixels, spacing = self._statistics.pixels.get(label, 0), self._given.raster.spacing
+        pixels = self._statistics.pixels.get(label, 0)
+        spacing = self._given.raster.spacing
         entry = {"label": int(label) if isinstance(label, float) else label, "pixels": pixels}
         if label in self.class_names:
             entry["name"] = self.class_names[label]
@@ -265,7 +275,7 @@ class Result:
 
         self._check_input()
         posterior = None if self.model.kind.keeps_values else self._posterior()
-        sections = plot.sections(self._given, self._labelling, self._labels, posterior)
+        sections = cut_sections(self._given, self._labelling, self._labels, posterior)
         figure = plot.draw(
             self.model.kind,
             self.summary(),
@@ -274,18 +284,20 @@ class Result:
             self._labelling.image,
             sections,
             title,
-            lighting.corrected_sample(self._labelling, self._labels, 1 << 18),
+            self._labelling.corrected_sample(self._labels, 1 << 18),
         )
         if path is not None:
             plot.save(figure, path)
         return figure
 
     def _shown(self) -> tuple[report.Table | None, list[str], list[str]]:
-        """The table, its colours and the words, as far as they are known without computing lazy labels."""
+        """Return the table, its colours and the words, as far as they are known without computing labels."""
         is_lazy = not isinstance(self._labels, np.ndarray)
         if self._running.total is None and (is_lazy or self._input_has_changed):
-            waiting = f"The labels, of shape {self._labels.shape}, are lazy; summary() counts the classes."
-            why = waiting if is_lazy else "The classes are not counted, since the input has changed."
+            if is_lazy:
+                why = f"The labels, of shape {self._labels.shape}, are lazy; summary() counts the classes."
+            else:
+                why = "The classes are not counted, since the input has changed."
             return None, [], [report.sentence(self.model.report), *self.model.report["notes"], why]
         summary, colours = self.summary(), self.colours()
         swatches = [colours[entry["label"]] for entry in report.listed_classes(summary)]

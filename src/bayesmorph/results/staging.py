@@ -43,19 +43,23 @@ def atomic(path: PathLike, *, overwrite: bool = True, inputs: Iterable[PathLike]
     a killed process leaves that folder behind.
     """
     with ExitStack() as own:
-        yield (_waiting.get() or own).enter_context(_staged(Path(path), overwrite, list(inputs)))
+        # Within `together`, the file is published when that block ends.
+        stack = _waiting.get() or own
+        yield stack.enter_context(_staged(Path(path), overwrite, list(inputs)))
 
 
 @contextmanager
 def together() -> Iterator[None]:
     """Hold back the files written in the block until it ends, and keep none of them if it fails."""
     with ExitStack() as stack:
-        stack.callback(_waiting.reset, _waiting.set(stack))
+        token = _waiting.set(stack)
+        stack.callback(_waiting.reset, token)
         yield
 
 
 @contextmanager
 def _staged(target: Path, overwrite: bool, inputs: list[PathLike]) -> Iterator[Path]:
+    """Yield a path in a hidden folder beside the target, and publish that folder if the block succeeds."""
     check_target(target, overwrite, inputs)
     folder = target.parent / f".{secrets.token_hex(8)}.partial"
     try:
@@ -72,6 +76,7 @@ def _staged(target: Path, overwrite: bool, inputs: list[PathLike]) -> Iterator[P
 
 
 def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]) -> None:
+    """Move the folder's files beside the target: all of them, or none."""
     # The main file moves last, so that it never appears without its sidecars.
     names = [*(each.name for each in folder.iterdir() if each.name != target.name), target.name]
     for name in names:
@@ -79,9 +84,11 @@ def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]
         if (folder / name).is_file():
             with (folder / name).open("r+b") as file:
                 os.fsync(file.fileno())
-    (old := folder / f"{folder.name}.old").mkdir()
+    old = folder / f"{folder.name}.old"
+    old.mkdir()
     # One rename replaces a file, but not a folder or a set of files: those step aside first.
-    displaced = [target.name + suffix for suffix in _STALE_SIDECARS if target.is_file()] + names[:-1]
+    displaced = [target.name + suffix for suffix in _STALE_SIDECARS] if target.is_file() else []
+    displaced += names[:-1]
     if target.is_dir() or (folder / target.name).is_dir():
         displaced.append(target.name)
     moves = [(target.parent / n, old / n) for n in dict.fromkeys(displaced) if (target.parent / n).exists()]
@@ -92,6 +99,7 @@ def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]
             done.append((source, destination))
             source.replace(destination)
     except BaseException:
+        # Undo the moves, unless the interruption came after the last of them.
         if (folder / target.name).exists() or len(done) < len(moves):
             for source, destination in reversed(done):
                 if destination.exists() and not source.exists():

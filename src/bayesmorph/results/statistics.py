@@ -18,31 +18,42 @@ from bayesmorph.kernels import tables
 from bayesmorph.kernels.compiler import Array
 
 Gather = Callable[[Window, Array], "ClassStatistics"]  # from a window and its labels
+Moments = tuple[Array, Array]  # each band's mean, and its sum of squared deviations
 _RECORDING = threading.Lock()  # not in `RunningStatistics` itself, which can then be pickled
 
 
 def count_ids(ids: Array, classes: int) -> list[int]:
-    """The pixels of ids 1 to `classes`. A histogram stalls on the long runs of a map of few classes."""
+    """Return how many pixels have each id from 1. A histogram stalls on the long runs of few classes."""
     if classes <= tables.FEW:
         return [int(np.count_nonzero(ids == k)) for k in range(1, classes + 1)]
     return list(tables.histogram(ids.reshape(-1), classes + 1)[1:].tolist())
 
 
+def _pooled(first: Moments, n: int, second: Moments, m: int) -> Moments:
+    """Return the moments of two sets of `n` and `m` pixels together."""
+    first_mean, first_squares = first
+    second_mean, second_squares = second
+    gap = second_mean - first_mean
+    return first_mean + gap * m / (n + m), second_squares + (first_squares + gap**2 * n * m / (n + m))
+
+
 @dataclass
 class ClassStatistics:
-    """For each code, its pixels and each band's (mean, sum of squared deviations). They add up."""
+    """The pixels, moments and area of each code, and the pixels that `clean` changed. They add up."""
 
     pixels: dict[Any, int] = field(default_factory=dict)
-    moments: dict[Any, tuple[Array, Array]] = field(default_factory=dict)
+    moments: dict[Any, Moments] = field(default_factory=dict)
     changed: int = 0
     areas: dict[Any, float] = field(default_factory=dict)
 
     @classmethod
     def counted(cls, ids: Array, codes: Array) -> "ClassStatistics":
+        """Return the pixels of each code alone."""
         return cls(dict(zip(codes.tolist(), count_ids(ids, len(codes)), strict=True)))
 
     @classmethod
     def measured(cls, ids: Array, codes: Array, window: Window) -> "ClassStatistics":
+        """Return the pixels of each code, and the moments of the window's measurements in it."""
         means, squares = np.zeros((2, len(window.values), len(codes) + 1))
         for band, values in enumerate(window.values):
             packing = None if window.packing is None else window.packing[[band]]
@@ -55,7 +66,7 @@ class ClassStatistics:
     def of_box(
         cls, gather: Gather, image: Image, box: Box, labels: Array, threads: int | None = 1
     ) -> "ClassStatistics":
-        """`labels` covers `box`."""
+        """Return the sum of what `gather` finds in each tile of a box. `labels` covers the box."""
         labels = labels.reshape(box_shape(box))
 
         def visit(tile: Box) -> ClassStatistics:
@@ -67,23 +78,17 @@ class ClassStatistics:
     def __add__(self, other: "ClassStatistics") -> "ClassStatistics":
         total = ClassStatistics(dict(self.pixels), dict(self.moments), self.changed + other.changed)
         total.areas = self.areas | {code: self.areas.get(code, 0) + a for code, a in other.areas.items()}
-        for code, m in other.pixels.items():
-            n = total.pixels.get(code, 0)
-            total.pixels[code] = n + m
-            if code in other.moments:
-                (mean, squares), (own_mean, own) = (
-                    other.moments[code],
-                    self.moments.get(code, other.moments[code]),
-                )
-                gap = mean - own_mean
-                total.moments[code] = (
-                    own_mean + gap * m / (n + m),
-                    squares + (own + gap**2 * n * m / (n + m) if n else 0),
-                )
+        for code, pixels in other.pixels.items():
+            own_pixels = self.pixels.get(code, 0)
+            total.pixels[code] = own_pixels + pixels
+            if code in other.moments and own_pixels:
+                total.moments[code] = _pooled(self.moments[code], own_pixels, other.moments[code], pixels)
+            elif code in other.moments:
+                total.moments[code] = other.moments[code]
         return total
 
     def describe(self, code: Any, as_lists: bool) -> dict[str, Any]:
-        """The mean, standard deviation and coefficient of variation; None where they do not exist."""
+        """Return a class's mean, standard deviation and coefficient of variation; None where undefined."""
         if code not in self.moments:
             return {"mean": None, "std": None, "cv": None}
         mean, squares = self.moments[code]
@@ -98,16 +103,15 @@ class ClassStatistics:
 
 
 def with_areas(gather: Gather, ground: GroundAreas | None, window: Window, labels: Array) -> ClassStatistics:
-    """What `gather` finds, and on a map the area of each class on the ground."""
+    """Return what `gather` finds, with the area of each class on the ground if the image is a map."""
     found = gather(window, labels)
     if ground is None:
         return found
-    if (each := ground.constant) is not None:
-        return replace(found, areas={code: count * each for code, count in found.pixels.items()})
+    if ground.constant is not None:
+        return replace(found, areas={code: count * ground.constant for code, count in found.pixels.items()})
     ids, codes = encode(labels, window.valid)
-    sums = np.bincount(
-        ids.ravel(), ground.within(window.origin[1:], window.shape[1:]).ravel(), len(codes) + 1
-    )
+    pixel_areas = ground.within(window.origin[1:], window.shape[1:])
+    sums = np.bincount(ids.ravel(), pixel_areas.ravel(), len(codes) + 1)
     return replace(found, areas=dict(zip(codes.tolist(), sums[1:].tolist(), strict=True)))
 
 
@@ -115,13 +119,14 @@ class RunningStatistics:
     """The statistics of the boxes labelled so far. `total` is set once they cover the image."""
 
     def __init__(self, gather: Gather, pixels: int) -> None:
-        self.gather, self._pixels = gather, pixels
+        self.gather = gather
+        self._pixels = pixels
         self.total: ClassStatistics | None = None
         self._parts: list[ClassStatistics] = []
-        self._edges = np.empty((0, 2, 3), np.int64)
+        self._edges = np.empty((0, 2, 3), np.int64)  # each box's starts and stops
 
     def record(self, box: Box, statistics: ClassStatistics) -> None:
-        """A box replaces those that it overlaps, so no pixel counts twice."""
+        """Add the statistics of a box. It replaces those that it overlaps, so no pixel counts twice."""
         new = np.array([[part.start for part in box], [part.stop for part in box]])
         with _RECORDING:
             apart = ((self._edges[:, 0] >= new[1]) | (self._edges[:, 1] <= new[0])).any(axis=1)

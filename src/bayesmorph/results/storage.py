@@ -78,7 +78,7 @@ for _module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
 
 
 def checksum(content: Any) -> str:
-    """Of the content, not its spelling, so that a file survives reformatting."""
+    """Return a hash of the content and not of its spelling, so that a file survives reformatting."""
     canonical = json.loads(json.dumps(content), parse_int=float)
     return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()
 
@@ -95,7 +95,7 @@ def save(model: Any, path: str | os.PathLike[str], overwrite: bool) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The model's fields, each of them checked."""
+    """Return the fields of the model in a file, each of them checked."""
     version, content = _opened(Path(path))
     try:
         for older in range(version, VERSION):
@@ -115,7 +115,7 @@ def _fault(error: Invalid) -> str:
 
 
 def _opened(path: Path) -> tuple[int, Any]:
-    """The version and the content of a file whose envelope is sound."""
+    """Return the version and the content of a file, or refuse one whose envelope is not sound."""
     if path.stat().st_size > LARGEST_FILE:
         raise ValueError(f"{path} is too large to be a bayesmorph model")
     try:

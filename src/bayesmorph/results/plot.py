@@ -1,4 +1,6 @@
-"""The layout of the figure, and its pictures."""
+"""The figure of `Result.plot`: its layout, and its pictures."""
+
+# ruff: noqa: E402
 
 import math
 import os
@@ -7,6 +9,10 @@ from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+
+from bayesmorph.core.guards import require
+
+require("matplotlib", "plot")
 
 import matplotlib
 import numpy as np
@@ -19,9 +25,8 @@ from matplotlib.patches import Patch, Rectangle
 from bayesmorph.core.image import Image
 from bayesmorph.core.raster import Raster
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.results import report
-from bayesmorph.results.plot import charts
-from bayesmorph.results.plot.planes import Section, is_in_colour
+from bayesmorph.results import charts, report
+from bayesmorph.results.sections import Section, is_in_colour
 from bayesmorph.results.staging import atomic
 from bayesmorph.results.text import printable
 from bayesmorph.results.verbs import Verb
@@ -37,8 +42,9 @@ class _NotebookFigure(Figure):
     """A notebook shows this without pyplot having been imported."""
 
     def _repr_png_(self) -> bytes:
+        buffer = BytesIO()
         with matplotlib.rc_context(_STYLE):
-            self.savefig(buffer := BytesIO(), format="png")
+            self.savefig(buffer, format="png")
         return buffer.getvalue()
 
 
@@ -64,21 +70,16 @@ def draw(
     title: str | None,
     corrected: tuple[Array, Array] | None,
 ) -> Figure:
+    """Return the figure: a row of pictures for each section, and a chart. `corrected` is for the chart."""
     aspects = [float(np.clip(section.aspect, 0.1, 3)) for section in sections]
-    is_wide = len(sections) == 1 and aspects[0] < 0.6
-    if is_wide:
-        cells = [["input 0", "labels 0"], ["third 0", "chart"]]
-        heights = [WIDTH / 2 * aspects[0] + 0.3, max(WIDTH / 2 * aspects[0] + 0.3, 3.0)]
-    else:
-        cells = [[f"{name} {at}" for name in ("input", "labels", "third")] for at in range(len(sections))]
-        heights = [min(WIDTH / 3.3 * aspect, 5.5 if len(sections) == 1 else 3.8) + 0.3 for aspect in aspects]
-        cells, heights = [*cells, ["chart"] * 3], [*heights, 2.8]
+    cells, heights = _layout(aspects)
     figure = _NotebookFigure((WIDTH, sum(heights) + 1.5), layout="constrained")
     axes = figure.subplot_mosaic(cells, height_ratios=heights)  # type: ignore[arg-type]
     sample = np.hstack([section.values[:, section.valid] for section in sections])
     for at, (section, aspect) in enumerate(zip(sections, aspects, strict=True)):
-        if shown := verb.input_as_classes(section.values, list(colours)):
-            name, picture = shown[0], _coloured(shown[1], section.valid, colours)
+        if as_classes := verb.input_as_classes(section.values, list(colours)):
+            name, class_map = as_classes
+            picture = _coloured(class_map, section.valid, colours)
         else:
             name, picture = _measured(section, sample, raster, image)
         _show(axes[f"input {at}"], picture, aspect, name, at)
@@ -96,6 +97,17 @@ def draw(
     return figure
 
 
+def _layout(aspects: list[float]) -> tuple[list[list[str]], list[float]]:
+    """Return the names of the panels in each row, and each row's height in inches."""
+    if len(aspects) == 1 and aspects[0] < 0.6:  # a wide image, which gets two panels to a row
+        height = WIDTH / 2 * aspects[0] + 0.3
+        return [["input 0", "labels 0"], ["third 0", "chart"]], [height, max(height, 3.0)]
+    tallest = 5.5 if len(aspects) == 1 else 3.8
+    cells = [[f"input {row}", f"labels {row}", f"third {row}"] for row in range(len(aspects))]
+    heights = [min(WIDTH / 3.3 * aspect, tallest) + 0.3 for aspect in aspects]
+    return [*cells, ["chart"] * 3], [*heights, 2.8]
+
+
 def _show(axes: Axes, picture: Array, aspect: float, title: str, row: int, **style: Any) -> Any:
     axes.set(xticks=[], yticks=[], title="" if row else title)
     axes.spines[:].set_color("#bbbbbb")
@@ -105,14 +117,16 @@ def _show(axes: Axes, picture: Array, aspect: float, title: str, row: int, **sty
 
 
 def _coloured(labels: Array, valid: Array, colours: Mapping[Any, str]) -> Array:
+    """Return the RGBA picture of a class map."""
     codes, places = np.unique(labels, return_inverse=True)
     table = to_rgba_array([colours.get(code, MASKED) for code in codes.tolist()])
     return np.where(valid[..., None], table[places.reshape(labels.shape)], to_rgba(MASKED))
 
 
 def _measured(section: Section, sample: Array, raster: Raster, image: Image) -> tuple[str, Array]:
-    """Grey for one or two bands, and otherwise three as red, green and blue, each stretched."""
-    count, names = len(section.values), charts.band_names(raster, image)
+    """Return a title and a stretched RGB picture: grey for one or two bands, or else three of the bands."""
+    count = len(section.values)
+    names = charts.band_names(raster, image)
     if count == 3 and is_in_colour(raster, image):
         bands, title = [0, 1, 2], "Input"
     elif count < 3:
@@ -122,6 +136,7 @@ def _measured(section: Section, sample: Array, raster: Raster, image: Image) -> 
         bands = [0, 1, 2] if count == 3 else [(2 * part + 1) * count // 6 for part in (2, 1, 0)]
         title = f"Input: bands {', '.join(names[band] for band in bands)} as RGB"
     values = sample[bands].astype(float) if sample.size else np.zeros((3, 1))
+    # True colours are stretched together, to keep their hue.
     axis = None if title == "Input" else 1
     low, high = np.percentile(values, [1, 99], axis)
     low, high = np.where(high > low, (low, high), (values.min(axis), values.max(axis)))
@@ -138,9 +153,11 @@ def _show_changes(axes: Axes, section: Section, aspect: float, row: int, summary
 
 def _show_doubt(axes: Axes, labels: Axes, section: Section, aspect: float, row: int, classes: int) -> None:
     assert section.doubt is not None
-    (height, width), title = section.share, "Uncertainty"
+    height, width = section.share
+    title = "Uncertainty"
     if section.share != (1, 1):
-        corner, title = ((1 - width) / 2, aspect * (1 - height) / 2), "Uncertainty inside the frame"
+        title = "Uncertainty inside the frame"
+        corner = (1 - width) / 2, aspect * (1 - height) / 2
         labels.add_patch(Rectangle(corner, width, aspect * height, fill=False, edgecolor="black"))
     shades = matplotlib.colormaps["magma"].with_extremes(bad=MASKED)
     style = {"cmap": shades, "vmin": 0, "vmax": 0.5}
@@ -152,10 +169,8 @@ def _show_doubt(axes: Axes, labels: Axes, section: Section, aspect: float, row: 
 
 
 def _legend(figure: Figure, summary: report.Summary, colours: Mapping[Any, str]) -> None:
-    classes, total = (
-        report.listed_classes(summary, MOST_IN_LEGEND),
-        report.used_pixels(summary),
-    )
+    classes = report.listed_classes(summary, MOST_IN_LEGEND)
+    total = report.used_pixels(summary)
     handles = [
         Patch(
             facecolor=colours[entry["label"]],
@@ -168,5 +183,6 @@ def _legend(figure: Figure, summary: report.Summary, colours: Mapping[Any, str])
         handles.append(Patch(visible=False, label=f"and {len(colours) - len(classes)} smaller"))
     if summary["masked_pixels"]:
         handles.append(Patch(facecolor=MASKED, edgecolor="#777777", label="masked"))
-    columns = math.ceil(len(handles) / math.ceil(len(handles) / 8))
+    rows = math.ceil(len(handles) / 8)
+    columns = math.ceil(len(handles) / rows)
     figure.legend(handles=handles, loc="outside lower center", ncols=columns, frameon=False)

@@ -12,7 +12,7 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.sample import sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
-from bayesmorph.results.plot.planes import is_in_colour
+from bayesmorph.results.sections import is_in_colour
 from bayesmorph.results.text import printable
 
 BINS = 100
@@ -20,7 +20,7 @@ MOST_TICKS = 16
 
 
 def band_names(raster: Raster, image: Image) -> list[str]:
-    """Of the bands in use."""
+    """Return the name, or else the number, of each band in use."""
     is_rgb = image.n_bands == 3 and is_in_colour(raster, image)
     names = ("red", "green", "blue") if is_rgb else raster.band_names
     return [
@@ -36,12 +36,13 @@ def draw(
     image: Image,
     corrected: tuple[Array, Array] | None,
 ) -> None:
-    """`corrected` holds some values without their shading, and their labels."""
+    """Draw the classes' sizes, spectra or histogram. `corrected` is some unshaded values and their labels."""
     axes.spines[["top", "right"]].set_visible(False)
     classes = [entry for entry in report.listed_classes(summary) if entry.get("mean") is not None]
+    names = band_names(raster, image)
     if not classes:
         _sizes(axes, summary, colours)
-    elif len(names := band_names(raster, image)) > 1:
+    elif len(names) > 1:
         _spectra(axes, classes, colours, names)
     elif corrected is not None:
         values, labels = corrected
@@ -60,7 +61,8 @@ def draw(
 
 def _sizes(axes: Axes, summary: report.Summary, colours: Mapping[Any, str]) -> None:
     classes = report.listed_classes(summary)
-    names, pixels = list(map(report.class_name, classes)), [entry["pixels"] for entry in classes]
+    names = [report.class_name(entry) for entry in classes]
+    pixels = [entry["pixels"] for entry in classes]
     axes.bar(names, pixels, color=[colours[entry["label"]] for entry in classes], edgecolor="#777777")
     axes.set(title="The size of each class", xlabel="class", ylabel="pixels")
     axes.yaxis.set_major_formatter("{x:,.0f}")
@@ -69,15 +71,13 @@ def _sizes(axes: Axes, summary: report.Summary, colours: Mapping[Any, str]) -> N
 
 
 def _spectra(axes: Axes, classes: Sequence[Any], colours: Mapping[Any, str], names: Sequence[str]) -> None:
-    places, few = np.arange(len(names)), len(names) <= MOST_TICKS
+    places = np.arange(len(names))
+    marker = "o" if len(names) <= MOST_TICKS else None
     for entry in classes:
-        mean, std, colour = (
-            np.array(entry["mean"], float),
-            np.array(entry["std"], float),
-            colours[entry["label"]],
-        )
+        mean, std = np.array(entry["mean"], float), np.array(entry["std"], float)
+        colour = colours[entry["label"]]
         axes.fill_between(places, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
-        axes.plot(places, mean, color=colour, marker="o" if few else None, markersize=4)
+        axes.plot(places, mean, color=colour, marker=marker, markersize=4)
     step = math.ceil(len(names) / MOST_TICKS)
     ticks = [name if len(name) <= 14 else f"{name[:13]}…" for name in names[::step]]
     axes.set_xticks(places[::step], ticks, rotation=30 if sum(map(len, ticks)) > 80 else 0)
@@ -85,7 +85,7 @@ def _spectra(axes: Axes, classes: Sequence[Any], colours: Mapping[Any, str], nam
 
 
 def _edges(values: Array) -> Array:
-    """Bins that each hold the same number of levels, since uneven ones would draw a comb."""
+    """Return the edges of bins that each hold as many levels, since uneven ones would draw a comb."""
     low, high = np.percentile(values, [0.05, 99.95], method="nearest")
     if low == high:
         low, high = values.min(), values.max()
@@ -100,20 +100,16 @@ def _histogram(axes: Axes, values: Array, summary: report.Summary, colours: Mapp
     edges = _edges(values)
     heights = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
     axes.stairs(heights, edges, fill=True, color="#d5d5d5")
-    grid, total = np.linspace(edges[0], edges[-1], 600), report.used_pixels(summary)
+    grid = np.linspace(edges[0], edges[-1], 600)
+    total = report.used_pixels(summary)
     mixture = np.zeros_like(grid)
     for entry in summary["classes"]:
         if entry["pixels"]:
             mean, std = np.ravel(entry["mean"])[0], np.ravel(entry["std"])[0]
             # A class of one value is drawn as narrow as a bin.
             std = max(std, (edges[1] - edges[0]) / math.sqrt(math.tau))
-            density = (
-                entry["pixels"]
-                / total
-                * np.exp(-(((grid - mean) / std) ** 2) / 2)
-                / std
-                / math.sqrt(math.tau)
-            )
+            normal = np.exp(-(((grid - mean) / std) ** 2) / 2) / (std * math.sqrt(math.tau))
+            density = entry["pixels"] / total * normal
             axes.plot(grid, density, color=colours[entry["label"]], linewidth=2)
             mixture += density
     axes.plot(grid, mixture, color="black", linewidth=0.8, linestyle="--")
