@@ -1,5 +1,6 @@
 """How well a class map agrees with the truth."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,18 @@ from bayesmorph.core.image import whole
 from bayesmorph.inputs.alignment import onto
 from bayesmorph.inputs.class_maps import as_class_map
 from bayesmorph.inputs.interpretation import Input, interpret
+from bayesmorph.inputs.values import codes_by_name
 from bayesmorph.kernels.compiler import Array
 
-__all__ = ["baddeley_delta", "best_matching", "confusion_matrix", "iou", "score", "wrong_percent"]
+__all__ = [
+    "baddeley_delta",
+    "best_matching",
+    "confusion_matrix",
+    "iou",
+    "paired_classes",
+    "score",
+    "wrong_percent",
+]
 
 CUTOFF_PIXELS = 5.0
 _CHUNK = 1 << 22
@@ -45,15 +55,70 @@ def _true_map(truth: Any, labels: Input, nodata: float | None) -> Input:
     return given
 
 
-def _on_common_pixels(labels: Input, truth: Input) -> tuple[_Map, _Map]:
-    shape, other = labels.image.spatial_shape, truth.image.spatial_shape
-    if shape != other:
-        raise ValueError(f"the labels have shape {shape}, but the truth has {other}; put them on one grid")
+def _compared(labels: Input, truth: Input) -> tuple[Array, Array, Array]:
+    """Return the label and the true code at each pixel, or at each survey point, and where both exist."""
+    shape = labels.image.spatial_shape
+    if shape != truth.image.spatial_shape:
+        raise ValueError(
+            f"the labels have shape {shape}, but the truth has {truth.image.spatial_shape}; "
+            "put them on one grid"
+        )
     first, second = (given.image.load(whole(given.image.shape)).window() for given in (labels, truth))
-    valid = first.used & second.used
+    mapped, has_label = first.values.reshape(shape), first.used.reshape(shape)
+    true, has_truth = second.values.reshape(shape), second.used.reshape(shape)
+    survey = truth.raster.origin.survey
+    if survey:
+        mapped, has_label = mapped[*survey.pixels], has_label[*survey.pixels]
+        true, has_truth = survey.codes, ~np.isin(survey.codes, truth.image.nodata)
+    valid = has_label & has_truth
     if not valid.any():
         raise ValueError("no pixel has both a label and a truth, so there is nothing to score")
-    return _Map.of(first.values.reshape(shape), valid), _Map.of(second.values.reshape(shape), valid)
+    if survey and not has_label.all():
+        warnings.warn(
+            f"{np.count_nonzero(~has_label)} of the {len(true) + survey.outside} points lie on nodata or "
+            "outside the mask, and are not scored",
+            stacklevel=4,
+        )
+    if truth.raster.mask is not None and (has_truth & ~valid).any():
+        _warn_of_unscored_classes(np.setdiff1d(true[has_truth & ~valid], true[valid]).tolist(), truth)
+    return mapped, true, valid
+
+
+def _warn_of_unscored_classes(codes: list[int], truth: Input) -> None:
+    names = truth.raster.class_names or {}
+    if codes:
+        listed = ", ".join(repr(names.get(code, code)) for code in codes)
+        warnings.warn(f"these true classes lie only where there is no label: {listed}", stacklevel=5)
+
+
+def _on_common_pixels(labels: Input, truth: Input) -> tuple[_Map, _Map]:
+    mapped, true, valid = _compared(labels, truth)
+    return _Map.of(mapped, valid), _Map.of(true, valid)
+
+
+def paired_classes(
+    labels: Any,
+    truth: Any,
+    *,
+    mask: Any = None,
+    nodata: float | None = None,
+    truth_nodata: float | None = None,
+) -> tuple[Array, Array]:
+    """Return the label and the true code of everything that `score` counts, as two flat arrays.
+
+    That is each survey point, if the truth was read from points, and else each pixel that has both.
+    """
+    given = _class_map(labels, mask, nodata, None)
+    mapped, true, valid = _compared(given, _true_map(truth, given, truth_nodata))
+    return mapped[valid], true[valid]
+
+
+def _label_of_each_class(labels: Input, truth: Input, true_codes: list[int]) -> dict[int, int]:
+    """Return the label that stands for each true code: the one of the same name, or else the same code."""
+    names = truth.raster.class_names or {}
+    by_name = codes_by_name(names.values(), labels.raster.class_names or {})
+    paired = {code: by_name[name] for code, name in names.items() if name in by_name}
+    return {code: code for code in true_codes if code not in paired.values()} | paired
 
 
 def _counts(labels: _Map, truth: _Map) -> Array:
@@ -152,9 +217,11 @@ def score(
     Parameters
     ----------
     labels, truth
-        Class maps of one shape: arrays or `Raster`s.
+        Class maps of one shape: arrays or `Raster`s. If `io.read_onto` read the truth from points, each
+        point counts as one pixel.
     match
-        Pair each label with a true class, so that the most pixels agree. Otherwise equal codes pair up.
+        Pair each label with a true class, so that the most pixels agree. Otherwise classes of the same
+        name pair up, and then equal codes.
     mask
         True where a pixel is scored.
     nodata, truth_nodata
@@ -171,15 +238,24 @@ def score(
         its label), `producers_accuracy` (recall) and `f1`, from 0 to 1. `mean_iou` averages over those.
         `kappa` is Cohen's; None where both maps hold just one class, the same.
         `confusion["counts"][i][j]` is the number of pixels with `labels[i]` and `truth[j]`.
-        `matching` lists the pairs as `{"label", "truth"}`, or is None without `match`.
+        `matching` lists the pairs as `{"label", "truth"}`, or is None if equal codes were paired
+        without `match`. For a survey, `points` counts those `scored`, `masked` and `outside` the image.
     """
     given = _class_map(labels, mask, nodata, spacing)
     reference = _true_map(truth, given, truth_nodata)
     found, true = _on_common_pixels(given, reference)
     counts = _counts(found, true)
+    survey = reference.raster.origin.survey
+    if survey and baddeley:
+        raise ValueError("Baddeley's Δ compares shapes, so the truth cannot be survey points")
+    label_of = _label_of_each_class(given, reference, true.codes)
     row_of_code = {code: row for row, code in enumerate(found.codes)}
-    same_code = {column: row_of_code[code] for column, code in enumerate(true.codes) if code in row_of_code}
-    rows = best_matching(counts) if match else same_code
+    alike = {
+        column: row_of_code[label_of[code]]
+        for column, code in enumerate(true.codes)
+        if label_of.get(code) in row_of_code
+    }
+    rows = best_matching(counts) if match else alike
     classes: list[dict[str, Any]] = []
     names = reference.raster.class_names or {}
     right, by_chance, pixels = 0, 0, int(counts.sum())
@@ -195,6 +271,9 @@ def score(
                 own, true.ids == column + 1, spacing=given.raster.spacing, mask=true.ids > 0
             )
     pairs = [{"label": found.codes[row], "truth": true.codes[column]} for column, row in rows.items()]
+    points = {}
+    if survey:
+        points["points"] = {"scored": pixels, "masked": len(survey.codes) - pixels, "outside": survey.outside}
     return {
         "pixels": pixels,
         "wrong_pixels": pixels - right,
@@ -203,7 +282,8 @@ def score(
         "kappa": (right * pixels - by_chance) / (pixels**2 - by_chance) if by_chance < pixels**2 else None,
         "classes": classes,
         "confusion": {"labels": found.codes, "truth": true.codes, "counts": counts.tolist()},
-        "matching": pairs if match else None,
+        "matching": pairs if match or any(pair["label"] != pair["truth"] for pair in pairs) else None,
+        **points,
     }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import bayesmorph
 from bayesmorph import io
-from bayesmorph.io import shapes
+from bayesmorph.inputs import drawing
 
 pyogrio, rasterio, shapely = map(pytest.importorskip, ("pyogrio", "rasterio", "shapely"))
 features, warp = map(pytest.importorskip, ("rasterio.features", "rasterio.warp"))
@@ -75,7 +75,7 @@ def test_longitudes_meet_a_grid_that_starts_anywhere(run):
 
 
 def test_windows_of_shapes_equal_the_whole(run, monkeypatch):
-    monkeypatch.setattr(shapes, "BLOCK", 16)
+    monkeypatch.setattr(drawing, "BLOCK", 16)
     scene()
     lazy = pickle.loads(pickle.dumps(io.read_aligned(save("a.gpkg"), io.read("scene.tif", lazy=True))))
     assert (lazy[...] == (EXPECTED > 0)).all()

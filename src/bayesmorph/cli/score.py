@@ -51,7 +51,8 @@ def score(
     """Compare a class map with the truth.
 
     Prints the wrong pixels and kappa; each class's intersection over union (IoU), user's and producer's
-    accuracy and F1; and the confusion matrix. Only pixels that both files have are scored.
+    accuracy and F1; and the confusion matrix. Only pixels that both files have are scored. If TRUTH holds
+    points, each counts once.
     """
     from bayesmorph import io
     from bayesmorph.cli.terminal import Terminal
@@ -66,12 +67,13 @@ def score(
     if max(map(len, (scores["confusion"]["labels"], scores["classes"]))) <= report.MOST_ROWS:
         terminal.table(_confusion_table(scores, found.class_names or {}))
     wrong, pixels = scores["wrong_pixels"], scores["pixels"]
+    counted = "points" if "points" in scores else "pixels"
     terminal.say(
-        f"{wrong:,} of {pixels:,} pixels are wrong ({scores['wrong_percent']:.2f} %), "
+        f"{wrong:,} of {pixels:,} {counted} are wrong ({scores['wrong_percent']:.2f} %), "
         f"and the mean IoU is {scores['mean_iou']:.3f}."
         + ("" if scores["kappa"] is None else f" Kappa is {scores['kappa']:.3f}.")
     )
-    if not keywords["match"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
+    if not scores["matching"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
         terminal.note("the two maps have different codes; --match pairs them")
     if class_field and true.class_names and not (found.class_names or keywords["match"]):
         terminal.note(f"{labels} does not name its classes, so the truth's count from 1 in sorted order")
@@ -86,7 +88,9 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
         columns["label"] = [str(label_of.get(entry["label"], "–")) for entry in classes]
     for key, name in _HEADINGS.items():
         if key in classes[0]:
-            columns[name] = [report.number(entry[key]) for entry in classes]
+            columns["points" if "points" in scores and key == "pixels" else name] = [
+                report.number(entry[key]) for entry in classes
+            ]
     return report.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 

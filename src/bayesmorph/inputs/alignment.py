@@ -33,7 +33,10 @@ def onto(raster: Raster, like: Raster, name: str = "the other") -> Raster:
     """The raster on the spatial axes of `like`, with any bands last. `name` stands in for a file's."""
     order, picks = placement(raster, like, name)
     bands = band_axis(raster)
-    space, last = without(range(len(raster.axes)), bands), [] if bands is None else [bands]
+    space = without(range(len(raster.axes)), bands)
+    last = [] if bands is None else [bands]
+    own = origin_of(raster)
+    survey = own.survey and own.survey.rearranged(spatial_shape(raster), order, picks)
     return replace(
         raster,
         data=rearranged(raster.data, [*(space[axis] for axis in order), *last], picks),
@@ -43,7 +46,7 @@ def onto(raster: Raster, like: Raster, name: str = "the other") -> Raster:
         spacing=like.spacing,
         wrap=(),
         origin=replace(
-            origin_of(like).without_values(), palette_is_for_display=origin_of(raster).palette_is_for_display
+            origin_of(like).without_values(), palette_is_for_display=own.palette_is_for_display, survey=survey
         ),
     )
 

@@ -52,6 +52,14 @@ def role(array: Any, name: str) -> str | None:
     return next((role for role, words in _ROLE_WORDS.items() if words & known), None)
 
 
+def is_on_earth(coordinates: Any) -> bool:
+    """Say whether a Dataset of coordinates, or None, has a projection, or latitudes along some axis."""
+    if coordinates is None:
+        return False
+    latitudes = [name for name in coordinates.coords if _words(coordinates, name) & _LATITUDE]
+    return "grid_mapping" in coordinates.attrs or any(coordinates[name].ndim for name in latitudes)
+
+
 def mapping_path(array: Any) -> str:
     """The variable that holds the projection. The long form lists several, as `crs: x y  wgs84: lat lon`."""
     text = str(array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping") or "spatial_ref")

@@ -1,4 +1,4 @@
-"""xarray's DataArray and Dataset in, and a DataArray out. xarray is never imported for other inputs."""
+"""An array or a Dataset as a Raster, and values as a DataArray. xarray is not imported for other inputs."""
 
 import math
 import sys
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import is_dask
 from bayesmorph.inputs import cf
 from bayesmorph.inputs.axes import band_axis, settled, time_axis, unknown_axes, with_bands_along
 from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, mapping_path
@@ -102,3 +103,26 @@ def declare_nodata(array: Any, nodata: float) -> None:
     is_declared = set(cf.FILL_ATTRIBUTES) & {*array.attrs, *array.encoding}
     if not is_declared and (array.dtype.kind == "f" or not math.isnan(nodata)):
         array.attrs["_FillValue"] = array.dtype.type(nodata)
+
+
+def _as_array(name: str, array: Any) -> Any:
+    is_windowed = is_dask(array) or (hasattr(array, "chunks") and hasattr(array, "shape"))
+    if isinstance(array, str | bytes) or hasattr(array, "__fspath__"):
+        raise TypeError(f"{name} must be an array, not a path; open a file with bayesmorph.io.read")
+    if not is_windowed:
+        array = array if np.ma.isMaskedArray(array) else np.asarray(array)
+    if np.dtype(array.dtype).kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def raster_of(name: str, source: Any) -> Raster:
+    """Return any kind of array as a Raster. `name` is for messages."""
+    source = as_bands(source) if is_dataset(source) else source
+    if is_data_array(source):
+        _as_array(name, source.data)
+        return as_raster(source)
+    if isinstance(source, Raster):
+        return replace(source, data=_as_array(name, source.data))
+    data = _as_array(name, source)
+    return Raster(data, tuple(f"axis {axis}" for axis in range(len(data.shape))), ...)

@@ -11,7 +11,7 @@ import numpy as np
 from bayesmorph.core.codes import representable
 from bayesmorph.core.image import Image
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import is_dask, mapped, repeated
+from bayesmorph.core.windows import mapped, repeated
 from bayesmorph.inputs.alignment import as_layer, one_slice, onto
 from bayesmorph.inputs.axes import Axis as Axis
 from bayesmorph.inputs.axes import ChannelAxis as ChannelAxis
@@ -26,13 +26,15 @@ from bayesmorph.inputs.axes import (
 from bayesmorph.inputs.dataarrays import (
     as_bands,
     as_data_array,
-    as_raster,
     declare_nodata,
     is_data_array,
     is_dataset,
+    raster_of,
 )
+from bayesmorph.inputs.drawing import draw
 from bayesmorph.inputs.earth import GroundAreas
 from bayesmorph.inputs.origin import origin_of
+from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame
 from bayesmorph.inputs.values import Packing, plain_values
 
 MOST_BANDS = 2048
@@ -68,10 +70,15 @@ class Input:
 
         With `bands` they have one more axis, which comes out last. With `every_slice` a plane serves a stack.
         """
+        if is_geo_data_frame(layer):
+            if name != "mask":
+                raise TypeError(f"{name} must be an image; draw shapes with bayesmorph.io.read_seeds")
+            layer = draw(Shapes.of_frame(layer), self.raster).mask()
+            layer = replace(layer, data=np.asarray(layer.data)) if self.image.in_memory else layer
         is_bare = not (is_data_array(self.original) or isinstance(self.original, Raster))
         if is_bare and is_data_array(layer) and layer.indexes:
             raise ValueError(f"{name} has coordinates but the image has none to match; pass {name}.values")
-        raster = as_layer(_as_raster(name, layer), name, self.raster, bands=bands)
+        raster = as_layer(raster_of(name, layer), name, self.raster, bands=bands)
         if not (every_slice and (len(raster.axes), self.image.ndim) == (2, 3)):
             return plain_values(onto(raster, self.raster, name), 0)
         plane, across = one_slice(self.raster, raster)
@@ -138,27 +145,6 @@ class Input:
         }
 
 
-def _as_array(name: str, array: Any) -> Any:
-    is_windowed = is_dask(array) or (hasattr(array, "chunks") and hasattr(array, "shape"))
-    if isinstance(array, str | bytes) or hasattr(array, "__fspath__"):
-        raise TypeError(f"{name} must be an array, not a path; open a file with bayesmorph.io.read")
-    if not is_windowed:
-        array = array if np.ma.isMaskedArray(array) else np.asarray(array)
-    if np.dtype(array.dtype).kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    return array
-
-
-def _as_raster(name: str, source: Any) -> Raster:
-    if is_data_array(source):
-        _as_array(name, source.data)
-        return as_raster(source)
-    if isinstance(source, Raster):
-        return replace(source, data=_as_array(name, source.data))
-    data = _as_array(name, source)
-    return Raster(data, tuple(f"axis {axis}" for axis in range(len(data.shape))), ...)
-
-
 def _channel_axis(raster: Raster, asked: ChannelAxis, spacing: Sequence[float] | None) -> int | None:
     if asked is not ...:
         return find_band_axis(raster, asked)
@@ -194,7 +180,7 @@ def interpret(
 ) -> Input:
     """Settle the axes and masks. Keywords outrank metadata, and `unknown_axis` comes last."""
     original = as_bands(original) if is_dataset(original) else original
-    raster = _as_raster("the image", original)
+    raster = raster_of("the image", original)
     data = raster.data
     if channel_axis is ... and raster.channel_axis is ...:
         channel_axis = unknown_axis

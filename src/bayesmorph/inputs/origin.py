@@ -1,7 +1,7 @@
 """What a file says about its grid, kept so that a result can be written on the same one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import Windowed
+from bayesmorph.core.windows import Picks, Windowed
 from bayesmorph.inputs.units import Step
 
 
@@ -36,6 +36,16 @@ class Georeference:
         a, b, _, d, e, _ = self.transform
         return {self.row_axis: (math.hypot(b, e), self.unit), self.column_axis: (math.hypot(a, d), self.unit)}
 
+    def to_map(self, pixels: NDArray[Any]) -> NDArray[np.float64]:
+        """Return x and y for each column and row. Both arrays have the pair on their last axis."""
+        matrix = np.reshape(self.transform or (), (2, 3))
+        return np.asarray(pixels @ matrix[:, :2].T + matrix[:, 2])
+
+    def to_pixels(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """Return the column and row for each x and y."""
+        matrix = np.reshape(self.transform or (), (2, 3))
+        return np.asarray((points - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T)
+
     def centres(self, axis: str, length: int) -> NDArray[np.float64] | None:
         """The x of each column or the y of each row, unless the grid is rotated."""
         if self.transform is None or axis not in (self.row_axis, self.column_axis):
@@ -60,6 +70,29 @@ class Frame:
     def from_georeference(cls, geo: Georeference) -> "Frame":
         matrix = np.reshape(geo.transform or (), (2, 3))
         return cls(matrix @ [0.5, 0.5, 1], {geo.row_axis: matrix[:, 1], geo.column_axis: matrix[:, 0]})
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Points with their true `codes`. Several may share a pixel, which an image of them cannot show.
+
+    `pixels` is (spatial axes, points) of indices. `outside` counts the further points that miss the image.
+    """
+
+    pixels: NDArray[np.intp]
+    codes: NDArray[Any]
+    outside: int
+
+    def rearranged(self, shape: Sequence[int], order: Sequence[int], picks: Sequence[Picks]) -> "Survey":
+        """Return the survey on an image of that `shape`, once it has been `rearranged` likewise."""
+        pixels = np.empty_like(self.pixels)
+        for row, axis, picked in zip(pixels, order, picks, strict=True):
+            kept = np.arange(shape[axis])[picked]
+            new_index = np.full(shape[axis], -1)
+            new_index[kept] = np.arange(len(kept))
+            row[:] = new_index[self.pixels[axis]]
+        inside = (pixels >= 0).all(axis=0)
+        return Survey(pixels[:, inside], self.codes[inside], self.outside + int(np.count_nonzero(~inside)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +122,8 @@ class Origin:
         Whether the palette is a viewer's look-up table, so that the values are measurements.
     has_zero_background
         Whether zeros around the subject stand for nodata, as they do in NIfTI.
+    survey
+        The points that the raster was drawn from.
     notes
         What the user should know of how it was read.
     """
@@ -111,6 +146,7 @@ class Origin:
     attribute_table: str | None = None
     palette_is_for_display: bool = False
     has_zero_background: bool = False
+    survey: Survey | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -131,6 +167,7 @@ class Origin:
             tags=(),
             attribute_table=None,
             palette_is_for_display=False,
+            survey=None,
         )
 
     def heading(self, axis: str) -> tuple[int, bool] | None:

@@ -1,8 +1,11 @@
 """What a raster's stored values mean: which are missing, and what the others stand for."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -97,3 +100,23 @@ def plain_values(raster: Raster, fill: float | None) -> Any:
 def _filled(values: NDArray[Any], *masks: Any, nodata: float | None, fill: float) -> NDArray[Any]:
     present, stored = reduce(np.logical_and, masks, is_present(values, nodata)), np.ma.getdata(values)
     return np.asarray(stored if present.all() else np.where(present, stored, stored.dtype.type(fill)))
+
+
+def codes_by_name(names: Iterable[str], known: Mapping[int, str]) -> dict[str, int]:
+    """Return the code of each name that is among the `known` ones.
+
+    Formats replace spaces, signs and accents. So a name without an exact match pairs with one that has the
+    same letters and digits, if neither could be another.
+    """
+
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, normalize("NFKD", name).casefold()))
+
+    names = list(names)
+    exact = {normalize("NFC", name): code for code, name in known.items()}
+    found = {name: exact[name] for name in names if name in exact}
+    free = {code: letters(name) for code, name in known.items() if code not in found.values()}
+    unmatched = {name: letters(name) for name in names if name not in found}
+    counts = Counter([*free.values(), *unmatched.values()])
+    code_of = {key: code for code, key in free.items() if key and counts[key] == 2}
+    return found | {name: code_of[key] for name, key in unmatched.items() if key in code_of}

@@ -1,13 +1,13 @@
 """`read`: choose the format, settle the axes, join several files as bands, and load or stream the values."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayesmorph.core.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size
 from bayesmorph.core.raster import Raster
@@ -23,12 +23,15 @@ from bayesmorph.inputs.axes import (
     with_bands_along,
     without_bands,
 )
+from bayesmorph.inputs.dataarrays import raster_of
+from bayesmorph.inputs.drawing import DrawnShapes, draw
+from bayesmorph.inputs.shapes import Shapes
 from bayesmorph.inputs.values import plain_values, present_pixels
 from bayesmorph.io.arranging import arrange
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.frames import Frames
-from bayesmorph.io.shapes import Shapes, draw, is_vector
 from bayesmorph.io.stored import load, loaded
+from bayesmorph.io.vectors import classes_of, is_vector, read_shapes
 from bayesmorph.results.staging import PathLike
 
 Lazy = bool | Literal["auto"]
@@ -159,64 +162,66 @@ def _open(
 
 
 def read_aligned(
-    path: PathLike,
-    like: Raster,
+    path: Any,
+    like: Any,
     *,
     fill: float | None = 0,
     variable: str | None = None,
     layer: str | None = None,
     lazy: Lazy | None = None,
 ) -> Any:
-    """Read a mask, seeds or true labels as an array on the spatial grid of `like`.
+    """Read a mask, seeds or true labels as an array on the spatial grid of `like`, a Raster or a DataArray.
 
     A file whose coordinates run the other way, or in another order, is turned to match. A file on another
     grid is refused, but for a single plane of a stack. The values are unpacked, and those that the file marks
     as missing get `fill` unless that is None. Unless `lazy` says otherwise, the result is windowed when
-    `like` is. A vector file, or one `layer` of it, gives True on its shapes.
+    `like` is. A vector file, one `layer` of it, or a GeoDataFrame gives True on its shapes.
     """
-    if is_vector(Path(path)):
-        shapes = Shapes.read(Path(path), layer, None, needs_field=False)
-        raster = replace(draw(shapes, like, np.ones(len(shapes.geometries), bool)), mask=None)
+    like = raster_of("like", like)
+    if is_vector(path):
+        shapes = read_shapes(path, layer)
+        name, raster = shapes.name, draw(shapes, like).mask()
     else:
-        raster = read(path, variable=variable, lazy=True)
+        name, raster = str(path), read(path, variable=variable, lazy=True)
     if _is_grey_as_colour(raster):
         raster = read(path, variable=variable, bands=1, lazy=True)
     grid = without_bands(like, spatial_shape(raster))
-    raster = as_layer(raster, str(path), grid)
+    raster = as_layer(raster, name, grid)
     if len(raster.axes) < len(spatial_shape(grid)):
         grid = one_slice(grid, raster)[0]
     values = plain_values(onto(raster, grid), fill)
-    if _stays_in_file(values, not isinstance(like.data, np.ndarray) if lazy is None else lazy, None):
-        return values
-    return load(Path(path), values)
+    if lazy is None:
+        lazy = not isinstance(like.data, np.ndarray)
+    return values if _stays_in_file(values, lazy, None) else load(Path(name), values)
 
 
-def read_seeds(
-    path: PathLike, like: Raster, *, class_field: str | None = None, layer: str | None = None
-) -> Raster:
-    """Read marked pixels, from an image or a vector file, for `segment(like, seeds=...)`.
+def read_seeds(path: Any, like: Any, *, class_field: str | None = None, layer: str | None = None) -> Raster:
+    """Read marked pixels, from an image, a vector file or a GeoDataFrame, for `segment(like, seeds=...)`.
 
     Shapes take their codes from their `class_field`. If it holds text, the codes count from 1 in the sorted
     order of the texts, which become the `class_names`. The result is windowed when `like` is.
     """
-    if is_vector(Path(path)):
-        shapes = Shapes.read(Path(path), layer, class_field, needs_field=True)
-        codes, names = shapes.classes({})
-        if codes.min() < 1:
-            raise FileError(
-                f"The codes of seeds must be above 0, but {path} has {codes.min()}. Renumber them."
-            )
-        raster = replace(_drawn(shapes, like, codes, names), mask=None)
-        return loaded(raster, Path(path)) if isinstance(like.data, np.ndarray) else raster
-    _refuse_class_field(path, class_field)
-    values = read_aligned(path, like)
-    axes = spatial_axes(without_bands(like, values.shape))[-values.ndim :]
-    return Raster(values, axes, class_names=read(path, lazy=True).class_names)
+    like = raster_of("like", like)
+    if not is_vector(path):
+        _refuse_class_field(path, class_field)
+        values = read_aligned(path, like)
+        axes = spatial_axes(without_bands(like, values.shape))[-values.ndim :]
+        return Raster(values, axes, class_names=read(path, lazy=True).class_names)
+    shapes = read_shapes(path, layer, class_field, classes=True)
+    codes, names = classes_of(shapes, {})
+    if codes.min() < 1:
+        raise FileError(
+            f"The codes of seeds must be above 0, but {shapes.name} has {codes.min()}. Renumber them."
+        )
+    drawn = _draw_classes(shapes, like)
+    _warn_of_classes(drawn.codes_without_pixels(codes), names, shapes)
+    raster = replace(drawn.raster(codes), mask=None, class_names=names or None)
+    return loaded(raster, Path(shapes.name)) if isinstance(like.data, np.ndarray) else raster
 
 
 def read_onto(
-    path: PathLike,
-    like: Raster,
+    path: Any,
+    like: Any,
     *,
     variable: str | None = None,
     class_field: str | None = None,
@@ -224,27 +229,43 @@ def read_onto(
 ) -> Raster:
     """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused.
 
-    A vector file gives its `class_field` on its shapes, and is masked elsewhere. A text there gets the code
-    that has that name in `like`; other texts count on from its last, in sorted order.
+    A vector file or a GeoDataFrame gives its `class_field` on its shapes, and is masked elsewhere. A text
+    there gets the code that has that name in `like`; other texts count on from its last, in sorted order.
+    `metrics.score` counts each of its points, even where several share a pixel.
     """
-    if is_vector(Path(path)):
-        shapes = Shapes.read(Path(path), layer, class_field, needs_field=True)
-        raster = _drawn(shapes, like, *shapes.classes(like.class_names or {}))
+    like = raster_of("like", like)
+    if is_vector(path):
+        shapes = read_shapes(path, layer, class_field, classes=True)
+        codes, names = classes_of(shapes, like.class_names or {})
+        drawn = _draw_classes(shapes, like)
+        survey = drawn.survey(codes)
+        lost = np.setdiff1d(codes, survey.codes).tolist() if survey else drawn.codes_without_pixels(codes)
+        _warn_of_classes(lost, names, shapes)
+        name, raster = shapes.name, drawn.raster(codes)
+        raster = replace(raster, class_names=names or None, origin=replace(raster.origin, survey=survey))
     else:
         _refuse_class_field(path, class_field)
-        raster = read(path, variable=variable, lazy=True)
+        name, raster = str(path), read(path, variable=variable, lazy=True)
         raster = with_bands_along(raster, band_axis(raster))
-    return loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(path))
+    return loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(name))
 
 
-def _drawn(shapes: Shapes, like: Raster, codes: NDArray[Any], names: Mapping[int, str]) -> Raster:
+def _draw_classes(shapes: Shapes, like: Raster) -> DrawnShapes:
     if len(spatial_axes(like)) > 2 and like.channel_axis is not ...:
         raise FileError(
-            f"The shapes in {shapes.path} are flat, and do not say which slice of a volume they mark."
+            f"The shapes in {shapes.name} are flat, and do not say which slice of a volume they mark."
         )
-    smallest = np.result_type(*map(np.min_scalar_type, (codes.min(), codes.max())))
-    raster = draw(shapes, like, codes.astype(smallest if smallest.kind in "iu" else codes.dtype))
-    return replace(raster, class_names=names or None)
+    return draw(shapes, like)
+
+
+def _warn_of_classes(lost: list[int], names: Mapping[int, str], shapes: Shapes) -> None:
+    if lost:
+        listed = ", ".join(repr(names.get(code, code)) for code in lost)
+        warnings.warn(
+            f"these classes in {shapes.name} mark no pixel, as their shapes miss the image or lie under "
+            f"later ones: {listed}",
+            stacklevel=3,
+        )
 
 
 def _refuse_class_field(path: PathLike, class_field: str | None) -> None:

@@ -205,7 +205,7 @@ def write(
     path: PathLike,
     array: Any,
     *,
-    like: Raster | None = None,
+    like: Any = None,
     kind: Kind | None = None,
     nodata: float | None = None,
     overwrite: bool = False,
@@ -225,7 +225,8 @@ def write(
         A `Result`, which brings all that the other keywords describe. Or bare values: a NumPy, xarray or Dask
         array, or any object with `shape`, `dtype` and indexing by slices.
     like
-        The input, from `read`. Its georeference, affine, coordinates and spacing carry over.
+        The input, from `read` or as a DataArray. Its georeference, affine, coordinates and spacing carry
+        over.
     kind
         `"classes"` have a colour table. `"cleaned"` keeps the input's nodata, mask, palette, class names,
         tags, units and packing. `"probabilities"` are float32 with the classes last; a `Result` then writes
@@ -253,8 +254,11 @@ def write(
     """
     if kind is not None and kind not in get_args(Kind):
         raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}, not {kind!r}.")
+    like = as_raster(like) if is_data_array(like) else like
     if like is not None and not isinstance(like, Raster):
-        raise TypeError(f"like must be what bayesmorph.io.read returns, not {type(like).__name__}.")
+        raise TypeError(
+            f"like must be what bayesmorph.io.read returns, or a DataArray, not {type(like).__name__}."
+        )
     legend = Legend(kind, nodata, band_names, colours, class_names)
     # Importing the class to ask would import the compiler.
     if hasattr(array, "masked_label"):

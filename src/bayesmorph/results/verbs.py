@@ -1,6 +1,7 @@
 """All that differs between the models and results of `segment`, `clean` and `refine`, a class for each."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -298,6 +299,16 @@ class Refine(_Classifying):
 
     def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
         return list(self.codes[1:].tolist())
+
+    def class_names(self, raster: Raster) -> Mapping[int, str]:
+        """Return the names of the bands, but for those that only count, such as "class 2" or "Band_2"."""
+        if self.bands.names is None:
+            return {}
+        names = (self.bands.names[band].removeprefix("class ") for band in self.bands.used)
+        named = zip(self.codes[1:].tolist(), names, strict=True)
+        return {
+            code: name for code, name in named if not re.fullmatch(r"(?i)(b|band|class)?[ _]?-?\d+", name)
+        }
 
     def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array] | None:
         if len(values) == 1:

@@ -1,0 +1,228 @@
+"""Shapes and their classes from GeoJSON, a GeoPackage, a shapefile, a CSV of points or a GeoDataFrame."""
+
+import csv
+import itertools
+import json
+import re
+import warnings
+from codecs import BOM_UTF8
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmorph.core.guards import FileError, decoding, require
+from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame, shapely
+from bayesmorph.inputs.values import codes_by_name
+
+# How each format's files start. GDAL goes by the content, and would follow a disguised file's links.
+_SIGNATURES = {
+    ".geojson": (b"{", b"["),
+    ".json": (b"{", b"["),
+    ".gpkg": (b"SQLite format 3",),
+    ".shp": (b"\0\0'\n",),
+}
+_TABLES = (".csv", ".tsv")
+_DEGREES = "EPSG:4326"
+# The titles of a table's columns of coordinates, with the CRS that they imply. The first pair found is used.
+_COORDINATE_TITLES = (
+    ("longitude|long|lon|lng|decimallongitude", "latitude|lat|decimallatitude", _DEGREES),
+    ("x|easting|point_x|xcoord", "y|northing|point_y|ycoord", None),
+)
+_QUPATH_FIELD = "classification"
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*|,00?)?")
+_MOST_LISTED = 20
+
+
+def is_vector(source: Any) -> bool:
+    """Say whether a path or an object holds shapes. A GeoPackage may hold a raster instead."""
+    if is_geo_data_frame(source):
+        return True
+    suffix = Path(source).suffix.lower()
+    if suffix != ".gpkg":
+        return suffix in (*_SIGNATURES, *_TABLES)
+    try:
+        return bool(_layers(Path(source)))
+    except FileError:
+        return False
+
+
+def read_shapes(source: Any, layer: str | None, field: str | None = None, *, classes: bool = False) -> Shapes:
+    """Return the shapes of a file or a GeoDataFrame and, if their `classes` are wanted, the `field`."""
+    if is_geo_data_frame(source):
+        if not classes:
+            return Shapes.of_frame(source)
+        fields = [name for name in getattr(source, "columns", ()) if name != source.geometry.name]
+        column = source[fields[_find_field("The GeoDataFrame", fields, field)]]
+        return Shapes.of_frame(source, column.to_numpy(object, na_value=None))
+    path = Path(source)
+    if path.suffix.lower() in _TABLES:
+        return _read_table(path, field, classes)
+    if path.suffix.lower().endswith("json"):
+        return _read_geojson(path, field, classes)
+    layers = _layers(path)
+    if len(layers) > 1 and layer not in layers:
+        raise FileError(f"{path} has the layers {_listed(layers)}. Pick one with layer= / --layer.")
+    return _read_with_gdal(path, path, layers[0] if len(layers) == 1 else layer, field, classes)
+
+
+def _check_signature(path: Path) -> None:
+    with path.open("rb") as file:
+        start = file.read(1024).removeprefix(BOM_UTF8).lstrip()
+    if not start.startswith(_SIGNATURES[path.suffix.lower()]):
+        raise FileError(
+            f"{path} is not what its suffix says: give GeoJSON in UTF-8, a GeoPackage or a shapefile."
+        )
+
+
+def _layers(path: Path) -> list[str]:
+    pyogrio = require("pyogrio", "geo")
+    _check_signature(path)
+    with decoding(path):
+        return [name for name, geometry in pyogrio.list_layers(path) if geometry]
+
+
+def _listed(names: Sequence[Any]) -> str:
+    shown = ", ".join(map(repr, names[:_MOST_LISTED]))
+    return shown if len(names) <= _MOST_LISTED else f"{shown}, …"
+
+
+def _find_field(name: str, fields: list[str], field: str | None) -> int:
+    """Return the index of the field that holds the class. Its name may be in other capitals."""
+    wanted = field or _QUPATH_FIELD
+    if wanted in fields:
+        return fields.index(wanted)
+    alike = [at for at, each in enumerate(fields) if str(each).strip().lower() == wanted.lower()]
+    if len(alike) == 1:
+        return alike[0]
+    missing = "" if field is None else f"has no field {field!r}, but "
+    held = f"has the fields {_listed(fields)}" if fields else "has no fields at all"
+    raise FileError(
+        f"{name} {missing}{held}. Name the one that holds the class: class_field= / --class-field."
+    )
+
+
+def _read_with_gdal(path: Path, content: Any, layer: str | None, field: str | None, classes: bool) -> Shapes:
+    pyogrio = require("pyogrio", "geo")
+    with decoding(path), warnings.catch_warnings():
+        # QuPath gives every feature the same id.
+        warnings.filterwarnings("ignore", "Several features with id")
+        about, _, encoded, columns = pyogrio.raw.read(content, layer, force_2d=True, datetime_as_string=True)
+        geometries = shapely().from_wkb([] if encoded is None else encoded, on_invalid="fix")
+    values = None
+    if classes and len(geometries):
+        values = columns[_find_field(str(path), about["fields"].tolist(), field)]
+    return Shapes.of(str(path), geometries, about["crs"], values)
+
+
+def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
+    _check_signature(path)
+    content = path.read_bytes().removeprefix(BOM_UTF8).lstrip()
+    if content.startswith(b"["):
+        # QuPath exports a bare list of features.
+        content = b'{"type": "FeatureCollection", "features": %b}' % content
+    shapes = _read_with_gdal(path, content, None, field, classes)
+    if shapes.crs != _DEGREES and re.search(rb'"crs"\s*:\s*\{', content):
+        return shapes
+    if not shapes.could_be_degrees():
+        return replace(shapes, crs=None)
+    return replace(shapes, crs=_DEGREES, is_implied=not re.search(rb'"crs"\s*:\s*\{', content))
+
+
+def _read_table(path: Path, field: str | None, classes: bool) -> Shapes:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+    except UnicodeDecodeError:
+        raise FileError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from None
+    heading, delimiter, columns, crs = _find_heading(path, lines)
+    reader = csv.reader(lines[heading:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    with decoding(path):
+        titles = next(reader)
+        rows = [(heading + reader.line_num, row) for row in reader if "".join(row).strip()]
+    if classes:
+        of_class = _find_field(str(path), titles, field)
+    points = np.empty((len(rows), 2))
+    for point, (line, row) in zip(points, rows, strict=True):
+        if "".join(row[len(titles) :]).strip():
+            raise FileError(
+                f"Line {line} of {path} has more cells than its heading. Quote those with commas."
+            )
+        row += [""] * (len(titles) - len(row))
+        for axis, column in enumerate(columns):
+            point[axis] = _coordinate(row[column], delimiter, f"Line {line} of {path}", titles[column])
+    values = np.array([row[of_class] for _, row in rows], object) if classes else None
+    return Shapes.of(str(path), shapely().points(points), crs, values)
+
+
+def _find_heading(path: Path, lines: list[str]) -> tuple[int, str, tuple[int, int], str | None]:
+    """Return the first line that names the coordinates, its delimiter, their two columns, and their CRS."""
+    for number, line in enumerate(lines[:_MOST_LISTED]):
+        for delimiter, (x, y, crs) in itertools.product(",;\t|", _COORDINATE_TITLES):
+            titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            across = [at for at, title in enumerate(titles) if re.fullmatch(x, title.strip().lower())]
+            down = [at for at, title in enumerate(titles) if re.fullmatch(y, title.strip().lower())]
+            if len(across) == len(down) == 1:
+                return number, delimiter, (across[0], down[0]), crs
+    raise FileError(
+        f"{path} needs a heading with one column each for longitude and latitude, or for x and y in the "
+        "image's CRS."
+    )
+
+
+def _coordinate(cell: str, delimiter: str, line: str, title: str) -> float:
+    # Where commas do not part the cells, they are decimal commas.
+    text = cell if delimiter == "," else cell.replace(",", ".")
+    try:
+        if np.isfinite(float(text)):
+            return float(text)
+    except ValueError:
+        pass
+    raise FileError(f"{line} has {cell!r} for {title.strip()}. Give a plain number, or delete the line.")
+
+
+def _class_text(value: Any) -> str:
+    """Return a field's value as text, empty if it is missing. QuPath nests a class's name in an object."""
+    if isinstance(value, str) and value.startswith("{") and value.endswith("}") and '"name' in value:
+        value = json.loads(value)
+    if isinstance(value, Mapping):
+        value = value.get("name") or ": ".join(value.get("names", ()))
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(int(value))
+    return normalize("NFC", " ".join(str(value).split()))
+
+
+def classes_of(shapes: Shapes, known: Mapping[int, str]) -> tuple[NDArray[Any], dict[int, str]]:
+    """Return each shape's code, and the codes' names. Names that are not `known` count on, sorted."""
+    assert shapes.values is not None
+    values = shapes.values.tolist()
+    texts = [_class_text(value) for value in values]
+    if "" in texts:
+        raise FileError(
+            f"In {shapes.name}, {texts.count('')} of {len(texts)} shapes have no class. "
+            "Fill it in, or delete them."
+        )
+    distinct = sorted(set(texts))
+    codes = {text: int(found[1]) for text in distinct if (found := _WHOLE_NUMBER.fullmatch(text))}
+    others = [text for text in distinct if text not in codes or abs(codes[text]) > 2**53]
+    if others and all(isinstance(value, int | float) for value in values):
+        raise FileError(f"The classes in {shapes.name} must be whole numbers or text, not {others[0]}.")
+    names = {}
+    if others:
+        if codes:
+            warnings.warn(
+                f"the class {others[0]!r} in {shapes.name} is no whole number, so its other classes, such as "
+                f"{next(iter(codes))!r}, are names and not codes",
+                stacklevel=2,
+            )
+        codes = codes_by_name(distinct, known)
+        new = [text for text in distinct if text not in codes]
+        codes |= zip(new, itertools.count(max(known, default=0) + 1))
+        names = {code: text for text, code in codes.items()}
+    smallest = np.result_type(*map(np.min_scalar_type, (min(codes.values()), max(codes.values()))))
+    return np.array([codes[text] for text in texts], smallest if smallest.kind in "iu" else np.int64), names
