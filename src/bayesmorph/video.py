@@ -83,7 +83,9 @@ class Segmenter:
         self._frames += 1
         if self.first is None:
             if is_blank(given.image):
-                return given.dress(np.zeros(given.image.spatial_shape, self._blank_type(given)), nodata=0)
+                return given.like_input(
+                    np.zeros(given.image.spatial_shape, self._blank_type(given)), nodata=0
+                )
             self._fit(frame, given)
         assert self.first is not None
         layout = given.image.spatial_shape, given.image.n_bands
@@ -99,7 +101,7 @@ class Segmenter:
         self._previous = ids
         labels = np.empty(ids.shape, codes.dtype)
         look_up(ids, codes, labels)
-        return given.dress(labels[0], nodata=0)
+        return given.like_input(labels[0], nodata=0)
 
     def _count(self, ids: Array, codes: Array) -> None:
         """Add a frame to the counts of the summary."""

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from bayesmorph.results.text import printable
+from bayesmorph.results.report import printable
 
 
 def describe(error: Exception) -> str:

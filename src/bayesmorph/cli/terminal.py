@@ -12,7 +12,7 @@ from rich.text import Text
 
 from bayesmorph.kernels.codegen.jit import on_compile
 from bayesmorph.results import report
-from bayesmorph.results.text import printable
+from bayesmorph.results.report import printable
 
 Advance = Callable[[int, int | None], object]
 COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"

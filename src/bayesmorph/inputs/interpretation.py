@@ -94,14 +94,14 @@ class Input:
             raise ValueError("priors needs a band for each class: the image's spatial axes, and one more")
         return replace(self, image=replace(self.image, priors=self.on_grid("priors", priors, bands=True)))
 
-    def dress(
+    def like_input(
         self,
         array: Any,
         keep_values: bool = False,
         classes: Sequence[Any] | None = None,
         nodata: float = math.nan,
     ) -> Any:
-        """A result as the kind of array that came in. `classes` names its extra last axis."""
+        """Return a result as the kind of array that came in. `classes` names its extra last axis."""
         if keep_values:
             array = self.restore(array)
         if is_data_array(self.original):
@@ -115,8 +115,8 @@ class Input:
             return np.ma.array(array, mask=self.original.mask.copy(), fill_value=self.original.fill_value)
         return array
 
-    def dress_as_measured(self, array: Any) -> Any:
-        """Floats with the input's own axes, bands included, as the kind of array that came in."""
+    def like_measurements(self, array: Any) -> Any:
+        """Return floats with the input's own axes, bands included, as the kind of array that came in."""
         if not is_data_array(self.original):
             return array
         return as_data_array(array, self.original, self.raster.axes)

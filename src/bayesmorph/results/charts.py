@@ -12,8 +12,8 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.sample import sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import report
+from bayesmorph.results.report import printable
 from bayesmorph.results.sections import is_in_colour
-from bayesmorph.results.text import printable
 
 BINS = 100
 MOST_TICKS = 16

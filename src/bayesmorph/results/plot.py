@@ -26,9 +26,9 @@ from bayesmorph.core.image import Image
 from bayesmorph.core.raster import Raster
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results import charts, report
+from bayesmorph.results.report import printable
 from bayesmorph.results.sections import Section, is_in_colour
 from bayesmorph.results.staging import atomic
-from bayesmorph.results.text import printable
 from bayesmorph.results.verbs import Verb
 
 WIDTH = 13.0  # inches

@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bayesmorph.results.text import printable
-
 Summary = Mapping[str, Any]
 MOST_ROWS = 40
 MOST_BANDS = 4
@@ -23,6 +21,11 @@ _LARGER_UNITS = {
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+
+
+def printable(text: str) -> str:
+    """Return the text as one line, without the control characters that a file's name or metadata may hold."""
+    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
 
 
 def number(value: Any) -> str:

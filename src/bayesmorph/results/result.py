@@ -136,7 +136,7 @@ class Result:
         self._fingerprint = fingerprint(image)
         self._running = RunningStatistics(partial(with_areas, verb.statistics, given.ground), image.size)
         self._labels = self._labelling.labels.array(image, threads, self._running)
-        self.labels = given.dress(self._labels, keep_values=verb.keeps_values, nodata=self.masked_label)
+        self.labels = given.like_input(self._labels, keep_values=verb.keeps_values, nodata=self.masked_label)
 
     @property
     def source(self) -> Raster:
@@ -208,7 +208,7 @@ class Result:
     def probabilities(self, label: Any = None) -> Any:
         """The posterior as float32, with the classes last and NaN where masked; or that of one `label`."""
         array = self._posterior(label).array(self._labelling.image, self._labelling.threads)
-        return self._given.dress(array, classes=self.classes if label is None else None)
+        return self._given.like_input(array, classes=self.classes if label is None else None)
 
     def shading(self) -> Any:
         """The uneven light that `segment` removed, in the image's units and shape; 0 if it found none.
@@ -225,7 +225,7 @@ class Result:
         self._check_input()
         if not self.model.kind.measures:
             raise TypeError(f"only segment estimates shading, not {self.model.verb}")
-        return self._given.dress_as_measured(self._labelling.lighting(is_shading))
+        return self._given.like_measurements(self._labelling.lighting(is_shading))
 
     def _posterior(self, label: Any = None) -> Output:
         self._check_input()

@@ -47,7 +47,7 @@ CLASH = "masked pixels would get the label {}, which is a class too; give refine
 @stored("bands")
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """How many there are, their names, and those that are `used`."""
+    """The `count` of an image's bands, their `names`, and the indices of those that are `used`."""
 
     count: Annotated[int, Whole(1, BANDS.most)]
     names: Annotated[tuple[str, ...] | None, Several(Text(), 1, BANDS.most)]
@@ -62,11 +62,11 @@ class Bands:
     @classmethod
     def of(cls, given: Input, used: tuple[int, ...] | None = None) -> "Bands":
         names, count = given.raster.band_names, given.image.n_bands
-        names = names if names and len(set(names)) == count > 1 else None
-        return cls(count, names, used or tuple(range(count)))
+        can_match_by_name = count > 1 and len(set(names or ())) == count
+        return cls(count, names if can_match_by_name else None, used or tuple(range(count)))
 
     def matching(self, given: Input) -> "Bands":
-        """The same bands in another image, found by name where both have names."""
+        """Return the same bands in another image, found by name where both have names."""
         names, count = given.raster.band_names, given.image.n_bands
         if self.names and names and len(names) == count:
             wanted = [self.names[band] for band in self.used]
@@ -92,20 +92,22 @@ class Ranges:
 
     @classmethod
     def of(cls, values: Array) -> "Ranges":
-        """`values` is a (bands, n) sample."""
+        """Return the ranges of a (bands, n) sample."""
         some = values[:, :: 1 + values.shape[1] // 2048]
-        ends = values.min(axis=1).astype(float), values.max(axis=1).astype(float)
-        return cls(*ends, _size_quantile(some, FAINTEST_SHARE))
+        low, high = values.min(axis=1).astype(float), values.max(axis=1).astype(float)
+        return cls(low, high, _size_quantile(some, FAINTEST_SHARE))
 
     def check(self, values: Array, bands: Bands) -> None:
-        """Refuse a sample in other units."""
-        width, middle = self.high - self.low, np.median(values, axis=1)
+        """Refuse a (bands, n) sample that seems to be in other units than the fitted values."""
+        width = self.high - self.low
+        middle = np.median(values, axis=1)
         outside = (middle < self.low - width / 2) | (middle > self.high + width / 2)
         # Reflectances are within the range of a model of counts, but all at one end of it. So is a dark
         # tile, or an image whose range a few hot pixels set; but the model has seen values as faint as those.
         spans = values.max(axis=1).astype(float) - values.min(axis=1)
         outside |= (spans > 0) & (spans < width / 100) & self._is_fainter(values, middle)
-        for band in np.flatnonzero(outside)[:1]:
+        if outside.any():
+            band = int(outside.argmax())
             raise ValueError(
                 f"band {bands.used[band] + 1} runs from {values[band].min():g} to {values[band].max():g}, "
                 f"far from the {self.low[band]:g} to {self.high[band]:g} that the model was fitted on; "
@@ -119,9 +121,10 @@ class Ranges:
 
 
 def _size_quantile(values: Array, share: float) -> Array:
-    """For each band, a quantile of the absolute values other than 0; or 0 if there are none."""
+    """Return for each band a quantile of the absolute values other than 0, or 0 if there are none."""
     sizes = np.sort(np.abs(values.astype(np.result_type(values, np.float32))), axis=1)
-    zeros, last = np.count_nonzero(sizes == 0, axis=1), sizes.shape[1] - 1
+    zeros = np.count_nonzero(sizes == 0, axis=1)
+    last = sizes.shape[1] - 1
     places = np.minimum(zeros + (share * (last - zeros)).astype(int), last)
     found: Array = sizes[np.arange(len(sizes)), places].astype(float)
     return found
@@ -152,35 +155,35 @@ class Verb(ABC):
         return 0
 
     def arranged(self, given: Input) -> Input:
-        """The input with the spatial axes that the verb sees in it."""
+        """Return the input with the spatial axes that the verb sees in it."""
         return given
 
     @abstractmethod
     def matched(self, given: Input) -> tuple[Self, Input]:
-        """The verb for another input, and that input as it reads it. Refuses one that does not suit."""
+        """Return the verb for another input, and that input as it reads it. Refuse one that does not suit."""
 
     def image(self, given: Input) -> Image:
-        """What the predictor sees."""
+        """Return the image that the predictor sees."""
         return given.image
 
     @abstractmethod
     def masked_label(self, image: Image, dtype: Any) -> float:
-        """The label of masked pixels, or NaN if none is set aside for them."""
+        """Return the label of masked pixels, or NaN if none is set aside for them."""
 
     def statistics(self, window: Window, labels: Array) -> ClassStatistics:
-        """`labels` covers the whole window."""
+        """Return the statistics of the classes in a window, which `labels` covers whole."""
         return ClassStatistics.counted(*encode(labels, window.valid))
 
     @abstractmethod
     def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
-        """The labels, in the order of the summary. Asking for the `statistics` computes lazy labels."""
+        """Return the labels in the order of the summary. Calling `statistics` computes lazy labels."""
 
     def describe_class(self, label: Any, statistics: ClassStatistics, given: Input) -> dict[str, Any]:
-        """The verb's own part of a class's entry in the summary."""
+        """Return the verb's own part of a class's entry in the summary."""
         return {}
 
     def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
-        """The verb's own part of the summary, and its notes."""
+        """Return the verb's own part of the summary, and its notes."""
         return {}, []
 
     def colours(self, labels: list[int], raster: Raster) -> dict[Any, str]:
@@ -190,13 +193,13 @@ class Verb(ABC):
         return {}
 
     def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array] | None:
-        """A title and a class map to show for (bands, y, x) of the input, unless it is shown as measured."""
+        """Return a title and a class map for (bands, y, x) of the input, or None to draw its values."""
         return None
 
 
 @dataclass(frozen=True, eq=False)
 class _Classifying(Verb):
-    """Bands to classes. `codes[id]` is an id's label, and `codes[0]` that of masked pixels."""
+    """A verb that turns bands into classes. `codes[id]` is an id's label; id 0 is for masked pixels."""
 
     codes: Annotated[Array, Numbers((Size(2, CLASSES.most + 1),), dtypes=INTEGERS)]
     bands: Bands
@@ -221,7 +224,7 @@ class _Classifying(Verb):
 
     @property
     def _is_ambiguous(self) -> bool:
-        """A class may have the code of masked pixels, as long as nothing is masked."""
+        """Whether a class has the code of masked pixels, which is fine as long as nothing is masked."""
         return self.codes[0] in self.codes[1:]
 
     def masked_label(self, image: Image, dtype: Any) -> float:
@@ -255,14 +258,16 @@ class Segment(_Classifying):
 
     @property
     def prior_classes(self) -> int:
-        return (len(self.codes) - 1) * self.has_priors
+        return len(self.codes) - 1 if self.has_priors else 0
 
     def matched(self, given: Input) -> tuple[Self, Input]:
         given = as_measurements(given)
         # A model whose values start at zero was fitted with the background, and has a class for it.
-        given = without_zero_background(given) if self.ranges.low.any() else given
+        if self.ranges.low.any():
+            given = without_zero_background(given)
         verb = replace(self, bands=self.bands.matching(given))
-        if (sample := used_pixels(verb.image(given), 1024).values).size:
+        sample = used_pixels(verb.image(given), 1024).values
+        if sample.size:
             self.ranges.check(sample, verb.bands)
         return verb, given
 
@@ -334,10 +339,12 @@ class Clean(Verb):
 
     def statistics(self, window: Window, labels: Array) -> ClassStatistics:
         # A class that was removed entirely is still listed.
-        before = encode(window.values[0], window.valid)[1]
+        _, observed_codes = encode(window.values[0], window.valid)
+        ids, codes = encode(labels, window.valid, observed_codes)
         differs = labels != window.values[0]
-        changed = int(np.count_nonzero(differs if window.valid is None else differs & window.valid))
-        return replace(ClassStatistics.counted(*encode(labels, window.valid, before)), changed=changed)
+        if window.valid is not None:
+            differs &= window.valid
+        return replace(ClassStatistics.counted(ids, codes), changed=int(np.count_nonzero(differs)))
 
     def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
         return sorted(statistics().pixels)

@@ -17,7 +17,7 @@ from bayesmorph.io.formats.gdal import environment, open_dataset
 from bayesmorph.io.formats.picture import alpha_band, colour_table
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import storable
-from bayesmorph.results.text import printable
+from bayesmorph.results.report import printable
 
 OTHER_SUFFIXES = (".img", ".dat", ".envi", ".bsq", ".bil", ".bip")
 # No NUM_THREADS: with it, GDAL carries on after a write has failed.

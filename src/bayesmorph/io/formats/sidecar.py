@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, SubElement
 from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.axes import band_axis
-from bayesmorph.results.text import printable
+from bayesmorph.results.report import printable
 
 _TABLE = "GDALRasterAttributeTable"
 # GDAL's codes for a column's type and usage.
