@@ -10,7 +10,7 @@ import pytest
 from bayesmorph import clean, operators, scenes
 from bayesmorph.core import sliding
 from bayesmorph.core.cells import pooled
-from bayesmorph.core.windows import crossings
+from bayesmorph.core.crossings import crossings
 from bayesmorph.methods.shared.clusters import Clusterer
 from bayesmorph.methods.shared.features import Features
 

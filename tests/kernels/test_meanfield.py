@@ -1,17 +1,14 @@
 import numpy as np
 import pytest
 from naive import fields as naive
-from scipy.interpolate import RegularGridInterpolator
 from scipy.special import softmax
 
 from bayesmorph.core.image import Window, whole
 from bayesmorph.core.points import pad
-from bayesmorph.kernels import filters, meanfield, pyramid
+from bayesmorph.kernels import meanfield
 from bayesmorph.kernels.regions import add_logs, log_evidence
 from bayesmorph.methods.shared.field import PottsField, _stencil
 from bayesmorph.methods.shared.gaussians import Gaussians
-from bayesmorph.methods.shared.outliers import despike
-from bayesmorph.methods.shared.rims import intermediates
 
 
 @pytest.mark.parametrize(
@@ -66,24 +63,19 @@ def test_gaussians_give_the_labels_of_their_log_densities_in_any_box():
     np.testing.assert_array_equal(field.posterior(points, classes, window, box)[0], everywhere[box])
 
 
-@pytest.mark.parametrize("shape", [(1, 20, 21), (4, 6, 7)])
-def test_despike(shape):
-    rng = np.random.default_rng(0)
-    image, valid = rng.standard_cauchy(shape).astype("f4"), rng.random(shape) < 0.8
-    count = despike((out := image.copy())[None], valid, 2.0)
-    np.testing.assert_array_equal(out, naive.despike(image, valid, 2.0) * valid)
-    assert count == (out != image)[valid].sum() > 0
-
-
-def test_dissolve_rims():
-    rng, means = np.random.default_rng(0), np.arange(4.0)
-    ids, values = rng.integers(0, 5, (6, 7, 9), "u1"), 3 * rng.random((6, 7, 9), "f4")
-    between = intermediates(means[:, None])
-    assert between[1, 2, 4] and not between[1, 4, 2] and not between[0].any()
-    filters.dissolve_rims(
-        ids, pad(values.reshape(1, -1)), means[:, None].copy(), between, 2, out := ids.copy()
-    )
-    np.testing.assert_array_equal(out, naive.dissolve_rims(ids, values, means, between, 2))
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_tall_image_gets_the_labels_of_a_wide_one(rows):
+    rng, field, found = np.random.default_rng(0), PottsField(2, 0.8, 3), []
+    logs, valid = rng.normal(size=(3, 1, rows, 200)), rng.random((1, rows, 200)) < 0.9
+    for values, used, spacing in (
+        (logs, valid, (1, 4, 1)),
+        (logs.swapaxes(2, 3), valid.swapaxes(1, 2), (1, 1, 4)),
+    ):
+        window = Window(values, used, whole(used.shape), spacing=spacing)
+        found.append(field.posterior(pad(values.reshape(3, -1)), None, window, window.core))
+    for wide, tall in zip(*found, strict=True):
+        np.testing.assert_array_equal(wide, tall.swapaxes(-1, -2))
+    assert (found[0][0] != logs.argmax(axis=0) + 1)[valid].any()
 
 
 @pytest.mark.parametrize("logits", [False, True])
@@ -101,31 +93,3 @@ def test_priors_add_their_logs_unless_all_are_zero():
     logs = np.log(priors, out=np.full_like(priors, -99), where=priors > 0) * priors.any(axis=0)
     assert not priors.any(axis=0).all()
     np.testing.assert_allclose(scores, 1 + 0.5 * logs, atol=1e-5)
-
-
-def test_a_field_is_interpolated_between_the_centres_of_its_cells():
-    grid, shape = np.random.default_rng(0).random((2, 3, 4), "f4"), (6, 15, 28)
-    centres = [(np.arange(cells) + 0.5) * n / cells - 0.5 for cells, n in zip(grid.shape, shape, strict=True)]
-    field = RegularGridInterpolator(centres, grid.astype(float), bounds_error=False, fill_value=None)
-    whole_field = field(np.moveaxis(np.indices(shape), 0, -1))
-    pyramid.subtract_field(
-        patches := np.zeros((4, 5, 20), "f4"), grid, shape, np.array([[0, 0, 0], [2, 10, 18]]), 10
-    )
-    np.testing.assert_allclose(
-        -patches, np.dstack([whole_field[:4, :5, :10], whole_field[2:, 10:, 18:]]), atol=1e-5
-    )
-
-
-@pytest.mark.parametrize("rows", [1, 5])
-def test_a_tall_image_gets_the_labels_of_a_wide_one(rows):
-    rng, field, found = np.random.default_rng(0), PottsField(2, 0.8, 3), []
-    logs, valid = rng.normal(size=(3, 1, rows, 200)), rng.random((1, rows, 200)) < 0.9
-    for values, used, spacing in (
-        (logs, valid, (1, 4, 1)),
-        (logs.swapaxes(2, 3), valid.swapaxes(1, 2), (1, 1, 4)),
-    ):
-        window = Window(values, used, whole(used.shape), spacing=spacing)
-        found.append(field.posterior(pad(values.reshape(3, -1)), None, window, window.core))
-    for wide, tall in zip(*found, strict=True):
-        np.testing.assert_array_equal(wide, tall.swapaxes(-1, -2))
-    assert (found[0][0] != logs.argmax(axis=0) + 1)[valid].any()

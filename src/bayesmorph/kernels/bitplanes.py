@@ -30,65 +30,70 @@ def sweep(
     changed: Array,
     repeats: int,
 ) -> bool:
-    """Update each coding set in turn, `repeats` times or until nothing changes; say whether it still does.
+    """Update each coding set in turn, up to `repeats` times, and return whether the last sweep changed any.
 
     The lengths of the tuples pick the circuit. `bits` holds the offset of each plane. For each set, `near`
     holds the offsets of the neighbours that line up with it, and `far` of those one bit to the side. Several
-    `ranks` mean a plane for each of that many classes. `changed` is zeroed scratch:
-    a byte for each `WORDS` words, and 128 to spare.
+    `ranks` mean a plane for each of that many classes. `changed` is zeroed scratch: a byte for each `WORDS`
+    words, and 128 to spare.
     """
     simd.align_stack()
     sets, depth, length = current.shape
     vectors = (length - 2 * margin) // WORDS
     due = np.ones(vectors + BYTE_LANES, np.uint8)
-    moving = True
+    is_changing = True
     for repeat in range(repeats):
-        moving = False
+        is_changing = False
         for s in range(sets):
             first = s * depth * length + margin
-            flags = first // WORDS
+            first_flag = first // WORDS
             if repeat:
+                # Only a vector with a neighbour that has changed can change again.
                 for v in range(0, vectors, BYTE_LANES):
-                    stirred = simd.splat(np.uint8(0), BYTE_LANES)
+                    beside_change = simd.splat(np.uint8(0), BYTE_LANES)
                     for offset in near[s] + far[s]:
-                        at = flags + v + offset // WORDS
-                        stirred |= simd.load(changed, at, BYTE_LANES)
-                        stirred |= simd.load(changed, at + 1, BYTE_LANES)
-                    simd.store(due, v, stirred)
-            lined_up, aside, shift = near[s], far[s], 1 if s % 2 else 63
+                        at = first_flag + v + offset // WORDS
+                        beside_change |= simd.load(changed, at, BYTE_LANES)
+                        beside_change |= simd.load(changed, at + 1, BYTE_LANES)
+                    simd.store(due, v, beside_change)
+            lined_up, aside = near[s], far[s]
+            shift = 1 if s % 2 else 63
             for v in range(vectors):
-                moved = due[v] != 0 and gates.update(
+                has_changed = due[v] != 0 and gates.update(
                     current, observed, first + v * WORDS, bits, lined_up, aside, shift, ranks
                 )
-                changed[flags + v] = moved
-                moving |= moved
-        if not moving:
+                changed[first_flag + v] = has_changed
+                is_changing |= has_changed
+        if not is_changing:
             break
-    return moving
+    return is_changing
 
 
 @helper
 def _row_start(sets: int, size: int, layout: tuple[int, int, int], z: int, y: int) -> int:
-    """The first word of a row's even columns. Without neighbours in depth, slices need no parity."""
-    deep = sets // 8
-    return ((z & deep) * 4 + (y & 1) * 2) * size + layout[0] + (z >> deep) * layout[2] + (y >> 1) * layout[1]
+    """Return the first word of a row's even columns, where each coding set has `size` words."""
+    first_word, row_words, slice_words = layout
+    deep = sets // 8  # without neighbours in depth, slices need no parity
+    coding_set = (z & deep) * 4 + (y & 1) * 2
+    return coding_set * size + first_word + (z >> deep) * slice_words + (y >> 1) * row_words
 
 
 @kernel
 def pack(
     values: Array, masks: Patterns, targets: Patterns, planes: Array, layout: tuple[int, int, int]
 ) -> bool:
-    """Set bit b where `value & masks[b] == targets[b]`. Say whether every pixel got a bit."""
+    """Set plane b where `value & masks[b] == targets[b]`, and return whether every pixel got a bit."""
     sets, depth, length = planes.shape
     words = planes.reshape(-1)
     slices, rows, columns = values.shape
     tail = memory.zeros(SPAN, values.dtype)
-    missing, everything = np.uint64(0), ~np.uint64(0)
+    missing = np.uint64(0)
     for z in range(slices):
         for y in range(rows):
-            word, row = _row_start(sets, depth * length, layout, z, y), (z * rows + y) * columns
+            word = _row_start(sets, depth * length, layout, z, y)
+            row = (z * rows + y) * columns
             for x in range(0, columns, SPAN):
-                evens = odds = everything
+                evens = odds = ~np.uint64(0)  # the bits that stand for pixels of this row
                 if row + x + SPAN <= values.size:
                     pixels = simd.load(values, row + x, SPAN)
                     simd.prefetch(values, row + x)
@@ -131,10 +136,10 @@ def unpack(
                 even = odd = nothing
                 for b in range(len(targets)):
                     target = nothing | targets[b]
-                    even |= simd.where(simd.from_bits(words[np.uint64(word + b * length)]), target, 0)
-                    odd |= simd.where(
-                        simd.from_bits(words[np.uint64(word + (depth + b) * length)]), target, 0
-                    )
+                    even_bits = words[np.uint64(word + b * length)]
+                    odd_bits = words[np.uint64(word + (depth + b) * length)]
+                    even |= simd.where(simd.from_bits(even_bits), target, 0)
+                    odd |= simd.where(simd.from_bits(odd_bits), target, 0)
                 pixels = shuffles.interleave(even, odd)
                 # What spills past the end of a row is overwritten by the next.
                 if x >= 0 and row + x + SPAN <= out.size:

@@ -17,11 +17,15 @@ LEAST_LOG_DENSITY = -40.0
 
 @kernel
 def gather(points: Array, valid: Array, places: Array, ordered: Array, used: Array) -> None:
-    """Order the points by `places`. One below 0, or not `valid` (which may be empty), is a break."""
+    """Fill `ordered` with the points at `places`, and `used` with 0 at each break and 1 elsewhere.
+
+    A place is a break if it is below 0, or is not `valid`. That array may be empty.
+    """
     for i in range(len(places)):
         used[i] = places[i] >= 0
-    for i in range(len(places) if len(valid) else 0):
-        used[i] *= valid[np.uint64(max(places[i], 0))]
+    if len(valid):
+        for i in range(len(places)):
+            used[i] *= valid[np.uint64(max(places[i], 0))]
     for b in range(len(points)):
         band, out = points[b], ordered[b]
         for i in range(len(places)):
@@ -30,35 +34,38 @@ def gather(points: Array, valid: Array, places: Array, ordered: Array, used: Arr
 
 @helper
 def _products(matrix: Array, row: int, vectors: Array, at: int) -> tuple[Vector, Vector, Vector, Vector]:
-    """Four rows of `matrix @ vectors[:, at : at + LANES]`, which share the loads. The last row may repeat."""
+    """Return four rows of `matrix @ vectors[:, at : at + LANES]`, from `row` on. The last row may repeat.
+
+    Four rows at once share the loads.
+    """
     last = len(matrix) - 1
-    a, b, c, d = (
-        matrix[row],
-        matrix[min(row + 1, last)],
-        matrix[min(row + 2, last)],
-        matrix[min(row + 3, last)],
-    )
+    a = matrix[row]
+    b = matrix[min(row + 1, last)]
+    c = matrix[min(row + 2, last)]
+    d = matrix[min(row + 3, last)]
     first = second = third = fourth = simd.splat(np.float32(0), LANES)
     for j in range(len(vectors)):
         vector = simd.load(vectors, j * vectors.shape[1] + at, LANES)
-        first, second = simd.fma(vector, a[j], first), simd.fma(vector, b[j], second)
-        third, fourth = simd.fma(vector, c[j], third), simd.fma(vector, d[j], fourth)
+        first = simd.fma(vector, a[j], first)
+        second = simd.fma(vector, b[j], second)
+        third = simd.fma(vector, c[j], third)
+        fourth = simd.fma(vector, d[j], fourth)
     return first, second, third, fourth
 
 
 @helper
 def _linked(used: Array, at: int) -> Vector:
-    """Whether the step at `at` follows on from the one before."""
+    """Return, for each lane, whether the step at `at` follows on from the one before."""
     before = simd.load(used, at - LANES, LANES) if at else simd.splat(np.float32(0), LANES)
     return simd.load(used, at, LANES) * before > 0
 
 
 @kernel
-def backward(scores: Array, used: Array, initial: Array, transitions: Array, measures: bool) -> float:
-    """Turn log densities into f_j(y_t) b_t(j), scaled to a mean of 1 under `initial`.
+def backward(scores: Array, used: Array, initial: Array, transitions: Array, wants_likelihood: bool) -> float:
+    """Turn log densities into f_j(y_t) b_t(j), in place, scaled to a mean of 1 under `initial`.
 
-    The posterior chain goes from i to j in proportion to a_ij times the result. If it `measures`, it returns
-    the log-likelihood.
+    The posterior chain goes from i to j in proportion to a_ij times the result. Returns the log-likelihood
+    if that is wanted, and else 0.
     """
     classes, n = scores.shape
     likelihood = simd.splat(np.float64(0), LANES)
@@ -72,15 +79,16 @@ def backward(scores: Array, used: Array, initial: Array, transitions: Array, mea
         for row in range(0, classes, 4):
             for r, onward in enumerate(_products(transitions, row, scores, after)):
                 if row + r < classes:
-                    behind = simd.load(scores, (row + r) * n + at, LANES) - top
+                    place = (row + r) * n + at
+                    behind = simd.load(scores, place, LANES) - top
                     density = simd.exp(simd.maximum(behind, LEAST_LOG_DENSITY))
                     weight = simd.where(linked, density * onward, density)
-                    simd.store(scores, (row + r) * n + at, weight)
+                    simd.store(scores, place, weight)
                     total = simd.fma(weight, initial[np.uint64(row + r)], total)
         scale = 1.0 / total
         for k in range(classes):
             simd.store(scores, k * n + at, simd.load(scores, k * n + at, LANES) * scale)
-        if measures:
+        if wants_likelihood:
             gained = simd.where(simd.load(used, at, LANES) > 0, top + simd.log(total), 0.0)
             likelihood += simd.convert(gained, np.float64)
     return float(simd.total(likelihood))
@@ -88,11 +96,12 @@ def backward(scores: Array, used: Array, initial: Array, transitions: Array, mea
 
 @kernel
 def forward(scores: Array, used: Array, initial: Array, transitions: Array, transposed: Array) -> None:
-    """Turn the result of `backward` into posterior marginals, by following the posterior chain."""
+    """Turn the result of `backward` into posterior marginals, in place, by following the posterior chain."""
     classes, n = scores.shape
     leaving = memory.zeros((classes, LANES), np.float32)
     for at in range(0, n, LANES):
-        linked, before = _linked(used, at), max(at - LANES, 0)
+        linked = _linked(used, at)
+        before = max(at - LANES, 0)
         for row in range(0, classes, 4):
             for r, onward in enumerate(_products(transitions, row, scores, at)):
                 if row + r < classes:
@@ -101,10 +110,8 @@ def forward(scores: Array, used: Array, initial: Array, transitions: Array, tran
         for row in range(0, classes, 4):
             for r, carried in enumerate(_products(transposed, row, leaving, 0)):
                 if row + r < classes:
-                    place, arriving = (
-                        (row + r) * n + at,
-                        simd.where(linked, carried, initial[np.uint64(row + r)]),
-                    )
+                    place = (row + r) * n + at
+                    arriving = simd.where(linked, carried, initial[np.uint64(row + r)])
                     simd.store(scores, place, simd.load(scores, place, LANES) * arriving)
 
 
@@ -114,53 +121,62 @@ def draw(
 ) -> Array:
     """Draw a path from the posterior, given the `weights` from `backward`.
 
-    Adds 1 to `shares[k]` wherever the path has class k, and returns its count of each transition.
+    Adds 1 to `shares[k]` wherever the path has class k. Returns the (classes, classes) counts of its
+    transitions.
     """
     classes, n = weights.shape
-    pairs, running = memory.zeros((classes, classes), np.float64), memory.empty((classes, LANES), np.float32)
-    # Each lane's row of the transitions is copied only when its class changes. Class -1 is a fresh start.
-    priors, befores = memory.empty((classes, LANES), np.float32), np.full(LANES, np.int32(-2))
+    pairs = memory.zeros((classes, classes), np.float64)
+    cumulative = memory.empty((classes, LANES), np.float32)
     states = memory.zeros(LANES, np.int32)
+    # Each lane's row of the transitions is copied only when its class changes. Class -1 is a fresh start.
+    priors = memory.empty((classes, LANES), np.float32)
+    previous = np.full(LANES, np.int32(-2))
     for at in range(0, n, LANES):
         before = simd.where(_linked(used, at), simd.load(states, 0, LANES), -1)
-        stale = simd.to_bits(before != simd.load(befores, 0, LANES))
-        simd.store(befores, 0, before)
+        stale = simd.to_bits(before != simd.load(previous, 0, LANES))
+        simd.store(previous, 0, before)
         while stale:
-            lane, stale = simd.lowest_bit(stale), stale & (stale - np.uint64(1))
-            law = initial if befores[lane] < 0 else transitions[befores[lane]]
+            lane = simd.lowest_bit(stale)
+            stale = simd.without_lowest_bit(stale)
+            prior = initial if previous[lane] < 0 else transitions[previous[lane]]
             for j in range(classes):
-                priors[j, lane] = law[j]
-        total, state = simd.splat(np.float32(0), LANES), simd.splat(np.int32(0), LANES)
+                priors[j, lane] = prior[j]
+
+        total = simd.splat(np.float32(0), LANES)
         for j in range(classes):
-            total = simd.fma(
-                simd.load(priors, j * LANES, LANES), simd.load(weights, j * n + at, LANES), total
-            )
-            simd.store(running, j * LANES, total)
+            weight = simd.load(weights, j * n + at, LANES)
+            total = simd.fma(simd.load(priors, j * LANES, LANES), weight, total)
+            simd.store(cumulative, j * LANES, total)
         target = total * simd.load(uniforms, at, LANES)
+        state = simd.splat(np.int32(0), LANES)
         for j in range(classes - 1):
-            state = simd.where(simd.load(running, j * LANES, LANES) <= target, state + 1, state)
+            state = simd.where(simd.load(cumulative, j * LANES, LANES) <= target, state + 1, state)
         simd.store(states, 0, state)
+
         for j in range(classes):
             drawn = simd.where(state == j, simd.load(used, at, LANES), 0.0)
             simd.store(shares, j * n + at, simd.load(shares, j * n + at, LANES) + drawn)
             pairs[j, j] += simd.count_bits(simd.to_bits((state == j) & (before == j)))
         changed = simd.to_bits((state != before) & (before >= 0))
         while changed:
-            lane, changed = simd.lowest_bit(changed), changed & (changed - np.uint64(1))
-            pairs[befores[lane], states[lane]] += 1
+            lane = simd.lowest_bit(changed)
+            changed = simd.without_lowest_bit(changed)
+            pairs[previous[lane], states[lane]] += 1
     return pairs
 
 
 @kernel
 def scatter_best(posterior: Array, places: Array, ids: Array) -> None:
-    """Give each place its most probable class, from 1."""
+    """Set `ids` at each of the `places` to its most probable class, counted from 1."""
     classes, n = posterior.shape
     chosen = memory.empty(n, np.uint8)
     for at in range(0, n, LANES):
-        top, best = simd.load(posterior, at, LANES), simd.splat(np.uint8(1), LANES)
+        top = simd.load(posterior, at, LANES)
+        best = simd.splat(np.uint8(1), LANES)
         for k in range(1, classes):
             value = simd.load(posterior, k * n + at, LANES)
-            best, top = simd.where(value > top, k + 1, best), simd.maximum(value, top)
+            best = simd.where(value > top, k + 1, best)
+            top = simd.maximum(value, top)
         simd.store(chosen, at, best)
     for i in range(n):
         if places[i] >= 0:
@@ -169,6 +185,7 @@ def scatter_best(posterior: Array, places: Array, ids: Array) -> None:
 
 @kernel
 def scatter_sum(posterior: Array, places: Array, totals: Array) -> None:
+    """Add the `posterior` of each position to `totals` (classes, pixels) at its place."""
     for k in range(len(posterior)):
         own, total = posterior[k], totals[k]
         for i in range(len(places)):

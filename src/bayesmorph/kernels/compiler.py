@@ -19,7 +19,7 @@ def kernel(function: Function) -> Function:
 
 
 def summing_kernel(function: Function) -> Function:
-    """A kernel whose sums may be reordered so that they vectorise. For fitting only, never labelling."""
+    """Compile a kernel whose sums may be reordered, so that they vectorise. Labelling must not use one."""
     return jit.cached(function, fastmath={"reassoc", "contract", "nsz"})
 
 
@@ -33,17 +33,18 @@ def helper(function: Function) -> Function:
 
 @helper
 def copy_row(source: Array, out: Array) -> None:
-    """Fill `out`. Numba's own assignment to a slice is slow to compile and to run."""
+    """Fill `out` from the start of `source`. Numba's assignment to a slice is slow to compile and to run."""
     for i in range(len(out)):
         out[i] = source[i]
 
 
 def rounded_up(count: int, multiple: int) -> int:
+    """Return the least multiple of `multiple` that is at least `count`."""
     return -(count // -multiple) * multiple
 
 
 def read_only(array: Array) -> Array:
-    """A view. Users' arrays may be writable or not, and a kernel would be compiled for each kind."""
+    """Return a view that cannot be written to, so that one compiled kernel serves both kinds of array."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -51,15 +52,18 @@ def read_only(array: Array) -> Array:
 
 @kernel
 def _to_cache_line(spare: Array) -> int:
+    """Return the bytes from the start of an array to the next cache line. NumPy is slower to tell."""
     return int(-np.int64(spare.ctypes.data) % CACHE_LINE)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    """It starts on a cache line. NumPy's own way to an address takes several times as long."""
+    """Return a new array that starts on a cache line."""
     spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, spare, _to_cache_line(spare))
 
 
 def aligned_zeros(size: int, dtype: Any) -> Array:
-    (array := aligned_empty((size,), dtype)).fill(0)
+    """Return a flat array of zeros that starts on a cache line."""
+    array = aligned_empty((size,), dtype)
+    array.fill(0)
     return array

@@ -9,27 +9,34 @@ from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel, summing_kernel
 
-CHUNK = 512
+CHUNK = 512  # points whose scores stay in the first cache
+SPAN = 8  # iterations of EM between tests of convergence
+EMPTY = 1e-3  # a class of less weight has no points
 
 
 @kernel
 def factorise(means: Array, covariances: Array, log_weights: Array) -> tuple[Array, Array]:
-    """Factors and constants such that log(weight * density) = constant - |factor @ (point, 1)|²."""
+    """Return factors and constants such that log(weight * density) = constant - |factor @ (point, 1)|².
+
+    The factors are (classes, bands, bands + 1). Each comes from the inverse of a Cholesky factor.
+    """
     classes, bands = means.shape
-    factors, constants = (
-        memory.zeros((classes, bands, bands + 1), np.float32),
-        memory.empty(classes, np.float32),
-    )
-    lower, inverse = memory.zeros((bands, bands), np.float64), memory.zeros((bands, bands), np.float64)
+    factors = memory.zeros((classes, bands, bands + 1), np.float32)
+    constants = memory.empty(classes, np.float32)
+    lower = memory.zeros((bands, bands), np.float64)
+    inverse = memory.zeros((bands, bands), np.float64)
     for k in range(classes):
         constant = log_weights[k] - 0.5 * bands * np.log(2 * np.pi)
         for r in range(bands):
+            least = 1e-9 * covariances[k, r, r]
             for c in range(r + 1):
                 rest = covariances[k, r, c]
                 for j in range(c):
                     rest -= lower[r, j] * lower[c, j]
-                least = 1e-9 * covariances[k, r, r]
-                lower[r, c] = np.sqrt(rest if rest > least else least) if r == c else rest / lower[c, c]
+                if c < r:
+                    lower[r, c] = rest / lower[c, c]
+                else:
+                    lower[r, r] = np.sqrt(rest if rest > least else least)
             constant -= np.log(lower[r, r])
             shift = 0.0
             for c in range(r + 1):
@@ -45,13 +52,14 @@ def factorise(means: Array, covariances: Array, log_weights: Array) -> tuple[Arr
 
 
 @helper
-def less_distance(score: Vector, points: Array, at: int, factors: Array, k: int) -> Vector:
+def minus_squared_distance(score: Vector, points: Array, at: int, factors: Array, k: int) -> Vector:
+    """Return `score - |factors[k] @ (point, 1)|²` for the vector of points from `at` on."""
     bands, n = points.shape
     for r in range(np.uint64(bands)):
-        white = simd.fma(simd.load(points, at, score), factors[k, r, 0], factors[k, r, bands])
+        whitened = simd.fma(simd.load(points, at, score), factors[k, r, 0], factors[k, r, bands])
         for c in range(np.uint64(1), r + np.uint64(1)):
-            white = simd.fma(simd.load(points, np.int64(c) * n + at, score), factors[k, r, c], white)
-        score = simd.fma(white, -white, score)
+            whitened = simd.fma(simd.load(points, np.int64(c) * n + at, score), factors[k, r, c], whitened)
+        score = simd.fma(whitened, -whitened, score)
     return score
 
 
@@ -59,44 +67,50 @@ def less_distance(score: Vector, points: Array, at: int, factors: Array, k: int)
 def log_densities(
     points: Array, start: int, count: int, factors: Array, constants: Array, out: Array
 ) -> None:
-    """Fill `out[k, :count]` for the points from `start` on."""
-    wide, narrow = simd.splat(np.float32(0), BYTE_LANES), simd.splat(np.float32(0), FLOAT_LANES)
+    """Fill `out[k, :count]` with class k's log(weight * density) at the points from `start` on."""
+    wide = simd.splat(np.float32(0), BYTE_LANES)
+    narrow = simd.splat(np.float32(0), FLOAT_LANES)
     bulk = count // BYTE_LANES * BYTE_LANES
     for k in range(len(constants)):
-        at, constant = k * out.shape[1], constants[k]
+        at = k * out.shape[1]
+        constant = constants[k]
         if len(points) == 1:
             slope, shift = factors[k, 0, 0], factors[k, 0, 1]
             for i in range(0, bulk, BYTE_LANES):
-                white = simd.fma(simd.load(points, start + i, BYTE_LANES), slope, shift)
-                simd.store(out, at + i, simd.fma(white, -white, constant))
+                whitened = simd.fma(simd.load(points, start + i, BYTE_LANES), slope, shift)
+                simd.store(out, at + i, simd.fma(whitened, -whitened, constant))
         else:
             for i in range(0, bulk, BYTE_LANES):
-                simd.store(out, at + i, less_distance(wide + constant, points, start + i, factors, k))
+                scores = minus_squared_distance(wide + constant, points, start + i, factors, k)
+                simd.store(out, at + i, scores)
         for i in range(bulk, count, FLOAT_LANES):
-            simd.store(out, at + i, less_distance(narrow + constant, points, start + i, factors, k))
+            simd.store(out, at + i, minus_squared_distance(narrow + constant, points, start + i, factors, k))
 
 
 @kernel
 def classify(points: Array, factors: Array, constants: Array, ids: Array) -> None:
-    """The most probable class of each point, from 1."""
-    scores, first = (
-        memory.zeros(len(constants) * CHUNK, np.float32),
-        simd.splat(ids.dtype.type(1), FLOAT_LANES),
-    )
+    """Fill `ids` with the most probable class of each point, counted from 1."""
+    scores = memory.zeros(len(constants) * CHUNK, np.float32)
+    first_class = simd.splat(ids.dtype.type(1), FLOAT_LANES)
     for start in range(0, len(ids), CHUNK):
         count = min(CHUNK, len(ids) - start)
         log_densities(points, start, count, factors, constants, scores.reshape(-1, CHUNK))
         for i in range(0, count, FLOAT_LANES):
-            top, best = simd.load(scores, i, FLOAT_LANES), first
+            top = simd.load(scores, i, FLOAT_LANES)
+            best = first_class
             for k in range(1, len(constants)):
                 score = simd.load(scores, k * CHUNK + i, FLOAT_LANES)
-                top, best = simd.maximum(top, score), simd.where(score > top, k + 1, best)
+                best = simd.where(score > top, k + 1, best)
+                top = simd.maximum(top, score)
             simd.store(ids, start + i, best)
 
 
 @kernel
 def softmax(scores: Array, weights: Array) -> float:
-    """Turn log scores into probabilities times `weights`. Returns the weighted sum of the log totals."""
+    """Turn log `scores` (classes, n) into probabilities times `weights`, in place.
+
+    Returns the weighted sum of the logs of the totals, which for a mixture is its log-likelihood.
+    """
     classes, n = scores.shape
     evidence = simd.splat(np.float64(0), FLOAT_LANES)
     for i in range(0, n, FLOAT_LANES):
@@ -118,26 +132,27 @@ def softmax(scores: Array, weights: Array) -> float:
 
 @summing_kernel
 def moments(points: Array, shares: Array) -> Array:
-    """For each class k, the sum of `shares[k, i] * outer((1, point), (1, point))` over the points."""
+    """Return each class's sum of `share * outer((1, point), (1, point))`: (classes, bands + 1, bands + 1)."""
     bands, n = points.shape
-    sums, weighted = (
-        memory.zeros((len(shares), bands + 1, bands + 1), np.float64),
-        memory.empty(CHUNK, np.float64),
-    )
+    sums = memory.zeros((len(shares), bands + 1, bands + 1), np.float64)
+    weighted = memory.empty(CHUNK, np.float64)
     for start in range(0, n, CHUNK):
         for k in range(len(shares)):
-            share, count = shares[k, start : start + CHUNK], 0.0
+            share = shares[k, start : start + CHUNK]
+            count = 0.0
             for i in range(len(share)):
                 count += share[i]
             sums[k, 0, 0] += count
             for r in range(bands):
-                band, first = points[r, start : start + CHUNK], 0.0
+                band = points[r, start : start + CHUNK]
+                first = 0.0
                 for i in range(len(band)):
                     weighted[i] = np.float64(share[i]) * band[i]
                     first += weighted[i]
                 sums[k, 0, r + 1] = sums[k, r + 1, 0] = sums[k, 0, r + 1] + first
                 for c in range(r + 1):
-                    other, second = points[c, start : start + CHUNK], 0.0
+                    other = points[c, start : start + CHUNK]
+                    second = 0.0
                     for i in range(len(other)):
                         second += weighted[i] * other[i]
                     sums[k, r + 1, c + 1] = sums[k, c + 1, r + 1] = sums[k, r + 1, c + 1] + second
@@ -148,31 +163,45 @@ def moments(points: Array, shares: Array) -> Array:
 def maximise(
     sums: Array, shared: bool, floor: Array, weights: Array, means: Array, covariances: Array
 ) -> None:
-    """The M step, in place. An empty class keeps its mean.
+    """Set the weights, means and covariances from the `moments`: the M step. An empty class keeps its mean.
 
     Each covariance gains the variances `floor`, and a few points' worth of the pooled one, so none collapses.
     """
     classes, bands = means.shape
-    pooled, everything = memory.zeros((bands, bands), np.float64), 0.0
+    pooled = memory.zeros((bands, bands), np.float64)
+    total = 0.0
     for k in range(classes):
         count = sums[k, 0, 0] + 1e-6
-        everything += count
+        total += count
         for r in range(bands):
-            if count > 1e-3:
+            if count > EMPTY:
                 means[k, r] = sums[k, 0, r + 1] / sums[k, 0, 0]
             for c in range(r + 1):
-                scatter = sums[k, r + 1, c + 1] - sums[k, 0, r + 1] * means[k, c] if count > 1e-3 else 0.0
+                scatter = sums[k, r + 1, c + 1] - sums[k, 0, r + 1] * means[k, c] if count > EMPTY else 0.0
                 covariances[k, r, c] = scatter
                 pooled[r, c] += scatter
     for k in range(classes):
         count = sums[k, 0, 0] + 1e-6
-        weights[k] = count / everything
+        weights[k] = count / total
         for r in range(bands):
             for c in range(r + 1):
-                value = pooled[r, c] / everything
+                value = pooled[r, c] / total
                 if not shared:
                     value = (covariances[k, r, c] + bands * value) / (count + bands)
-                covariances[k, r, c] = covariances[k, c, r] = value + (floor[r] if r == c else 0.0)
+                if r == c:
+                    value += floor[r]
+                covariances[k, r, c] = covariances[k, c, r] = value
+
+
+@helper
+def _has_converged(gain: float, earlier_gain: float, iteration: int, tolerance: float) -> bool:
+    """Return whether EM may stop, from its gains in log-likelihood over the last two spans of iterations."""
+    if gain < tolerance / 16:
+        return True
+    if iteration <= 2 * SPAN or gain >= tolerance:
+        return False
+    # If the gains shrink geometrically, those still to come add up to gain² / (earlier_gain - gain).
+    return gain * gain < tolerance * (earlier_gain - gain) < np.inf
 
 
 @kernel
@@ -195,22 +224,21 @@ def expectation_maximisation(
     """
     shares = memory.empty((len(weights), points.shape[1]), np.float32)
     log_weights = memory.empty(len(weights), np.float64)
-    likelihood, earlier, earlier_gain = 0.0, -np.inf, np.inf
+    likelihood = 0.0
+    earlier = -np.inf
+    earlier_gain = np.inf
     for iteration in range(most):
         for k in range(len(weights)):
             log_weights[k] = np.log(weights[k])
         factors, constants = factorise(means, covariances, log_weights)
         log_densities(points, 0, points.shape[1], factors, constants, shares)
         likelihood = softmax(shares, counts)
-        if iteration % 8 == 0:
+        if iteration % SPAN == 0:
             gain = likelihood - earlier
-            if gain < tolerance / 16 or (
-                iteration > 16
-                and gain * gain < tolerance * (earlier_gain - gain) < np.inf
-                and gain < tolerance
-            ):
+            if _has_converged(gain, earlier_gain, iteration, tolerance):
                 return likelihood, iteration, True
-            earlier, earlier_gain = likelihood, gain
+            earlier = likelihood
+            earlier_gain = gain
         sums = moments(points, shares)
         flat, extra = sums.reshape(-1), anchor.reshape(-1)
         for i in range(len(extra)):

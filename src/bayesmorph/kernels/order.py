@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
+from bayesmorph.kernels.codegen.memory import CACHE_LINE
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
@@ -19,8 +20,9 @@ CHUNK = 2048  # the first pass of a chunk stays in the first-level cache
 
 @helper
 def _line_before(out: Array, start: int) -> int:
-    """The last index up to `start` that begins a cache line. Stores from there on are cheapest."""
-    return int(start - (int(out.ctypes.data % 64) // out.itemsize + start) % (64 // out.itemsize))
+    """Return the last index up to `start` that begins a cache line. Stores from there on are cheapest."""
+    into_line = int(out.ctypes.data % CACHE_LINE) // out.itemsize
+    return int(start - (into_line + start) % (CACHE_LINE // out.itemsize))
 
 
 @kernel
@@ -31,19 +33,21 @@ def pad(
 
     Unless `left` is negative, the `columns` from there on are a whole row, which is copied as it is.
     """
-    at, right = 0, left + image.shape[2] * (left >= 0)
+    copied = image.shape[2] if left >= 0 else 0
+    at = 0
     for z in slices:
         for y in rows:
-            row, target = image[max(z, 0), max(y, 0)], out[at : at + len(columns)]
+            row = image[max(z, 0), max(y, 0)]
+            target = out[at : at + len(columns)]
             at += len(columns)
             if z < 0 or y < 0:
                 for x in range(len(columns)):
                     target[x] = outside
                 continue
-            for x in range(np.uint64(right - left)):
+            for x in range(np.uint64(copied)):
                 target[np.uint64(left) + x] = row[x]
-            for x in range(len(columns) - (right - left)):
-                place = np.uint64(x if x < left else x + (right - left))
+            for x in range(len(columns) - copied):
+                place = np.uint64(x if x < left else x + copied)
                 target[place] = row[np.uint64(columns[place])] if columns[place] >= 0 else outside
 
 
@@ -57,7 +61,10 @@ def _extreme_pass(
     source: Array, first: int, count: int, offsets: Array, largest: bool, out: Array, to: int,
     stream: Array, ahead: int,
 ) -> None:  # fmt: skip
-    """It prefetches `stream` from `ahead` on."""
+    """Fill `count` places of `out` from `to` on, with the extremes over `offsets` from `first` on.
+
+    Meanwhile it prefetches `stream` from `ahead` on.
+    """
     for step in range(0, count, LANES):
         i = min(step, count - LANES)
         best = simd.load(source, first + i + offsets[0], LANES)
@@ -71,7 +78,7 @@ def _extreme_pass(
 def extreme(
     source: Array, out: Array, start: int, stop: int, across: Array, along: Array, largest: bool
 ) -> None:
-    """The extreme over every sum of an offset `across` rows and one `along` them, which is symmetric."""
+    """Fill `out` with the extreme over every sum of an offset `across` rows and a symmetric one `along`."""
     half = along[-1]
     columns = memory.zeros(CHUNK + 2 * half, source.dtype)
     for step in range(_line_before(out, start), stop, CHUNK):
@@ -85,6 +92,7 @@ def extreme(
 
 @helper
 def _column_extreme(source: Array, at: int, across: tuple[int, ...], largest: bool) -> Vector:
+    """Return the extremes over the offsets `across` rows, for the vector at `at`."""
     best = simd.load(source, at + across[0], None)
     for j in range(1, len(across)):
         best = _better(best, simd.load(source, at + across[j], None), largest)
@@ -101,7 +109,7 @@ def box_extreme(
     along: tuple[int, ...],
     largest: bool,
 ) -> None:
-    """The same for a small box, whose columns stay in the registers. It is compiled for each size."""
+    """Do as `extreme` for a small box, whose columns stay in the registers. It is compiled for each size."""
     lanes = BYTE_LANES // source.itemsize
     first = _line_before(out, start) + lanes
     a = _column_extreme(source, first + along[0], across, largest)
@@ -113,6 +121,7 @@ def box_extreme(
         simd.prefetch(source, at + across[-1])
         simd.prefetch(out, at)
         a = b
+    # The vectors at both ends lie off the cache lines.
     for at in start, stop - 2 * lanes, stop - lanes:
         a = _column_extreme(source, at, across, largest)
         for offset in along:
@@ -122,33 +131,40 @@ def box_extreme(
 
 @helper
 def _in_order(a: Vector, b: Vector, c: Vector) -> Three:
+    """Return the least, the middle and the greatest of three vectors, lane by lane."""
     low, high = simd.minimum(a, b), simd.maximum(a, b)
     return simd.minimum(low, c), simd.maximum(low, simd.minimum(high, c)), simd.maximum(high, c)
 
 
 @helper
 def _columns(source: Array, at: int, row: int) -> Three:
-    """The least, the middle and the greatest of each column of three."""
-    return _in_order(
-        simd.load(source, at - row, None), simd.load(source, at, None), simd.load(source, at + row, None)
-    )
+    """Return the least, the middle and the greatest of each column of three, for the vector at `at`."""
+    above = simd.load(source, at - row, None)
+    below = simd.load(source, at + row, None)
+    return _in_order(above, simd.load(source, at, None), below)
 
 
 @helper
 def _median(lows: Three, middles: Three, highs: Three) -> Vector:
-    return _in_order(_in_order(*lows)[2], _in_order(*middles)[1], _in_order(*highs)[0])[1]
+    """Return the median of nine values, from the least, middle and greatest of each of three columns."""
+    greatest_low = _in_order(*lows)[2]
+    middle = _in_order(*middles)[1]
+    least_high = _in_order(*highs)[0]
+    return _in_order(greatest_low, middle, least_high)[1]
 
 
 @kernel
 def median_of_nine(source: Array, out: Array, start: int, stop: int, row: int) -> None:
-    """The median of 3×3. Each column of three is sorted once, and serves three windows."""
+    """Fill `out` with the median of 3×3. Each column of three is sorted once, and serves three windows."""
     lanes = BYTE_LANES // source.itemsize
     first = _line_before(out, start) + lanes
     a = _columns(source, first - 1, row)
     for at in range(first, stop - 2 * lanes, lanes):
         b = _columns(source, at - 1 + lanes, row)
-        lows, middles = shuffles.slid(a[0], b[0], a), shuffles.slid(a[1], b[1], a)
-        simd.store(out, at, _median(lows, middles, shuffles.slid(a[2], b[2], a)))
+        lows = shuffles.slid(a[0], b[0], a)
+        middles = shuffles.slid(a[1], b[1], a)
+        highs = shuffles.slid(a[2], b[2], a)
+        simd.store(out, at, _median(lows, middles, highs))
         simd.prefetch(source, at + row)
         simd.prefetch(out, at)
         a = b
@@ -161,7 +177,10 @@ def median_of_nine(source: Array, out: Array, start: int, stop: int, row: int) -
 def select(
     source: Array, out: Array, start: int, stop: int, above: tuple[int, ...], others: tuple[int, ...]
 ) -> None:
-    """The value with `len(above)` larger ones in the window `above + others`. Each split compiles anew."""
+    """Fill `out` with the value that has `len(above)` larger ones in the window `above + others`.
+
+    The kernel is compiled for each pair of lengths.
+    """
     lanes = BYTE_LANES // source.itemsize
     for at in range(_line_before(out, start), stop, lanes):
         shuffles.select_rank(source, out, max(start, min(at, stop - lanes)), above, others)
@@ -171,9 +190,10 @@ def select(
 def threshold(
     source: Array, out: Array, start: int, stop: int, offsets: Array, weights: Array, rank: int, bits: int
 ) -> None:
-    """The largest value of `bits` bits such that the pixels at or above it weigh at least `rank`; else 0.
+    """Fill `out` with the largest value such that the pixels at or above it weigh at least `rank`, or 0.
 
-    It is found a bit at a time, so a binary image takes one count. The sums have the type of the weights.
+    Its `bits` bits are found one at a time, so a binary image takes one count. The sums have the type of the
+    weights.
     """
     for step in range(_line_before(out, start), stop, LANES):
         at = max(start, min(step, stop - LANES))

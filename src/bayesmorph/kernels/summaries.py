@@ -6,10 +6,9 @@ Points are float32 (features, n).
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, simd
-from bayesmorph.kernels.compiler import Array, kernel, summing_kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel, summing_kernel
 
-PICKED_BYTES = 32
-
+PICKED_BYTES = 32  # copied at a time
 LANES = simd.REGISTER_BYTES
 RIDGE = 1e-6  # of the first term's sum of squares: it lets terms repeat each other
 
@@ -17,15 +16,20 @@ RIDGE = 1e-6  # of the first term's sum of squares: it lets terms repeat each ot
 @kernel
 def copy_runs(stored: Array, rows: Array, columns: Array, size: int, out: Array) -> None:
     """Copy the items of `size` bytes at each flat index `row + column`. `out` has `PICKED_BYTES` to spare."""
-    starts, lengths, runs = memory.empty(len(columns), np.int64), memory.zeros(len(columns), np.int64), 0
+    starts = memory.empty(len(columns), np.int64)
+    lengths = memory.zeros(len(columns), np.int64)
+    runs = 0
     for i in range(len(columns)):
         if not i or columns[i] != columns[i - 1] + 1:
-            starts[runs], runs = columns[i] * size, runs + 1
+            starts[runs] = columns[i] * size
+            runs += 1
         lengths[runs - 1] += size
     at = 0
     for row in rows:
         for run in range(np.uint64(runs)):
-            start, length, done = row * size + starts[run], lengths[run], 0
+            start = row * size + starts[run]
+            length = lengths[run]
+            done = 0
             while done < length:
                 simd.store(out, at + done, simd.load_within(stored, start + done, PICKED_BYTES))
                 done += PICKED_BYTES
@@ -36,80 +40,117 @@ def copy_runs(stored: Array, rows: Array, columns: Array, size: int, out: Array)
 def pairs_around(
     sites: Array, some: Array, lines: Array, lag: int, valid: Array
 ) -> tuple[Array, Array, Array]:
-    """The flat indices of both ends of a pair `lag` apart around `some` of the `sites`, and which those are.
+    """Return the flat indices of both ends of pairs that are `lag` apart, and the number of each pair's site.
 
-    The axes take turns; `lines` holds the step and the length of each. `valid` may be empty.
+    One pair is tried around each of `sites[some]`. The axes take turns, and `lines` holds the flat step and
+    the length of each. `valid` may be empty.
     """
-    found, count, turn = memory.empty((3, len(some)), np.int64), 0, 0
-    for site in some[: len(some) * (len(lines) > 0)]:
-        step, length, at = lines[turn, 0], lines[turn, 1], sites[np.uint64(site)]
-        start, first = (
-            np.int64(np.uint32(at) // np.uint32(step) % np.uint32(length)) - lag // 2,
-            at - lag // 2 * step,
-        )
-        if (
-            start >= 0
-            and start + lag < length
-            and (not len(valid) or (valid[first] and valid[first + lag * step]))
-        ):
-            found[0, count], found[1, count], found[2, count] = first, first + lag * step, site
-            count += 1
-        turn = turn + 1 if turn + 1 < len(lines) else 0
+    found = memory.empty((3, len(some)), np.int64)
+    count = turn = 0
+    if len(lines):
+        for site in some:
+            step, length = lines[turn, 0], lines[turn, 1]
+            turn = turn + 1 if turn + 1 < len(lines) else 0
+            at = sites[np.uint64(site)]
+            # Division is quicker in 32 bits.
+            start = np.int64(np.uint32(at) // np.uint32(step) % np.uint32(length)) - lag // 2
+            if start < 0 or start + lag >= length:
+                continue
+            first = at - lag // 2 * step
+            second = first + lag * step
+            if not len(valid) or (valid[first] and valid[second]):
+                found[0, count] = first
+                found[1, count] = second
+                found[2, count] = site
+                count += 1
     return found[0, :count], found[1, :count], found[2, :count]
 
 
 @kernel
 def rows_of(places: Array, columns: int) -> tuple[Array, Array]:
-    """The row of each run of flat `places`, and the flat places in an image of only those rows."""
-    found, count, start = memory.empty((2, len(places)), np.int64), 0, -columns
+    """Return the row of each run of flat `places`, and the flat places in an image of only those rows."""
+    rows = memory.empty(len(places), np.int64)
+    new_places = memory.empty(len(places), np.int64)
+    count = 0
+    start = -columns
     for i in range(len(places)):
         if not start <= places[i] < start + columns:
-            found[0, count] = places[i] // columns
-            start, count = found[0, count] * columns, count + 1
-        found[1, i] = places[i] - start + (count - 1) * columns
-    return found[0, :count], found[1]
+            rows[count] = places[i] // columns
+            start = rows[count] * columns
+            count += 1
+        new_places[i] = places[i] - start + (count - 1) * columns
+    return rows[:count], new_places
+
+
+@helper
+def _bulk_width(ranked: Array) -> float:
+    """Return the range of the middle 96 % of some sorted values; never 0."""
+    n = len(ranked)
+    width: float = ranked[n - 1 - n // 50] - ranked[n // 50]
+    # Even several per cent of wild values must not squeeze the rest to a point.
+    most = 40 * (ranked[n - 1 - n // 5] - ranked[n // 5])
+    if 0 < most < width:
+        width = most
+    if not width:
+        width = ranked[n - 1] - ranked[0]
+    if not width:
+        width = abs(ranked[n // 2])
+    return width or 1.0
 
 
 @kernel
 def scaling(ranked: Array) -> tuple[Array, Array, Array]:
-    """The `centre`, `gain` and `floor` of `Features`, from a float64 sample with sorted bands."""
-    (bands, n), found = ranked.shape, memory.empty((3, len(ranked)), np.float64)
+    """Return the `centre`, `gain` and `floor` of `Features`, from a float64 sample with sorted bands.
+
+    The bulk of each band gets a width of 4. Its floor is the variance that rounding adds.
+    """
+    bands, n = ranked.shape
+    centres = memory.empty(bands, np.float64)
+    gains = memory.empty(bands, np.float64)
+    floors = memory.empty(bands, np.float64)
     for b in range(bands):
-        centre, width = ranked[b, n // 2], ranked[b, n - 1 - n // 50] - ranked[b, n // 50]
-        # Even several per cent of wild values must not squeeze the rest to a point.
-        most = 40 * (ranked[b, n - 1 - n // 5] - ranked[b, n // 5])
-        width = most if most > 0 and most < width else width
-        width = width or ranked[b, n - 1] - ranked[b, 0] or abs(centre) or 1.0
+        width = _bulk_width(ranked[b])
         # A few distinct values are the classes themselves, and their gaps are not rounding.
         rounding = width / 16
         for i in range(np.uint64(n - 1)):
             gap = ranked[b, i + np.uint64(1)] - ranked[b, i]
             rounding = gap if (gap > 0) & (gap < rounding) else rounding
         floor = (rounding * 4 / width) ** 2 / 12
-        found[0, b], found[1, b], found[2, b] = centre, 4 / width, floor if floor > 1e-6 else 1e-6
-    return found[0], found[1], found[2]
+        centres[b] = ranked[b, n // 2]
+        gains[b] = 4 / width
+        floors[b] = floor if floor > 1e-6 else 1e-6
+    return centres, gains, floors
 
 
 @summing_kernel
 def variance_and_skewness(points: Array) -> tuple[float, float]:
-    """The variance, summed over the features; and the largest skewness of any, without its sign."""
-    n, variance, skewness = points.shape[1], 0.0, 0.0
-    for b in range(len(points) if n else 0):
+    """Return the variance, summed over the features; and the largest skewness of any, without its sign."""
+    n = points.shape[1]
+    variance = skewness = 0.0
+    if not n:
+        return variance, skewness
+    for b in range(len(points)):
         mean = squares = cubes = np.float32(0)
         for i in range(np.uint64(n)):
             mean += points[b, i] - points[b, 0]  # which is exact for a constant
         mean = points[b, 0] + np.float32(mean / n)
         for i in range(np.uint64(n)):
             gap = points[b, i] - mean
-            squares, cubes = squares + gap * gap, cubes + gap * gap * gap
+            squares = squares + gap * gap
+            cubes = cubes + gap * gap * gap
         own = abs(cubes / n) / (squares / n + 1e-12) ** 1.5
-        variance, skewness = variance + squares / n, own if own > skewness else skewness
+        variance += squares / n
+        if own > skewness:
+            skewness = own
     return variance, skewness
 
 
 @kernel
 def count_peaks(points: Array, places: Array, length: int, height: float) -> int:
-    """How many values at `places` stand `height` above or below those on both sides, among `length`."""
+    """Return how many values at `places` stand `height` above or below those on both sides.
+
+    Each row of `points` has `length` values before its padding.
+    """
     count = 0
     for b in range(len(points)):
         for i in range(np.uint64(len(places))):
@@ -123,8 +164,9 @@ def count_peaks(points: Array, places: Array, length: int, height: float) -> int
 
 @kernel
 def products(first: Array, weights: Array, second: Array) -> Array:
-    """`(first * weights) @ second.T`, for float32 rows."""
-    n, sums = len(weights), memory.empty((len(first), len(second)), np.float64)
+    """Return `(first * weights) @ second.T` as float64, for float32 rows."""
+    n = len(weights)
+    sums = memory.empty((len(first), len(second)), np.float64)
     weighted = memory.empty(n + LANES, np.float32)
     for r in range(len(first)):
         for at in range(0, n, LANES):
@@ -136,27 +178,29 @@ def products(first: Array, weights: Array, second: Array) -> Array:
                 continue
             total = simd.splat(np.float32(0), LANES)
             for at in range(0, n, LANES):
-                total = simd.fma(
-                    simd.load(weighted, at, LANES), simd.load_within(second, c * n + at, LANES), total
-                )
+                other = simd.load_within(second, c * n + at, LANES)
+                total = simd.fma(simd.load(weighted, at, LANES), other, total)
             sums[r, c] = simd.total(total)
     return sums
 
 
 @kernel
 def solve(normal: Array, sums: Array) -> Array:
-    """The float32 `sums @ inverse(normal)` for a symmetric matrix, by Gauss-Jordan elimination."""
+    """Return `sums @ inverse(normal)` as float32, for a symmetric matrix, by Gauss-Jordan elimination."""
     terms, fits = len(normal), len(sums)
-    table, factors = memory.empty((terms, terms + fits), np.float64), memory.empty((fits, terms), np.float32)
+    table = memory.empty((terms, terms + fits), np.float64)
     for r in range(terms):
         for c in range(terms + fits):
             table[r, c] = normal[r, c] if c < terms else sums[c - terms, r]
         table[r, r] += RIDGE * normal[0, 0] + 1e-12
     for pivot in range(terms):
         for r in range(terms):
-            share = table[r, pivot] / table[pivot, pivot] * (r != pivot)
+            if r == pivot:
+                continue
+            share = table[r, pivot] / table[pivot, pivot]
             for c in range(terms + fits):
                 table[r, c] -= share * table[pivot, c]
+    factors = memory.empty((fits, terms), np.float32)
     for r in range(terms):
         for fit in range(fits):
             factors[fit, r] = table[r, terms + fit] / table[r, r]

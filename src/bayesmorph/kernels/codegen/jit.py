@@ -29,15 +29,16 @@ def _digest(content: bytes) -> bytes:
 
 
 # Read now: after an upgrade under a running process, the files would no longer be the code that it compiles.
-_SOURCES = _digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
+_PATHS = sorted(Path(__file__).parents[1].rglob("*.py"))
+_SOURCES = _digest(b"".join(path.read_bytes() for path in _PATHS))
 _TOOLS = f"{numba.__version__} {llvmlite.__version__}".encode()
 
 
 class _Files:
-    """One file for each signature and processor, which later releases overwrite. It starts with a seal.
+    """A kernel's machine code: one file for each signature and processor, which later releases overwrite.
 
-    The seal is a hash of the sources, the compiler and the rest of the file. So a file that is stale, cut
-    short or being written is simply not used, and there is no index to get out of step.
+    A file starts with a checksum of the sources, the compiler and the rest of the file. So one that is stale,
+    cut short or being written is simply not used, and there is no index to get out of step.
     """
 
     def __init__(self, folder: str, function: Callable[..., Any], own_source: object) -> None:
@@ -47,15 +48,17 @@ class _Files:
 
     def _path(self, key: tuple[Any, ...]) -> Path:
         signature, processor, *_ = key
-        return Path(f"{self._stem}.{_digest(repr((signature, processor)).encode()).hex()[:16]}.nbc")
+        variant = _digest(repr((signature, processor)).encode()).hex()[:16]
+        return Path(f"{self._stem}.{variant}.nbc")
 
     def load(self, key: tuple[Any, ...]) -> Any:
+        """Return the code that is stored for one of Numba's keys, or None if there is none to trust."""
         try:
             content = self._path(key).read_bytes()
         except OSError:
             return None
-        seal, payload = content[: len(_SOURCES)], content[len(_SOURCES) :]
-        if seal != _digest(self._stamp + payload):
+        checksum, payload = content[: len(_SOURCES)], content[len(_SOURCES) :]
+        if checksum != _digest(self._stamp + payload):
             return None
         stored_key, code = pickle.loads(payload)
         return code if stored_key == key else None
@@ -71,7 +74,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         self._cache_file = _Files(self.cache_path, function, self._impl.locator.get_source_stamp())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile, which takes a fifth of a short command."""
+        """Return cached code, without Numba's imports for compiling: a fifth of a short command's time."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
@@ -80,15 +83,9 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, code)
 
 
-def enable(dispatcher: Any) -> None:
-    # With no writable folder for the cache, compile in every process.
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = _Cache(dispatcher.py_func)
-
-
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """The compiler makes millions of objects, and searching them for garbage took a twelfth of its time."""
+    """Pause the garbage collector, which would take a twelfth of the compiler's time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -99,12 +96,17 @@ def _without_collection() -> Iterator[None]:
 
 
 def cached(function: Function, **options: Any) -> Function:
-    enable(compiled := numba.njit(function, **_OPTIONS, **options))
+    """Return a function that is compiled when it is first called, and whose code is then kept on disk."""
+    compiled = numba.njit(function, **_OPTIONS, **options)
+    # With no writable folder for the cache, compile in every process.
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = _Cache(function)
     compiled.compile = _without_collection()(compiled.compile)
     return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
+    """Return a function that only compiled code can call, and that is compiled into its callers."""
     options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
     return cast(Function, numba.njit(function, **_OPTIONS, **options))
 
@@ -121,5 +123,5 @@ class _Listener(event.Listener):  # type: ignore[misc]
 
 
 def on_compile(call: Callable[[], object]) -> AbstractContextManager[None]:
-    """Within this context, `call` is told of each compilation as it starts."""
+    """Return a context within which `call` is called as each compilation starts."""
     return cast(AbstractContextManager[None], event.install_listener("numba:compile", _Listener(call)))

@@ -1,7 +1,7 @@
 """New arrays in kernels. They start on a cache line, since a vector across two costs double.
 
-`np.empty` and `np.zeros` would each be compiled anew for every type and number of axes, which took a sixth of
-the first run.
+`np.empty` and `np.zeros` would each be compiled anew for every type and number of axes, which would take a
+sixth of the first run.
 """
 
 from collections.abc import Callable
@@ -18,29 +18,38 @@ CACHE_LINE = 64
 
 
 def _allocation(shape: Any, dtype: Any, is_zeroed: bool) -> Any:
-    sizes = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+    """Return the signature and the code generator of an intrinsic that makes an array."""
+    is_tuple = isinstance(shape, types.BaseTuple)
+    sizes = list(shape) if is_tuple else [shape]
     result = types.Array(dtype.dtype, len(sizes), "C")
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given = cgutils.unpack_tuple(builder, values[0]) if isinstance(shape, types.BaseTuple) else values[:1]
+        given = cgutils.unpack_tuple(builder, values[0]) if is_tuple else values[:1]
         lengths = [context.cast(builder, *each, types.intp) for each in zip(given, sizes, strict=True)]
         item = context.get_data_type(result.dtype)
         strides = [context.get_constant(types.intp, context.get_abi_sizeof(item))]
-        for length in lengths[::-1]:
+        for length in reversed(lengths):
             strides.insert(0, builder.mul(strides[0], length))
-        owner = context.nrt.meminfo_alloc_aligned(builder, strides[0], CACHE_LINE)
-        data, array = context.nrt.meminfo_data(builder, owner), context.make_array(result)(context, builder)
+        size = strides.pop(0)
+        owner = context.nrt.meminfo_alloc_aligned(builder, size, CACHE_LINE)
+        data = context.nrt.meminfo_data(builder, owner)
         if is_zeroed:
-            cgutils.memset(builder, data, strides[0], 0)
-        arrayobj.populate_array(
-            array, builder.bitcast(data, item.as_pointer()), lengths, strides[1:], strides[-1], owner
-        )
+            cgutils.memset(builder, data, size, 0)
+        array = context.make_array(result)(context, builder)
+        first = builder.bitcast(data, item.as_pointer())
+        arrayobj.populate_array(array, first, lengths, strides, strides[-1], owner)
         return array._getvalue()
 
     return result(shape, dtype), lower
 
 
-empty: Callable[[Any, Any], NDArray[Any]] = intrinsic(
-    lambda _, shape, dtype: _allocation(shape, dtype, False)
-)
-zeros: Callable[[Any, Any], NDArray[Any]] = intrinsic(lambda _, shape, dtype: _allocation(shape, dtype, True))
+def _empty(_: Any, shape: Any, dtype: Any) -> Any:
+    return _allocation(shape, dtype, is_zeroed=False)
+
+
+def _zeros(_: Any, shape: Any, dtype: Any) -> Any:
+    return _allocation(shape, dtype, is_zeroed=True)
+
+
+empty: Callable[[Any, Any], NDArray[Any]] = intrinsic(_empty)
+zeros: Callable[[Any, Any], NDArray[Any]] = intrinsic(_zeros)

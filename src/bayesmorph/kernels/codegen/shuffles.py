@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from numba import types
+from numba.core import cgutils
 
 from bayesmorph.kernels.codegen import llvm, simd
-from bayesmorph.kernels.codegen.llvm import address, intrinsic, shuffle
-from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, VectorType, converted
+from bayesmorph.kernels.codegen.llvm import VectorType, address, converted, intrinsic, shuffle
+from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES
 
-OVERRUN = 4
+OVERRUN = 4  # the records that `load_records` may read past its own
 
 
 @intrinsic
 def deinterleave(_: Any, vector: Any) -> Any:
-    """The even lanes and the odd lanes."""
+    """Return two vectors: the even lanes and the odd lanes."""
     result = types.UniTuple(VectorType(vector.dtype, vector.lanes // 2), 2)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -26,16 +27,21 @@ def deinterleave(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def interleave(_: Any, even: Any, odd: Any) -> Any:
+    """Return one vector with these as its even and its odd lanes."""
     order = [lane + half * even.lanes for lane in range(even.lanes) for half in (0, 1)]
-    return (
-        VectorType(even.dtype, 2 * even.lanes)(even, odd),
-        lambda context, builder, signature, values: shuffle(builder, order, *values),
-    )
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return shuffle(builder, order, *values)
+
+    return VectorType(even.dtype, 2 * even.lanes)(even, odd), lower
 
 
 @intrinsic
 def slid(_: Any, first: Any, second: Any, like: Any) -> Any:
-    """The vectors that start 0, 1, ... lanes into the first and run on into the second: as many as `like`."""
+    """Return the vectors that start 0, 1, ... lanes into the first and run on into the second.
+
+    There are as many as the tuple `like` is long.
+    """
     result = types.UniTuple(first, len(like))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -47,18 +53,21 @@ def slid(_: Any, first: Any, second: Any, like: Any) -> Any:
 
 @intrinsic
 def by_nibble(_: Any, table: Any, indices: Any) -> Any:
-    """`table[indices % 16]` for 32 or 64 bytes. The table's 16 entries repeat to fill its lanes."""
-    return indices(table, indices), lambda context, builder, _, values: llvm.shuffle_bytes(
-        context, builder, *values
-    )
+    """Return `table[indices % 16]` for 32 or 64 bytes. The table's 16 entries repeat to fill its lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return llvm.shuffle_bytes(context, builder, *values)
+
+    return indices(table, indices), lower
 
 
 @intrinsic
 def as_bytes(_: Any, vector: Any) -> Any:
-    """32 or 64 lanes of int32 that lie within 0 to 255. With AVX2, LLVM's own way takes thrice the steps."""
+    """Return 32 or 64 lanes of int32, which must lie within 0 to 255, as bytes."""
     result = VectorType(types.uint8, vector.lanes)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # With AVX2, LLVM's own way takes thrice the steps.
         if vector.lanes == 32 and llvm.target_has(context, "avx2"):
             return llvm.pack_bytes(builder, values[0])
         return converted(context, builder, values[0], vector, result)
@@ -68,33 +77,34 @@ def as_bytes(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
-    """`FLOAT_LANES` records as float32: a tuple as long as `like`, with a vector for each field.
+    """Return `FLOAT_LANES` records as float32: a tuple as long as `like`, with a vector for each field.
 
     If there are as many fields as lanes, the records start `step` apart. Else they follow one another.
     It may read up to `OVERRUN` records more.
     """
-    fields, size = len(like), len(like) * FLOAT_LANES
+    fields = len(like)
+    size = fields * FLOAT_LANES
     result = types.UniTuple(VectorType(types.float32, FLOAT_LANES), fields)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def read(at: Any, lanes: int) -> Any:
-            return builder.load(address(context, builder, array, values[0], at, lanes), align=1)
+        records, first, apart, _ = values
+        number = first.type
+
+        def read(offset: Any, lanes: int) -> Any:
+            pointer = address(context, builder, array, records, builder.add(first, offset), lanes)
+            return builder.load(pointer, align=1)
 
         def as_floats(vector: Any) -> Any:
             return converted(context, builder, vector, VectorType(array.dtype, FLOAT_LANES), result.dtype)
 
         if fields == FLOAT_LANES:
-            starts = (
-                builder.add(values[1], builder.mul(values[2], values[2].type(i))) for i in range(fields)
-            )
-            vectors = llvm.transposed(builder, [as_floats(read(at, fields)) for at in starts])
+            rows = [as_floats(read(builder.mul(apart, number(i)), fields)) for i in range(fields)]
+            vectors = llvm.transposed(builder, rows)
         elif array.dtype == types.uint8 and fields <= 4:
-            quads = [
-                read(builder.add(values[1], values[1].type(at)), 16) for at in range(0, size, 4 * fields)
-            ]
+            quads = [read(number(offset), 16) for offset in range(0, size, 4 * fields)]
             vectors = llvm.fields_of_bytes(builder, quads, fields)
         else:
-            whole = read(values[1], size)
+            whole = read(number(0), size)
             vectors = [as_floats(shuffle(builder, range(i, size, fields), whole)) for i in range(fields)]
         return context.make_tuple(builder, result, vectors)
 
@@ -102,37 +112,47 @@ def load_records(_: Any, array: Any, index: Any, step: Any, like: Any) -> Any:
 
 
 def sorting_network(size: int) -> Iterator[tuple[int, int]]:
-    """Batcher's merge exchange: the pairs to put in order, one after another, to sort `size` values."""
-    top = run = 1 << (size - 1).bit_length() >> 1
+    """Yield the pairs to put in order, one after another, to sort `size` values.
+
+    This is Batcher's merge exchange.
+    """
+    top = (1 << (size - 1).bit_length()) // 2  # the greatest power of two below the size
+    run = top
     while run:
-        span, phase, gap = top, 0, run
+        span = top
+        phase = 0
+        gap = run
         while gap:
             yield from ((i, i + gap) for i in range(size - gap) if i & run == phase)
-            span, phase, gap = span // 2, run, span - run
+            gap = span - run
+            span //= 2
+            phase = run
         run //= 2
 
 
-@llvm.intrinsic
+@intrinsic
 def select_rank(_: Any, source: Any, out: Any, at: Any, above: Any, others: Any) -> Any:
-    """Sort a register of windows and store one rank. LLVM drops the comparisons that it does not need."""
+    """Sort the windows `above + others` of the vector at `at`, and store the values of rank `len(above)`.
+
+    LLVM drops the comparisons that this rank does not need.
+    """
     lanes = BYTE_LANES * 8 // source.dtype.bitwidth
-    vector = simd.VectorType(source.dtype, lanes)
+    vector = VectorType(source.dtype, lanes)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        offsets = [builder.extract_value(values[i], j) for i in (3, 4) for j in range(len(signature.args[i]))]
-        places = (builder.add(values[2], offset) for offset in offsets)
-        wires = [
-            builder.load(llvm.address(context, builder, source, values[0], i, lanes), align=1) for i in places
-        ]
-        larger, smaller = (
-            context.get_function(f, vector(vector, vector)) for f in (simd.maximum, simd.minimum)
-        )
+        pixels, result, index, first_offsets, other_offsets = values
+        offsets = cgutils.unpack_tuple(builder, first_offsets, len(above))
+        offsets += cgutils.unpack_tuple(builder, other_offsets, len(others))
+        wires = []
+        for offset in offsets:
+            pointer = address(context, builder, source, pixels, builder.add(index, offset), lanes)
+            wires.append(builder.load(pointer, align=1))
+        larger = context.get_function(simd.maximum, vector(vector, vector))
+        smaller = context.get_function(simd.minimum, vector(vector, vector))
         for i, j in sorting_network(len(wires)):
             pair = wires[i], wires[j]
             wires[i], wires[j] = larger(builder, pair), smaller(builder, pair)
-        builder.store(
-            wires[len(above)], llvm.address(context, builder, out, values[1], values[2], lanes), align=1
-        )
+        builder.store(wires[len(above)], address(context, builder, out, result, index, lanes), align=1)
         return context.get_dummy_value()
 
     return types.none(source, out, types.intp, above, others), lower

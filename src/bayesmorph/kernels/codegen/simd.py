@@ -8,17 +8,16 @@ registers as the processor needs, so the code is portable.
 `load` and `store` index the flat buffer of a C-contiguous array, and check no bounds.
 """
 
-import operator
-from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 
 from bayesmorph.kernels.codegen import llvm
-from bayesmorph.kernels.codegen.llvm import address, intrinsic, repeat, shuffle
+from bayesmorph.kernels.codegen.llvm import VectorType, address, intrinsic, repeat, shuffle
 from bayesmorph.kernels.compiler import helper
 
 Vector = Any
@@ -28,125 +27,46 @@ REGISTER_BYTES = 64 if llvm.host_has("avx512f") else 32
 PREFETCHED_BYTES = 6144
 
 
-class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"{dtype}x{lanes}")
-
-    @property
-    def is_float(self) -> bool:
-        return isinstance(self.dtype, types.Float)
-
-    @property
-    def sign(self) -> str:
-        return "s" if getattr(self.dtype, "signed", False) else "u"
-
-
-@extending.register_model(VectorType)
-class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: VectorType) -> None:
-        lane = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
-
-
-def _as_vectors(context: Any, builder: Any, vector: VectorType, kinds: Any, values: Any) -> list[Any]:
-    return [
-        value
-        if isinstance(kind, VectorType)
-        else repeat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
-        for kind, value in zip(kinds, values, strict=True)
-    ]
-
-
-def _common(*kinds: Any) -> VectorType | None:
-    vectors = {kind for kind in kinds if isinstance(kind, VectorType)}
-    return vectors.pop() if len(vectors) == 1 else None
-
-
-def _lanewise(function: Callable[..., Any], emit: Callable[..., Any], result: Any = None) -> None:
-    """Teach a Python function of two operands to work on vectors."""
-
-    def typer(left: Any, right: Any) -> Any:
-        vector = _common(left, right)
-        return vector and VectorType(result or vector.dtype, vector.lanes)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = cast(VectorType, _common(*signature.args))
-        return emit(builder, vector, *_as_vectors(context, builder, vector, signature.args, values))
-
-    extending.type_callable(function)(lambda context: typer)
-    for operands in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
-        extending.lower_builtin(function, *operands)(lower)
-
-
-def _instruction(unsigned: str, signed: str, floating: str) -> Callable[..., Any]:
-    def emit(builder: Any, vector: VectorType, left: Any, right: Any) -> Any:
-        name = floating if vector.is_float else signed if vector.sign == "s" else unsigned
-        return getattr(builder, name)(left, right)
-
-    return emit
-
-
-def _comparison(symbol: str) -> Callable[..., Any]:
-    def emit(builder: Any, vector: VectorType, left: Any, right: Any) -> Any:
-        integers = builder.icmp_signed if vector.sign == "s" else builder.icmp_unsigned
-        return (builder.fcmp_ordered if vector.is_float else integers)(symbol, left, right)
-
-    return emit
-
-
-def _extreme(symbol: str) -> Callable[..., Any]:
-    return lambda builder, vector, a, b: builder.select(_comparison(symbol)(builder, vector, a, b), a, b)
-
-
-def _saturating(name: str) -> Callable[..., Any]:
-    return lambda builder, vector, a, b: llvm.call_on_vectors(builder, f"{vector.sign}{name}.sat", [a, b])
-
-
-def subtract_saturated(left: Vector, right: Vector) -> Vector:
-    """The difference, held within the range of the integer type."""
-
-
-for _name, _instructions in {
-    "add": ("add", "add", "fadd"),
-    "sub": ("sub", "sub", "fsub"),
-    "mul": ("mul", "mul", "fmul"),
-    "truediv": ("", "", "fdiv"),
-    "and_": ("and_", "and_", ""),
-    "or_": ("or_", "or_", ""),
-    "xor": ("xor", "xor", ""),
-    "lshift": ("shl", "shl", ""),
-    "rshift": ("lshr", "ashr", ""),
-}.items():
-    _lanewise(getattr(operator, _name), _instruction(*_instructions))
-    _lanewise(getattr(operator, "i" + _name.rstrip("_")), _instruction(*_instructions))
-for _name, _symbol in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
-    _lanewise(getattr(operator, _name), _comparison(_symbol), types.boolean)
-
-
-extending.type_callable(operator.neg)(lambda _: lambda floats: _common(floats))
-extending.lower_builtin(operator.neg, VectorType)(lambda context, builder, _, values: builder.fneg(*values))
-
-
 def minimum(left: Vector, right: Vector) -> Vector:
-    """The smaller in each lane; `right` where either is NaN."""
+    """Return the smaller in each lane; `right` where either is NaN."""
 
 
 def maximum(left: Vector, right: Vector) -> Vector:
-    """The larger in each lane; `right` where either is NaN."""
+    """Return the larger in each lane; `right` where either is NaN."""
 
 
-_lanewise(minimum, _extreme("<"))
-_lanewise(maximum, _extreme(">"))
-_lanewise(subtract_saturated, _saturating("sub"))
+def subtract_saturated(left: Vector, right: Vector) -> Vector:
+    """Return the difference, held within the range of the integer type."""
+
+
+def _emit_extreme(symbol: str, builder: Any, vector: VectorType, left: Any, right: Any) -> Any:
+    return builder.select(llvm.compare(symbol, builder, vector, left, right), left, right)
+
+
+def _emit_saturated(builder: Any, vector: VectorType, left: Any, right: Any) -> Any:
+    return llvm.call_on_vectors(builder, f"{vector.sign}sub.sat", [left, right])
+
+
+llvm.lanewise(minimum, partial(_emit_extreme, "<"))
+llvm.lanewise(maximum, partial(_emit_extreme, ">"))
+llvm.lanewise(subtract_saturated, _emit_saturated)
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """The numbers from a flat index on. `lanes` is a constant, a vector with as many, or None: 64 bytes."""
-    count = lanes.lanes if isinstance(lanes, VectorType) else getattr(lanes, "literal_value", None)
-    count = 8 * BYTE_LANES // array.dtype.bitwidth if lanes == types.none else count
-    if count is None or array.layout != "C":
+    """Return the numbers from a flat index on.
+
+    `lanes` is a constant, or a vector with as many, or None for those that fill 64 bytes.
+    """
+    if array.layout != "C":
+        return None
+    if isinstance(lanes, VectorType):
+        count = lanes.lanes
+    elif isinstance(lanes, types.IntegerLiteral):
+        count = lanes.literal_value
+    elif lanes == types.none:
+        count = 8 * BYTE_LANES // array.dtype.bitwidth
+    else:
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -157,13 +77,13 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector of the array's own type from a flat index on."""
     if vector.dtype != array.dtype or array.layout != "C":
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(
-            values[2], address(context, builder, array, values[0], values[1], vector.lanes), align=1
-        )
+        pointer = address(context, builder, array, values[0], values[1], vector.lanes)
+        builder.store(values[2], pointer, align=1)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), lower
@@ -171,15 +91,16 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_within(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """As `load` for a constant count of `lanes`, from an index in the array. Those past its end are 0."""
+    """Return a constant count of `lanes` from an index in the array on, with 0 for those past its end."""
     if not isinstance(lanes, types.IntegerLiteral) or array.layout != "C":
         return None
+    count = lanes.literal_value
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
         return llvm.load_first(builder, address(context, builder, array, values[0], values[1], count), left)
 
-    return VectorType(array.dtype, count := lanes.literal_value)(array, types.intp, lanes), lower
+    return VectorType(array.dtype, count)(array, types.intp, lanes), lower
 
 
 @intrinsic
@@ -202,31 +123,41 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
-    """The scalar in each of `lanes` (a constant) lanes."""
+    """Return a vector with the scalar in each of `lanes` (a constant) lanes."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     scalar = types.unliteral(scalar)
-    return (
-        VectorType(scalar, lanes.literal_value)(scalar, lanes),
-        lambda context, builder, signature, values: repeat(builder, values[0], lanes.literal_value),
-    )
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return repeat(builder, values[0], lanes.literal_value)
+
+    return VectorType(scalar, lanes.literal_value)(scalar, lanes), lower
 
 
 @intrinsic
 def register_of_bytes(_: Any) -> Any:
-    """Zeros in 64 lanes with AVX-512, and else in 32: for a loop whose vectors would not fit in registers."""
+    """Return a vector of zeros that fills one register: 64 bytes with AVX-512, and else 32."""
     result = VectorType(types.uint8, REGISTER_BYTES)
-    return result(), lambda context, builder, signature, values: context.get_value_type(result)(None)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_value_type(result)(None)
+
+    return result(), lower
 
 
 @intrinsic
 def lanes_of(_: Any, vector: Any) -> Any:
-    return types.intp(vector), lambda context, builder, signature, values: ir.IntType(64)(vector.lanes)
+    """Return the number of lanes in a vector."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.IntType(64)(vector.lanes)
+
+    return types.intp(vector), lower
 
 
 @intrinsic
 def align_stack(_: Any) -> Any:
-    """For a kernel that runs out of registers, whose spilled vectors might else straddle cache lines."""
+    """Start the kernel's stack on a cache line, so that vectors spilled from registers straddle none."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, ir.IntType(8))
@@ -239,83 +170,100 @@ def align_stack(_: Any) -> Any:
 
 @intrinsic
 def where(_: Any, condition: Any, yes: Any, no: Any) -> Any:
-    vector = _common(yes, no)
+    """Return `yes` in the lanes where the condition holds, and `no` in the others. One may be a scalar."""
+    vector = llvm.common_vector(yes, no)
+    if vector is None:
+        return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        choices = _as_vectors(context, builder, cast(VectorType, vector), (yes, no), values[1:])
+        choices = llvm.as_vectors(context, builder, vector, (yes, no), values[1:])
         return builder.select(values[0], *choices)
 
-    return vector and (vector(condition, yes, no), lower)
+    return vector(condition, yes, no), lower
 
 
 @intrinsic
 def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """left * right + addend, in one instruction where there is one."""
-    vector = cast(VectorType, _common(left, right, addend))
+    """Return `left * right + addend`, in one instruction where there is one."""
+    vector = cast(VectorType, llvm.common_vector(left, right, addend))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return llvm.call_on_vectors(
-            builder, "fmuladd", _as_vectors(context, builder, vector, signature.args, values)
-        )
+        operands = llvm.as_vectors(context, builder, vector, signature.args, values)
+        return llvm.call_on_vectors(builder, "fmuladd", operands)
 
     return vector(left, right, addend), lower
 
 
-def converted(context: Any, builder: Any, value: Any, vector: VectorType, result: VectorType) -> Any:
-    if result == vector:
-        return value
-    widens = result.dtype.bitwidth > getattr(vector.dtype, "bitwidth", 1)
-    if vector.is_float:
-        name = ("fpext" if widens else "fptrunc") if result.is_float else f"fpto{result.sign}i"
-    elif result.is_float:
-        name = f"{vector.sign}itofp"
-    else:
-        name = ("sext" if vector.sign == "s" else "zext") if widens else "trunc"
-    return getattr(builder, name)(value, context.get_value_type(result))
-
-
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as another type, such as `np.float32`. Floats are truncated, and must be in range."""
+    """Return each lane as another type, such as `np.float32`. Floats are truncated, and must be in range."""
     result = VectorType(dtype.instance_type, vector.lanes)
-    return (
-        result(vector, dtype),
-        lambda context, builder, _, values: converted(context, builder, values[0], vector, result),
-    )
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return llvm.converted(context, builder, values[0], vector, result)
+
+    return result(vector, dtype), lower
 
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda context, builder, _, values: llvm.call_on_vectors(builder, "sqrt", values)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return llvm.call_on_vectors(builder, "sqrt", values)
+
+    return vector(vector), lower
 
 
 @intrinsic
 def absolute(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda context, builder, _, values: llvm.call_on_vectors(builder, "fabs", values)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return llvm.call_on_vectors(builder, "fabs", values)
+
+    return vector(vector), lower
+
+
+@intrinsic
+def is_number(_: Any, floats: Any) -> Any:
+    """Return, for each lane, whether it is not NaN."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fcmp_ordered("==", values[0], values[0])
+
+    return VectorType(types.boolean, floats.lanes)(floats), lower
+
+
+@intrinsic
+def is_nan(_: Any, floats: Any) -> Any:
+    """Return, for each lane, whether it is NaN."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fcmp_unordered("!=", values[0], values[0])
+
+    return VectorType(types.boolean, floats.lanes)(floats), lower
 
 
 @intrinsic
 def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits as lanes of another type."""
+    """Return the same bits as lanes of another type."""
     lane = dtype.instance_type
     result = VectorType(lane, vector.lanes * vector.dtype.bitwidth // lane.bitwidth)
-    return (
-        result(vector, dtype),
-        lambda context, builder, signature, values: builder.bitcast(
-            values[0], context.get_value_type(result)
-        ),
-    )
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(vector, dtype), lower
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, in their own type."""
+    """Return the sum of the lanes, in their own type."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, half = values[0], vector.lanes // 2
+        add = builder.fadd if vector.is_float else builder.add
+        sums = values[0]
+        half = vector.lanes // 2
         while half:
-            halves = (shuffle(builder, range(i, i + half), sums) for i in (0, half))
-            sums, half = (builder.fadd if vector.is_float else builder.add)(*halves), half // 2
+            sums = add(shuffle(builder, range(half), sums), shuffle(builder, range(half, 2 * half), sums))
+            half //= 2
         return builder.extract_element(sums, ir.IntType(32)(0))
 
     return vector.dtype(vector), lower
@@ -323,7 +271,7 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def least(_: Any, vector: Any) -> Any:
-    """The least lane of unsigned integers."""
+    """Return the least lane of a vector of unsigned integers."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return llvm.call_on_vectors(builder, "vector.reduce.umin", values, values[0].type.element)
@@ -333,7 +281,7 @@ def least(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def to_bits(_: Any, condition: Any) -> Any:
-    """Up to 64 booleans as the bits of a word. It is 0 if none is true."""
+    """Return up to 64 booleans as the bits of a word, which is 0 if none is true."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(condition.lanes)), ir.IntType(64))
@@ -343,7 +291,7 @@ def to_bits(_: Any, condition: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """The place of the lowest bit that is set."""
+    """Return the place of the lowest bit that is set in a word."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], cgutils.false_bit)
@@ -352,45 +300,70 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def without_lowest_bit(_: Any, word: Any) -> Any:
+    """Return a word with the lowest of its set bits cleared."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.and_(values[0], builder.sub(values[0], ir.IntType(64)(1)))
+
+    return types.uint64(types.uint64), lower
+
+
+@intrinsic
 def count_bits(_: Any, word: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, signature, values: builder.ctpop(*values)
+    """Return how many bits of a word are set."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ctpop(*values)
+
+    return types.int64(types.uint64), lower
 
 
 @intrinsic
 def any_lane(_: Any, condition: Any) -> Any:
-    return types.boolean(condition), lambda context, builder, signature, values: llvm.any_bit(
-        builder, *values
-    )
+    """Return whether any of a vector of booleans is true."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return llvm.any_bit(builder, *values)
+
+    return types.boolean(condition), lower
 
 
 @intrinsic
 def from_bits(_: Any, word: Any) -> Any:
+    """Return the bits of a word as a vector of 64 booleans."""
     result = VectorType(types.boolean, 64)
-    return (
-        result(types.uint64),
-        lambda context, builder, signature, values: builder.bitcast(
-            values[0], context.get_value_type(result)
-        ),
-    )
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(types.uint64), lower
 
 
 @helper
 def exp(x: Vector) -> Vector:
-    """e**x for float32 lanes up to 80, to 6 digits. Lanes below -60 count as -60, to keep off denormals."""
+    """Return e**x for float32 lanes up to 80, to 6 digits."""
+    # The result is 2**(x / log 2). Lanes below -60 count as -60, to keep off denormals.
     x = maximum(x, -60.0) * 1.4426950408889634
     rounded = x + 12582912.0  # 1.5 * 2**23 leaves the nearest integer in the low bits
-    f = x - (rounded - 12582912.0)
-    power = fma(f, 1.3400432e-3, 9.6760367e-3)
-    power = fma(fma(fma(fma(power, f, 5.5503272e-2), f, 0.24022107), f, 0.69314719), f, 1.0)
-    return reinterpret(reinterpret(power, np.int32) + (reinterpret(rounded, np.int32) << 23), np.float32)
+    fraction = x - (rounded - 12582912.0)
+    # A polynomial gives 2**fraction, and the integer is added to its exponent.
+    power = fma(fraction, 1.3400432e-3, 9.6760367e-3)
+    power = fma(power, fraction, 5.5503272e-2)
+    power = fma(power, fraction, 0.24022107)
+    power = fma(power, fraction, 0.69314719)
+    power = fma(power, fraction, 1.0)
+    exponent = reinterpret(rounded, np.int32) << 23
+    return reinterpret(reinterpret(power, np.int32) + exponent, np.float32)
 
 
 @helper
 def log(x: Vector) -> Vector:
-    """The natural logarithm of positive, normal float32 lanes, to 6 digits."""
+    """Return the natural logarithm of positive, normal float32 lanes, to 6 digits."""
     bits = reinterpret(x, np.int32)
     exponent = (bits - 0x3F3504F3) >> 23  # leaves a mantissa between 1/sqrt(2) and sqrt(2)
     mantissa = reinterpret(bits - (exponent << 23), np.float32)
+    # log(mantissa) = 2 (s + s³/3 + s⁵/5 + ...)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     square = s * s
     series = fma(fma(fma(square, 2 / 7, 2 / 5), square, 2 / 3), square, 2.0)

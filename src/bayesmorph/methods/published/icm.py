@@ -9,9 +9,10 @@ from bayesmorph.core.image import Image, Window
 from bayesmorph.core.neighbourhoods import SIZES, Bordered, neighbourhood_size
 from bayesmorph.core.points import as_bands
 from bayesmorph.core.tiles import Tiling, wrap_round
-from bayesmorph.kernels import gaussian, icm
+from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.potts import LANES, icm_sweep
 from bayesmorph.methods.published.mixture import Mixture, MixturePredictor, refitted
 from bayesmorph.methods.published.morphology import PATCHES, SAMPLE_PIXELS
 from bayesmorph.methods.published.ranks import sweep_tiling
@@ -63,7 +64,7 @@ class Labels:
         # A lone column has the neighbours and coding sets of a row, which is far quicker.
         is_column = ids.shape[2] == 1 and not self._is_volume
         slices, rows, self._columns = ids.swapaxes(1, 2).shape if is_column else ids.shape
-        padded_columns = self._columns + -self._columns % icm.LANES
+        padded_columns = self._columns + -self._columns % LANES
         self._grid = Bordered((slices, rows, padded_columns), neighbours, np.uint8(0))
         view = self._grid.pixels[..., : self._columns]
         self.ids = view.swapaxes(1, 2) if is_column else view
@@ -72,7 +73,7 @@ class Labels:
     def sweep(self, evidence: Evidence, beta: float) -> None:
         """Give each pixel in turn the class c with the largest log f(y | c) + β u(c)."""
         grid = self._grid
-        icm.sweep(grid.padded, grid.offsets, *evidence, self._columns, int(self._is_volume), float(beta))
+        icm_sweep(grid.padded, grid.offsets, *evidence, self._columns, int(self._is_volume), float(beta))
 
 
 @stored("icm", role="predictor")

@@ -10,7 +10,7 @@ from bayesmorph.core.image import Spacing, Triple, Window, box_shape
 from bayesmorph.core.neighbourhoods import offsets
 from bayesmorph.core.points import as_bands, pad
 from bayesmorph.core.windows import Box
-from bayesmorph.kernels import meanfield, twoclass
+from bayesmorph.kernels import meanfield
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.potts import Splits, normalised, votes
@@ -91,8 +91,8 @@ class PottsField:
         # The usual labelling of two classes has a kernel of its own.
         is_usual = scores is None and sweeps == 1 and len(near) == 8
         line = gaussians.linear_log_odds if gaussians and is_usual else None
-        if line and twoclass.MOST_LEAD * slope >= 256 * half_belief:
-            return twoclass.relax(
+        if line and meanfield.MOST_LEAD * slope >= 256 * half_belief:
+            return meanfield.relax_two_classes(
                 source[0], valid.view(np.uint8), (sheets, columns),
                 (units_per_nat * line[0], units_per_nat * line[1]), (half_belief, slope),
                 (first_sheet, first_column), ids[0],

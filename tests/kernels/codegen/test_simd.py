@@ -46,6 +46,18 @@ def test_float_lanes_equal_numpy():
     np.testing.assert_allclose(run(float_operations, a, b, rows=5, dtype="f4"), expected, rtol=1e-5)
 
 
+def missing_lanes(first, second, out):
+    a, b = simd.load(first, 0, 64), simd.load(second, 0, 64)
+    simd.store(out, 0, simd.where(simd.is_number(a), a, b))
+    simd.store(out, 64, simd.where(simd.is_nan(a), b, a))
+
+
+def test_only_nan_is_no_number():
+    a, b = np.resize(np.array([1, np.nan, np.inf, -0.0, -np.inf], "f4"), 64), np.arange(64, dtype="f4")
+    expected = np.where(np.isnan(a), b, a)
+    np.testing.assert_array_equal(run(missing_lanes, a, b, rows=2, dtype="f4"), [expected, expected])
+
+
 def rearrangements(source, out):
     a = simd.load(source, 1, 64)
     even, odd = shuffles.deinterleave(a)
