@@ -8,7 +8,7 @@ from naive import operators as naive
 from scipy import ndimage
 
 from bayesmorph import Morphology, clean, operators, scenes
-from bayesmorph.core import sliding
+from bayesmorph.core import neighbourhoods
 from bayesmorph.kernels.codegen.shuffles import sorting_network
 from bayesmorph.methods.published.ranks import Planes
 from bayesmorph.methods.shared.potts import Criterion, log_odds
@@ -66,12 +66,13 @@ def test_binary_images_take_any_whole_weights(weights, r):
     np.testing.assert_array_equal(operators.weighted_rank(image, r, weights), expected)
 
 
-@pytest.mark.parametrize("mode", list(sliding.BORDERS))
+@pytest.mark.parametrize("mode", list(neighbourhoods.BORDERS))
 @pytest.mark.parametrize(("shape", "dtype"), [((260, 270), "f4"), ((23, 50, 61), "u1")])
 @pytest.mark.parametrize("layout", ["C", "F"])
 def test_they_stand_in_for_scipy(mode, shape, dtype, layout, monkeypatch):
-    for name, value in {"PIXELS_FOR_A_THREAD": 1000, "SMALL": 1000, "TILE_BYTES": 20_000}.items():
-        monkeypatch.setattr(sliding, name, value)
+    monkeypatch.setattr(neighbourhoods, "PIXELS_FOR_A_THREAD", 1000)
+    monkeypatch.setattr(neighbourhoods, "SMALL", 1000)
+    monkeypatch.setattr(operators, "TILE_BYTES", 20_000)
     image, border = np.asarray(noise(shape, dtype), order=layout), {"mode": mode, "cval": 1}
     image.flags.writeable = False
     cross = ndimage.generate_binary_structure(len(shape), 1)

@@ -21,7 +21,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.sliding import BORDERS, Slider, by_tiles, is_thin
+from bayesmorph.core.image import Image, Triple, whole
+from bayesmorph.core.neighbourhoods import BORDERS, SlidingFilter, is_thin
+from bayesmorph.core.tiles import Tiling, in_parallel, split, within
+from bayesmorph.core.windows import Box
 from bayesmorph.kernels import order
 from bayesmorph.kernels.compiler import Array
 
@@ -30,10 +33,14 @@ __all__ = ["closing", "dilation", "erosion", "median", "opening", "rank", "weigh
 Footprint = int | Sequence[int] | Array
 Pass = Callable[[Array, int | None], Array]  # of a contiguous (z, y, x) image, on so many threads
 LARGEST_NETWORK = 27  # larger windows no longer fit in the registers
+TILE_BYTES = 1 << 21
 
 
 class _Element:
-    """A structuring element: whole weights on (z, y, x)."""
+    """A structuring element: whole `weights` at (z, y, x) `places`.
+
+    The weights under a window add up to between `lowest` and `highest`. It `is_plain` if each is 1.
+    """
 
     def __init__(self, weights: Any, ndim: int) -> None:
         given = np.asarray(weights)
@@ -47,17 +54,21 @@ class _Element:
             raise ValueError("the structuring element must be symmetric about its centre, and not empty")
         grid = _solid(given.astype(np.int64))
         z, y, x = (side // 2 for side in grid.shape)
-        self.radii, self.is_box = (z, y, x), bool(grid.all())
-        self.places, self.weights = np.argwhere(grid) - self.radii, grid[grid != 0]
-        self.lowest, self.highest = int(grid[grid < 0].sum()), int(grid[grid > 0].sum())
+        self.radii = z, y, x
+        self.is_box = bool(grid.all())
+        self.places = np.argwhere(grid) - self.radii
+        self.weights = grid[grid != 0]
+        self.lowest = int(grid[grid < 0].sum())
+        self.highest = int(grid[grid > 0].sum())
         self.is_plain = not self.lowest and self.highest == len(self.weights)
 
     def offsets(self, steps: tuple[int, int]) -> Array:
+        """Return the flat offset of each place, from the steps between slices and between rows."""
         flat: Array = self.places @ (*steps, 1)
         return flat
 
     def separated(self, steps: tuple[int, int]) -> tuple[list[int], list[int]]:
-        """Offsets across rows and along them. A box is a column swept along a row."""
+        """Return the offsets across rows and those along them. A box is a column swept along a row."""
         if not self.is_box:
             return self.offsets(steps).tolist(), [0]
         z, y, x = (range(-radius, radius + 1) for radius in self.radii)
@@ -101,7 +112,8 @@ def median(
     threads: int | None = None,
 ) -> Array:
     """The middle value under the footprint, or the greater of the middle two."""
-    element = _element(footprint, (image := _checked(image)).ndim)
+    image = _checked(image)
+    element = _element(footprint, image.ndim)
     return _ranked(image, (element.highest + 1) // 2, element, mode, cval, threads)
 
 
@@ -118,7 +130,8 @@ def rank(
 
     As in the paper, rank 1 is the dilation and the last rank the erosion. SciPy calls this rank `-r`.
     """
-    return _ranked(image := _checked(image), r, _element(footprint, image.ndim), mode, cval, threads)
+    image = _checked(image)
+    return _ranked(image, r, _element(footprint, image.ndim), mode, cval, threads)
 
 
 def weighted_rank(
@@ -128,20 +141,23 @@ def weighted_rank(
 
     `weights` is a symmetric array of whole numbers. Only a boolean image may have negative ones.
     """
-    return _ranked(image := _checked(image), r, _Element(weights, image.ndim), mode, cval, threads)
+    image = _checked(image)
+    return _ranked(image, r, _Element(weights, image.ndim), mode, cval, threads)
 
 
 def _ranked(image: Array, r: int, element: _Element, mode: str, cval: Any, threads: int | None) -> Array:
+    """Return the weighted rank `r`, by the quickest kernel that suits the element."""
     lowest, highest = element.lowest, element.highest
     if lowest and image.dtype != bool:
         raise ValueError("negative weights need a boolean image, since grey levels would lose their order")
     if not isinstance(r, Integral) or not lowest < r <= highest:
         raise ValueError(f"r must be a whole number from {lowest + 1} to {highest}, not {r!r}")
     _check_border(image, mode, cval, [*BORDERS])
-    r, outside = int(r), _computable(np.array([cval], image.dtype))
+    r = int(r)
+    outside = _computable(np.array([cval], image.dtype))
 
     def select(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
-        if (element.radii, highest, r) == ((0, 1, 1), 9, 5):
+        if element.radii == (0, 1, 1) and element.is_box and r == 5:
             order.median_of_nine(source, out, start, stop, steps[1])
         else:
             offsets = tuple(element.offsets(steps).tolist())
@@ -153,29 +169,34 @@ def _ranked(image: Array, r: int, element: _Element, mode: str, cval: Any, threa
         order.threshold(source, out, start, stop, element.offsets(steps), weights, r, bits)
 
     def counted(values: Array, threads: int | None) -> Array:
-        keys = Slider(count, element.radii, mode, _ordered_bits(outside)[0])(_ordered_bits(values), threads)
-        return _from_ordered_bits(keys, values.dtype)
+        on_keys = SlidingFilter(count, element.radii, mode, _ordered_bits(outside)[0])
+        return _from_ordered_bits(on_keys(_ordered_bits(values), threads), values.dtype)
 
     if element.is_plain and r in (1, highest):
         return _apply([_extreme(element, r == 1, mode, outside[0])], image, element, mode, threads)
     if element.is_plain and highest <= (9 if image.dtype == bool else LARGEST_NETWORK):
-        return _apply([Slider(select, element.radii, mode, outside[0])], image, element, mode, threads)
+        return _apply([SlidingFilter(select, element.radii, mode, outside[0])], image, element, mode, threads)
     return _apply([counted], image, element, mode, threads, copies=outside.dtype.kind != "u")
 
 
 def _extremes(
     image: Any, footprint: Footprint, largest: list[bool], mode: str, cval: Any, threads: int | None
 ) -> Array:
-    element = _element(footprint, (image := _checked(image)).ndim)
+    """Return the image after a dilation for each True in `largest`, and an erosion for each False."""
+    image = _checked(image)
+    element = _element(footprint, image.ndim)
     _check_border(image, mode, cval, ["ignore", *BORDERS])
     if mode == "ignore":
-        passes = [_extreme(element, each, "constant", _limits(image.dtype)[not each]) for each in largest]
+        low, high = _limits(image.dtype)
+        passes = [_extreme(element, each, "constant", low if each else high) for each in largest]
     else:
         passes = [_extreme(element, each, mode, cval) for each in largest]
     return _apply(passes, image, element, mode, threads)
 
 
-def _extreme(element: _Element, largest: bool, mode: str, outside: Any) -> Slider:
+def _extreme(element: _Element, largest: bool, mode: str, outside: Any) -> SlidingFilter:
+    """Return the filter that takes the largest, or else the least, value under the element."""
+
     def run(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
         across, along = element.separated(steps)
         if element.is_box and len(across) <= 9 and len(along) <= 5:
@@ -183,7 +204,7 @@ def _extreme(element: _Element, largest: bool, mode: str, outside: Any) -> Slide
         else:
             order.extreme(source, out, start, stop, np.array(across), np.array(along), largest)
 
-    return Slider(run, element.radii, mode, outside)
+    return SlidingFilter(run, element.radii, mode, outside)
 
 
 def _apply(
@@ -194,7 +215,7 @@ def _apply(
     threads: int | None,
     copies: bool = False,
 ) -> Array:
-    """Work that `copies` the image is done a tile at a time."""
+    """Return the image after the passes. Work that makes `copies` of it is done a tile at a time."""
 
     def operator(part: Array, threads: int | None = 1) -> Array:
         values = _computable(part)
@@ -206,14 +227,35 @@ def _apply(
     if len(passes) == 1 and is_ready and not (copies or is_thin(_solid(image), element.radii)):
         return operator(_solid(image), threads).reshape(image.shape)
     z, y, x = (len(passes) * radius for radius in element.radii)
-    return by_tiles(operator, _solid(image), (z, y, x), mode == "wrap", threads).reshape(image.shape)
+    return _by_tiles(operator, _solid(image), (z, y, x), mode == "wrap", threads).reshape(image.shape)
+
+
+def _by_tiles(
+    operator: Callable[[Array], Array], image: Array, halo: Triple, wraps: bool, threads: int | None
+) -> Array:
+    """Return an operator's result, found tile by tile, so that its intermediate images stay in the cache."""
+    tiling = Tiling(halo, pixels=TILE_BYTES // image.itemsize)
+    tiles = split(whole(image.shape), tiling)
+    if len(tiles) == 1:
+        return operator(image)
+    source = Image(image, wrap=(wraps, wraps, wraps))
+    out = np.empty(image.shape, image.dtype)
+
+    def run(tile: Box) -> None:
+        needed = tiling.around(tile, source)
+        out[tile] = operator(source.load(needed).data)[within(tile, needed)]
+
+    in_parallel(run, tiles, threads)
+    return out
 
 
 def _solid(array: Array) -> Array:
+    """Return a view with three axes."""
     return array if array.ndim == 3 else array[None]
 
 
 def _checked(image: Any) -> Array:
+    """Return a user's image as an array, or refuse it."""
     if np.ma.is_masked(image):
         raise ValueError("the operators take no mask; fill the masked pixels first, or use clean")
     array: Array = np.asarray(image)
@@ -225,6 +267,7 @@ def _checked(image: Any) -> Array:
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Return the least and the greatest value of a type."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
@@ -239,10 +282,13 @@ def _check_border(image: Array, mode: str, cval: float, modes: list[str]) -> Non
 
 
 def _element(footprint: Footprint, ndim: int) -> _Element:
+    """Return the structuring element for any form of a user's footprint."""
     given = np.asarray(footprint)
     if given.ndim > 1:
         return _Element(given != 0, ndim)
-    sides = tuple(given.flat) * (ndim if given.size == 1 else 1)
+    sides = tuple(given.flat)
+    if len(sides) == 1:
+        sides *= ndim
     if given.dtype.kind not in "iu" or len(sides) != ndim or min(sides) < 1:
         raise ValueError(
             f"footprint must be a side, {ndim} sides or an array of {ndim} axes, not {footprint!r}"
@@ -256,6 +302,7 @@ def _box(sides: tuple[int, ...]) -> _Element:
 
 
 def _computable(image: Array) -> Array:
+    """Return a contiguous array in a type that the kernels take: bytes for booleans, float32 for float16."""
     if image.dtype == bool:
         image = image.view(np.uint8)
     name = f"{image.dtype.kind}{image.itemsize}"
@@ -263,22 +310,24 @@ def _computable(image: Array) -> Array:
 
 
 def _mirror_negatives(signed: Array) -> Array:
-    """Between the bits of floats and integers in the same order, either way."""
+    """Return the bits of floats as integers that have the floats' order, or such integers as those bits."""
     mirrored: Array = signed ^ ((signed >> (8 * signed.itemsize - 1)) & np.iinfo(signed.dtype).max)
     return mirrored
 
 
 def _ordered_bits(values: Array) -> Array:
-    """Unsigned integers in the order of the values."""
+    """Return unsigned integers that are in the same order as the values."""
     if values.dtype.kind == "u":
         return values
     signed = values.view(f"i{values.itemsize}")
-    signed = _mirror_negatives(signed) if values.dtype.kind == "f" else signed
+    if values.dtype.kind == "f":
+        signed = _mirror_negatives(signed)
     keys: Array = (signed ^ np.iinfo(signed.dtype).min).view(f"u{values.itemsize}")
     return keys
 
 
 def _from_ordered_bits(keys: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the values of a type that have these `_ordered_bits`. It may overwrite the keys."""
     if dtype.kind == "u":
         return keys
     signed = keys.view(f"i{keys.itemsize}")

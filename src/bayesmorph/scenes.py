@@ -15,7 +15,8 @@ SMOOTH, DETAILED = 7.0, 2.5
 def blobs(shape: tuple[int, ...], n_classes: int = 2, size: float = SMOOTH, rng: Seed = 0) -> Labels:
     """Classes 0 to K - 1: the largest of K white-noise fields, blurred with an sd of `size` pixels."""
     rng = np.random.default_rng(rng)
-    labels, best = np.zeros(shape, np.min_scalar_type(n_classes - 1)), np.full(shape, -np.inf, np.float32)
+    labels = np.zeros(shape, np.min_scalar_type(n_classes - 1))
+    best = np.full(shape, -np.inf, np.float32)
     for k in range(n_classes):
         field = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), size)
         labels[field > best] = k
@@ -46,7 +47,8 @@ def potts(
         raise ValueError(
             "potts needs 2 or 3 axes, at least one pixel, class and sweep, and a beta of 0 or more"
         )
-    (z, y, x), size = (1, *shape)[-3:], neighbourhood_size(neighbours, len(shape))
+    z, y, x = shape if len(shape) == 3 else (1, *shape)
+    size = neighbourhood_size(neighbours, len(shape))
     draws = potts_draws((z, y, x), n_classes, size, beta, wrap, np.random.default_rng(rng))
     labels, _ = next(itertools.islice(draws, sweeps - 1, None))
     return labels.reshape(shape).astype(np.min_scalar_type(n_classes - 1))
@@ -54,19 +56,24 @@ def potts(
 
 def with_lines(labels: Labels, rng: Seed = 0, *, length: int = 120, pixels_per_line: int = 8192) -> Labels:
     """A copy crossed by straight lines one pixel wide, each of one class and at any angle."""
-    rng, drawn, classes = np.random.default_rng(rng), labels.copy(), int(labels.max()) + 1
+    rng = np.random.default_rng(rng)
+    classes = int(labels.max()) + 1
+    drawn = labels.copy()
     for _ in range(math.ceil(labels.size / pixels_per_line)):
-        way = rng.normal(size=labels.ndim)
-        steps = (np.arange(length) - length // 2)[:, None] * way / np.abs(way).max()
+        direction = rng.normal(size=labels.ndim)
+        steps = (np.arange(length) - length // 2)[:, None] * direction / np.abs(direction).max()
         line = np.floor(rng.uniform(0, labels.shape) + steps).astype(int)
-        drawn[tuple(line[((line >= 0) & (line < labels.shape)).all(axis=1)].T)] = rng.integers(classes)
+        is_inside = ((line >= 0) & (line < labels.shape)).all(axis=1)
+        drawn[tuple(line[is_inside].T)] = rng.integers(classes)
     return drawn
 
 
 def flip(labels: Labels, p: float, rng: Seed = 0) -> Labels:
     """Channel noise: with probability `p`, a pixel takes one of the other classes."""
-    rng, classes = np.random.default_rng(rng), max(2, int(labels.max()) + 1)
-    noisy, hit = labels.copy(), rng.random(labels.shape, np.float32) < p
+    rng = np.random.default_rng(rng)
+    classes = max(2, int(labels.max()) + 1)
+    hit = rng.random(labels.shape, np.float32) < p
+    noisy = labels.copy()
     noisy[hit] = (labels[hit] + rng.integers(1, classes, np.count_nonzero(hit))) % classes
     return noisy
 

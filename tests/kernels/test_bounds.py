@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from bayesmorph import clean, operators, scenes
-from bayesmorph.core import sliding
+from bayesmorph.core import neighbourhoods
 from bayesmorph.core.cells import pooled
-from bayesmorph.core.crossings import crossings
+from bayesmorph.core.windows import crossings
 from bayesmorph.methods.shared.clusters import Clusterer
 from bayesmorph.methods.shared.features import Features
 
@@ -51,7 +51,7 @@ def test_samples_read_only_their_points(n):
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("shape", [(40, 64), (37, 131)])
 def test_maps_and_operators_read_only_their_pixels(shape, at_end, monkeypatch):
-    monkeypatch.setattr(sliding, "SMALL", 0)
+    monkeypatch.setattr(neighbourhoods, "SMALL", 0)
     image = scenes.flip(scenes.blobs(shape), 0.1)
     for call in (
         lambda values: clean(values).labels,

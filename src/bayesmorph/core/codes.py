@@ -13,21 +13,24 @@ _NO_MASK = np.empty(0, np.uint8)
 
 
 def id_type(classes: int) -> type[np.unsignedinteger]:
+    """Return the smallest type that holds the ids of so many classes."""
     return np.uint8 if classes < 256 else np.uint16
 
 
 def as_bits(array: Array) -> Array:
-    """A contiguous array as unsigned integers, so that one kernel serves every type of a size."""
+    """Return a view of a contiguous array as unsigned integers, so one kernel serves each size of type."""
     return array.view(f"u{array.itemsize}")
 
 
 def read_only_bits(values: Array) -> Array:
+    """Return any array `as_bits`, contiguous and read-only."""
     return read_only(as_bits(np.ascontiguousarray(values)))
 
 
 def representable(codes: Sequence[Any], dtype: Any) -> Array:
-    """Those of `codes` that a map of this type can hold, in that type."""
-    dtype, kept = np.dtype(dtype).newbyteorder("="), []
+    """Return those of `codes` that a map of this type can hold, as an array of that type."""
+    dtype = np.dtype(dtype).newbyteorder("=")
+    kept = []
     for code in codes:
         if not isinstance(code, int | float | np.number | np.bool_):
             raise TypeError(f"a class's code must be a number, not {code!r}")
@@ -38,29 +41,41 @@ def representable(codes: Sequence[Any], dtype: Any) -> Array:
     return np.array(kept, dtype)
 
 
+def _check_whole_numbers(codes: Array) -> None:
+    fractions = codes[codes % 1 != 0]
+    if len(fractions):
+        raise ValueError(
+            f"a class map holds whole numbers, but this one has {fractions[0]:g}; "
+            "use segment for measurements, or refine for probabilities"
+        )
+
+
 def encode(values: Array, valid: Array | None, known: Array | None = None) -> tuple[Array, Array]:
-    """The ids of `values`, and the code of each id: the `known` ones, then others in order of appearance.
+    """Return the ids of `values`, and the code of each id: the `known` ones, then others as they appear.
 
     No id depends on the size of a code, so renaming the codes changes nothing.
     """
     if values.dtype.kind == "f":
         values = values + values.dtype.type(0)  # -0.0 is 0.0
     flat = read_only_bits(values).reshape(-1)
-    known = np.empty(0, values.dtype) if known is None else known
+    mask = _NO_MASK if valid is None else as_bits(np.require(valid, requirements=["C", "W"])).reshape(-1)
+    if known is None:
+        known = np.empty(0, values.dtype)
+    # Ids of one byte are tried first.
     for most in 255, MOST_CODES:
         if len(known) > most:
             continue
-        codes, ids = np.empty(most, values.dtype), np.empty(values.shape, id_type(most))
+        codes = np.empty(most, values.dtype)
         codes[: len(known)] = known
-        mask = _NO_MASK if valid is None else as_bits(np.require(valid, requirements=["C", "W"])).reshape(-1)
+        ids = np.empty(values.shape, id_type(most))
         count = tables.encode(flat, mask, as_bits(codes), len(known), ids.reshape(-1))
-        if values.dtype.kind == "f" and (fractions := codes[: count % (most + 1)] % 1).any():
-            raise ValueError(
-                f"a class map holds whole numbers, but this one has {codes[np.flatnonzero(fractions)[0]]:g}; "
-                "use segment for measurements, or refine for probabilities"
-            )
-        if count >= 0:
-            return ids, codes[:count]
+        has_room = count >= 0
+        if has_room:
+            codes = codes[:count]
+        if values.dtype.kind == "f":
+            _check_whole_numbers(codes)
+        if has_room:
+            return ids, codes
     raise ValueError(f"a class map may have at most {MOST_CODES} codes; use segment for measurements")
 
 

@@ -28,7 +28,7 @@ def require(module: str, extra: str) -> Any:
 
 
 def is_utf8(path: Path | str) -> bool:
-    """Python keeps the other bytes of a file's name as lone surrogates."""
+    """Return whether a file's name is valid UTF-8. Python keeps any other bytes as lone surrogates."""
     return not any("\ud800" <= letter <= "\udfff" for letter in str(path))
 
 
@@ -66,6 +66,7 @@ def byte_size(shape: Sequence[int], dtype: DTypeLike) -> int:
 
 
 def check_plausible(path: Path, shape: Sequence[int]) -> None:
+    """Refuse a file whose header claims no values, or more than any real image has."""
     if not 0 < math.prod(map(int, shape)) <= MAX_VALUES:
         raise FileError(
             f"{path} claims {describe_shape(shape)} values; the limits are 1 and {MAX_VALUES:,}. "

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.crossings import crossings
-from bayesmorph.core.windows import Box, is_dask
+from bayesmorph.core.windows import Box, crossings, inserted, is_dask
 from bayesmorph.kernels.compiler import Array, read_only
 from bayesmorph.kernels.features import all_finite
 
@@ -27,13 +26,15 @@ def box_shape(box: Box) -> Triple:
 
 
 def whole(shape: Sequence[int]) -> Box:
+    """Return the box that covers an array of this shape."""
     return tuple(slice(0, length) for length in shape)
 
 
 def fetch(requests: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[Array]:
-    """`array[index]` for each pair, in memory. Dask arrays share one computation."""
+    """Return `array[index]` for each pair, in memory. Dask arrays share one computation."""
     parts = [array[index] for array, index in requests]
-    if any(is_dask(array) for array in {id(array): array for array, _ in requests}.values()):
+    distinct = {id(array): array for array, _ in requests}
+    if any(map(is_dask, distinct.values())):
         import dask
 
         parts = list(dask.compute(*parts))
@@ -41,7 +42,7 @@ def fetch(requests: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[Array]:
 
 
 def unpacked(values: Array, packing: Array | None) -> Array:
-    """Stored (bands, n) values as measurements. `packing` holds each band's scale and offset."""
+    """Return stored (bands, n) values as measurements. `packing` holds each band's scale and offset."""
     return values if packing is None else values * packing[:, :1] + packing[:, 1:]
 
 
@@ -69,22 +70,25 @@ class Window:
 
     @property
     def corner(self) -> Triple:
+        """Where the core starts in the window."""
         z, y, x = (part.start for part in self.core)
         return z, y, x
 
     @property
     def used(self) -> Array:
+        """Whether each pixel is used, as an array even where all are."""
         return np.ones(self.shape, bool) if self.valid is None else self.valid
 
     def flat(self) -> Array:
-        """The values as (bands, n). If that takes a copy, interleaved bands stay so, which is quicker."""
+        """Return the stored values as (bands, n). Interleaved bands stay so, which is the quicker copy."""
         if len(self.values) > 1 and self.values.strides[0] == self.values.itemsize:
             return self.values.transpose(1, 2, 3, 0).reshape(-1, len(self.values)).T
         return self.values.reshape(len(self.values), -1)
 
     def equals(self, measurements: Array) -> Array:
-        """Where every band has its one of these."""
-        bands, wanted = unpacked(self.flat(), self.packing), list(measurements)
+        """Return which pixels, as (z, y, x), have exactly these measurements: one for each band."""
+        bands = unpacked(self.flat(), self.packing)
+        wanted = list(measurements)
         if np.can_cast(bands.dtype, np.int32):
             # Beside a float, every value would be converted.
             wanted = [int(each) if each.is_integer() else each for each in wanted]
@@ -93,24 +97,29 @@ class Window:
         return same.reshape(self.shape)
 
     def at(self, places: Array) -> Array:
-        """The measurements at some flat indices, as (bands, n)."""
+        """Return the measurements at some flat indices, as (bands, n)."""
         flat = self.flat()
         is_interleaved = flat.strides[0] < flat.strides[1] and len(flat) > 1
         found = flat.T.take(places, axis=0).T if is_interleaved else flat.take(places, axis=1)
         return unpacked(np.ascontiguousarray(found), self.packing)
 
     def pixels(self, wanted: Array | None = None) -> Array:
-        """The measurements at the used pixels, or the `wanted` ones, as (bands, n)."""
-        flat, wanted = self.flat(), self.valid if wanted is None else wanted
-        return unpacked(flat if wanted is None else flat.compress(wanted.ravel(), axis=1), self.packing)
+        """Return the measurements at the used pixels, or the `wanted` ones, as (bands, n)."""
+        flat = self.flat()
+        if wanted is None:
+            wanted = self.valid
+        if wanted is not None:
+            flat = flat.compress(wanted.ravel(), axis=1)
+        return unpacked(flat, self.packing)
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """`data` and `masks` are arrays of any kind, in the user's order of axes.
+    """An array with all that says which of its pixels are used, and what they measure.
 
-    `bands` picks the bands in use. `spacing` and `wrap` have three entries. An image may be a part of a
-    larger one, which then has its first pixel at `origin`.
+    `data` and `masks` are arrays of any kind, in the user's order of axes. `bands` picks the bands in use.
+    `spacing` and `wrap` have three entries. An image may be a part of a larger one, which then has its first
+    pixel at `origin`.
     """
 
     data: Any
@@ -152,13 +161,14 @@ class Image:
 
     @property
     def n_bands(self) -> int:
-        """How many there are, used or not."""
+        """The number of bands, used or not."""
         if self.palette is not None:
             return len(self.palette)
         return 1 if self.channel_axis is None else int(self.data.shape[self.channel_axis])
 
     @property
     def pixel_bytes(self) -> int:
+        """The bytes that one pixel takes in the data and its companions."""
         beside = (each.dtype.itemsize * math.prod(each.shape[self.ndim :]) for each in self.companions)
         return int(np.dtype(self.data.dtype).itemsize * self.n_bands + sum(beside))
 
@@ -167,50 +177,51 @@ class Image:
         return all(isinstance(array, np.ndarray) for array in (self.data, *self.companions))
 
     def _requests(self, box: Box) -> list[tuple[Any, tuple[Any, ...]]]:
+        """Return the data and each companion, with the index that reads a box of it."""
         index = with_bands = box[3 - self.ndim :]
         if self.channel_axis is not None:
-            with_bands = (*index[: self.channel_axis], slice(None), *index[self.channel_axis :])
+            with_bands = inserted(index, self.channel_axis, slice(None))
         return [(self.data, with_bands), *[(each, index) for each in self.companions]]
 
-    def _data_axis(self, axis: int) -> int:
-        """The axis of `data` for z, y or x."""
-        axis -= 3 - self.ndim
-        return axis + (self.channel_axis is not None and axis >= self.channel_axis)
-
     def _joined(self, parts: Sequence[Sequence[Array]], axis: int) -> list[Array]:
-        """Parts, each the data and its companions, end to end along z, y or x."""
+        """Return the data and its companions, from parts of them that lie end to end along z, y or x."""
         if len(parts) == 1:
             return list(parts[0])
+        spatial_axis = data_axis = axis - (3 - self.ndim)
+        if self.channel_axis is not None and spatial_axis >= self.channel_axis:
+            data_axis += 1
         data, *companions = zip(*parts, strict=True)
         join = np.ma.concatenate if any(map(np.ma.isMaskedArray, data)) else np.concatenate
-        others = (np.concatenate(each, axis - 3 + self.ndim) for each in companions)
-        return [join(data, self._data_axis(axis)), *others]
+        return [join(data, data_axis), *(np.concatenate(each, spatial_axis) for each in companions)]
 
     def _fetch(self, boxes: Sequence[Box]) -> list[list[Array]]:
-        arrays, each = (
-            fetch([request for box in boxes for request in self._requests(box)]),
-            1 + len(self.companions),
-        )
-        return [arrays[i : i + each] for i in range(0, len(arrays), each)]
+        """Return the data and its companions in each box, in memory."""
+        arrays = fetch([request for box in boxes for request in self._requests(box)])
+        for_a_box = 1 + len(self.companions)
+        return [arrays[i : i + for_a_box] for i in range(0, len(arrays), for_a_box)]
 
     def holding(self, arrays: Sequence[Array], origin: Sequence[int] = (0, 0, 0)) -> "Image":
-        """A part of this image: `arrays` are its data and its companions."""
-        (z, y, x), masks, rest = (
-            origin,
-            tuple(arrays[1 : 1 + len(self.masks)]),
-            iter(arrays[1 + len(self.masks) :]),
-        )
-        seeds, priors = (None if each is None else next(rest) for each in (self.seeds, self.priors))
+        """Return a part of this image, whose data and companions are `arrays`."""
+        data, *companions = arrays
+        priors = None if self.priors is None else companions.pop()
+        seeds = None if self.seeds is None else companions.pop()
+        z, y, x = origin
         return replace(
-            self, data=arrays[0], masks=masks, seeds=seeds, priors=priors, wrap=(False,) * 3, origin=(z, y, x)
+            self,
+            data=data,
+            masks=tuple(companions),
+            seeds=seeds,
+            priors=priors,
+            wrap=(False, False, False),
+            origin=(z, y, x),
         )
 
     def without(self, measurements: Array) -> "Image":
-        """The image with the pixels of that value masked."""
+        """Return the image with the pixels of that value masked."""
         return replace(self, excluded=measurements)
 
     def load(self, box: Box) -> "Image":
-        """A box in memory. It may run past the ends of a periodic axis."""
+        """Return a box of the image, in memory. It may run past the ends of a periodic axis."""
         origin = [start + part.start for start, part in zip(self.origin, box, strict=True)]
         if not any(self.wrap):
             return self.holding(fetch(self._requests(box)), origin)
@@ -222,69 +233,68 @@ class Image:
         return self.holding(parts[0], origin)
 
     def load_strided(self, box: Box) -> "Image":
-        """A box with steps, in memory."""
-        return self.holding(self._fetch([box])[0])
+        """Return a box of the image whose slices have steps, in memory."""
+        return self.holding(fetch(self._requests(box)))
 
     def take(self, lines: Sequence[Array]) -> "Image":
-        """In memory, the pixels where some slices, rows and columns cross. Each list is in order."""
-        index = list(lines[3 - self.ndim :])
-        with_bands = list(index)
+        """Return, in memory, the pixels where some slices, rows and columns cross. Each list is in order."""
+        index = with_bands = tuple(lines[3 - self.ndim :])
         if self.channel_axis is not None:
-            with_bands.insert(self.channel_axis, np.arange(self.data.shape[self.channel_axis]))
+            with_bands = inserted(index, self.channel_axis, np.arange(self.data.shape[self.channel_axis]))
         arrays = [crossings(self.data, with_bands)]
-        arrays += [
-            crossings(each, [*index, *map(np.arange, each.shape[self.ndim :])]) for each in self.companions
-        ]
+        for each in self.companions:
+            classes = [np.arange(length) for length in each.shape[self.ndim :]]
+            arrays.append(crossings(each, [*index, *classes]))
         return self.holding(fetch([(array, (...,)) for array in arrays]))
 
     def gather(self, boxes: Sequence[Box]) -> Window:
-        """Boxes of one height and depth, side by side."""
+        """Return a window that holds some boxes of one height and depth, side by side."""
         return self.holding(self._joined(self._fetch(boxes), 2)).window()
 
     def window(self, core: Box | None = None) -> Window:
-        """All of an image that is in memory."""
+        """Return all of an image that is in memory as a window. A pixel that lacks any band is masked."""
         values, valid = self.values_and_validity()
         for mask in self.masks:
             valid = _both(valid, np.ma.filled(mask, False).astype(bool, copy=False)[None])
         if valid is not None:
             valid = np.asarray(valid.all(axis=0)) if len(valid) > 1 else valid[0]
             valid = None if valid.all() else np.ascontiguousarray(valid).reshape(self.shape)
-        values = values.reshape(len(values), *self.shape)
-        packing = (
-            self.packing if self.packing is None or self.bands is None else self.packing[list(self.bands)]
-        )
-        seeds = None if self.seeds is None else self.seeds.reshape(self.shape)
-        priors = None if self.priors is None else np.moveaxis(self.priors, -1, 0).reshape(-1, *self.shape)
+        packing = self.packing
+        if packing is not None and self.bands is not None:
+            packing = packing[list(self.bands)]
         window = Window(
-            values,
+            values.reshape(len(values), *self.shape),
             valid,
             core or whole(self.shape),
             self.origin,
             self.spacing,
             packing,
-            seeds=seeds,
-            priors=priors,
+            seeds=None if self.seeds is None else self.seeds.reshape(self.shape),
+            priors=None if self.priors is None else np.moveaxis(self.priors, -1, 0).reshape(-1, *self.shape),
         )
         if self.excluded is None:
             return window
         return replace(window, valid=window.used & ~window.equals(self.excluded))
 
     def values_and_validity(self) -> tuple[Array, Array | None]:
-        """The bands in use, first, and where each value is present: None if everywhere."""
-        values = (
-            self.data[None] if self.channel_axis is None else np.moveaxis(self.data, self.channel_axis, 0)
-        )
+        """Return the bands in use, bands first, and where each value is present: None if everywhere."""
+        if self.channel_axis is None:
+            values = self.data[None]
+        else:
+            values = np.moveaxis(self.data, self.channel_axis, 0)
         if self.bands is not None and self.palette is None and self.bands != tuple(range(len(values))):
             values = values[list(self.bands)]
         valid = None
         if np.ma.isMaskedArray(values):
-            values, valid = np.ma.getdata(values), ~np.ma.getmaskarray(values)
+            valid = ~np.ma.getmaskarray(values)
+            values = np.ma.getdata(values)
         values = np.asarray(values, values.dtype.newbyteorder("="))
         if values.dtype.kind == "f" and (finite := _where_finite(values)) is not None:
             valid = _both(valid, finite)
         for missing in self.nodata:
-            # Against an int, integers are compared in their own type, which is quicker.
-            missing = int(missing) if values.dtype.kind in "iu" and missing % 1 == 0 else missing
+            if values.dtype.kind in "iu" and missing % 1 == 0:
+                # Against an int, integers are compared in their own type, which is quicker.
+                missing = int(missing)
             with np.errstate(over="ignore"):
                 valid = _both(valid, values != missing)
         for missing in self.blank:
@@ -296,7 +306,10 @@ class Image:
 
 
 def _where_finite(values: Array) -> Array | None:
-    """None if everywhere. That is found at the speed of memory, if the values lie together in any order."""
+    """Return where some floats are finite, or None if everywhere.
+
+    If they lie together in memory, in any order, a kernel first looks for any that is not.
+    """
     stored = values.transpose(np.argsort(values.strides)[::-1])
     # A tile of separate bands is a long run in each.
     runs = [stored] if stored.flags.c_contiguous or stored[0].size < 1 << 14 else list(stored)
@@ -312,6 +325,8 @@ def _both(first: Array | None, second: Array) -> Array:
 
 
 def wrapped_runs(part: slice, length: int) -> list[slice]:
-    """The stretches of an axis that a range covers when it wraps round."""
-    turns = range(part.start // length, (part.stop - 1) // length + 1)
-    return [slice(max(part.start - t * length, 0), min(part.stop - t * length, length)) for t in turns]
+    """Return the stretches of an axis that a range covers, in order, when it wraps round."""
+    runs = []
+    for start in range(part.start // length * length, part.stop, length):
+        runs.append(slice(max(part.start - start, 0), min(part.stop - start, length)))
+    return runs

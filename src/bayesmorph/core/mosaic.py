@@ -19,14 +19,15 @@ from bayesmorph.kernels.compiler import Array
 SITES = 9216  # a class of 0.1 % of the pixels gets nine
 SITE_SMOOTHING = {2: 1.0, 3: 0.5}  # pixels, by the number of axes: the usual blur before sites are classified
 LARGEST_GROWTH = 16  # of the grid, to make up for sites that are masked
-FEWEST_SITES, FEW_BANDS = 64, 4
+FEWEST_SITES = 64
+FEW_BANDS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Mosaic:
-    """`window` joins the `lines` (slices, rows and columns) of an image that pass near the `sites`.
+    """A `window` made of the `lines` (slices, rows and columns) of an image that pass near the `sites`.
 
-    Both hold the image's indices along each of z, y and x.
+    The lines and the sites each hold the image's indices along z, y and x.
     """
 
     window: Window
@@ -35,21 +36,25 @@ class Mosaic:
 
     @classmethod
     def around(cls, image: Image, sites: Sequence[Array], radius: Sequence[int]) -> "Mosaic":
+        """Return the mosaic of a grid of sites, with the pixels up to `radius` away along each axis."""
         lines = tuple(map(_lines_near, sites, radius, image.shape))
         return cls(image.take(lines).window(), lines, tuple(sites))
 
     @property
     def grid(self) -> Triple:
+        """The number of sites along z, y and x."""
         z, y, x = map(len, self.sites)
         return z, y, x
 
     @cached_property
     def _every_pixel(self) -> Array:
+        """All the sites, masked or not, by flat index in the window."""
         z, y, x = map(np.searchsorted, self.lines, self.sites)
         return flat_places(z, y, x, self.window.shape)
 
     @cached_property
     def _used(self) -> Array:
+        """Whether each site of the grid is used."""
         valid = self.window.valid
         return np.ones(len(self._every_pixel), bool) if valid is None else valid.take(self._every_pixel)
 
@@ -60,24 +65,25 @@ class Mosaic:
 
     @cached_property
     def pixels(self) -> Array:
-        """The same sites, by flat index in the window."""
+        """The sites that are not masked, by flat index in the window."""
         return self._every_pixel if self.window.valid is None else self._every_pixel[self.cells]
 
     def neighbours(self, lag: int = 1) -> tuple[Array, Array]:
-        """The pairs of those sites that are `lag` apart in the grid."""
+        """Return both ends of the pairs of used sites that are `lag` apart in the grid, as `grid_pairs`."""
         return grid_pairs(self._used.reshape(self.grid), lag)
 
     def at_sites(self, values: Array) -> Array:
-        """Of (rows, cells) values on the whole grid, those at the same sites."""
+        """Return the columns of (rows, cells) values on the whole grid that belong to used sites."""
         return values if values.shape[1] == len(self.cells) else values.take(self.cells, axis=1)
 
     def places(self, shape: Triple) -> Array:
-        """The same sites, by flat index in the image."""
+        """Return the sites that are not masked, by flat index in an image of that shape."""
         z, y, x = self.sites
         return flat_places(z, y, x, shape)[self.cells]
 
 
 def _lines_near(sites: Array, reach: int, length: int) -> Array:
+    """Return the indices along an axis that lie within `reach` of a site, in order."""
     is_near = np.zeros(length + 2 * reach, bool)
     is_near[sites[:, None] + np.arange(2 * reach + 1)] = True
     return is_near[reach : reach + length].nonzero()[0]
@@ -85,39 +91,49 @@ def _lines_near(sites: Array, reach: int, length: int) -> Array:
 
 @lru_cache(maxsize=16)
 def jittered(count: int, length: int) -> Array:
-    """An index in each of `count` equal parts of an axis."""
+    """Return an index in each of `count` equal parts of an axis, placed symmetrically about its middle."""
     if count == length:
         return np.arange(count)
     parts = np.arange(count)
     from_middle = parts - (count - 1) / 2
-    jitter = np.sign(from_middle) * (np.abs(from_middle) * GOLDEN % 1 - 0.5) * (1 - count / length)
+    room = 1 - count / length  # as a share of a part, less the pixel itself
+    jitter = np.sign(from_middle) * (np.abs(from_middle) * GOLDEN % 1 - 0.5) * room
     indices: Array = ((parts + 0.5 + jitter) * (length / count)).astype(int)
     return indices
 
 
 def site_grid(image: Image, count: float) -> list[Array]:
-    """About `count` sites, as far apart along one axis as along another."""
+    """Return the indices along z, y and x of about `count` sites, as far apart one way as another."""
     counts = box_sides(image.shape, count, np.multiply(image.shape, image.spacing).tolist())
     return list(map(jittered, counts, image.shape))
 
 
 def grid_pairs(used: Array, lag: int) -> tuple[Array, Array]:
-    """The used cells of a grid that are `lag` apart along an axis, by their rank among the used cells."""
+    """Return both ends of the pairs of used cells of a grid that are `lag` apart along some axis.
+
+    A cell is given by its rank among the used cells.
+    """
     return _grid_pairs(used.tobytes(), used.shape, lag)
 
 
 @lru_cache(maxsize=8)
 def _grid_pairs(flags: bytes, grid: Triple, lag: int) -> tuple[Array, Array]:
+    """Return `grid_pairs` for a grid that is given as bytes, which a cache can compare."""
     used = np.frombuffer(flags, bool).reshape(grid)
     ranks = np.where(used, np.cumsum(used).reshape(used.shape) - 1, -1)
     along = [ranks.swapaxes(0, axis) for axis in range(3)]
-    firsts, seconds = (np.concatenate([each[part].ravel() for each in along]) for part in np.s_[:-lag, lag:])
+    firsts = np.concatenate([each[:-lag].ravel() for each in along])
+    seconds = np.concatenate([each[lag:].ravel() for each in along])
     both = (firsts >= 0) & (seconds >= 0)
     return firsts[both], seconds[both]
 
 
 def draw_mosaic(image: Image, smoothing: float, used: Array, max_radius: int | None = None) -> Mosaic:
-    """With room for that blur at each site. `used` holds the flat places of some unmasked pixels."""
+    """Return a mosaic with room at each site for a blur of `smoothing` pixels, up to any `max_radius`.
+
+    `used` holds the flat places of some unmasked pixels. Saved models with shading estimate it afresh from
+    these sites, so their labels depend on where the sites lie.
+    """
     # Many bands cost more, and tell more, at each site.
     count = SITES if image.n_bands <= FEW_BANDS else min(SITES // 2, (1 << 20) // image.n_bands)
     radius = radii(smoothing, image.spacing, image.ndim, max_radius)
@@ -129,7 +145,6 @@ def draw_mosaic(image: Image, smoothing: float, used: Array, max_radius: int | N
     if len(mosaic.cells) < min(FEWEST_SITES, len(used)):
         # The mask leaves only islands or threads, so the grid is laid through them.
         some = used[spread(round(count ** (1 / image.ndim)), len(used))]
-        mosaic = Mosaic.around(
-            image, [np.unique(each) for each in np.unravel_index(some, image.shape)], radius
-        )
+        sites = [np.unique(indices) for indices in np.unravel_index(some, image.shape)]
+        mosaic = Mosaic.around(image, sites, radius)
     return mosaic

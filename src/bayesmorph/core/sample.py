@@ -1,4 +1,8 @@
-"""The bounded parts of an image that models are fitted on. They depend on no tiling or chunking."""
+"""The bounded parts of an image that models are fitted on. They depend on no tiling or chunking.
+
+There are single pixels, on a lattice, and patches around some of those. `mosaic` has sites with just the
+surroundings that a blur needs.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,48 +42,62 @@ class PatchSample:
 
     @property
     def pixels(self) -> int:
+        """The number of used pixels."""
         valid = self.window.valid
         return math.prod(self.window.shape) if valid is None else int(np.count_nonzero(valid))
 
     def inner(self, margin: int, shape: Sequence[int]) -> Array:
-        """Where the window is at least `margin` from the faces at which patches were cut from an image."""
-        one = np.zeros((*self.patch[:2], self.window.shape[2] // len(self.corners)), bool)
-        cuts = [margin * (side < full) for side, full in zip(self.patch, shape, strict=True)]
-        z, y, x = (slice(cut, max(side - cut, 0)) for cut, side in zip(cuts, self.patch, strict=True))
-        one[z, y, x] = True
-        return np.tile(one, len(self.corners))
+        """Return where the window is `margin` or more from the faces that were cut from an image's shape."""
+        box = []
+        for side, length in zip(self.patch, shape, strict=True):
+            cut = margin if side < length else 0
+            box.append(slice(cut, max(side - cut, 0)))
+        width_with_gap = self.window.shape[2] // len(self.corners)
+        one_patch = np.zeros((*self.patch[:2], width_with_gap), bool)
+        one_patch[tuple(box)] = True
+        return np.tile(one_patch, len(self.corners))
 
 
 @lru_cache(maxsize=64)
 def spread(count: int, among: int) -> Array:
-    """Up to `count` indices below `among`, in order, that follow no period of an image."""
+    """Return up to `count` indices below `among`, in order, that follow no period of an image."""
     if count >= among:
         return read_only(np.arange(among))
     steps = np.arange(count, dtype=float)
     turns = steps * GOLDEN
-    places: Array = (steps + (turns - np.floor(turns))) * (among / count)
-    return read_only(np.minimum(places, among - 1, out=places).astype(np.int64))
+    jitter = turns - np.floor(turns)
+    places: Array = (steps + jitter) * (among / count)
+    np.minimum(places, among - 1, out=places)
+    return read_only(places.astype(np.int64))
 
 
 def thinned(values: Array, most: int) -> Array:
-    """A view of up to `most` entries of the last axis. The step is odd, as a lattice's is."""
-    return values[..., :: 1 + values.shape[-1] // most | 1]
+    """Return a view of up to `most` entries of the last axis. The step is odd, as a lattice's is."""
+    step = (1 + values.shape[-1] // most) | 1
+    return values[..., ::step]
 
 
 def quantile(values: Array, share: float) -> Array:
-    """Along the last axis: one of the values. NumPy's own, which interpolates, takes many times as long."""
+    """Return the value along the last axis that has this share below it.
+
+    NumPy's own quantile, which interpolates, takes many times as long.
+    """
     rank = int(share * values.shape[-1])
     found: Array = np.partition(values, rank)[..., rank]
     return found
 
 
 def box_sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:
-    """The sides of a box of about `pixels` inside `shape`, as near the proportions `weights` as fits."""
-    sides, left = [1, 1, 1], sorted(range(3), key=lambda axis: shape[axis] / weights[axis])
+    """Return the sides of a box of about `pixels` inside `shape`, as near the ratio `weights` as fits."""
+    sides = [1, 1, 1]
+    # The axis with the least room is settled first, so that the others can make up for it.
+    left = sorted(range(3), key=lambda axis: shape[axis] / weights[axis])
     while left:
         unit = (pixels / math.prod(weights[axis] for axis in left)) ** (1 / len(left))
-        # A side of less than a pixel is rounded up first, so that the others make up for it.
-        left.remove(axis := next((axis for axis in left if unit * weights[axis] < 1), left[0]))
+        # So is a side of less than a pixel, which has to be rounded up.
+        too_short = [axis for axis in left if unit * weights[axis] < 1]
+        axis = too_short[0] if too_short else left[0]
+        left.remove(axis)
         sides[axis] = max(1, min(shape[axis], round(unit * weights[axis])))
         pixels /= sides[axis]
     return sides
@@ -87,14 +105,16 @@ def box_sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1
 
 @lru_cache(maxsize=16)
 def lattice(shape: Triple, points: int) -> Box:
-    """About `points` evenly spaced pixels. Odd steps keep clear of dithering and mosaics."""
-    counts = box_sides(shape, points, shape)
-    steps = [(length // count) | 1 for length, count in zip(shape, counts, strict=True)]
-    return tuple(slice((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True))
+    """Return the slices that pick about `points` evenly spaced pixels, centred in the image."""
+    box = []
+    for length, count in zip(shape, box_sides(shape, points, shape), strict=True):
+        step = (length // count) | 1  # an odd step keeps clear of dithering and colour mosaics
+        box.append(slice((length - 1) % step // 2, length, step))
+    return tuple(box)
 
 
 def flat_places(z: Array, y: Array, x: Array, shape: Triple) -> Array:
-    """Where those slices, rows and columns cross."""
+    """Return the flat indices, in an image of `shape`, where those slices, rows and columns cross."""
     return np.ravel((z[:, None, None] * shape[1] + y[:, None]) * shape[2] + x)
 
 
@@ -105,21 +125,18 @@ def _lattice_places(shape: Triple, points: int) -> Array:
 
 
 def used_pixels(image: Image, points: int) -> PixelSample:
-    """The used pixels on a lattice, perhaps none. Where it meets too few, the whole image is searched."""
+    """Return the used pixels on a lattice, perhaps none. If it meets too few, the whole image is searched."""
     window = image.load_strided(lattice(image.shape, points)).window()
     window = replace(window, values=np.ascontiguousarray(window.values))
-    places = _lattice_places(image.shape, points)
-    found = PixelSample(
-        np.ascontiguousarray(window.pixels()),
-        places if window.valid is None else places[window.valid.ravel()],
-    )
-    if len(found.places) < points // 16 and len(places) < image.size:
-        found = search(image, lambda window: window.used, points)
-    return found
+    every_place = _lattice_places(image.shape, points)
+    places = every_place if window.valid is None else every_place[window.valid.ravel()]
+    if len(places) < points // 16 and len(every_place) < image.size:
+        return search(image, lambda window: window.used, points)
+    return PixelSample(np.ascontiguousarray(window.pixels()), places)
 
 
 def sample_pixels(image: Image, points: int) -> PixelSample:
-    """The same for a fit, which needs some."""
+    """Return the `used_pixels` for a fit, and refuse an image that has none."""
     found = used_pixels(image, points)
     if not len(found.places):
         raise ValueError("every pixel is masked, nodata or NaN, so there is nothing to classify")
@@ -127,47 +144,65 @@ def sample_pixels(image: Image, points: int) -> PixelSample:
 
 
 def search(image: Image, wanted: Callable[[Window], Array], points: int) -> PixelSample:
-    """Read the whole image for the pixels that are `wanted`, and keep up to `points`, evenly."""
+    """Return about `points` of the pixels that are `wanted`, chosen evenly from a pass over the image."""
 
-    def visit(window: Window) -> tuple[int, Array, Array]:
+    def visit(window: Window) -> tuple[int, PixelSample]:
         hits = np.flatnonzero(wanted(window))
-        local = np.unravel_index(hits[spread(points, len(hits))], window.shape)
-        values = unpacked(window.values[:, local[0], local[1], local[2]], window.packing)
-        places = np.ravel_multi_index(tuple(np.add(local, np.array(window.origin)[:, None])), image.shape)
-        return len(hits), values, places
+        z, y, x = np.unravel_index(hits[spread(points, len(hits))], window.shape)
+        values = unpacked(window.values[:, z, y, x], window.packing)
+        k, j, i = window.origin
+        return len(hits), PixelSample(values, np.ravel_multi_index((z + k, y + j, x + i), image.shape))
 
     tiles = scan(image, visit)
-    hits = max(1, sum(count for count, _, _ in tiles))
-    kept = [(v, p, spread(-(count * points // -hits), len(p))) for count, v, p in tiles]
-    return PixelSample(
-        np.hstack([v[:, keep] for v, _, keep in kept]), np.hstack([p[keep] for _, p, keep in kept])
-    )
+    all_hits = max(1, sum(hits for hits, _ in tiles))
+    values, places = [], []
+    for hits, found in tiles:
+        kept = spread(math.ceil(hits * points / all_hits), len(found.places))
+        values.append(found.values[:, kept])
+        places.append(found.places[kept])
+    return PixelSample(np.hstack(values), np.hstack(places))
+
+
+def _patch_corners(shape: Triple, patch: Triple, places: Array, extra: Sequence[int]) -> list[Triple]:
+    """Return the distinct corners of patches that hold the flat `places`, or are centred on the `extra`."""
+    around = np.array(np.unravel_index(places, shape)).T
+    # Each is shifted around its place, so that the cuts fall in step with no grid of the scene.
+    shifts = np.arange(len(places))[:, None] * _IRRATIONAL % 1 * patch
+    centres = np.array(np.unravel_index(np.asarray(extra, int), shape)).T
+    corners = np.vstack([around - shifts.astype(int), centres - np.array(patch) // 2])
+    inside = corners.clip(0, np.subtract(shape, patch))
+    return list(dict.fromkeys(map(tuple, inside.tolist())))
+
+
+def _with_gaps(patches: Array, width: int) -> Array:
+    """Return patches that lie side by side, with zeros after each. Each then starts on an even column."""
+    leading = patches.shape[:-1]
+    count = patches.shape[-1] // width
+    apart = np.zeros((*leading, count, width + width % 2 + GAP), patches.dtype)
+    apart[..., :width] = patches.reshape(*leading, count, width)
+    return apart.reshape(*leading, -1)
 
 
 def draw_patches(
     image: Image, places: Array, pixels: int, count: int, extra: Sequence[int] = ()
 ) -> PatchSample:
-    """About `count` patches with `pixels` in all, spread over flat `places`, and one more at each `extra`."""
+    """Return about `count` patches with `pixels` in all, spread over flat `places`; and one at each `extra`.
+
+    An image that is not much larger than that is returned whole.
+    """
     if image.size <= pixels * 1.5:
         return PatchSample(image.load(whole(image.shape)).window(), np.zeros((1, 3), int), image.shape)
     z, y, x = box_sides(image.shape, pixels / count, [1 / step for step in image.spacing])
-    x -= x % 2 if 1 < x < image.shape[2] else 0
-    patch, room = np.array([z, y, x]), np.subtract(image.shape, [z, y, x])
-    # Each is shifted around its place, so that the cuts fall in step with no grid of the scene.
-    chosen = np.array(np.unravel_index(places[spread(count, len(places))], image.shape)).T
-    chosen -= (np.arange(len(chosen))[:, None] * _IRRATIONAL % 1 * patch).astype(int)
-    centred = np.array(np.unravel_index(np.asarray(extra, int), image.shape)).T - patch // 2
-    corners = list(dict.fromkeys(map(tuple, np.vstack([chosen, centred]).clip(0, room).tolist())))
+    if 1 < x < image.shape[2]:
+        x -= x % 2
+    corners = _patch_corners(image.shape, (z, y, x), places[spread(count, len(places))], extra)
     joined = image.gather([(slice(k, k + z), slice(j, j + y), slice(i, i + x)) for k, j, i in corners])
-
-    def spaced(array: Array) -> Array:
-        apart = np.zeros((*array.shape[:-1], len(corners), x + GAP + x % 2), array.dtype)
-        apart[..., :x] = array.reshape(*array.shape[:-1], len(corners), x)
-        return apart.reshape(*array.shape[:-1], -1)
-
-    valid = spaced(joined.used)
-    priors = None if joined.priors is None else spaced(joined.priors)
+    valid = _with_gaps(joined.used, x)
     window = replace(
-        joined, values=spaced(joined.values), valid=valid, core=whole(valid.shape), priors=priors
+        joined,
+        values=_with_gaps(joined.values, x),
+        valid=valid,
+        core=whole(valid.shape),
+        priors=None if joined.priors is None else _with_gaps(joined.priors, x),
     )
     return PatchSample(window, np.array(corners), (z, y, x))

@@ -43,7 +43,7 @@ def radii(sigma: float, spacing: Spacing, ndim: int, max_radius: int | None = No
     return z, y, x
 
 
-def gaussian_taps(deviation: float, radius: int) -> Array:
+def _gaussian_taps(deviation: float, radius: int) -> Array:
     """Return the float32 weights of a Gaussian from its peak of 1 outwards, as `convolve` takes them."""
     taps = np.zeros(max(radius + 1, FEWEST_TAPS), np.float32)
     taps[0] = 1
@@ -54,7 +54,7 @@ def gaussian_taps(deviation: float, radius: int) -> Array:
 
 @lru_cache(maxsize=32)
 def _taps(sigma: float, spacing: Spacing, ndim: int, max_radius: int | None) -> Taps:
-    z, y, x = map(gaussian_taps, _deviations(sigma, spacing, ndim), radii(sigma, spacing, ndim, max_radius))
+    z, y, x = map(_gaussian_taps, _deviations(sigma, spacing, ndim), radii(sigma, spacing, ndim, max_radius))
     return z, y, x
 
 

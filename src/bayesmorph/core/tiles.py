@@ -42,57 +42,65 @@ class Tiling:
     periods: Triple = (0, 0, 0)
 
     def on(self, image: Image) -> "Tiling":
-        """The tiling for the periodic axes of a whole image."""
+        """Return the tiling with the `periods`, and the size of tile, that suit an image's periodic axes."""
         if not any(image.wrap):
             return self
-        periods, pixels = [0, 0, 0], self.pixels
+        periods = [0, 0, 0]
+        pixels = self.pixels
         for axis in np.flatnonzero(image.wrap):
             length, halo, align = image.shape[axis], self.halo[axis], self.align[axis]
             if length > max(HALOS_IN_A_TILE * halo, align):
                 continue
             # An odd axis takes two turns to come back to the same coding set.
-            period, unrolled = math.lcm(length, align), max(length + 2 * halo, align)
-            closed = period + 2 * (halo - self.spared[axis])
-            periods[axis] = period if self.spared[axis] and closed < unrolled else 0
+            period = math.lcm(length, align)
+            window_length = max(length + 2 * halo, align)
+            with_period = period + 2 * (halo - self.spared[axis])
+            if self.spared[axis] and with_period < window_length:
+                periods[axis] = period
+                window_length = with_period
             # No tile can be cut along this axis, so its halo comes off the others.
-            pixels = pixels * length // (closed if periods[axis] else unrolled)
+            pixels = pixels * length // window_length
         z, y, x = periods
         return replace(self, pixels=max(pixels, 1), periods=(z, y, x))
 
     def around(self, core: Box, image: Image) -> Box:
-        """The window that `core` needs."""
+        """Return the box of the window that `core` needs. It may run past the ends of a periodic axis."""
         box = []
         for axis, part in enumerate(core):
             halo, align, origin = self.halo[axis], self.align[axis], image.origin[axis]
-            if period := self.periods[axis]:
-                part, halo = slice(-origin, period - origin), halo - self.spared[axis]
+            if self.periods[axis]:
+                part = slice(-origin, self.periods[axis] - origin)
+                halo -= self.spared[axis]
             start = (origin + part.start - halo) // align * align - origin
             stop = rounded_up(origin + part.stop + halo, align) - origin
-            box.append(
-                slice(start, stop) if image.wrap[axis] else slice(max(start, 0), min(stop, image.shape[axis]))
-            )
+            if not image.wrap[axis]:
+                start, stop = max(start, 0), min(stop, image.shape[axis])
+            box.append(slice(start, stop))
         return tuple(box)
 
 
 def wrap_round(labels: Array, window: Window) -> None:
     """Along each axis of which the window holds a whole period, copy that period's labels into the halo."""
     for axis in np.flatnonzero(window.periods):
-        along, first, period = np.moveaxis(labels, axis, 0), -window.origin[axis], window.periods[axis]
+        along = np.moveaxis(labels, axis, 0)
+        first = -window.origin[axis]
+        period = window.periods[axis]
         halo = np.r_[:first, first + period : len(along)]
         along[halo] = along[first + (halo - first) % period]
 
 
 @cache
 def _make_malloc_keep_freed_memory() -> None:
-    """Or every tile would fault its pages in afresh. The block is never touched, so it costs no memory.
+    """Allocate and free a large block, so that each tile need not fault its pages in afresh.
 
     glibc hands freed memory back to the system once there is twice as much as the largest block that it has
-    freed, up to 32 MiB.
+    freed, up to 32 MiB. The block is never touched, so it costs no memory.
     """
     np.empty(31 << 20, np.uint8)
 
 
 def thread_count(threads: int | None) -> int:
+    """Return the threads to use: those asked for, or one for each core up to `NUMBA_NUM_THREADS`."""
     if threads is not None:
         if threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
@@ -104,11 +112,13 @@ def thread_count(threads: int | None) -> int:
 def in_parallel(
     function: Callable[[Item], Output], items: Sequence[Item], threads: int | None
 ) -> list[Output]:
+    """Return the function of each item, in order. The calling thread is one of those that work."""
     _make_malloc_keep_freed_memory()
     workers = min(thread_count(threads), len(items))
     if workers <= 1:
         return [function(item) for item in items]
-    waiting, results = deque(enumerate(items)), dict[int, Output]()
+    waiting = deque(enumerate(items))
+    results: dict[int, Output] = {}
 
     def work() -> None:
         try:
@@ -135,24 +145,28 @@ def in_parallel(
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Threads start only as they are needed. A forked process gets a pool of its own."""
+    """Return the pool of a process, so that a forked one gets its own. Threads start only when needed."""
     return ThreadPoolExecutor(MOST_THREADS)
 
 
 def split(box: Box, tiling: Tiling) -> list[Box]:
-    """Tiles of about `tiling.pixels`, cut where that adds the least halo, and across rows last."""
-    shape, cuts = box_shape(box), [1, 1, 1]
+    """Return tiles of about `tiling.pixels`, cut where that adds the least halo, and across rows last."""
+    shape = box_shape(box)
     # Cutting rows costs a copy, which counts here as halo.
     costs = [halo + extra for halo, extra in zip(tiling.halo, (0.01, 0.1, 512), strict=True)]
-    while True:
-        sides = [-(length // -count) for length, count in zip(shape, cuts, strict=True)]
-        free = [
-            a for a in range(3) if sides[a] > max(HALOS_IN_A_TILE * tiling.halo[a], 2 * tiling.align[a] - 1)
-        ]
-        if math.prod(sides) <= tiling.pixels or not free:
+    longest_uncut = [
+        max(HALOS_IN_A_TILE * halo, 2 * align - 1)
+        for halo, align in zip(tiling.halo, tiling.align, strict=True)
+    ]
+    counts = [1, 1, 1]
+    sides = list(shape)
+    while math.prod(sides) > tiling.pixels:
+        free = [axis for axis in range(3) if sides[axis] > longest_uncut[axis]]
+        if not free:
             break
-        axis = max(free, key=lambda a: sides[a] / costs[a])
-        cuts[axis] += 1 + cuts[axis] // 8
+        axis = max(free, key=lambda axis: sides[axis] / costs[axis])
+        counts[axis] += 1 + counts[axis] // 8
+        sides[axis] = math.ceil(shape[axis] / counts[axis])
     edges: list[Iterable[slice]] = []
     for part, side, align in zip(box, sides, tiling.align, strict=True):
         step = rounded_up(side, align)
@@ -161,12 +175,12 @@ def split(box: Box, tiling: Tiling) -> list[Box]:
 
 
 def within(inner: Box, outer: Box) -> Box:
-    """`inner` in the coordinates of `outer`."""
+    """Return the box `inner` in the coordinates of `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
 def loaded(image: Image, box: Box, tiling: Tiling) -> tuple[Image, Box]:
-    """In memory, all of the image that `box` needs; and where the box lies in that."""
+    """Return all of the image that `box` needs, in memory; and where the box lies in that."""
     if image.in_memory:
         return image, box
     needed = tiling.around(box, image)
@@ -178,14 +192,17 @@ def fill_box(image: Image, box: Box, tiling: Tiling, fill: Fill, out: Array, thr
     image, box = loaded(image, box, tiling)
 
     def run(tile: Box) -> None:
-        needed, part = tiling.around(tile, image), out[within(tile, box)]
+        needed = tiling.around(tile, image)
         window = image.load(needed).window(within(tile, needed))
-        window = replace(window, periods=tiling.periods) if any(tiling.periods) else window
+        if any(tiling.periods):
+            window = replace(window, periods=tiling.periods)
+        part = out[within(tile, box)]
         if part.flags.c_contiguous:
             fill(window, part)
         else:
-            fill(window, packed := np.empty(part.shape, part.dtype))
-            part[...] = packed
+            contiguous = np.empty(part.shape, part.dtype)
+            fill(window, contiguous)
+            part[...] = contiguous
 
     in_parallel(run, split(box, tiling), threads)
 
@@ -193,7 +210,7 @@ def fill_box(image: Image, box: Box, tiling: Tiling, fill: Fill, out: Array, thr
 def scan(
     image: Image, visit: Callable[[Window], Output], threads: int | None = 1, pixels: int = 1 << 23
 ) -> list[Output]:
-    """Visit every pixel once, in tiles that depend only on the image's shape."""
+    """Return `visit` of each tile. The tiles cover every pixel once, and depend only on the image's shape."""
     # Chunky tiles suit files and Dask arrays, which are stored in blocks.
     tiles = split(whole(image.shape), Tiling((16, 64, 64), pixels=pixels // image.n_bands))
     return in_parallel(lambda tile: visit(image.load(tile).window()), tiles, threads)

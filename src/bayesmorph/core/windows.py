@@ -1,4 +1,4 @@
-"""Arrays that are read a window at a time, and views of them."""
+"""Arrays that are read a window at a time: views of them, and indexing them by a list for each axis."""
 
 import itertools
 import math
@@ -15,18 +15,23 @@ Box = tuple[slice, ...]
 FORWARDS, BACKWARDS = slice(None), slice(None, None, -1)
 Picks = slice | NDArray[np.intp]  # one of those two, or any positions along an axis
 
+VALUES_IN_A_READ = 1 << 22
+
 
 def is_dask(array: Any) -> bool:
+    """Return whether an array is Dask's, without importing Dask."""
     return hasattr(array, "dask") and hasattr(array, "chunks")
 
 
 def indices(part: slice) -> range:
+    """Return the indices of a slice that has a start and a stop."""
     return range(part.start, part.stop, part.step or 1)
 
 
 def as_slice(run: range) -> slice:
     """Return the tightest forward slice over the members of a range that is not empty."""
-    return slice(min(run[0], run[-1]), max(run[0], run[-1]) + 1, abs(run.step) if len(run) > 1 else 1)
+    first, last = sorted((run[0], run[-1]))
+    return slice(first, last + 1, abs(run.step) if len(run) > 1 else 1)
 
 
 def inserted(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
@@ -63,6 +68,7 @@ class Windowed(ABC):
 
     def __getitem__(self, key: Any) -> NDArray[Any]:
         parts = list(key) if isinstance(key, tuple) else [key]
+        # The axes that an ellipsis stands for, or else those left at the end, are taken whole.
         gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
         parts[gap : gap + 1] = [slice(None)] * (self.ndim - len(without(parts, gap)))
         if len(parts) != self.ndim:
@@ -78,7 +84,8 @@ class Windowed(ABC):
         if 0 in shape:
             return np.empty(shape, self.dtype)
         values = np.asarray(self.window(tuple(map(as_slice, runs))), self.dtype)
-        return values[tuple(slice(None, None, -1 if run.step < 0 else 1) for run in runs)].reshape(shape)
+        directions = tuple(BACKWARDS if run.step < 0 else FORWARDS for run in runs)
+        return values[directions].reshape(shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[...], dtype)
@@ -95,7 +102,8 @@ class Wrapped(Windowed):
         self.array = array
 
     def window(self, box: Box) -> NDArray[Any]:
-        return np.asarray(self.array[tuple(slice(s.start, s.stop) if s.step == 1 else s for s in box)])
+        index = tuple(slice(part.start, part.stop) if part.step == 1 else part for part in box)
+        return np.asarray(self.array[index])
 
 
 class Reshaped(Windowed):
@@ -191,15 +199,17 @@ class AllAlong(Windowed):
 
 
 def windowed(array: Any) -> Windowed:
+    """Return any array as a `Windowed` one."""
     return array if isinstance(array, Windowed) else Wrapped(array)
 
 
 def with_axis(source: Windowed, axis: int) -> Windowed:
+    """Return a view with a new axis of length one."""
     return Reshaped(source, inserted(source.shape, axis, 1))
 
 
 def at_index(source: Windowed, axis: int, index: int) -> Windowed:
-    """Fix one axis. As in broadcasting, an axis of length one stands for every index."""
+    """Return a view at one index of an axis. An axis of length one stands for every index."""
     if source.shape[axis] > 1:
         source = Taken(source, axis, [index])
     return Reshaped(source, without(source.shape, axis))
@@ -213,20 +223,23 @@ def _has_numpy_functions(array: Any) -> bool:
 
 
 def mapped(function: Callable[..., Any], dtype: DTypeLike, *arrays: Any) -> Any:
-    """A picklable function applied value by value to arrays of one shape."""
+    """Return a picklable function applied value by value to arrays of one shape."""
     if not all(map(_has_numpy_functions, arrays)):
         return Mapped(function, dtype, *map(windowed, arrays))
     if not any(map(is_dask, arrays)):
         return np.asanyarray(function(*arrays), dtype)
     import dask.array
 
-    axes, typed = tuple(range(arrays[0].ndim)), partial(mapped, function, dtype)
-    operands = [each for array in arrays for each in (dask.array.asanyarray(array), axes)]
-    return dask.array.blockwise(typed, axes, *operands, meta=np.empty((0,) * len(axes), dtype))
+    axes = tuple(range(arrays[0].ndim))
+    operands: list[Any] = []
+    for array in arrays:
+        operands += [dask.array.asanyarray(array), axes]
+    meta = np.empty((0,) * len(axes), dtype)
+    return dask.array.blockwise(partial(mapped, function, dtype), axes, *operands, meta=meta)
 
 
 def rearranged(array: Any, order: Sequence[int], picks: Sequence[Picks]) -> Any:
-    """The axes in `order`, and then along each of them the positions that it `picks`."""
+    """Return the array with its axes in `order`, and then along each only the positions that it `picks`."""
     if _has_numpy_functions(array):
         array = array.transpose(order)
         for axis, chosen in enumerate(picks):
@@ -235,29 +248,93 @@ def rearranged(array: Any, order: Sequence[int], picks: Sequence[Picks]) -> Any:
     flipped = [axis for axis, chosen in enumerate(picks) if chosen is BACKWARDS]
     array = Reoriented(windowed(array), order, flipped)
     for axis, chosen in enumerate(picks):
-        array = array if isinstance(chosen, slice) else Taken(array, axis, chosen.tolist())
+        if not isinstance(chosen, slice):
+            array = Taken(array, axis, chosen.tolist())
     return array
 
 
 def repeated(array: Any, axis: int, count: int) -> Any:
-    """The same values at each index of a new axis."""
+    """Return the array repeated `count` times along a new axis."""
     if not _has_numpy_functions(array):
         return Taken(with_axis(windowed(array), axis), axis, [0] * count)
     return np.broadcast_to(array[(slice(None),) * axis + (None,)], inserted(array.shape, axis, count))
 
 
 def without_axis(array: Any, axis: int) -> Any:
-    """Drop an axis of length one."""
+    """Return the array without one of its axes, which has length one."""
     return array.squeeze(axis) if _has_numpy_functions(array) else at_index(windowed(array), axis, 0)
 
 
 def all_along(mask: Any, axis: int) -> Any:
+    """Return whether every value along one axis is true. That axis goes."""
     if mask.shape[axis] == 1:
         return without_axis(mask, axis)
     return mask.all(axis) if _has_numpy_functions(mask) else at_index(AllAlong(windowed(mask), axis), axis, 0)
 
 
 def all_of(masks: Sequence[Any]) -> Any:
-    """Where all the masks that are not None are true. None if there is none."""
+    """Return where all the masks that are not None are true; None if there is none."""
     given = [mask for mask in masks if mask is not None]
     return reduce(partial(mapped, np.logical_and, bool), given) if given else None
+
+
+def crossings(array: Any, lists: Sequence[NDArray[Any]]) -> Any:
+    """Return `array[np.ix_(*lists)]`, for lists in order and without repeats. A Dask array stays lazy."""
+    if is_dask(array):
+        for axis, along in enumerate(lists):
+            if len(along) < array.shape[axis]:
+                array = np.take(array, along, axis)
+        return array
+    if isinstance(array, np.ndarray):
+        return _crossings_in_memory(array, lists)
+    out = np.empty([len(along) for along in lists], array.dtype)
+    for place in itertools.product(*map(_runs_in_blocks, lists, _read_shape(array))):
+        wanted = [along[part] for along, part in zip(lists, place, strict=True)]
+        box = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in wanted)
+        out[place] = _crossings_in_memory(np.asarray(array[box]), [along - along[0] for along in wanted])
+    return out
+
+
+def _crossings_in_memory(array: NDArray[Any], lists: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    # Imported here, so that reading and writing files needs no compiler.
+    from bayesmorph.kernels.compiler import read_only
+    from bayesmorph.kernels.summaries import PICKED_BYTES, copy_runs
+
+    shape = tuple(map(len, lists))
+    if shape == array.shape:
+        return array
+    order = np.argsort(array.strides, kind="stable")[::-1]
+    if np.ma.isMaskedArray(array) or not array.transpose(order).flags.c_contiguous:
+        return np.asanyarray(array[np.ix_(*lists)])
+    if not array.flags.c_contiguous:
+        found = _crossings_in_memory(array.transpose(order), [lists[axis] for axis in order])
+        return np.transpose(found, order.argsort().tolist())
+    # The last axes, if whole, are copied as one item.
+    last_cut = max(axis for axis, length in enumerate(shape) if length < array.shape[axis])
+    item_bytes = array.itemsize * math.prod(shape[last_cut + 1 :])
+    rows = np.zeros(1, int)
+    for axis in range(last_cut):
+        rows = (rows[:, None] + lists[axis]).ravel() * array.shape[axis + 1]
+    out = np.empty(len(rows) * shape[last_cut] * item_bytes + PICKED_BYTES, np.uint8)
+    copy_runs(read_only(array.reshape(-1).view(np.uint8)), rows, lists[last_cut], item_bytes, out)
+    return np.ndarray(shape, array.dtype, out)
+
+
+def _read_shape(array: Any) -> list[int]:
+    """Return the shape of one read: a few of the stored blocks, or a part of one."""
+    sides = list(array.chunks or array.shape)
+    while 2 * math.prod(sides) <= VALUES_IN_A_READ:
+        can_grow = [axis for axis, side in enumerate(sides) if side < array.shape[axis]]
+        if not can_grow:
+            break
+        sides[min(can_grow, key=sides.__getitem__)] *= 2
+    while math.prod(sides) > 4 * VALUES_IN_A_READ:
+        sides[sides.index(max(sides))] //= 2
+    return sides
+
+
+def _runs_in_blocks(along: NDArray[Any], side: int) -> list[slice]:
+    """Return the stretches of a list of indices that each fall in one block of that side."""
+    changes = np.flatnonzero(np.diff(along // side)) + 1
+    edges = [0, *changes.tolist(), len(along)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]

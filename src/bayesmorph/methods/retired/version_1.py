@@ -7,9 +7,9 @@ from typing import Annotated
 
 import numpy as np
 
+from bayesmorph.core.cells import quadratic_terms
 from bayesmorph.core.image import Image, Triple, Window
 from bayesmorph.core.sample import sample_pixels
-from bayesmorph.core.surfaces import quadratic_terms
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.classes import cheapest
 from bayesmorph.kernels.compiler import Array

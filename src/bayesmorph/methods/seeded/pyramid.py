@@ -13,12 +13,12 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from bayesmorph.core.cells import cell_sides, pooled
+from bayesmorph.core.cells import cell_sides, grid_shape, pooled
 from bayesmorph.core.image import Image, Triple, Window
+from bayesmorph.core.neighbourhoods import Border
 from bayesmorph.core.points import as_bands
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import pyramid
-from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared import texture
 from bayesmorph.methods.shared.features import Features
@@ -56,19 +56,18 @@ def _binomial(axes: int) -> tuple[Array, Array]:
     return moves, (0.5 ** (axes + np.abs(moves).sum(axis=1))).astype(np.float32)
 
 
-class Level:
+class Level(Border):
     """`planes` has a flat row for each feature, with a border around cells of `shape`.
 
-    A `cell` is so many pixels. `steps` lead to the next cell along z, y and x, and `margin` to the first.
+    A `cell` is so many pixels.
     """
 
     def __init__(self, index: int, count: int, window: Window, ndim: int) -> None:
-        self.cell, self._deep, spacing = cell_sides(2**index, window.spacing, ndim), ndim - 2, window.spacing
-        z, y, x = (-(length // -side) for length, side in zip(window.shape, self.cell, strict=True))
-        self.shape, self._padded = (z, y, x), (z + 2 * self._deep, y + 2, x + 2)
-        self.steps = (y + 2) * (x + 2), x + 2, 1
-        self.margin = sum(self.steps[3 - ndim :])
-        self.planes = np.empty((count, math.prod(self._padded) + BYTE_LANES), np.float32)
+        spacing = window.spacing
+        self.cell = cell_sides(2**index, spacing, ndim)
+        self.shape = grid_shape(window.shape, self.cell)
+        super().__init__(self.shape, ndim)
+        self.planes = np.empty((count, self.length), np.float32)
         thinnest = min(spacing[3 - ndim :])
         near = [axis for axis in range(3 - ndim, 3) if spacing[axis] < THICK * 2**index * thinnest]
         self._near_steps = np.take(self.steps, near)
@@ -77,17 +76,10 @@ class Level:
         z, y, x = (large // small for large, small in zip(coarser.cell, self.cell, strict=True))
         return z, y, x
 
-    def inside(self, planes: Array) -> Array:
-        """A (planes, z, y, x) view of the cells."""
-        padded = planes[:, :-BYTE_LANES].reshape(-1, *self._padded)
-        return padded[:, self._deep : self._deep + self.shape[0], 1:-1, 1:-1]
-
     def bordered(self, values: Sequence[Array] | Array, out: Array | None = None) -> Array:
         """(z, y, x) arrays as planes, with NaN around them."""
-        out = np.empty((len(values), self.planes.shape[1]), np.float32) if out is None else out
-        padded = out[:, :-BYTE_LANES].reshape(-1, *self._padded)
-        out[:, : self.margin] = out[:, -self.margin - BYTE_LANES :] = np.nan
-        padded[:, :, :: self._padded[1] - 1] = padded[..., :: self._padded[2] - 1] = np.nan
+        out = np.empty((len(values), self.length), np.float32) if out is None else out
+        self.fill_border(out, np.nan)
         for plane, each in zip(self.inside(out), values, strict=True):
             plane[...] = each
         return out

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 
+from bayesmorph.core.cells import enlarge, subtract_enlarged
 from bayesmorph.core.image import Triple, Window, unpacked
 from bayesmorph.core.points import as_bands
-from bayesmorph.kernels import pyramid
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.schema import (
@@ -56,7 +56,7 @@ class Shading:
     def remove(self, bands: Array, corners: Array) -> None:
         """In place, from (features, z, y, x) patches that lie side by side and start at `corners`."""
         if self.black is None:
-            self._subtract(bands, self.grid, corners)
+            subtract_enlarged(bands, self.grid, self.shape, corners)
         else:
             black = self.black.astype(np.float32).reshape(-1, 1, 1, 1)
             bands -= black
@@ -66,8 +66,7 @@ class Shading:
     def effect(self, level: Array, bands: Array, corners: Array) -> Array:
         """What the field adds to the features `level` at each pixel of such patches."""
         if self.black is None:
-            self._subtract(added := np.zeros_like(bands), -self.grid, corners)
-            return added
+            return enlarge(self.grid, self.shape, corners, np.empty_like(bands))
         scaled: Array = (self._gain(bands, corners) - 1) * (level - self.black).reshape(-1, 1, 1, 1)
         return scaled
 
@@ -80,14 +79,10 @@ class Shading:
         return even
 
     def _gain(self, bands: Array, corners: Array) -> Array:
-        self._subtract(gain := np.zeros_like(bands[:1]), -self.grid, corners)
+        gain = enlarge(self.grid, self.shape, corners, np.empty_like(bands[:1]))
         # Beyond the outermost centres the field runs on in a straight line, which must not reach 0.
         np.maximum(gain, self.grid.min() / 2, out=gain)
         return gain
-
-    def _subtract(self, bands: Array, grids: Array, corners: Array) -> None:
-        for band, grid in zip(bands, np.ascontiguousarray(grids, np.float32), strict=True):
-            pyramid.subtract_field(band, grid, self.shape, corners, band.shape[2] // len(corners))
 
 
 @dataclass(frozen=True, eq=False)

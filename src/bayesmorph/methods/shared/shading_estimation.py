@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesmorph.core.cells import Smoother, quadratic_by_steps, smoother
 from bayesmorph.core.image import Image
 from bayesmorph.core.mosaic import Mosaic
 from bayesmorph.core.points import ones
 from bayesmorph.core.sample import box_sides, lattice, quantile, spread
-from bayesmorph.core.surfaces import Smoother, quadratic_by_steps, smoother
 from bayesmorph.kernels.classes import cheapest, class_sums, residuals
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.separation import variance

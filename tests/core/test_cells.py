@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from bayesmorph.core.cells import greatest, interpolate, pooled
+from bayesmorph.core.cells import Blur, greatest, interpolate, pooled
 from bayesmorph.core.image import whole
 from bayesmorph.methods.shared.texture import directions
 
@@ -38,7 +38,7 @@ def test_the_greatest_grid_is_that_of_the_interpolation():
 
 
 @pytest.mark.parametrize(("cells", "cell"), [((1, 14, 15), (1, 8, 8)), ((5, 9, 8), (4, 4, 4))])
-def test_and_so_it_is_where_most_cells_agree(cells, cell):
+def test_the_greatest_grid_is_right_where_most_cells_agree(cells, cell):
     grids = ndimage.gaussian_filter(
         np.random.default_rng(0).random((3, *cells), "f4"), (0, 2, 2, 2), mode="wrap"
     )
@@ -55,3 +55,15 @@ def test_interpolation_runs_through_the_centres_of_the_cells():
     np.testing.assert_allclose(
         bands[0][inside], ndimage.map_coordinates(grids[0], places, order=1)[inside], 1e-5
     )
+
+
+@pytest.mark.parametrize("grid", [(1, 30, 20), (1, 500, 1), (9, 2, 25)])
+@pytest.mark.parametrize("wraps", [False, True])
+def test_the_blur_of_a_grid_is_a_gaussian(grid, wraps):
+    values, expected = np.random.default_rng(0).random((2, *grid), "f4"), []
+    for cell in np.ndindex(grid):
+        apart = np.abs(np.indices(grid) - np.reshape(cell, (3, 1, 1, 1)))
+        apart[1] = np.minimum(apart[1], grid[1] - apart[1]) if wraps and grid[1] > 2 else apart[1]
+        expected.append((values * np.exp(-0.5 * np.square(apart / 1.5).sum(axis=0))).sum(axis=(1, 2, 3)))
+    found = Blur(grid, [1.5] * 3, [False, wraps and grid[1] > 2, False])(values.reshape(2, -1))
+    np.testing.assert_allclose(found.T, expected, rtol=1e-3)
