@@ -305,10 +305,11 @@ def _crossings_in_memory(array: NDArray[Any], lists: Sequence[NDArray[Any]]) -> 
         return array
     order = np.argsort(array.strides, kind="stable")[::-1]
     if np.ma.isMaskedArray(array) or not array.transpose(order).flags.c_contiguous:
-        return np.asanyarray(array[np.ix_(*lists)])
+        found: NDArray[Any] = array[np.ix_(*lists)]
+        return found
     if not array.flags.c_contiguous:
         found = _crossings_in_memory(array.transpose(order), [lists[axis] for axis in order])
-        return np.transpose(found, order.argsort().tolist())
+        return found.transpose(order.argsort())
     # The last axes, if whole, are copied as one item.
     last_cut = max(axis for axis, length in enumerate(shape) if length < array.shape[axis])
     item_bytes = array.itemsize * math.prod(shape[last_cut + 1 :])
