@@ -1,6 +1,6 @@
 """The whole call of `segment` on real images, beside a blur with k-means, each on one core.
 
-    python benchmarks/real.py [calls] [folder] --data FOLDER
+    python benchmarks/real.py [calls] [folder] [--only TEXT] --data FOLDER
 
 The images are the wide board's flat ones. Speed-ups are geometric means, in which each source counts once.
 """
@@ -45,6 +45,8 @@ def firsts(cases, *bands):
 
 
 def compare(name, target, cases, side=None, count=True):
+    if not cases:
+        return
     times = defaultdict(list)
     for case in cases:
         image = case.data if side is None else mirrored(case.data, side)
@@ -102,9 +104,13 @@ def folder(cases):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["calls", "folder"])
+    parser.add_argument("--only", default="", metavar="TEXT", help="just the images with this in their name")
     parser.add_argument("--data", type=Path, required=True)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    flat = [case for case in wide_cases.load(arguments.data, 0, {"segment"}) if case.truth.ndim == 2]
+    chosen = wide_cases.load(arguments.data, 0, {"segment"}, arguments.only)
+    flat = [case for case in chosen if case.truth.ndim == 2]
+    if not flat:
+        parser.error(f"no flat image has {arguments.only!r} in its name")
     for part in arguments.parts:
         {"calls": calls, "folder": folder}[part](flat)
