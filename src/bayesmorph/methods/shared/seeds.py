@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesmorph.core.image import Image, unpacked, whole
+from bayesmorph.core.image import Image, Window, unpacked
 from bayesmorph.core.sample import spread
-from bayesmorph.core.tiles import Tiling, split
-from bayesmorph.core.windows import Box
+from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
 
 MOST_CLASSES = 255
@@ -70,9 +69,8 @@ class _Marks(NamedTuple):
     values: Array
 
 
-def _marked_pixels(layer: Image, tile: Box) -> tuple[Array, Array]:
-    """Return the (3, n) coordinates in the whole image of a tile's marked pixels, and their codes."""
-    window = layer.load(tile).window()
+def _marked_pixels(window: Window) -> tuple[Array, Array]:
+    """Return the (3, n) coordinates in the whole image of a window's marked pixels, and their codes."""
     marked = window.values[0] != 0
     if window.valid is not None:
         marked &= window.valid
@@ -98,16 +96,16 @@ def _usable_marks(image: Image, pixels: Array, codes: Array) -> _Marks | None:
 
 def read_seeds(image: Image, seeds: Any) -> Seeds:
     """Return the seeds in an array of the image's spatial shape. Only marked parts of the image are read."""
-    layer = Image(seeds)
-    # Chunky tiles suit files and Dask arrays, which are stored in blocks.
-    tiling = Tiling((16, 64, 64), pixels=TILE_VALUES // max(4, image.n_bands))
     codes_met, parts = [], []
-    for tile in split(whole(image.shape), tiling):
-        pixels, drawn = _marked_pixels(layer, tile)
+
+    def visit(window: Window) -> None:
+        pixels, drawn = _marked_pixels(window)
         if len(drawn):
             codes_met.append(_whole_codes(drawn))
             if part := _usable_marks(image, pixels, drawn):
                 parts.append(part)
+
+    scan(Image(seeds), visit, threads=1, pixels=TILE_VALUES // max(4, image.n_bands))
     if not parts:
         raise ValueError("seeds marks no usable pixel: give each class a code above 0, and 0 elsewhere")
 
