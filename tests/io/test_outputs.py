@@ -82,9 +82,9 @@ def test_class_names_cross_formats(land_cover):
         == names
     )
     out = xr.load_dataset("out.nc")
-    assert (out.labels.flag_meanings, out.PRODUCER) == ("open_water forêt R&D", "a survey")
+    assert (out.labels.flag_meanings, out.PRODUCER) == ("open_water foret R_D", "a survey")
     io.write("back.tif", clean(io.read("out.nc")))
-    assert categories("back.tif") == names | {10: "open_water"}
+    assert categories("back.tif") == names
 
 
 def test_the_attribute_table_of_arcgis(geotiff):

@@ -14,7 +14,6 @@ from bayesmorph import __version__
 from bayesmorph.cli.apply import apply
 from bayesmorph.cli.clean import clean
 from bayesmorph.cli.demo import demo
-from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.refine import refine
 from bayesmorph.cli.score import score
 from bayesmorph.cli.segment import segment
@@ -44,20 +43,27 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
-    except click.UsageError as error:
+    except Exception as error:
+        return _report(error)
+
+
+def _report(error: Exception) -> int:
+    """Print an error as one line, and return the exit status for it."""
+    from bayesmorph.cli.terminal import describe, report_failure
+
+    if isinstance(error, click.UsageError):
         command = error.ctx.command_path if error.ctx else "bayesmorph"
         report_failure(f"{error.format_message()} See '{command} --help'.")
         return error.exit_code
-    except click.Abort:
+    if isinstance(error, click.Abort):
         report_failure("interrupted; no unfinished output was kept")
         return INTERRUPTED
-    except Exception as error:
-        report_failure(describe(error))
-        return 1
+    report_failure(describe(error))
+    return 1
 
 
 def _hide_messages_of_c_libraries() -> None:
-    """libtiff and others print what Python then raises, which would make a failure several lines."""
+    """Silence libtiff and others, which print what Python then raises: a failure is one line."""
     own = os.dup(2)
     sys.stderr = os.fdopen(own, "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -13,10 +13,9 @@ import click
 from bayesmorph import io
 from bayesmorph.cli import workers
 from bayesmorph.cli.each import Following, label_each
-from bayesmorph.cli.failures import describe, report_failure
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
-from bayesmorph.cli.terminal import Terminal
+from bayesmorph.cli.terminal import Terminal, describe, report_failure
 from bayesmorph.cli.workers import in_processes, process_count
 from bayesmorph.core.windows import windowed
 from bayesmorph.io.formats.video import is_video
@@ -61,7 +60,8 @@ class Runner:
         # The first file loads or compiles the kernels for all the workers.
         first, rest = self._attempt(tasks[0], terminal), tasks[1:]
         in_turn = (self._attempt(task, terminal) for task in rest)
-        with in_processes(worker._attempt, rest, count) if count > 1 else nullcontext(in_turn) as attempts:
+        in_parallel = in_processes(worker._attempt_in_worker, lambda reason: (reason, []), rest, count)
+        with in_parallel if count > 1 else nullcontext(in_turn) as attempts:
             for task, (outcome, notes) in zip(tasks, chain([first], attempts), strict=True):
                 prefix = f"{task.source}: "
                 for note in notes:
@@ -79,6 +79,10 @@ class Runner:
         if failures:
             report_failure(f"{failures} of {report.counted(len(tasks), 'input')} failed")
             raise click.exceptions.Exit(1)
+
+    def _attempt_in_worker(self, task: Task, may_overwrite: bool) -> tuple[Outcome | str, list[str]]:
+        options = replace(self.options, overwrite=self.options.overwrite or may_overwrite)
+        return replace(self, options=options)._attempt(task)
 
     def _attempt(self, task: Task, terminal: Terminal | None = None) -> tuple[Outcome | str, list[str]]:
         """The outcome or the reason for failing, and any warnings. Without a terminal it prints nothing."""

@@ -1,6 +1,7 @@
 """What the user sees: results on standard output, progress and messages on standard error."""
 
 import json
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,28 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from bayesmorph.kernels.codegen.jit import on_compile
 from bayesmorph.results import report
 from bayesmorph.results.report import printable
 
 Advance = Callable[[int, int | None], object]
 COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"
+
+
+def describe(error: Exception) -> str:
+    """Return an error as one line. With BAYESMORPH_TRACEBACK set, raise it again instead."""
+    if os.environ.get("BAYESMORPH_TRACEBACK"):
+        raise error
+    if isinstance(error, MemoryError):
+        return f"there is not enough memory; try a smaller --memory or fewer --threads. {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, ValueError | TypeError | ImportError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set BAYESMORPH_TRACEBACK=1 to see where)"
+
+
+def report_failure(message: str) -> None:
+    click.echo(f"error: {printable(message)}", err=True)
 
 
 class Terminal:
@@ -33,13 +50,16 @@ class Terminal:
     @contextmanager
     def listening(self, keep: Callable[[str], None] | None = None) -> Iterator[None]:
         """Show warnings as notes, or pass them to `keep`; and say so if Numba has to compile."""
+        # Imported here, so that a wrong command line is reported without waiting for Numba.
+        from bayesmorph.kernels.codegen.jit import on_compile
+
         with warnings.catch_warnings(), on_compile(lambda: None if self.quiet else self.note(COMPILING)):
             warnings.showwarning = lambda message, *_, **__: (keep or self.note)(str(message))
             yield
 
     @contextmanager
     def progress(self, activity: str) -> Iterator[Advance]:
-        """A bar that goes away when the work ends. It is told how much is done, and of how much."""
+        """Show a bar until the work ends. Yield a function to tell it how much is done, and of how much."""
         if self.quiet or not self._messages.is_terminal:
             yield lambda done, total: None
             return

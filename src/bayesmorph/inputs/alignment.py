@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.core.guards import FileError, describe_shape
+from bayesmorph.core.guards import FileError, check_whole, describe_shape
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import BACKWARDS, FORWARDS, Picks, rearranged, without
 from bayesmorph.inputs.axes import (
@@ -26,6 +27,8 @@ from bayesmorph.inputs.units import DEGREE
 
 # Coordinates stored as float32 are rounded, so grids match to within this share of a pixel.
 _TOLERANCE = 0.05
+# A JPEG is black and white if its white reaches this level, and at most this share of all but black is grey.
+_FAINTEST_WHITE, _MOST_GREY = 32, 0.2
 Placement = tuple[list[int], list[Picks]]  # for each spatial axis of the image: which, and which positions
 
 
@@ -54,6 +57,9 @@ def onto(raster: Raster, like: Raster, name: str = "the other") -> Raster:
 def as_layer(raster: Raster, name: str, like: Raster, *, bands: bool = False) -> Raster:
     """Settle the axes of a mask, seeds or a truth, which have one band, or of priors, which have `bands`."""
     axis, origin = band_axis(raster), origin_of(raster)
+    if origin.is_lossy and not bands:
+        raster = as_two_levels(raster, name)
+        axis = band_axis(raster)
     if bands:
         if axis is not None:
             return raster
@@ -72,6 +78,24 @@ def as_layer(raster: Raster, name: str, like: Raster, *, bands: bool = False) ->
     raise FileError(
         f"{source_name(raster, name)} must have one band, but its axes are {describe_axes(raster)}."
     )
+
+
+def as_two_levels(raster: Raster, name: str) -> Raster:
+    """Return a black and white JPEG as 0 and 255, without the grey that it has gained around every edge."""
+    axis = band_axis(raster)
+    check_whole(Path(name), raster.data.shape, raster.data.dtype)
+    grey = np.asarray(raster.data[...]).max(axis=() if axis is None else axis)
+    top = int(grey.max())
+    bright = np.count_nonzero(grey > top / 4)
+    in_between = np.count_nonzero((grey > top / 4) & (grey < top * 2 / 3))
+    if 0 < top < _FAINTEST_WHITE or in_between > _MOST_GREY * bright:
+        raise FileError(
+            f"{source_name(raster, name)} is a JPEG, which has blurred its classes. Save it as PNG or TIFF."
+        )
+    level = np.median(grey[grey > top / 2]) if top else 1
+    white = np.where(grey > level / 2, np.uint8(255), np.uint8(0))
+    origin = replace(raster.origin, is_lossy=False)
+    return Raster(white, spatial_axes(raster), mask=raster.mask, spacing=raster.spacing, origin=origin)
 
 
 def one_slice(stack: Raster, plane: Raster) -> tuple[Raster, int]:

@@ -56,7 +56,7 @@ def unknown_axes(raster: Raster) -> list[str]:
 def time_axis(raster: Raster) -> str | None:
     """Return the axis that is taken for depth although it is time. Of four beside the bands, one must be."""
     names = spatial_axes(raster)
-    found = [name for name in names if name.lower() in TIME_NAMES]
+    found = [name for name in names if name.lower() in TIME_NAMES or name == origin_of(raster).time]
     if len(names) == 4:
         found += unknown_axes(raster)
     return found[0] if found and len(names) > 2 else None
@@ -96,7 +96,8 @@ def find_axis(raster: Raster, axis: Axis, option: str) -> int:
     if axis in raster.axes:
         return raster.axes.index(axis)
     for index, name in enumerate(raster.axes):
-        if str(name).lower() == str(axis).lower():
+        is_time = axis in TIME_NAMES and name == origin_of(raster).time
+        if is_time or str(name).lower() == str(axis).lower():
             return index
     raise FileError(
         f"{source_name(raster)} has no axis {axis!r} for {option}; its axes are {describe_axes(raster)}."
@@ -202,12 +203,13 @@ def band_names(raster: Raster) -> tuple[str, ...] | None:
     """Return the bands' names, or their coordinate if it is text: numbers and dates change with the scene."""
     coordinates = origin_of(raster).coordinates
     axis = band_axis(raster)
-    if raster.band_names or axis is None or coordinates is None or raster.axes[axis] not in coordinates:
+    if raster.band_names or axis is None or coordinates is None:
         return raster.band_names
-    names = coordinates[raster.axes[axis]].values.tolist()
-    if not all(isinstance(name, str | bytes) for name in names):
-        return None
-    return tuple(name.decode() if isinstance(name, bytes) else name for name in names)
+    for key in raster.axes[axis], f"{raster.axes[axis]}_name":
+        names = coordinates[key].values.tolist() if key in coordinates and coordinates[key].ndim == 1 else []
+        if names and all(isinstance(name, str | bytes) for name in names):
+            return tuple(name.decode() if isinstance(name, bytes) else name for name in names)
+    return None
 
 
 def settled(raster: Raster) -> Raster:

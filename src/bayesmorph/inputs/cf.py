@@ -1,8 +1,10 @@
 """An xarray DataArray as a Raster, by the CF conventions. NetCDF and Zarr files are read this way too."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import combining, normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,8 @@ from bayesmorph.inputs.cf_grid import GRID_ATTRIBUTES, describe_grid, numbers, r
 FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 PACKING_ATTRIBUTES = ("scale_factor", "add_offset")
-FROM_NETCDF = "original_shape"  # a key of the encoding that only xarray's NetCDF readers set
+_NAMES_IN_FULL = "class_names"
+_FROM_NETCDF = "original_shape"  # a key of the encoding that only xarray's NetCDF readers set
 _OF_STORAGE = ("_FillValue", "_Unsigned", "actual_range", "coordinates", "_ARRAY_DIMENSIONS", "dtype")
 # What the NetCDF library leaves where nothing was written. A byte has no value to spare.
 _DEFAULT_FILLS = {
@@ -108,7 +111,7 @@ def _missing(array: Any, data: Any) -> tuple[float | None, Any]:
 
     low, high = (as_meant(limit) for limit in _valid_range({**encoding, **attributes}, in_file))
     fills = [as_meant(v) for key in FILL_ATTRIBUTES for v in numbers(attributes.get(key)) if v == v]
-    default = _DEFAULT_FILLS.get(in_file.str[1:]) if FROM_NETCDF in encoding else None
+    default = _DEFAULT_FILLS.get(in_file.str[1:]) if _FROM_NETCDF in encoding else None
     if default and "_FillValue" not in {*attributes, *encoding} and (low, high) == (-np.inf, np.inf):
         fills.append(as_meant(default))
     if data.dtype.kind in "iu":
@@ -138,10 +141,28 @@ def _valid_range(attributes: Mapping[str, Any], in_file: np.dtype[Any]) -> tuple
 
 
 def _class_names(attributes: Mapping[str, Any]) -> dict[int, str] | None:
-    codes, names = (
-        numbers(attributes.get("flag_values")),
-        str(attributes.get("flag_meanings", "")).split(),
-    )
+    codes = numbers(attributes.get("flag_values"))
+    names = str(attributes.get("flag_meanings", "")).split()
     if not codes or len(codes) != len(names) or not np.isfinite(codes).all():
         return None
+    in_full = str(attributes.get(_NAMES_IN_FULL, "")).split("\n")
+    if [_flag_meaning(name) for name in in_full] == names:
+        names = in_full
     return dict(zip(map(int, codes), names, strict=True))
+
+
+def _flag_meaning(name: str) -> str:
+    """Return a name as one word of the few signs that CF allows."""
+    unaccented = "".join(letter for letter in normalize("NFKD", name) if not combining(letter))
+    return re.sub(r"[^A-Za-z0-9_.+@-]+", "_", unaccented.strip()) or "_"
+
+
+def flag_attributes(class_names: Mapping[int, str], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """Return the attributes that name the classes. Where CF's own alter a name, another keeps it."""
+    names = [" ".join(name.split()) for name in class_names.values()]
+    meanings = [_flag_meaning(name) for name in names]
+    attributes = {
+        "flag_values": np.array(list(class_names)).astype(dtype),
+        "flag_meanings": " ".join(meanings),
+    }
+    return attributes if meanings == names else attributes | {_NAMES_IN_FULL: "\n".join(names)}

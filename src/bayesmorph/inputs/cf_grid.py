@@ -1,5 +1,6 @@
 """Where the pixels of an xarray DataArray are, by the CF conventions and the habits of xarray's users."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -16,14 +17,15 @@ from bayesmorph.inputs.units import DEGREE, METRES, Step, standard_unit
 IMPLIED_CRS = "EPSG:4326"  # of a longitude and latitude that name none
 # Attributes that place an array: CF's, stackstac's and odc's, and that of GDAL's Zarr driver.
 GRID_ATTRIBUTES = ("grid_mapping", "crs", "crs_wkt", "transform", "res", "AREA_OR_POINT", "_CRS")
-_LONGITUDE = {"lon", "longitude", "degrees_east", "degree_east"}
-_LATITUDE = {"lat", "latitude", "degrees_north", "degree_north"}
+_LONGITUDE = {"lon", "longitude", "degrees_east"}
+_LATITUDE = {"lat", "latitude", "degrees_north"}
 _ROTATED = {"rlon", "grid_longitude"}
+_PRESSURES = {"pa", "hpa", "mbar", "millibar", "millibars", "dbar"}
 _ELLIPSOID = {"semi_major_axis", "earth_radius", "horizontal_datum_name"}
 _ROLE_WORDS = {
-    "x": {"x", "column", "projection_x_coordinate", *_LONGITUDE, *_ROTATED},
-    "y": {"y", "row", "rlat", "grid_latitude", "projection_y_coordinate", *_LATITUDE},
-    "z": {"z", "slice", "depth", "height", "altitude", "lev", "level", "air_pressure"},
+    "x": {"x", "geox", "column", "projection_x_coordinate", *_LONGITUDE, *_ROTATED},
+    "y": {"y", "geoy", "row", "rlat", "grid_latitude", "projection_y_coordinate", *_LATITUDE},
+    "z": {"z", "geoz", "slice", "depth", "height", "altitude", "lev", "level", "air_pressure"},
     "band": {"band", "bands", "channel", "channels", "c", "class", "wavelength", "rgb", "variable"},
     "time": set(TIME_NAMES),
 }
@@ -42,14 +44,53 @@ def numbers(attribute: Any) -> list[Any]:
         return []
 
 
+def _coordinate(array: Any, name: str) -> Any:
+    """Return the variable that places an axis: its own, or else a longitude or latitude along it. Or None."""
+    variables = array.coords.variables
+    own = variables.get(name)
+    if own is not None and (own.dims != (name,) or _stated_words(own) or own.dtype.kind not in "iu"):
+        return own
+    for other, variable in variables.items():
+        if variable.dims == (name,) and {str(other).lower(), *_stated_words(variable)} & (
+            _LONGITUDE | _LATITUDE
+        ):
+            return variable if other == name or _stated_words(variable) else own
+    return own
+
+
+def _stated_words(variable: Any) -> set[str]:
+    """Return what a coordinate's attributes say that it is, in the spelling of `_ROLE_WORDS`."""
+    if variable is None:
+        return set()
+    attributes = {**variable.encoding, **variable.attrs}
+    words = {
+        str(attributes[key]).lower()
+        for key in ("axis", "standard_name", "_CoordinateAxisType")
+        if key in attributes
+    }
+    units = str(attributes.get("units", "")).strip().lower()
+    if re.fullmatch(r"degrees?[_ ]?e(ast)?", units):
+        words.add("degrees_east")
+    if re.fullmatch(r"degrees?[_ ]?n(orth)?", units):
+        words.add("degrees_north")
+    if " since " in units or "calendar" in attributes or variable.dtype.kind == "M":
+        words.add("time")
+    if "positive" in attributes or units in _PRESSURES:
+        words.add("z")
+    return words
+
+
 def _words(array: Any, name: str) -> set[str]:
-    attributes = array.coords.variables[name].attrs if name in array.coords else {}
-    return {name.lower(), *(str(attributes.get(key)).lower() for key in ("axis", "standard_name", "units"))}
+    return {str(name).lower(), *_stated_words(_coordinate(array, name))}
 
 
 def role(array: Any, name: str) -> str | None:
-    known = _words(array, name)
-    return next((role for role, words in _ROLE_WORDS.items() if words & known), None)
+    """Return "x", "y", "z", "band" or "time" for an axis, or None. Its attributes outrank its name."""
+    for words in _stated_words(_coordinate(array, name)), {str(name).lower()}:
+        for found, known in _ROLE_WORDS.items():
+            if words & known:
+                return found
+    return None
 
 
 def is_on_earth(coordinates: Any) -> bool:
@@ -99,6 +140,7 @@ def describe_grid(array: Any) -> Origin:
     ]
     return Origin(
         spatial=(*depth, *plane) if len(plane) == 2 else (),
+        time=next((name for name in array.dims if roles[name] == "time"), None),
         steps=steps,
         periodic=tuple(periodic),
         geo=geo,
@@ -108,7 +150,8 @@ def describe_grid(array: Any) -> Origin:
 
 def _step(array: Any, name: str) -> Step | None:
     """The signed step of an evenly spaced coordinate."""
-    if name not in array.coords or (coordinate := array.coords.variables[name]).dtype.kind not in "iuf":
+    coordinate = _coordinate(array, name)
+    if coordinate is None or coordinate.dtype.kind not in "iuf":
         return None
     is_angle = _words(array, name) & (_LONGITUDE | _LATITUDE)
     unit = standard_unit(coordinate.attrs.get("units")) or (DEGREE if is_angle else None)
@@ -134,7 +177,7 @@ def _georeference(
     unit, stated = crs_unit(crs) if crs else stored_unit, _stated_transform(array, mapping)
     if y in signed and x in signed:
         (width, _), (height, _) = signed[x], signed[y]
-        left, top = float(array[x].values[0]), float(array[y].values[0])
+        left, top = (float(_coordinate(array, name).values[0]) for name in (x, y))
         if "GeoTransform" in mapping or not _are_corners(left, top, width, height, stated):
             left, top = left - width / 2, top - height / 2
         size = _in_units_of(unit, stored_unit, crs)

@@ -13,6 +13,8 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Picks, Windowed
 from bayesmorph.inputs.units import Step
 
+LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # DICOM and ITK count to the left and the back; NIfTI the other way
+
 
 def spans_globe(step: float, length: int) -> bool:
     return abs(abs(step) * length - 360) < abs(step) / 4
@@ -72,6 +74,15 @@ class Frame:
         return cls(matrix @ [0.5, 0.5, 1], {geo.row_axis: matrix[:, 1], geo.column_axis: matrix[:, 0]})
 
 
+@dataclass(frozen=True)
+class Coarser:
+    """One axis of a pyramid's level. Its `step` and its first pixel's `start` are in the image's pixels."""
+
+    length: int
+    step: float
+    start: float
+
+
 @dataclass(frozen=True, eq=False)
 class Survey:
     """Points with their true `codes`. Several may share a pixel, which an image of them cannot show.
@@ -105,13 +116,17 @@ class Origin:
         The files read, which no output may replace.
     spatial, periodic
         The axes that the file calls spatial, and those that wrap.
+    time
+        The axis that the file calls time, whatever its name.
     steps, starts
         The size and unit of a step along an axis, and the first pixel's place on it, counted in steps.
+    pyramid
+        The coarser levels that the file holds of the image.
     geo, scanner, coordinates
         The georeference; the frame in a scanner's RAS space; for what came through xarray, a Dataset of
         its coordinates.
     header, driver
-        The NIfTI header; the GDAL driver.
+        The NIfTI or MRC header; the GDAL driver.
     ends_in_alpha, alpha
         Whether the last band of a raw raster is opacity; and that band, shaped like the mask, once it is
         split off.
@@ -122,6 +137,8 @@ class Origin:
         Whether the palette is a viewer's look-up table, so that the values are measurements.
     has_zero_background
         Whether zeros around the subject stand for nodata, as they do in NIfTI.
+    is_lossy
+        Whether the values were compressed as JPEG, which blurs the edges of a mask.
     survey
         The points that the raster was drawn from.
     notes
@@ -146,6 +163,9 @@ class Origin:
     attribute_table: str | None = None
     palette_is_for_display: bool = False
     has_zero_background: bool = False
+    time: str | None = None
+    pyramid: tuple[Mapping[str, Coarser], ...] = ()
+    is_lossy: bool = False
     survey: Survey | None = None
     notes: tuple[str, ...] = ()
 
@@ -167,6 +187,7 @@ class Origin:
             tags=(),
             attribute_table=None,
             palette_is_for_display=False,
+            is_lossy=False,
             survey=None,
         )
 

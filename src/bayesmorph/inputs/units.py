@@ -19,7 +19,15 @@ _LENGTHS = {
     "m": (1.0, ["meter", "metre"]),
     "km": (1e3, ["kilometer", "kilometre"]),
 }
-_TIMES = {"ms": ("millisecond", "msec"), "s": ("second", "sec"), "min": ("minute",), "h": ("hour", "hr")}
+_TIMES = {
+    "ns": ("nanosecond",),
+    "µs": ("microsecond", "usec", "us", "μs"),
+    "ms": ("millisecond", "msec"),
+    "s": ("second", "sec"),
+    "min": ("minute",),
+    "h": ("hour", "hr"),
+    "d": ("day",),
+}
 METRES: dict[str | None, float] = {unit: metres for unit, (metres, _) in _LENGTHS.items()}
 LONG_NAMES: dict[str | None, str] = {unit: names[0] for unit, (_, names) in _LENGTHS.items()}
 LONG_NAMES |= {unit: names[0] for unit, names in _TIMES.items()}
@@ -34,7 +42,10 @@ def standard_unit(unit: object) -> str | None:
     for name, (_, others) in _LENGTHS.items():
         if spelling == name.lower() or {spelling, spelling.removesuffix("s")} & set(others):
             return name
-    return next((name for name, others in _TIMES.items() if spelling.removesuffix("s") in others), str(unit))
+    for name, spellings in _TIMES.items():
+        if {spelling, spelling.removesuffix("s")} & set(spellings):
+            return name
+    return str(unit)
 
 
 def in_one_unit(steps: Sequence[Step]) -> tuple[tuple[float, ...], str | None] | None:

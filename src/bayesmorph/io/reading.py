@@ -12,7 +12,7 @@ import numpy as np
 from bayesmorph.core.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Joined, Reoriented, Windowed, all_of, with_axis
-from bayesmorph.inputs.alignment import as_layer, one_slice, onto
+from bayesmorph.inputs.alignment import as_layer, as_two_levels, one_slice, onto
 from bayesmorph.inputs.axes import (
     ChannelAxis,
     band_axis,
@@ -109,14 +109,14 @@ def read(
     bands
         The bands to keep, by name or by number from 1.
     variable
-        The NetCDF or Zarr variable, the TIFF or DICOM series, or the GDAL subdataset.
+        The NetCDF or Zarr variable, the series or scene, or the GDAL subdataset.
     channel_axis
         The name or index of the axis of bands, or None for a volume, where the file does not say.
     select
         An index, from 0, for each axis to fix: `{"t": 0}`.
     lazy
         Whether to leave the values in the file, to be read in windows. `"auto"` does so when the image is
-        large beside `memory`. PNG, JPEG, NIfTI and DICOM are always decoded whole.
+        large beside `memory`. Formats that cannot be streamed, such as PNG, are always decoded whole.
     memory
         The budget in bytes for `lazy="auto"`; 512 MiB by default.
     """
@@ -247,6 +247,8 @@ def read_onto(
         _refuse_class_field(path, class_field)
         name, raster = str(path), read(path, variable=variable, lazy=True)
         raster = with_bands_along(raster, band_axis(raster))
+        if raster.origin.is_lossy and (raster.channel_axis is None or _is_grey_as_colour(raster)):
+            raster = as_two_levels(raster, name)
     return loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(name))
 
 

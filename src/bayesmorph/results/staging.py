@@ -48,6 +48,13 @@ def atomic(path: PathLike, *, overwrite: bool = True, inputs: Iterable[PathLike]
         yield stack.enter_context(_staged(Path(path), overwrite, list(inputs)))
 
 
+def remove_leftovers(target: Path) -> None:
+    """Delete the hidden folders in which a killed process was writing a target."""
+    for folder in target.parent.glob(".*.partial"):
+        if (folder / target.name).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def together() -> Iterator[None]:
     """Hold back the files written in the block until it ends, and keep none of them if it fails."""

@@ -15,16 +15,17 @@ from bayesmorph.io.formats import (
     dicom,
     gdal,
     gdal_writer,
-    jpeg,
+    microscopes,
     netcdf,
     nifti,
     npy,
     ome_zarr,
-    png,
+    png_jpeg,
     sidecar,
     slices,
     tiff,
     tiff_writer,
+    volumes,
     zarr,
 )
 from bayesmorph.io.job import Job
@@ -32,15 +33,30 @@ from bayesmorph.results.staging import is_zarr_store
 
 Writer = Callable[[Path, Raster, Job], None]
 
-_TIFF = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
+_TIFF = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk", ".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".ptif")
 _JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
 _NIFTI = (".nii", ".nii.gz")
 _NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
-_HDF5 = (".h5", ".hdf5")
+_HDF5 = (".h5", ".hdf5", ".hdf", ".nxs")
 # What a folder's slices may be. It is the first group of which the folder has any.
 _SLICES = (
     (*_TIFF, *_JPEG, ".png", ".npy", ".bmp", ".jp2"),
-    (*_NIFTI, *_NETCDF, *_HDF5, ".gif", ".webp", ".pgm", ".ppm", ".pnm", ".tga", ".j2k", ".img", ".asc"),
+    (
+        *_NIFTI,
+        *_NETCDF,
+        *_HDF5,
+        *volumes.ITK_SUFFIXES,
+        ".mrc",
+        ".gif",
+        ".webp",
+        ".pgm",
+        ".ppm",
+        ".pnm",
+        ".tga",
+        ".j2k",
+        ".img",
+        ".asc",
+    ),
 )
 # A file is read as what its first bytes say, whatever its name.
 _SIGNATURES = {
@@ -52,8 +68,10 @@ _SIGNATURES = {
 }
 _WRITERS: dict[tuple[str, ...], Writer] = {
     (".tif", ".tiff"): tiff_writer.write,
-    (".png",): png.write,
+    (".png",): png_jpeg.write_png,
     _NIFTI: nifti.write,
+    volumes.ITK_SUFFIXES: volumes.write_itk,
+    (".mrc",): volumes.write_mrc,
     _NETCDF: netcdf.write,
     (".ome.zarr",): ome_zarr.write,
     (".zarr",): zarr.write,
@@ -63,13 +81,13 @@ _WRITERS: dict[tuple[str, ...], Writer] = {
 
 
 def open_raw(path: Path, variable: str | None = None) -> Raster:
-    """Return a file's raw raster, as `bayesmorph.io.arranging` describes it."""
+    """Return a file's raster with all its axes, and its values still in the file if the format allows."""
     source, inside = gdal.in_archive(path) or (path, None)
     if not source.exists():
         raise FileError(f"There is no file {source}. Check the path.")
     with decoding(path):
         if inside:
-            raster = _open_with_gdal(inside, variable)
+            raster = _open_with_gdal(path, variable)
         else:
             raster = _open_folder(path, variable) if path.is_dir() else _open_file(path, variable)
     if raster.data.dtype.kind not in "biuf":
@@ -90,19 +108,24 @@ def _open_file(path: Path, variable: str | None) -> Raster:
         return dicom.read([path], variable)
     if name.endswith(_NIFTI) or nifti.is_pair(path):
         return _read_single(nifti.read, path, variable)
+    if name.endswith(volumes.ITK_SUFFIXES):
+        return _read_single(volumes.read_itk, path, variable)
+    if volumes.is_mrc(path):
+        return _read_single(volumes.read_mrc, path, variable)
+    if path.suffix.lower() in microscopes.READERS:
+        return microscopes.READERS[path.suffix.lower()](path, variable)
     kind = next((suffix for suffix, starts in _SIGNATURES.items() if start.startswith(starts)), None)
     if name.endswith((*_TIFF, *_JPEG, *_NETCDF, *_HDF5, ".png", ".npy")):
         # HDF5 may start after a block of the user's own.
-        if kind == ".nc" or (kind is None and name.endswith(_HDF5)):
+        if kind == ".nc" or (kind is None and name.endswith((".h5", ".hdf5"))):
             return netcdf.read(path, variable)
         if kind == ".npy":
             return _read_single(npy.read, path, variable)
         if kind == ".tif" and not tiff.is_for_gdal(path):
             return sidecar.applied(tiff.read(path, variable), path)
         if kind in (".png", ".jpg") and not gdal.has_sidecar(path):
-            return sidecar.applied(
-                _read_single(png.read if kind == ".png" else jpeg.read, path, variable), path
-            )
+            reader = png_jpeg.read_png if kind == ".png" else png_jpeg.read_jpeg
+            return sidecar.applied(_read_single(reader, path, variable), path)
     return _open_with_gdal(path, variable)
 
 
@@ -125,7 +148,7 @@ def _open_with_gdal(path: Path, variable: str | None) -> Raster:
 
 def _open_folder(path: Path, variable: str | None) -> Raster:
     if is_zarr_store(path):
-        return zarr.read(path, variable)
+        return ome_zarr.read(path, variable) or zarr.read(path, variable)
     files = slices.list_files(path)
     if series := [each for each in files if dicom.is_dicom(each)]:
         return dicom.read(series, variable)
@@ -154,7 +177,7 @@ def choose_writer(path: Path, origin: Origin, options: Mapping[str, str]) -> Wri
         raise ValueError(f"Cannot write {path}: end its name with one of {known}.")
     if writer is tiff_writer.write and (origin.geo or origin.driver or options or gdal_writer.is_cog(path)):
         writer = gdal_writer.write
-    if writer in (gdal_writer.write, netcdf.write) and not is_utf8(path.absolute()):
+    if writer in (gdal_writer.write, netcdf.write, volumes.write_itk) and not is_utf8(path.absolute()):
         raise ValueError(f"Cannot write {path}: its library takes only names in UTF-8. Choose another name.")
     if options and writer is not gdal_writer.write:
         raise ValueError(f"creation_options= / --co are for GDAL's formats, such as .tif, not for {path}.")
@@ -164,7 +187,7 @@ def choose_writer(path: Path, origin: Origin, options: Mapping[str, str]) -> Wri
 def split_suffix(path: Path) -> tuple[str, str]:
     """Return a name and its suffix, which may be double. A folder's name is whole, unless it is a store."""
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
-    found = re.search(r"(\.(ome|cog))?\.[a-z][a-z0-9]*(\.gz)?$", name, re.IGNORECASE)
+    found = re.search(r"(\.(ome|cog|seg))?\.[a-z][a-z0-9]*(\.gz)?$", name, re.IGNORECASE)
     if found is None or (path.is_dir() and not is_zarr_store(path)):
         return name, ""
     return name[: found.start()], found[0]
@@ -175,6 +198,8 @@ def output_suffix(path: Path) -> str:
     suffix = split_suffix(path)[1]
     if path.is_file() and nifti.is_pair(path):
         return ".nii.gz"
+    if path.is_file() and volumes.is_mrc(path):
+        return ".mrc"
     if suffix.lower().endswith((".png", *_JPEG)):
         return ".tif" if gdal.has_georeference_beside(path) else ".png"
     if any(suffix.lower().endswith(suffixes) for suffixes in _WRITERS):

@@ -1,10 +1,11 @@
 """The CF conventions in NetCDF, HDF5 and Zarr files: finding a variable, and laying an output out."""
 
-import json
+import math
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,14 +14,18 @@ import numpy as np
 
 from bayesmorph.core.guards import FileError, require
 from bayesmorph.core.raster import Raster
+from bayesmorph.core.windows import Windowed
 from bayesmorph.inputs import cf
 from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis
 from bayesmorph.inputs.cf_grid import IMPLIED_CRS, mapping_path
 from bayesmorph.inputs.dataarrays import image_variables
+from bayesmorph.inputs.earth import pyproj
+from bayesmorph.inputs.origin import Georeference
 from bayesmorph.inputs.units import DEGREE
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Sliceable, storable
 
+_WEB_MERCATOR = 3857
 OPEN_OPTIONS = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": False, "cache": False}
 
 
@@ -34,13 +39,13 @@ def choose_variable(path: Path, names: list[str], variable: str | None) -> str:
 
 
 def read(path: Path, groups: Mapping[str, Any], variable: str | None) -> Raster:
-    """Return the raw raster of one variable. `groups` is from xarray's `open_groups`, with `OPEN_OPTIONS`."""
+    """Return the raster of one variable. `groups` is from xarray's `open_groups`, with `OPEN_OPTIONS`."""
     tree = {PurePosixPath("/", name.lstrip("/")): dataset for name, dataset in groups.items()}
     names = [str(group / name)[1:] for group, dataset in tree.items() for name in image_variables(dataset)]
     at_root = [name for name in names if "/" not in name]
     names = at_root if len(at_root) == 1 and variable is None else names
     place = PurePosixPath("/", choose_variable(path, names, variable))
-    array = _as_plain_hdf5(tree[place.parent][place.name])
+    array = tree[place.parent][place.name]
     grid = _coordinates(array, partial(_find, tree, place))
     # Bounds have an axis that the array lacks.
     own = {name: each.variable for name, each in grid.coords.items() if set(each.dims) <= set(array.dims)}
@@ -80,43 +85,54 @@ def _coordinates(array: Any, find: Callable[[str], Any]) -> Any:
     return grid.compute().drop_encoding()
 
 
-def _as_plain_hdf5(array: Any) -> Any:
-    """An HDF5 dataset that NetCDF did not write has no default fill value, and may have ilastik's tags."""
-    if array.dims[0].startswith("phony_dim"):
-        array.encoding.pop(cf.FROM_NETCDF, None)
-    if "axistags" not in array.attrs:
-        return array
-    names = [axis["key"] for axis in json.loads(array.attrs.pop("axistags"))["axes"]]
-    return array.rename(dict(zip(array.dims, names, strict=True)))
+def read_array(
+    data: Windowed, axes: Sequence[str], attributes: Mapping[str, Any], extra: str, coordinates: Any = None
+) -> Raster:
+    """Return the raster of an array that xarray did not open, by the same conventions."""
+    stand_in = np.broadcast_to(np.zeros((), data.dtype), data.shape)
+    array = require("xarray", extra).DataArray(stand_in, coordinates, axes, attrs=attributes)
+    return cf.describe(array, data)
 
 
-def output(raster: Raster, job: Job, extra: str) -> tuple[str, dict[str, Any], Any]:
-    """Return the name and attributes of the variable to write, and an xarray Dataset of all the rest."""
-    attributes = {k: v for k, v in raster.origin.attributes.items() if np.asarray(v).dtype.kind in "iufUS"}
+@dataclass(frozen=True)
+class Output:
+    """The `name` and `attributes` of the variable to write, and the `grid`: an xarray Dataset of the rest."""
+
+    name: str
+    attributes: Mapping[str, Any]
+    grid: Any
+
+
+def output(raster: Raster, job: Job, extra: str) -> Output:
+    origin = raster.origin
+    name = re.sub(
+        r"\W", "_", str(origin.name or ("probabilities" if job.kind == "probabilities" else "labels"))
+    )
+    attributes = {
+        key: value for key, value in origin.attributes.items() if np.asarray(value).dtype.kind in "iufUS"
+    }
+    if "standard_name" not in attributes:
+        attributes.setdefault("long_name", "class probability" if job.kind == "probabilities" else "class")
+    if job.kind == "probabilities":
+        attributes["units"] = "1"
     if not {*cf.RANGE_ATTRIBUTES, "missing_value"} & set(attributes):
         job.warn_if_masked(raster)
     if raster.scale and raster.offset:
         job.refuse_packing_by_band(raster)
         attributes |= {"scale_factor": raster.scale[0], "add_offset": raster.offset[0]}
     if raster.class_names:
-        attributes["flag_values"] = np.array(list(raster.class_names)).astype(storable(raster.data).dtype)
-        attributes["flag_meanings"] = " ".join(
-            "_".join(n.split()) or "_" for n in raster.class_names.values()
-        )
+        attributes |= cf.flag_attributes(raster.class_names, storable(raster.data).dtype)
     grid = _output_coordinates(raster, job, require("xarray", extra))
-    tags = {
-        key: value
-        for each in raster.origin.tags[:1]
-        for key, value in each.items()
-        if re.fullmatch(r"[a-zA-Z][\w.-]*", key)
-    }
-    attributes, grid.attrs = attributes | grid.attrs, tags | {"Conventions": "CF-1.9"}
-    name = raster.origin.name or ("probabilities" if job.kind == "probabilities" else "labels")
-    return str(name), attributes, grid
+    attributes |= grid.attrs
+    tags = origin.tags[0] if origin.tags else {}
+    kept = {key: value for key, value in tags.items() if re.fullmatch(r"[a-zA-Z]\w*", key, re.ASCII)}
+    history = "\n".join(filter(None, [kept.get("history"), f"{name} written by bayesmorph"]))
+    grid.attrs = {"title": name, **kept, "history": history, "Conventions": "CF-1.9"}
+    return Output(name, attributes, grid)
 
 
 def _output_coordinates(raster: Raster, job: Job, xarray: Any) -> Any:
-    """Its attributes belong on the variable."""
+    """Return a Dataset of the coordinates. Its attributes belong on the variable."""
     origin, geo = raster.origin, raster.origin.geo
     job.warn_if_placed(raster, keeps=["geo", "coordinates"])
     if geo and (geo.gcps or geo.rpcs):
@@ -129,34 +145,95 @@ def _output_coordinates(raster: Raster, job: Job, xarray: Any) -> Any:
         sizes = axis_lengths(raster)
         for name, (step, unit) in axis_steps(raster).items():
             places = (origin.starts.get(name, 0) + np.arange(sizes[name])) * step
-            grid = grid.assign_coords({name: (name, places, {"units": unit} if unit else {})})
+            grid = grid.assign_coords({name: (name, places, {"units": _udunits(unit)} if unit else {})})
     bands = band_axis(raster)
     if bands is not None and raster.band_names:
-        grid = grid.assign_coords({raster.axes[bands]: np.array(raster.band_names, object)})
-    for each in grid.variables.values():
-        each.attrs = {k: v for k, v in each.attrs.items() if k not in ("bounds", "climatology") or v in grid}
-        if each.dtype.kind == "f" and np.isnan(each.attrs.get("_FillValue", np.nan)):
-            each.attrs.pop("_FillValue", None)
-            each.encoding = {"_FillValue": None}
-    auxiliary = [name for name in grid.coords if name not in grid.dims]
+        # CF wants numbers in a coordinate that has its axis's name.
+        axis = raster.axes[bands]
+        if axis in grid.coords and grid[axis].dtype.kind in "OUS":
+            grid = grid.drop_vars(axis)
+        grid = grid.assign_coords({f"{axis}_name": (axis, np.array(raster.band_names, object))})
+    implied = _implied_attributes(raster, grid)
+    for name, each in grid.variables.items():
+        each.attrs = implied.get(name, {}) | each.attrs
+        _tidy_coordinate(each, name, grid)
+    auxiliary = [name for name in grid.coords if name not in (*grid.dims, grid.attrs.get("grid_mapping"))]
     return grid.reset_coords().assign_attrs({"coordinates": " ".join(auxiliary)} if auxiliary else {})
 
 
+def _implied_attributes(raster: Raster, grid: Any) -> dict[str, dict[str, Any]]:
+    """Return what CF wants said of the coordinates that the input left to their names or to a WKT."""
+    geo, time = raster.origin.geo, raster.origin.time
+    implied: dict[str, dict[str, Any]] = {}
+    if time in grid.coords and (
+        grid[time].dtype.kind in "MO" or " since " in grid[time].attrs.get("units", "")
+    ):
+        implied[time] = {"standard_name": "time"}
+    if geo is None or geo.crs is None:
+        return implied
+    mapping_name = grid.attrs.get("grid_mapping")
+    mapping = grid[mapping_name].attrs if mapping_name else {}
+    if mapping_name and "grid_mapping_name" not in mapping:
+        mapping = implied[mapping_name] = _grid_mapping(geo.crs)
+    for name, attributes in _axis_attributes(geo, mapping).items():
+        # Not for an index that stands beside the real coordinate.
+        if name in grid.coords and not any(
+            each.dims == (name,) for each in grid.drop_vars(name).coords.values()
+        ):
+            implied[name] = attributes
+    return implied
+
+
+def _axis_attributes(geo: Georeference, mapping: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """Return the attributes of the coordinates of a map's columns and rows."""
+    found = {}
+    for name, axis, angle, unit in (
+        (geo.column_axis, "x", "longitude", "degrees_east"),
+        (geo.row_axis, "y", "latitude", "degrees_north"),
+    ):
+        attributes = {"standard_name": f"projection_{axis}_coordinate", "units": _udunits(geo.unit)}
+        if mapping.get("grid_mapping_name") == "rotated_latitude_longitude":
+            attributes = {"standard_name": f"grid_{angle}", "units": "degrees"}
+        elif geo.unit == DEGREE:
+            attributes = {"standard_name": angle, "units": unit}
+        found[name] = attributes | {"axis": axis.upper()}
+    return found
+
+
+def _tidy_coordinate(variable: Any, name: str, grid: Any) -> None:
+    """Give a coordinate a description, and neither a fill value of NaN nor a link to bounds that are gone."""
+    attributes = dict(variable.attrs)
+    for key in "bounds", "climatology":
+        if key in attributes and attributes[key] not in grid:
+            del attributes[key]
+    if variable.dtype.kind == "f" and np.isnan(attributes.get("_FillValue", np.nan)):
+        attributes.pop("_FillValue", None)
+        variable.encoding = {"_FillValue": None}
+    if name in grid.coords and "standard_name" not in attributes:
+        attributes.setdefault("long_name", name)
+    variable.attrs = attributes
+
+
+def _udunits(unit: str | None) -> str:
+    """Return a unit as CF spells it."""
+    return {"µm": "um", "µs": "us", "Å": "angstrom", "in": "inch"}.get(unit or "", unit or "1").replace(
+        " ", "_"
+    )
+
+
 def _kept_coordinates(raster: Raster, job: Job) -> Any:
+    def can_be_written(coordinate: Any) -> bool:
+        if coordinate.dtype != object:
+            return True
+        return all(isinstance(value, str) or hasattr(value, "calendar") for value in coordinate.values.flat)
+
     given = raster.origin.coordinates
     # The input's own classes, if it has any, need not be those of the probabilities.
     axes = set(raster.axes) - ({"class"} if job.kind == "probabilities" else set())
-    kept = [
-        name
-        for name, each in given.coords.items()
-        if set(each.dims) <= axes
-        and (
-            each.dtype != object
-            or all(isinstance(v, str) or hasattr(v, "calendar") for v in each.values.flat)
-        )
-    ]
-    ends = [end for name in kept if (end := given[name].attrs.get("bounds")) in given]
-    return given.drop_vars(set(given.coords) - {*kept, *ends}).drop_encoding().reset_coords(ends)
+    kept = [name for name, each in given.coords.items() if set(each.dims) <= axes and can_be_written(each)]
+    bounds = [given[name].attrs.get("bounds") for name in kept]
+    bounds = [name for name in bounds if name in given]
+    return given.drop_vars(set(given.coords) - {*kept, *bounds}).drop_encoding().reset_coords(bounds)
 
 
 def _map_coordinates(raster: Raster) -> dict[str, Any]:
@@ -164,18 +241,27 @@ def _map_coordinates(raster: Raster) -> dict[str, Any]:
     a, b, c, d, e, f = geo.transform
     mapping = {"GeoTransform": " ".join(repr(float(term)) for term in (c, a, b, f, d, e))}
     if geo.crs:
-        mapping |= {"crs_wkt": geo.crs, "spatial_ref": geo.crs}
+        mapping |= _grid_mapping(geo.crs) | {"crs_wkt": geo.crs, "spatial_ref": geo.crs}
     coordinates: dict[str, Any] = {"spatial_ref": ((), np.int32(0), mapping)}
-    for name, axis, angle, unit in (
-        (geo.column_axis, "x", "longitude", "degrees_east"),
-        (geo.row_axis, "y", "latitude", "degrees_north"),
-    ):
-        attributes = {"standard_name": f"projection_{axis}_coordinate", "units": geo.unit or ""}
-        if geo.unit == DEGREE:
-            attributes = {"standard_name": angle, "units": unit}
-        if (centres := geo.centres(name, sizes[name])) is not None:
-            coordinates[name] = (name, centres, attributes | {"axis": axis.upper()})
+    for name, attributes in _axis_attributes(geo, mapping).items():
+        centres = geo.centres(name, sizes[name])
+        if centres is not None:
+            coordinates[name] = (name, centres, attributes)
     return coordinates
+
+
+def _grid_mapping(wkt: str) -> dict[str, Any]:
+    """Return CF's own description of a CRS, which is empty for a projection that CF does not know."""
+    crs = pyproj().CRS(wkt)
+    if crs.to_epsg() == _WEB_MERCATOR:
+        crs = pyproj().CRS("+proj=merc +R=6378137")  # the same map, in terms that CF has
+    with warnings.catch_warnings(action="ignore"):
+        mapping: dict[str, Any] = crs.to_cf()
+    if mapping.get("grid_mapping_name") == "polar_stereographic" and "standard_parallel" in mapping:
+        mapping.setdefault("latitude_of_projection_origin", math.copysign(90, mapping["standard_parallel"]))
+    if mapping.get("grid_mapping_name") == "mercator" and "scale_factor_at_projection_origin" in mapping:
+        mapping.pop("standard_parallel", None)  # CF takes one or the other
+    return mapping
 
 
 def output_chunks(raster: Raster) -> tuple[int, ...]:

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from bayesmorph.core.guards import FileError, check_whole, decoding, require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Wrapped, all_of
-from bayesmorph.inputs.origin import Frame, Origin
+from bayesmorph.inputs.origin import LPS_TO_RAS, Frame, Origin
 from bayesmorph.io.formats.picture import opaque_palette
 
-_LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 # Enhanced files keep these in sequences, for each frame or shared by all.
 _GROUPS = {
     "ImagePositionPatient": "PlanePositionSequence",
@@ -179,7 +178,7 @@ def _locate(path: Path, planes: Sequence[Plane]) -> tuple[list[int], Origin]:
         steps["z"] = (float(gaps.mean()), "mm")
         spatial.insert(0, "z")
     moves = {"z": move, "y": cosines[1] * steps["y"][0], "x": cosines[0] * steps["x"][0]}
-    frame = Frame(positions[0] * _LPS_TO_RAS, {name: each * _LPS_TO_RAS for name, each in moves.items()})
+    frame = Frame(positions[0] * LPS_TO_RAS, {name: each * LPS_TO_RAS for name, each in moves.items()})
     return order, Origin(spatial=tuple(spatial), steps=steps, scanner=frame)
 
 

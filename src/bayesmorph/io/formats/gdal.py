@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 from xml.etree import ElementTree
 
@@ -51,16 +51,19 @@ def _open_by_bytes(name: str, mode: str = "rb") -> Any:
     return Path(os.fsdecode(name.encode("latin-1"))).open(mode)
 
 
-def in_archive(path: Path) -> tuple[Path, Path] | None:
-    """Return the archive that a path such as /vsizip/scenes.zip/a.tif points into, and a path for GDAL."""
-    found = re.fullmatch(
-        r"/(vsizip|vsitar)/\{?(.+?\.(?:zip|tar|tgz|tar\.gz))\}?(/.*)?", path.as_posix(), re.I
-    )
+def in_archive(path: PurePath) -> tuple[Path, str] | None:
+    """Return the archive that a path such as /vsizip/scenes.zip/a.tif points into, and GDAL's name for it.
+
+    The name is text, since on Windows a Path would gain a drive and turn its slashes round.
+    """
+    pattern = r"/(vsizip|vsitar)/\{?(.+?\.(?:zip|tar|tgz|tar\.gz))\}?(/.*)?"
+    found = re.fullmatch(pattern, path.as_posix(), re.IGNORECASE)
     if found is None:
         return None
     # A Path has lost the second slash that made the archive's own path absolute. Braces keep it.
-    archive = Path(found[2] if Path(found[2]).exists() else f"/{found[2]}").absolute()
-    return archive, Path(f"/{found[1]}/{{{archive.as_posix()}}}{found[3] or ''}")
+    is_whole = Path(found[2]).exists() or PureWindowsPath(found[2]).drive
+    archive = Path(found[2] if is_whole else f"/{found[2]}").absolute()
+    return archive, f"/{found[1]}/{{{archive.as_posix()}}}{found[3] or ''}"
 
 
 def has_georeference_beside(path: Path) -> bool:
@@ -84,7 +87,9 @@ def may_be_rounded(nodata: float | None, dtype: Any) -> bool:
     return abs(nodata) > _EXACT_IN_FLOAT32 or nodata % 1 != 0
 
 
-class _Subdataset:
+class _ByName:
+    """Opens a dataset by a name that only GDAL knows, whatever path it is given."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -128,7 +133,8 @@ def _request(box: Box) -> dict[str, Any]:
 
 
 def read(path: Path, variable: str | None) -> Raster:
-    handles = Handles(open_dataset, _data_file(path))
+    inside = in_archive(path)
+    handles = Handles(_ByName(inside[1]), path) if inside else Handles(open_dataset, _data_file(path))
     with environment(), handles.borrow() as dataset:
         names = _subdatasets(dataset)
         if variable is None and dataset.count and not (names and dataset.driver == "GTiff"):
@@ -168,7 +174,7 @@ def _subdatasets(dataset: Any) -> dict[str, str]:
 
 
 def _read_subdataset(path: Path, name: str) -> Raster:
-    handles = Handles(_Subdataset(name), path)
+    handles = Handles(_ByName(name), path)
     with handles.borrow() as dataset:
         return _describe(handles, dataset)
 
@@ -281,6 +287,7 @@ def _origin(dataset: Any) -> Origin:
         paths=tuple(Path(name) for name in dataset.files),
         spatial=("y", "x"),
         driver=dataset.driver,
+        is_lossy="JPEG" in (dataset.driver, dataset.profile.get("compress", "").upper()),
         tags=tuple(_lasting(dataset.tags(band)) for band in range(dataset.count + 1)),
         attributes={"units": dataset.units[0]} if len(set(dataset.units)) == 1 and dataset.units[0] else {},
     )

@@ -12,13 +12,14 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Wrapped
 from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axis
 from bayesmorph.inputs.origin import Frame, Origin
-from bayesmorph.inputs.units import METRES, in_one_unit, standard_unit
+from bayesmorph.inputs.units import METRES, Step, standard_unit
+from bayesmorph.io.formats.volumes import affine_of, voxel_sides
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import storable
 
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron"}
-_TIME_UNITS = {"s": "sec", "ms": "msec"}
-_SECONDS: dict[str | None, float] = {"min": 60, "h": 3600}
+_TIME_UNITS = {"s": "sec", "ms": "msec", "µs": "usec"}
+_SECONDS: dict[str | None, float] = {"min": 60, "h": 3600, "d": 86400, "ns": 1e-9}
 _LONGEST_NIFTI1_AXIS = 32767
 _BEST_GZIP_RATIO = 1032
 # NIfTI has no field for nodata, so labels state it as the name of their intent.
@@ -40,34 +41,27 @@ def read(path: Path) -> Raster:
     if not hasattr(image, "affine"):
         raise FileError(f"{path} is a {type(image).__name__}, which holds values on surfaces, not a volume.")
     stored, header = image.dataobj, image.header
-    files = tuple(Path(holder.filename) for holder in image.file_map.values())
     check_whole(path, stored.shape, stored.dtype)
     room = Path(image.file_map["image"].filename).stat().st_size
-    if byte_size(stored.shape, stored.dtype) > room * (
-        _BEST_GZIP_RATIO if path.suffix.lower() == ".gz" else 1
-    ):
+    if path.suffix.lower() == ".gz":
+        room *= _BEST_GZIP_RATIO
+    if byte_size(stored.shape, stored.dtype) > room:
         raise ValueError("it is too short for the shape in its header")
     values = stored.get_unscaled()
+    is_nifti = hasattr(header, "get_xyzt_units")  # and not Analyze
     axes: tuple[str, ...] = ("x", "y", "z", "t", "u", "v", "w")[: values.ndim]
-    is_nifti = hasattr(header, "get_xyzt_units")
-    unit, time_unit = map(standard_unit, header.get_xyzt_units()) if is_nifti else (None, None)
-    # The affine outranks the stated sizes. Taken at right angles, a sheared voxel's sides give its volume.
-    sizes, stated = np.abs(np.linalg.qr(image.affine[:3, :3]).R.diagonal())[: values.ndim], header.get_zooms()
-    sizes = np.where(np.isclose(sizes, stated[:3], 1e-4), stated[:3], sizes)
-    steps = {name: (float(size), unit) for name, size in zip("xyz", sizes, strict=False) if size > 0}
-    if time_unit and values.ndim > 3 and stated[3] > 0:
-        steps["t"] = (float(stated[3]), time_unit)
     bands = 4 if values.ndim == 5 and values.shape[3] == 1 else None
     if is_nifti and values.ndim == 4 and header.get_intent()[2] == "probabilities":
         bands, axes = 3, ("x", "y", "z", "class")
-    if colour := bool(values.dtype.names):
+    is_colour = bool(values.dtype.names)
+    if is_colour:
         values = np.stack([values[name] for name in "RGB"], axis=-1)
         bands, axes = len(axes), (*axes, "band")
-    packed = (stored.slope, stored.inter) != (1, 0)
+    is_packed = (stored.slope, stored.inter) != (1, 0)
     origin = Origin(
-        paths=files,
+        paths=tuple(Path(holder.filename) for holder in image.file_map.values()),
         spatial=tuple(name for name in axes if name in "xyz"),
-        steps=steps,
+        steps=_steps(image, header.get_xyzt_units() if is_nifti else (None, None)),
         scanner=Frame.from_affine(image.affine, "xyz"),
         header=header if is_nifti else None,
         has_zero_background=is_nifti,
@@ -77,11 +71,23 @@ def read(path: Path) -> Raster:
         axes,
         bands,
         nodata=_stated_nodata(header) if is_nifti else None,
-        scale=(float(stored.slope),) if packed else None,
-        offset=(float(stored.inter),) if packed else None,
-        is_colour=colour,
+        scale=(float(stored.slope),) if is_packed else None,
+        offset=(float(stored.inter),) if is_packed else None,
+        is_colour=is_colour,
         origin=origin,
     )
+
+
+def _steps(image: Any, units: tuple[str | None, ...]) -> dict[str, Step]:
+    """Return the sizes along space and time. The affine outranks the stated ones, unless they agree."""
+    unit, time_unit = map(standard_unit, units)
+    stated = image.header.get_zooms()
+    sizes = voxel_sides(image.affine)[: image.ndim]
+    sizes = np.where(np.isclose(sizes, stated[:3], 1e-4), stated[:3], sizes)
+    steps = {name: (float(size), unit) for name, size in zip("xyz", sizes, strict=False) if size > 0}
+    if time_unit and image.ndim > 3 and stated[3] > 0:
+        steps["t"] = (float(stated[3]), time_unit)
+    return steps
 
 
 def _stated_nodata(header: Any) -> float | None:
@@ -98,8 +104,9 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     nibabel = require("nibabel", "medical")
     job.warn_if_placed(raster, keeps=["scanner"])
     job.warn_if_masked(raster)
-    values, source = _stored_values(raster, job), raster.origin.header
-    affine, unit = _affine(raster)
+    values = _stored_values(raster, job)
+    source = raster.origin.header if isinstance(raster.origin.header, nibabel.Nifti1Header) else None
+    affine, unit = _affine(raster, job)
     wide = isinstance(source, nibabel.Nifti2Header) or max(values.shape) > _LONGEST_NIFTI1_AXIS
     image = (nibabel.Nifti2Image if wide else nibabel.Nifti1Image)(values, affine, dtype=values.dtype)
     header = image.header
@@ -114,9 +121,8 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             image.set_qform(None, update_affine=False)
         image.set_sform(affine, "scanner")
     interval, time_unit = axis_steps(raster).get(time_axis(raster) or "", (1.0, None))
-    interval, time_unit = (
-        (interval * _SECONDS[time_unit], "s") if time_unit in _SECONDS else (interval, time_unit)
-    )
+    if time_unit in _SECONDS:
+        interval, time_unit = interval * _SECONDS[time_unit], "s"
     if time_axis(raster):
         header["pixdim"][4] = interval
     header.set_xyzt_units(_UNITS.get(unit or "", "unknown"), _TIME_UNITS.get(time_unit or "", "unknown"))
@@ -142,34 +148,26 @@ def write(path: Path, raster: Raster, job: Job) -> None:
 def _stored_values(raster: Raster, job: Job) -> NDArray[Any]:
     bands = band_axis(raster)
     values = job.whole(storable(raster.data), bands)
-    time = [raster.axes.index(name) for name in filter(None, [time_axis(raster)])]
-    last = [*time, *([] if bands is None else [bands])]
-    values, depth = np.moveaxis(values, last, range(-len(last), 0)), values.ndim - len(last)
+    time = time_axis(raster)
+    last = [] if time is None else [raster.axes.index(time)]
+    if bands is not None:
+        last.append(bands)
+    is_plane = values.ndim - len(last) == 2
+    values = np.moveaxis(values, last, range(-len(last), 0))
     if raster.is_colour and values.dtype == np.uint8:
         values = np.ascontiguousarray(values).view([(name, "u1") for name in "RGB"])[..., 0]
     # The first three axes are always space.
-    return values[:, :, None] if depth == 2 < values.ndim else values
+    return values[:, :, None] if is_plane and values.ndim > 2 else values
 
 
-def _affine(raster: Raster) -> tuple[NDArray[np.float64], str | None]:
+def _affine(raster: Raster, job: Job) -> tuple[NDArray[np.float64], str | None]:
     """Return the affine for the array's own order of axes, so that nothing is transposed, and its unit."""
-    axes = [name for name in spatial_axes(raster) if name != time_axis(raster)]
-    frame, steps = raster.origin.scanner, axis_steps(raster)
-    known = [name for name in axes if name in steps]
-    lengths, unit = (known and in_one_unit([steps[name] for name in known])) or ((), None)
-    if frame is None or not set(axes) <= set(frame.moves):
-        sizes, names = dict(zip(known, lengths, strict=False)), (*axes[::-1], "")[:3]
-        if unit in METRES and unit not in _UNITS:
-            # NIfTI knows three units.
-            nearest = "µm" if METRES[unit] < METRES["mm"] else "mm"
-            sizes, unit = (
-                {name: size * METRES[unit] / METRES[nearest] for name, size in sizes.items()},
-                nearest,
-            )
-        moves = np.diag([sizes.get(name, 1.0) for name in names])
-        start = moves @ [raster.origin.starts.get(name, 0.0) for name in names]
-        frame = Frame(start, dict(zip(names, moves, strict=True)))
-    affine = np.eye(4)
-    order = (*axes, *(name for name in frame.moves if name not in axes))
-    affine[:3] = np.column_stack([*(frame.moves[name] for name in order), frame.start])
+    affine, unit = affine_of(
+        raster, [name for name in spatial_axes(raster) if name != time_axis(raster)], job
+    )
+    if unit in METRES and unit not in _UNITS:
+        # NIfTI knows three units.
+        nearest = "µm" if METRES[unit] < METRES["mm"] else "mm"
+        affine[:3] *= METRES[unit] / METRES[nearest]
+        unit = nearest
     return affine, unit

@@ -3,6 +3,7 @@
 rasterio has no call for the first two, but GDAL gives and takes them as this XML for every format.
 """
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from bayesmorph.results.report import printable
 _TABLE = "GDALRasterAttributeTable"
 # GDAL's codes for a column's type and usage.
 _INTEGER, _REAL, _TEXT = "0", "1", "2"
-_GENERIC, _PIXEL_COUNT, _NAME, _VALUE = "0", "1", "2", "5"
+_GENERIC, _PIXEL_COUNT, _NAME, _MIN, _MAX, _VALUE = "0", "1", "2", "3", "4", "5"
 _MOST_CATEGORIES = 2**16  # they are listed by position, so larger codes go in the table alone
 
 
@@ -56,28 +57,45 @@ def applied(raster: Raster, path: Path) -> Raster:
     return with_classes(replace(raster, nodata=float(nodata) if nodata else raster.nodata), listed[0])
 
 
-def _columns(table: Element, usage: str, name: str) -> list[int]:
-    return [
-        at
-        for at, column in enumerate(table.iterfind("FieldDefn"))
-        if column.findtext("Usage") == usage or re.fullmatch(name, column.findtext("Name", ""), re.IGNORECASE)
-    ]
+def _columns(table: Element, usage: str, *titles: str) -> list[int]:
+    """Return the columns that have a usage, and then those without one whose title fits a pattern."""
+    columns = list(enumerate(table.iterfind("FieldDefn")))
+    found = [at for at, column in columns if column.findtext("Usage") == usage]
+    unused = {
+        at: each.findtext("Name", "") for at, each in columns if each.findtext("Usage", _GENERIC) == _GENERIC
+    }
+    for title in titles:
+        found += [at for at, name in unused.items() if re.fullmatch(title, name, re.IGNORECASE)]
+    return list(dict.fromkeys(found))
 
 
 def _names_in(table: Element) -> dict[int, str]:
-    texts = [at for at, column in enumerate(table.iterfind("FieldDefn")) if column.findtext("Type") == _TEXT]
-    name = next((at for at in (*_columns(table, _NAME, ".*name.*"), *texts) if at in texts), None)
+    """Return each code's name from the first row whose range holds it, as GDAL's GetRowOfValue finds it."""
+    types = [column.findtext("Type") for column in table.iterfind("FieldDefn")]
+    candidates = _columns(table, _NAME, "(class|cover)?_?names?|class|label", "(?!colou?r).*name.*", ".*")
+    name = next((at for at in candidates if types[at] == _TEXT), None)
     if name is None:
         return {}
-    value, rows = _columns(table, _VALUE, "value"), table.findall("Row")
+    values = _columns(table, _VALUE, "value")
+    lows, highs = _columns(table, _MIN) + values, _columns(table, _MAX) + values
+    is_binned = "Row0Min" in table.attrib and "BinSize" in table.attrib
     first, step = float(table.get("Row0Min", 0)), float(table.get("BinSize", 1))
-    codes = [float(row[value[0]].text or 0) if value else first + at * step for at, row in enumerate(rows)]
-    return {int(code): row[name].text or "" for code, row in zip(codes, rows, strict=True)}
+    names: dict[int, str] = {}
+    for at, row in enumerate(table.iterfind("Row")):
+        if is_binned or not (lows or highs):
+            codes = range(math.ceil(first + at * step), math.ceil(first + (at + 1) * step))
+        else:
+            low = float(row[(lows or highs)[0]].text or 0)
+            high = float(row[(highs or lows)[0]].text or 0)
+            codes = range(math.ceil(low), math.floor(high) + 1)
+        for code in codes[: max(1, _MOST_CATEGORIES - len(names))]:
+            names.setdefault(code, row[name].text or "")
+    return names
 
 
 def _drop_pixel_counts(table: Element) -> None:
     """They would be wrong for a cleaned map."""
-    for at in reversed(_columns(table, _PIXEL_COUNT, "count|histogram")):
+    for at in sorted(_columns(table, _PIXEL_COUNT, "count|histogram"), reverse=True):
         table.remove(table.findall("FieldDefn")[at])
         for row in table.iterfind("Row"):
             row.remove(row[at])

@@ -1,8 +1,9 @@
-"""Read TIFF, with ImageJ's and OME's stacks, through tifffile."""
+"""Read TIFF, with ImageJ's and OME's stacks and whole slides, through tifffile."""
 
 import itertools
 import logging
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,10 +18,10 @@ from numpy.typing import NDArray
 from bayesmorph.core.guards import FileError
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
-from bayesmorph.inputs.origin import Origin
+from bayesmorph.inputs.origin import Coarser, Origin
 from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.arranging import split_alpha
-from bayesmorph.io.formats import microscopy
+from bayesmorph.io.formats import tiff_metadata
 from bayesmorph.io.formats.gdal import has_sidecar, may_be_rounded
 from bayesmorph.io.formats.picture import (
     EXIF_ORIENTATION,
@@ -40,6 +41,8 @@ _GDAL_METADATA = 42112
 _GEO_TAGS = (33550, 33922, 34264, 34735, 50844)
 _WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 2, 3, 5, 6
 _JPEG_COMPRESSIONS = (6, 7)
+_SLIDE_KINDS = ("svs", "ndpi", "scn", "bif", "qpi", "philips", "indica")  # tifffile's names
+_BESIDE_A_SLIDE = re.compile(r"(label|macro|thumbnail|overview)( image)?", re.IGNORECASE)
 _ALPHA_SAMPLES = (1, 2)
 
 
@@ -181,7 +184,7 @@ def read(path: Path, variable: str | None) -> Raster:
             data = Reshaped(_Pages(path, series, number), series.shape)
         axes = _name_axes(series.axes)
         bands = next((axes.index(name) for name in "sc" if name in axes), None)
-        steps, names = microscopy.steps_and_channels(file, number)
+        steps, names = tiff_metadata.steps_and_channels(file, number)
         # Without metadata, tifffile calls the last two axes Y and X whatever they hold.
         spatial = () if "Q" in series.axes and 1 not in series.shape else ("z", "y", "x")
         raster = Raster(
@@ -190,11 +193,32 @@ def read(path: Path, variable: str | None) -> Raster:
             bands,
             nodata=_nodata(page),
             band_names=names if bands is not None and len(names) == data.shape[bands] else None,
-            origin=Origin(_files_of(series), tuple(name for name in axes if name in spatial), steps),
+            origin=Origin(
+                _files_of(series),
+                tuple(name for name in axes if name in spatial),
+                steps,
+                pyramid=_pyramid(series, axes),
+                is_lossy=page.compression in _JPEG_COMPRESSIONS,
+            ),
         )
         raster = _as_shown(raster, page, is_measured=file.is_imagej or file.is_ome or file.is_lsm)
-        raster = microscopy.calibrated(raster, file.imagej_metadata or {})
+        raster = tiff_metadata.calibrated(raster, file.imagej_metadata or {})
         return upright(raster, int(page.tags.valueof(EXIF_ORIENTATION, 1)))
+
+
+def _pyramid(series: Any, axes: tuple[str, ...]) -> tuple[dict[str, Coarser], ...]:
+    """Return the coarser levels, each of which covers the whole image."""
+
+    def coarser(full: int, length: int) -> Coarser:
+        return Coarser(length, full / length, (full / length - 1) / 2)
+
+    if series.keyframe.tags.valueof(EXIF_ORIENTATION, 1) != 1:
+        return ()
+    return tuple(
+        {name: coarser(*lengths) for name, *lengths in zip(axes, series.shape, level.shape, strict=True)}
+        for level in series.levels[1:]
+        if level.axes == series.axes
+    )
 
 
 def _files_of(series: Any) -> tuple[Path, ...]:
@@ -211,9 +235,13 @@ def _choose_series(path: Path, file: Any, variable: str | None) -> int:
     for choices in (names, numbers):
         if variable is not None and variable in choices:
             return choices.index(variable)
-    images = [n for n, series in enumerate(file.series) if not n or not series.keyframe.is_reduced]
-    if variable is None and len(images) == 1:
-        return 0
+    images = [
+        number
+        for number, series in enumerate(file.series)
+        if not (number and series.keyframe.is_reduced) and not _BESIDE_A_SLIDE.fullmatch(series.name or "")
+    ]
+    if variable is None and images and (len(images) == 1 or file.series[0].kind in _SLIDE_KINDS):
+        return max(images, key=lambda number: file.series[number].size)
     listed = "; ".join(f"{name} {series.shape}" for name, series in zip(names, file.series, strict=True))
     raise FileError(f"{path} holds these images: {listed}. Pick one with variable= / --variable.")
 

@@ -12,7 +12,7 @@ from bayesmorph.core.guards import byte_size
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Joined, Mapped, Reoriented, Windowed, Wrapped, with_axis
 from bayesmorph.inputs.axes import axis_steps, standard_axes
-from bayesmorph.io.formats import microscopy, sidecar
+from bayesmorph.io.formats import sidecar, tiff_metadata
 from bayesmorph.io.formats.picture import alpha_band, colour_table
 from bayesmorph.io.formats.tiff import GDAL_NODATA, SOFTWARE
 from bayesmorph.io.job import Job
@@ -62,7 +62,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
             software=SOFTWARE,
             buffersize=2**24,
             **tags,
-            **microscopy.output_tags(raster, axes, ome=ome),
+            **tiff_metadata.output_tags(raster, axes, ome=ome),
         )
     scratch.unlink(missing_ok=True)
     sidecar.write(path, raster)

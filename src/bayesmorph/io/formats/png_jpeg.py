@@ -1,6 +1,10 @@
-"""PNG. Pillow knows palettes; libpng, through imagecodecs, keeps all 16 bits of colour."""
+"""PNG and JPEG, read as a viewer shows them.
+
+Pillow knows palettes; libpng, through imagecodecs, keeps all 16 bits of colour.
+"""
 
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +27,35 @@ from bayesmorph.io.formats.picture import (
 )
 from bayesmorph.io.job import Job
 
-_BIT_DEPTH_AT = 24
+_BIT_DEPTH_AT = 24  # in a PNG
+# The rest are JPEG's.
+_SCAN, _END = b"\xff\xda", b"\xff\xd9"
+_BLOCK_PIXELS = 64
+_LOOK_AHEAD = 16  # bytes that libjpeg may ask for past the last block
 
 
-def read(path: Path) -> Raster:
+def read_jpeg(path: Path) -> Raster:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    file = path.read_bytes()
+    stream = BytesIO(file)
+    with JpegImageFile(stream) as header:
+        check_whole(path, (header.height, header.width, len(header.getbands())), np.uint8)
+        # Every block takes at least a bit.
+        if header.height * header.width > _BLOCK_PIXELS * 8 * len(file):
+            raise ValueError(f"it is too short for {header.width} × {header.height} pixels")
+        # libjpeg fills the rest with grey if the end marker comes early, but fails if the data run out.
+        # With several scans it needs the marker.
+        if file.endswith(_END) and file.find(_SCAN, stream.tell()) < 0 and not header.info.get("progressive"):
+            file = file[: -len(_END)] + bytes(_LOOK_AHEAD)
+    with JpegImageFile(BytesIO(file)) as image:
+        values = np.array(image if image.mode == "L" else image.convert("RGB"))
+        raster = picture(values)
+        raster = replace(raster, origin=replace(raster.origin, is_lossy=True))
+        return upright(raster, image.getexif().get(EXIF_ORIENTATION, 1))
+
+
+def read_png(path: Path) -> Raster:
     from PIL import Image
     from PIL.PngImagePlugin import PngImageFile
 
@@ -69,7 +98,7 @@ def _read_indexed(image: Any) -> Raster:
     return replace(raster, mask=Wrapped((colour_table(raster, 256)[:, 3] > 0)[codes]))
 
 
-def write(path: Path, raster: Raster, job: Job) -> None:
+def write_png(path: Path, raster: Raster, job: Job) -> None:
     import imagecodecs
     from PIL import Image
 

@@ -1,4 +1,4 @@
-"""What ImageJ and OME say in a TIFF's description: the sizes of pixels, the channels, and calibration."""
+"""What ImageJ, OME and microscopes say in a TIFF: the sizes of pixels, the channels, and calibration."""
 
 import re
 from collections.abc import Mapping
@@ -12,9 +12,11 @@ import numpy as np
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Mapped
 from bayesmorph.inputs.axes import axis_steps, standard_axes
-from bayesmorph.inputs.units import Step, in_one_unit, standard_unit
+from bayesmorph.inputs.units import METRES, Step, in_one_unit, standard_unit
 
 _CENTIMETRE = 3  # TIFF's resolution unit
+# Programs state these dots per inch for a picture of no known size.
+_PRINT_DENSITIES = (72, 75, 96, 150, 200, 300, 600)
 # ImageJ's calibration functions 0 to 3 are the polynomials of degree 1 to 4.
 _POLYNOMIALS, _NO_FUNCTION = range(4), 20
 
@@ -25,21 +27,79 @@ def steps_and_channels(file: Any, number: int) -> tuple[dict[str, Step], tuple[s
     if series.kind == "ome":
         return _read_ome(file.ome_metadata, number)
     described = file.imagej_metadata or (file.shaped_metadata or [{}] * (number + 1))[number]
-    page, unit = series.keyframe, _unit(described.get("unit"))
-    # Dots per inch say how to print an image, not how large its subject is.
-    if unit is None and page.resolutionunit == _CENTIMETRE:
+    steps = _steps_of_instrument(file, series) or _steps_of_imagej(file, series, described)
+    names = described.get("Labels", ())
+    return steps, tuple(names) if isinstance(names, list) and all(names) else ()
+
+
+def _steps_of_imagej(file: Any, series: Any, described: Mapping[str, Any]) -> dict[str, Step]:
+    """Return the steps by the tags of resolution, with what ImageJ's description adds."""
+    page = series.keyframe
+    unit = _unit(described.get("unit"))
+    # Dots per inch say how to print an image, not how large its subject is. One dot is the tag's default.
+    if unit is None and page.resolutionunit == _CENTIMETRE and page.resolution[0] not in (1, 72):
         unit = "cm"
     sizes = {}
-    if unit or "spacing" in described:
+    if (unit or "spacing" in described) and not _is_print_density(page.resolution[0], unit):
         sizes = {name: 1 / dots for name, dots in zip("xy", page.resolution, strict=True) if dots}
-        if described.get("spacing") or (file.is_imagej and "Z" in series.axes):
-            # ImageJ leaves out a spacing of one.
-            sizes["z"] = abs(described.get("spacing") or 1.0)
+        # ImageJ leaves out a depth of one, and takes 0 for none.
+        depth = described.get("spacing", 1.0 if file.is_imagej and "Z" in series.axes else 0)
+        if depth:
+            sizes["z"] = abs(depth)
     steps = {name: (size, _unit(described.get(f"{name}unit")) or unit) for name, size in sizes.items()}
     if described.get("finterval"):
         steps["t"] = (float(described["finterval"]), _unit(described.get("tunit", "sec")))
-    names = described.get("Labels", ())
-    return steps, tuple(names) if isinstance(names, list) and all(names) else ()
+    return steps
+
+
+def _is_print_density(dots: float, unit: str | None) -> bool:
+    """Say whether so many dots a unit are a usual density, as it comes out of rounding up or down."""
+    if unit not in ("in", "cm"):
+        return False
+    usual = np.multiply(_PRINT_DENSITIES, METRES[unit] / METRES["in"])
+    is_rounded = dots % 1 == 0 and (np.abs(usual - dots) < 1).any() and dots % 10 != 0
+    return bool(is_rounded or (np.abs(usual - dots) < 0.06).any())
+
+
+def _steps_of_instrument(file: Any, series: Any) -> dict[str, Step]:
+    """Return the steps that a slide scanner or a microscope states in its own tags, if any."""
+    page = series.keyframe
+    x = y = z = None
+    unit: str | None = "m"
+    if file.is_svs and (stated := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
+        x, unit = stated[1].replace(",", "."), "µm"
+    elif file.is_bif and (stated := re.search(r'ScanRes="([\d.]+)"', str(page.tags.valueof("XMP")))):
+        x, unit = stated[1], "µm"
+    elif file.is_lsm and series is file.series[0]:
+        x, y, z = (file.lsm_metadata.get(f"VoxelSize{axis}") for axis in "XYZ")
+    elif file.is_fei:
+        x, y = (file.fei_metadata.get("Scan", {}).get(key) for key in ("PixelWidth", "PixelHeight"))
+    elif file.is_sem:
+        # Zeiss gives a title, a value and a unit. The second entry holds only for an image 1024 wide.
+        entry = file.sem_metadata.get("ap_image_pixel_size") or file.sem_metadata.get("ap_pixel_size", ())
+        if len(entry) == 3:
+            x, unit = entry[1], standard_unit(entry[2])
+            if "ap_image_pixel_size" not in file.sem_metadata:
+                x *= 1024 / page.imagewidth
+    elif file.is_sis:
+        x, y = (file.sis_metadata.get(key) for key in ("pixelsizex", "pixelsizey"))
+    elif file.is_stk and file.stk_metadata.get("SpatialCalibration"):
+        x, y = (file.stk_metadata.get(key) for key in ("XCalibration", "YCalibration"))
+        z = np.median(np.abs(file.stk_metadata.get("ZDistance", 0)))
+        unit = standard_unit(file.stk_metadata.get("CalibrationUnits"))
+    elif file.is_metaseries and file.metaseries_metadata["PlaneInfo"].get("spatial-calibration-state"):
+        plane = file.metaseries_metadata["PlaneInfo"]
+        x, y, unit = (plane.get(f"spatial-calibration-{key}") for key in ("x", "y", "units"))
+        unit = standard_unit(unit)
+    elif file.is_fluoview:
+        axes = {str(each[0]).lower(): each for each in file.fluoview_metadata["Dimensions"]}
+        x, y, z = (axes[name][3] if name in axes else None for name in "xyz")
+        unit = standard_unit(axes["x"][4]) if x else None
+    sizes = {name: float(size or 0) for name, size in {"x": x, "y": y or x, "z": z}.items()}
+    if unit == "m":
+        unit = "µm" if file.is_lsm or sizes["x"] >= METRES["µm"] else "nm"
+        sizes = {name: float(f"{size / METRES[unit]:.12g}") for name, size in sizes.items()}
+    return {name: (size, unit) for name, size in sizes.items() if size > 0}
 
 
 def _unit(text: object) -> str | None:
@@ -104,8 +164,8 @@ def output_tags(raster: Raster, axes: str, *, ome: bool) -> dict[str, Any]:
     sizes = dict(zip(space, common[0], strict=True))
     if not ome:
         metadata["unit"] = _escaped("inch" if common[1] == "in" else common[1] or "pixel")
-        if "z" in sizes or not common[1]:
-            metadata["spacing"] = sizes.get("z", 1.0)
+        if "Z" in axes or not common[1]:
+            metadata["spacing"] = sizes.get("z", 0.0)
     return {"metadata": metadata, "resolution": (1 / sizes["x"], 1 / sizes["y"]), "resolutionunit": "none"}
 
 
