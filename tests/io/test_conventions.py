@@ -187,6 +187,8 @@ def test_classes_saved_as_jpeg_are_refused(step):
     Image.fromarray((np.indices((60, 90))[1] // 30 * step).astype("u1")).save("seeds.jpg")
     with pytest.raises(ValueError, match="is a JPEG"):
         io.read_seeds("seeds.jpg", np.zeros((60, 90)))
+    with pytest.raises(ValueError, match="is a JPEG"):
+        io.read_onto("seeds.jpg", np.zeros((60, 90)))
 
 
 def test_a_windows_path_into_an_archive_keeps_its_slashes():

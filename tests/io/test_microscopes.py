@@ -217,6 +217,7 @@ def test_no_depth_is_made_up_for_slices():
         ["i1_z5.5", "i2_z3.0", "i3_z-1.0"],
         ["2020-11-30", "2020-12-01", "2021-01-01"],
         ["a", "b", "c"],
+        ["S2_blue", "S2_green", "S2_red"],
     ],
 )
 def test_slices_are_in_the_order_of_their_numbers(names):

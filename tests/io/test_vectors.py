@@ -154,3 +154,14 @@ def test_refine_keeps_the_names_of_classes(suffix):
     assert refine(io.read(f"p{suffix}")).class_names == {1: "forest", 2: "open water"}
     io.write(f"q{suffix}", segment(image, 2, method="mixture"), kind="probabilities")
     assert not refine(io.read(f"q{suffix}")).class_names
+
+
+def test_no_feature_of_geojson_is_dropped_in_silence():
+    document = json.loads(frame([1, 2]).to_json())
+    del document["features"][0]["type"]
+    Path("a.geojson").write_text(json.dumps(document), "utf-16")
+    assert io.read_seeds("a.geojson", HALVES, class_field="c").data[5, 5] == 1
+    document["features"][1]["geometry"]["coordinates"][0][1][0] = "n/a"
+    Path("a.geojson").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=r"Feature 2 of a\.geojson"):
+        io.read_seeds("a.geojson", HALVES, class_field="c")

@@ -19,6 +19,7 @@ from bayesmorph.inputs.axes import (
     source_name,
     spatial_axes,
     spatial_shape,
+    unknown_axes,
     with_bands_along,
 )
 from bayesmorph.inputs.earth import crs_name, same_places
@@ -33,7 +34,7 @@ Placement = tuple[list[int], list[Picks]]  # for each spatial axis of the image:
 
 
 def onto(raster: Raster, like: Raster, name: str = "the other") -> Raster:
-    """The raster on the spatial axes of `like`, with any bands last. `name` stands in for a file's."""
+    """Return the raster on the spatial axes of `like`, with any bands last. `name` is for messages."""
     order, picks = placement(raster, like, name)
     bands = band_axis(raster)
     space = without(range(len(raster.axes)), bands)
@@ -56,19 +57,13 @@ def onto(raster: Raster, like: Raster, name: str = "the other") -> Raster:
 
 def as_layer(raster: Raster, name: str, like: Raster, *, bands: bool = False) -> Raster:
     """Settle the axes of a mask, seeds or a truth, which have one band, or of priors, which have `bands`."""
-    axis, origin = band_axis(raster), origin_of(raster)
-    if origin.is_lossy and not bands:
-        raster = as_two_levels(raster, name)
-        axis = band_axis(raster)
     if bands:
-        if axis is not None:
-            return raster
-        is_named = origin.coordinates is not None or origin.spatial
-        others = [
-            at for at, each in enumerate(raster.axes) if each not in {*origin.spatial, *spatial_axes(like)}
-        ]
-        return with_bands_along(raster, others[-1] if is_named and others else len(raster.axes) - 1)
-    if axis is None or (origin.coordinates is not None and raster.axes[axis] in spatial_axes(like)):
+        return _with_classes_as_bands(raster, like)
+    if origin_of(raster).is_lossy:
+        raster = as_two_levels(raster, name)
+    axis = band_axis(raster)
+    has_names = origin_of(raster).coordinates is not None
+    if axis is None or (has_names and raster.axes[axis] in spatial_axes(like)):
         return with_bands_along(raster, None)
     if raster.data.shape[axis] == 1:
         return fixed_at(raster, axis, 0)
@@ -80,15 +75,30 @@ def as_layer(raster: Raster, name: str, like: Raster, *, bands: bool = False) ->
     )
 
 
+def _with_classes_as_bands(priors: Raster, like: Raster) -> Raster:
+    """Take for the bands the last axis that is not known to be space."""
+    if band_axis(priors) is not None:
+        return priors
+    origin = origin_of(priors)
+    has_names = origin.coordinates is not None or bool(origin.spatial)
+    others = [name for name in unknown_axes(priors) if name not in spatial_axes(like)]
+    return with_bands_along(
+        priors, priors.axes.index(others[-1]) if has_names and others else len(priors.axes) - 1
+    )
+
+
 def as_two_levels(raster: Raster, name: str) -> Raster:
     """Return a black and white JPEG as 0 and 255, without the grey that it has gained around every edge."""
     axis = band_axis(raster)
     check_whole(Path(name), raster.data.shape, raster.data.dtype)
-    grey = np.asarray(raster.data[...]).max(axis=() if axis is None else axis)
+    values = np.asarray(raster.data[...])
+    bands = () if axis is None else axis
+    grey = values.max(axis=bands)
     top = int(grey.max())
+    has_colours = (grey - values.min(axis=bands) > top / 2).any()
     bright = np.count_nonzero(grey > top / 4)
     in_between = np.count_nonzero((grey > top / 4) & (grey < top * 2 / 3))
-    if 0 < top < _FAINTEST_WHITE or in_between > _MOST_GREY * bright:
+    if has_colours or 0 < top < _FAINTEST_WHITE or in_between > _MOST_GREY * bright:
         raise FileError(
             f"{source_name(raster, name)} is a JPEG, which has blurred its classes. Save it as PNG or TIFF."
         )
@@ -98,8 +108,15 @@ def as_two_levels(raster: Raster, name: str) -> Raster:
     return Raster(white, spatial_axes(raster), mask=raster.mask, spacing=raster.spacing, origin=origin)
 
 
+def refuse_lossy_seeds(seeds: Raster) -> None:
+    if origin_of(seeds).is_lossy:
+        raise FileError(
+            f"{source_name(seeds)} is a JPEG, which has blurred its codes. Save it as PNG or TIFF."
+        )
+
+
 def one_slice(stack: Raster, plane: Raster) -> tuple[Raster, int]:
-    """The grid that a plane must match to serve every slice of a stack, and the spatial axis across them."""
+    """Return the grid that a plane must match to serve every slice of a stack, and the axis across them."""
     names, geo = spatial_axes(stack), origin_of(stack).geo
     if origin_of(plane).coordinates is not None and set(spatial_axes(plane)) < set(names):
         within = spatial_axes(plane)
@@ -111,7 +128,9 @@ def one_slice(stack: Raster, plane: Raster) -> tuple[Raster, int]:
 
 
 def placement(raster: Raster, like: Raster, name: str = "the other") -> Placement:
-    own, found = origin_of(raster), None
+    """Return how the raster's axes and pixels line up with those of `like`, or refuse another grid."""
+    own = origin_of(raster)
+    found = None
     if len(spatial_axes(raster)) == len(spatial_axes(like)) and _same_crs(raster, like):
         if not (own.frame and origin_of(like).frame):
             found = _by_coordinates(raster, like, placed=False)
@@ -146,6 +165,7 @@ def _is_unrotated(raster: Raster) -> bool:
 
 
 def _by_frames(raster: Raster, like: Raster) -> Placement | None:
+    """Match each axis of `like` with one of the raster that makes the same move, or the opposite one."""
     frame, target = raster.origin.frame, like.origin.frame
     if len(frame.start) != len(target.start):
         return None
@@ -155,27 +175,33 @@ def _by_frames(raster: Raster, like: Raster) -> Placement | None:
     picks: list[Picks] = []
     start = frame.start
     for wanted, length in zip(spatial_axes(like), spatial_shape(like), strict=True):
-        move = target.moves.get(wanted)
         unused = [axis for axis in range(len(names)) if axis not in order and shape[axis] == length]
-        for axis, sign in ((axis, sign) for axis in unused for sign in (1, -1)):
-            own = frame.moves.get(names[axis])
-            if move is None and own is None:
-                break
-            if move is None or own is None:
-                continue
-            if np.linalg.norm(sign * own - move) * length <= tolerance:
-                start = start + own * (length - 1) * (sign < 0)
+        for axis in unused:
+            direction = _direction(frame.moves.get(names[axis]), target.moves.get(wanted), tolerance / length)
+            if direction is not None:
                 break
         else:
             return None
+        if direction is BACKWARDS:
+            start = start + frame.moves[names[axis]] * (length - 1)
         order.append(axis)
-        picks.append(FORWARDS if sign > 0 else BACKWARDS)
+        picks.append(direction)
     return (order, picks) if np.linalg.norm(start - target.start) <= tolerance else None
+
+
+def _direction(move: NDArray[Any] | None, wanted: NDArray[Any] | None, tolerance: Any) -> slice | None:
+    """Return which way to read an axis for its move to be the wanted one. Axes such as time make no move."""
+    if move is None or wanted is None:
+        return FORWARDS if move is wanted else None
+    if np.linalg.norm(move - wanted) <= tolerance:
+        return FORWARDS
+    return BACKWARDS if np.linalg.norm(move + wanted) <= tolerance else None
 
 
 def _by_coordinates(raster: Raster, like: Raster, *, placed: bool) -> Placement | None:
     """Match each axis apart. Where both are `placed` on the Earth, their georeferences decide."""
-    names, order = spatial_axes(raster), _paired_axes(raster, like)
+    names = spatial_axes(raster)
+    order = _paired_axes(raster, like)
     own, target = origin_of(raster), origin_of(like)
     picks = []
     for axis, wanted, length in zip(order, spatial_axes(like), spatial_shape(like), strict=True):
@@ -208,7 +234,9 @@ def _paired_axes(raster: Raster, like: Raster) -> list[int]:
 
 
 def _positions(raster: Raster, axis: str, placed: bool) -> NDArray[Any] | None:
-    origin, length = origin_of(raster), raster.data.shape[raster.axes.index(axis)]
+    """Return the coordinate of each pixel along an axis, or None if the raster has none."""
+    origin = origin_of(raster)
+    length = axis_lengths(raster)[axis]
     centres = origin.geo.centres(axis, length) if origin.geo else None
     if origin.has_coordinates and axis in origin.coordinates.coords and (centres is None or not placed):
         return np.asarray(origin.coordinates[axis].values)
@@ -220,7 +248,7 @@ def _positions(raster: Raster, axis: str, placed: bool) -> NDArray[Any] | None:
 def _find(
     expected: NDArray[Any], values: NDArray[Any], is_longitude: bool, step: float | None
 ) -> Picks | None:
-    """Where each of the expected coordinates is among the values."""
+    """Return where each of the expected coordinates is among the values, or None if one is not."""
     if np.array_equal(values, expected):
         return FORWARDS
     if values.dtype.kind in "iuf" and expected.dtype.kind in "iuf":
@@ -234,8 +262,12 @@ def _find(
     else:
         places = {value: place for place, value in enumerate(values)}
         found = np.array([places.get(value, -1) for value in expected])
-    views = (view for view in (FORWARDS, BACKWARDS) if np.array_equal(found, np.arange(len(values))[view]))
-    return None if found.min() < 0 else next(views, found)
+    if found.min() < 0:
+        return None
+    for view in FORWARDS, BACKWARDS:
+        if np.array_equal(found, np.arange(len(values))[view]):
+            return view
+    return np.asarray(found)
 
 
 def _describe(raster: Raster, name: str) -> str:

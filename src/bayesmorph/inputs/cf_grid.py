@@ -1,5 +1,6 @@
 """Where the pixels of an xarray DataArray are, by the CF conventions and the habits of xarray's users."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ _LONGITUDE = {"lon", "longitude", "degrees_east"}
 _LATITUDE = {"lat", "latitude", "degrees_north"}
 _ROTATED = {"rlon", "grid_longitude"}
 _PRESSURES = {"pa", "hpa", "mbar", "millibar", "millibars", "dbar"}
+_UNEVENNESS = 0.02  # of a step, which rounding to float32 may cause
 _ELLIPSOID = {"semi_major_axis", "earth_radius", "horizontal_datum_name"}
 _ROLE_WORDS = {
     "x": {"x", "geox", "column", "projection_x_coordinate", *_LONGITUDE, *_ROTATED},
@@ -32,7 +34,7 @@ _ROLE_WORDS = {
 
 
 def numbers(attribute: Any) -> list[Any]:
-    """Those in an attribute, which some writers give as text. Empty if it holds anything else."""
+    """Return the numbers in an attribute, which some writers give as text; none if it holds other things."""
     if isinstance(attribute, str):
         attribute = attribute.split()
     elif isinstance(attribute, Iterable) and not isinstance(attribute, np.ndarray):
@@ -81,6 +83,7 @@ def _stated_words(variable: Any) -> set[str]:
 
 
 def _words(array: Any, name: str) -> set[str]:
+    """Return an axis's name, and what its coordinate's attributes say that it is."""
     return {str(name).lower(), *_stated_words(_coordinate(array, name))}
 
 
@@ -102,7 +105,7 @@ def is_on_earth(coordinates: Any) -> bool:
 
 
 def mapping_path(array: Any) -> str:
-    """The variable that holds the projection. The long form lists several, as `crs: x y  wgs84: lat lon`."""
+    """Return the variable that holds the projection. The long form lists several: `crs: x y  b: lat lon`."""
     text = str(array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping") or "spatial_ref")
     words = text.replace(":", ": ").replace(" :", ":").split()
     name = words[0].removesuffix(":")
@@ -114,16 +117,14 @@ def mapping_path(array: Any) -> str:
 
 
 def describe_grid(array: Any) -> Origin:
-    """The array's coordinates must include its grid mapping, as they do from rioxarray."""
+    """Return where an array's pixels lie. Its grid mapping must be a coordinate, as it is from rioxarray."""
     roles = {name: role(array, name) for name in array.dims}
-    coordinates, mapping_name = array.coords.to_dataset(), mapping_path(array).rpartition("/")[2]
+    coordinates = array.coords.to_dataset()
+    mapping_name = posixpath.basename(mapping_path(array))
     mapping = coordinates[mapping_name].attrs if mapping_name in coordinates else {}
     coordinates.attrs = {"grid_mapping": mapping_name} if mapping else {}
-    signed = {
-        name: step
-        for name in array.dims
-        if roles[name] not in ("band", "time") and (step := _step(array, name))
-    }
+    of_space = {name: _step(array, name) for name in array.dims if roles[name] not in ("band", "time")}
+    signed = {name: step for name, step in of_space.items() if step}
     plane = [name for wanted in "yx" for name in array.dims if roles[name] == wanted]
     depth = [name for name in array.dims if roles[name] == "z" and array.sizes[name] > 1]
     geo = _georeference(array, plane, signed, mapping) if len(plane) == 2 else None
@@ -149,7 +150,7 @@ def describe_grid(array: Any) -> Origin:
 
 
 def _step(array: Any, name: str) -> Step | None:
-    """The signed step of an evenly spaced coordinate."""
+    """Return the signed step of an axis's coordinate, or None unless it is evenly spaced."""
     coordinate = _coordinate(array, name)
     if coordinate is None or coordinate.dtype.kind not in "iuf":
         return None
@@ -161,11 +162,11 @@ def _step(array: Any, name: str) -> Step | None:
 
 
 def _regular_step(coordinates: NDArray[Any]) -> float | None:
-    """Their signed step, if they are evenly spaced but for rounding."""
+    """Return the signed step between coordinates, if they are evenly spaced but for rounding."""
     if coordinates.size < 2:
         return None
     even, step = np.linspace(float(coordinates[0]), float(coordinates[-1]), coordinates.size, retstep=True)
-    return float(step) if step and np.abs(coordinates - even).max() <= 0.02 * abs(step) else None
+    return float(step) if step and np.abs(coordinates - even).max() <= _UNEVENNESS * abs(step) else None
 
 
 def _georeference(
@@ -174,9 +175,10 @@ def _georeference(
     y, x = plane
     stored_unit = signed.get(x, (0, None))[1]
     crs = _crs(array, mapping, stored_unit)
-    unit, stated = crs_unit(crs) if crs else stored_unit, _stated_transform(array, mapping)
+    unit = crs_unit(crs) if crs else stored_unit
+    stated = _stated_transform(array, mapping)
     if y in signed and x in signed:
-        (width, _), (height, _) = signed[x], signed[y]
+        width, height = signed[x][0], signed[y][0]
         left, top = (float(_coordinate(array, name).values[0]) for name in (x, y))
         if "GeoTransform" in mapping or not _are_corners(left, top, width, height, stated):
             left, top = left - width / 2, top - height / 2
@@ -188,25 +190,28 @@ def _georeference(
         return None
     if crs:
         return Georeference(y, x, crs.to_wkt(), transform, unit)
-    is_rotated = _words(array, x) & _ROTATED or mapping.get("grid_mapping_name") not in (
-        None,
-        "latitude_longitude",
-    )
+    is_rotated = _words(array, x) & _ROTATED or _is_projected(mapping)
     if unit == DEGREE and not is_rotated:
         return Georeference(y, x, IMPLIED_CRS, transform, unit)
     return Georeference(y, x, None, transform, unit) if mapping or stated else None
 
 
+def _is_projected(mapping: Mapping[str, Any]) -> bool:
+    return bool(mapping.get("grid_mapping_name", "latitude_longitude") != "latitude_longitude")
+
+
 def _stated_transform(array: Any, mapping: Mapping[str, Any]) -> tuple[float, ...] | None:
-    if len(terms := numbers(mapping.get("GeoTransform"))) == 6:
-        c, a, b, f, d, e = terms
+    """Return the transform in the attributes, in rasterio's order of terms, or None."""
+    of_gdal = numbers(mapping.get("GeoTransform"))
+    if len(of_gdal) == 6:
+        c, a, b, f, d, e = of_gdal
         return a, b, c, d, e, f
-    # An Affine has a third row.
-    return tuple(terms[:6]) if len(terms := numbers(array.attrs.get("transform"))) in (6, 9) else None
+    of_affine = numbers(array.attrs.get("transform"))  # which may have a third row
+    return tuple(of_affine[:6]) if len(of_affine) in (6, 9) else None
 
 
 def _are_corners(left: float, top: float, width: float, height: float, stated: Any) -> bool:
-    """stackstac's coordinates are the corners of pixels, which its transform shows even after slicing."""
+    """Say whether the coordinates are pixels' corners, as stackstac's are, by the `stated` transform."""
     if stated is None or not np.allclose([abs(width), abs(height)], [abs(stated[0]), abs(stated[4])]):
         return False
     pixels = np.array([(left - stated[2]) / width, (top - stated[5]) / height])
@@ -214,6 +219,7 @@ def _are_corners(left: float, top: float, width: float, height: float, stated: A
 
 
 def _in_units_of(unit: str | None, stored_unit: str | None, crs: Any) -> float:
+    """Return the factor that takes coordinates from their stored unit to that of the CRS."""
     if crs and stored_unit in ("rad", "radian", "radians"):
         # A geostationary satellite's scan angles, which PROJ takes times its height.
         return float(crs.to_cf().get("perspective_point_height", np.rad2deg(1)))
@@ -221,17 +227,16 @@ def _in_units_of(unit: str | None, stored_unit: str | None, crs: Any) -> float:
 
 
 def _crs(array: Any, mapping: Mapping[str, Any], stored_unit: str | None) -> Any:
-    """A pyproj CRS, or None if there is none that PROJ knows."""
-    attributes, gdal = array.attrs, array.attrs.get("_CRS", {})
+    """Return a pyproj CRS, or None if there is none that PROJ knows."""
+    attributes = array.attrs
+    gdal = attributes.get("_CRS", {})
     texts = (
         *(mapping.get(key) for key in ("crs_wkt", "spatial_ref")),
         *(attributes.get(key) for key in ("crs_wkt", "crs")),
         *(gdal.get(key) for key in ("wkt", "url")),
     )
     sources: list[Any] = [str(text) for text in texts if text]
-    if mapping.get("grid_mapping_name", "latitude_longitude") != "latitude_longitude" or _ELLIPSOID & set(
-        mapping
-    ):
+    if _is_projected(mapping) or _ELLIPSOID & set(mapping):
         terms = {key: tuple(v) if np.ndim(v) else np.asarray(v).item() for key, v in mapping.items()}
         # CF gives these in the coordinates' unit, and PROJ takes metres.
         for key in {"false_easting", "false_northing"} & set(terms):
@@ -242,7 +247,7 @@ def _crs(array: Any, mapping: Mapping[str, Any], stored_unit: str | None) -> Any
 
 @lru_cache(32)
 def _parsed(source: str | tuple[tuple[str, Any], ...]) -> Any:
-    """Cached, since PROJ may search its database for a good part of a second."""
+    """Return the CRS of a text or of CF's terms, or None. PROJ may search for a good part of a second."""
     with suppress(pyproj().exceptions.CRSError, KeyError):
         return pyproj().CRS(source) if isinstance(source, str) else pyproj().CRS.from_cf(dict(source))
     return None

@@ -28,7 +28,7 @@ STEP_BETWEEN_DATES = 1.25  # in pixels: a little more than 1, so that each date 
 
 @dataclass(frozen=True)
 class ColourCodes:
-    """Both directions give an array as lazy as the one that they take."""
+    """Turns the bands along `axis` into one code for each pixel, and back. A lazy array stays lazy."""
 
     axis: int
     bands: int
@@ -81,8 +81,9 @@ class _Unpacked(Windowed):
 
 
 def as_stack(given: Input) -> Input:
-    """Bands that are no colours as the slices of a volume, such as one map for each year."""
-    image, axis = given.image, given.image.channel_axis
+    """Return the input with bands that are no colours, such as a map for each year, as a volume's slices."""
+    image = given.image
+    axis = image.channel_axis
     is_named_colour = (
         given.bands_are_named and axis is not None and given.raster.axes[axis] != time_axis(given.raster)
     )
@@ -101,12 +102,14 @@ def as_stack(given: Input) -> Input:
 
 
 def as_class_map(given: Input) -> Input:
-    """One code for each pixel. Each colour of an RGB map becomes a code such as 0xRRGGBB."""
-    image, axis = given.image, given.image.channel_axis
+    """Return the input as one code for each pixel. A colour of an RGB map becomes the code 0xRRGGBB."""
+    image = given.image
+    axis = image.channel_axis
     dtype = np.dtype(image.data.dtype)
     if dtype.itemsize > 8:
         raise TypeError(f"a class map's codes must fit in 64 bits, not {dtype}")
-    if image.n_bands == 1 and (packing := Packing.of(given.raster)):
+    packing = Packing.of(given.raster) if image.n_bands == 1 else None
+    if packing:
         return _as_unpacked_codes(given, packing)
     if axis is None:
         if dtype.isnative or not image.in_memory:
@@ -130,7 +133,7 @@ def as_class_map(given: Input) -> Input:
 
 
 def _as_unpacked_codes(given: Input, packing: Packing) -> Input:
-    """The codes are the scaled values. A DataArray's labels are packed again, to suit its attributes."""
+    """Return a packed map with its scaled values as the codes. A DataArray's labels are packed again."""
     nodata = tuple(value for value in given.image.nodata if value != packing.missing)
     image = replace(given.image, data=mapped(packing.unpack, float, given.image.data), nodata=nodata)
     plain = as_class_map(replace(given, image=image, raster=replace(given.raster, scale=None, offset=None)))

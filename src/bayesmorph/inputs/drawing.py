@@ -137,7 +137,8 @@ class DrawnShapes:
         """Return every point, and every pixel that the other shapes mark. None if there is no point."""
         if not self.is_point.any():
             return None
-        plain, of_part = self.drawing.plain, codes[self.owners]
+        plain = self.drawing.plain
+        of_part = codes[self.owners]
         points = plain[self.is_point[plain.numbers - 1]]
         # A grid that spans over 360° may hold a point twice.
         points = points[np.unique(points.numbers, return_index=True)[1]]

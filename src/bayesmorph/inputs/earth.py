@@ -27,7 +27,7 @@ def pyproj() -> Any:
 
 def crs_name(crs: str) -> str:
     # The first quoted word of well-known text is the system's name.
-    return crs.split('"')[:2][-1]
+    return crs.split('"')[1] if '"' in crs else crs
 
 
 def crs_unit(crs: Any) -> str | None:
@@ -40,7 +40,7 @@ def _on_map(geo: Georeference, rows: NDArray[Any], columns: NDArray[Any]) -> NDA
 
 
 def same_places(geo: Georeference, shape: tuple[int, int], other: str, tolerance: float) -> bool:
-    """Whether the grid's coordinates mean the same places in another CRS, to a `tolerance` in pixels."""
+    """Say whether a grid's coordinates mean the same places in another CRS, to a `tolerance` in pixels."""
     own, theirs = pyproj().CRS(geo.crs), pyproj().CRS(other)
     if own.equals(theirs, ignore_axis_order=True):
         return True
@@ -77,7 +77,8 @@ class PixelMap:
     """
 
     def __init__(self, geo: Georeference, shape: tuple[int, int], crs: str | None) -> None:
-        self.geo, self.shape, self.crs = geo, shape, crs if geo.crs else None
+        self.geo, self.shape = geo, shape
+        self.crs = crs if geo.crs else None
         self.is_affine = self.crs is None or same_places(geo, shape, self.crs, 1e-4)
         self.is_in_degrees = geo.unit == DEGREE
         self._own_middle = geo.to_map(np.divide(shape[::-1], 2))
@@ -101,7 +102,7 @@ class PixelMap:
         self.short_length = piece * float(np.median(pixel_sizes)) if pixel_sizes.size else np.inf
 
     def _footprint(self, margin: NDArray[np.float64]) -> tuple[float, ...] | None:
-        """A margin of the lattice's longest step takes in what lies between its points, even a pole."""
+        """Return the lattice's bounds, with a margin for what lies between its points, even a pole."""
         low = self.lattice.min(axis=(0, 1)) - margin
         high = self.lattice.max(axis=(0, 1)) + margin
         if self.is_in_degrees and not self.is_affine:
@@ -151,15 +152,17 @@ class GroundAreas:
 
     @classmethod
     def of(cls, geo: Georeference, shape: tuple[int, int], rows_first: bool) -> "GroundAreas":
-        """`shape` is rows and columns. The result is in the array's order of axes."""
+        """Return the areas for a map of so many rows and columns, in the array's order of axes."""
         a, b, _, d, e, _ = geo.transform or ()
-        knots, unit = np.full((1, 1), abs(a * e - b * d)), geo.unit
+        knots = np.full((1, 1), abs(a * e - b * d))
+        unit = geo.unit
         crs = pyproj().CRS(geo.crs) if geo.crs else None
         if crs and crs.geodetic_crs and (unit == DEGREE or unit in METRES):
             ground = _square_metres(geo, crs, shape) / METRES.get(unit, 1.0) ** 2
             ground[~np.isfinite(ground)] = 0 if unit == DEGREE else knots[0, 0]
             if unit == DEGREE or np.abs(ground / knots - 1).max() > _NEGLIGIBLE_DISTORTION:
-                knots, unit = ground, "m" if unit == DEGREE else unit
+                knots = ground
+                unit = "m" if unit == DEGREE else unit
         return cls(knots, shape, unit) if rows_first else cls(knots.T, (shape[1], shape[0]), unit)
 
     @property
@@ -167,7 +170,7 @@ class GroundAreas:
         return float(self.knots[0, 0]) if self.knots.size == 1 else None
 
     def within(self, corner: tuple[int, int], shape: tuple[int, int]) -> NDArray[np.float64]:
-        """The area of each pixel of a window."""
+        """Return the area of each pixel of a window."""
 
         def weights(axis: int) -> NDArray[np.float64]:
             count = self.knots.shape[axis]
@@ -178,6 +181,7 @@ class GroundAreas:
 
 
 def _square_metres(geo: Georeference, crs: Any, shape: tuple[int, int]) -> NDArray[np.float64]:
+    """Return the area of the pixel at each knot, from its sides in the Earth's Cartesian space."""
     base = crs.geodetic_crs
     # The axes of a rotated pole are no latitude and longitude, but they measure the globe as well.
     to_degrees = pyproj().Transformer.from_crs(crs, base, always_xy=True)

@@ -11,8 +11,8 @@ import numpy as np
 from bayesmorph.core.codes import representable
 from bayesmorph.core.image import Image
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import mapped, repeated
-from bayesmorph.inputs.alignment import as_layer, one_slice, onto
+from bayesmorph.core.windows import mapped, repeated, without
+from bayesmorph.inputs.alignment import as_layer, one_slice, onto, refuse_lossy_seeds
 from bayesmorph.inputs.axes import Axis as Axis
 from bayesmorph.inputs.axes import ChannelAxis as ChannelAxis
 from bayesmorph.inputs.axes import (
@@ -66,7 +66,7 @@ class Input:
         return list(spatial_axes(self.raster))
 
     def on_grid(self, name: str, layer: Any, *, bands: bool = False, every_slice: bool = False) -> Any:
-        """The values of a mask, seeds or priors, lined up with the image, and 0 where they are missing.
+        """Return the values of a mask, seeds or priors lined up with the image, and 0 where missing.
 
         With `bands` they have one more axis, which comes out last. With `every_slice` a plane serves a stack.
         """
@@ -78,7 +78,10 @@ class Input:
         is_bare = not (is_data_array(self.original) or isinstance(self.original, Raster))
         if is_bare and is_data_array(layer) and layer.indexes:
             raise ValueError(f"{name} has coordinates but the image has none to match; pass {name}.values")
-        raster = as_layer(raster_of(name, layer), name, self.raster, bands=bands)
+        raster = raster_of(name, layer)
+        if name == "seeds":
+            refuse_lossy_seeds(raster)
+        raster = as_layer(raster, name, self.raster, bands=bands)
         if not (every_slice and (len(raster.axes), self.image.ndim) == (2, 3)):
             return plain_values(onto(raster, self.raster, name), 0)
         plane, across = one_slice(self.raster, raster)
@@ -87,10 +90,8 @@ class Input:
     def with_priors(self, priors: Any) -> "Input":
         if priors is None:
             return self
-        if (
-            len(getattr(priors.data if isinstance(priors, Raster) else priors, "shape", ()))
-            == self.image.ndim
-        ):
+        values = priors.data if isinstance(priors, Raster) else priors
+        if len(getattr(values, "shape", ())) == self.image.ndim:
             raise ValueError("priors needs a band for each class: the image's spatial axes, and one more")
         return replace(self, image=replace(self.image, priors=self.on_grid("priors", priors, bands=True)))
 
@@ -124,7 +125,8 @@ class Input:
     @cached_property
     def ground(self) -> GroundAreas | None:
         """The areas of a map's pixels, unless the user's spacing has replaced its own."""
-        raster, geo = self.raster, origin_of(self.raster).geo
+        raster = self.raster
+        geo = origin_of(raster).geo
         if not (geo and geo.transform and self.image.ndim == 2 and raster.spacing):
             return None
         if settled(raster).spacing != raster.spacing:
@@ -152,12 +154,26 @@ def _channel_axis(raster: Raster, asked: ChannelAxis, spacing: Sequence[float] |
         return raster.channel_axis
     if len(raster.axes) < 3 or (len(raster.axes) == 3 and spacing is not None and len(spacing) == 3):
         return None
-    in_turn = f"; --each {time} labels one time after another" if (time := time_axis(raster)) else ""
+    time = time_axis(raster)
+    in_turn = f"; --each {time} labels one time after another" if time else ""
     raise ValueError(
         f"cannot tell which axis of shape {tuple(raster.data.shape)} ({', '.join(raster.axes)}) holds bands: "
         "give channel_axis (--channel-axis), or channel_axis=None (--channel-axis none) for a volume"
         f"{in_turn}"
     )
+
+
+def _check_shape(shape: tuple[int, ...], bands: int | None) -> None:
+    ndim = len(without(shape, bands))
+    if ndim not in (2, 3):
+        raise ValueError(
+            f"an image needs 2 or 3 spatial axes, but shape {shape} has {ndim}; "
+            "give a single row as shape (1, n), and name an axis of bands with channel_axis"
+        )
+    if 0 in shape:
+        raise ValueError(f"the image has no pixels: its shape is {shape}")
+    if bands is not None and shape[bands] > MOST_BANDS:
+        raise ValueError(f"the limit is {MOST_BANDS} bands, not {shape[bands]}; is channel_axis right?")
 
 
 def _checked_spacing(spacing: Sequence[float], ndim: int) -> tuple[float, ...]:
@@ -185,16 +201,8 @@ def interpret(
     if channel_axis is ... and raster.channel_axis is ...:
         channel_axis = unknown_axis
     bands = _channel_axis(raster, channel_axis, spacing)
-    spatial = [axis for axis in range(len(data.shape)) if axis != bands]
-    if len(spatial) not in (2, 3):
-        raise ValueError(
-            f"an image needs 2 or 3 spatial axes, but shape {tuple(data.shape)} has {len(spatial)}; "
-            "give a single row as shape (1, n), and name an axis of bands with channel_axis"
-        )
-    if 0 in data.shape:
-        raise ValueError(f"the image has no pixels: its shape is {tuple(data.shape)}")
-    if bands is not None and data.shape[bands] > MOST_BANDS:
-        raise ValueError(f"the limit is {MOST_BANDS} bands, not {data.shape[bands]}; is channel_axis right?")
+    _check_shape(tuple(data.shape), bands)
+    spatial = without(range(len(data.shape)), bands)
     is_named = channel_axis is not ... and (raster.channel_axis is ... or is_data_array(original))
     raster = with_bands_along(raster, bands)
     spacing = raster.spacing if spacing is None else spacing
@@ -211,7 +219,8 @@ def interpret(
     if origin.has_zero_background and not (nodata is None and mask is None):
         origin = replace(origin, has_zero_background=False)
     raster = replace(raster, spacing=steps, wrap=periodic, origin=origin)
-    missing = [value for value in (nodata, raster.nodata) if value is not None and value == value]
+    missing = [value for value in (nodata, raster.nodata) if value is not None and not math.isnan(value)]
+    # An Image always has three axes, so a plane gets a depth: its smaller step, and no wrap.
     image = Image(
         data,
         bands,
@@ -257,7 +266,7 @@ def without_zero_background(given: Input) -> Input:
 
 
 def as_scores(given: Input) -> Input:
-    """A nodata value that is also a possible score, such as 0, must fill every band to mask a pixel."""
+    """Read values as scores. A nodata that is a possible score, such as 0, must fill every band to mask."""
     image = as_measurements(given).image
     most = np.inf if np.dtype(image.data.dtype).kind in "iu" else 100
     blank = tuple(value for value in image.nodata if 0 <= value <= most)

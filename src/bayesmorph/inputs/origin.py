@@ -49,7 +49,7 @@ class Georeference:
         return np.asarray((points - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T)
 
     def centres(self, axis: str, length: int) -> NDArray[np.float64] | None:
-        """The x of each column or the y of each row, unless the grid is rotated."""
+        """Return the x of each column or the y of each row; None if the grid is rotated."""
         if self.transform is None or axis not in (self.row_axis, self.column_axis):
             return None
         a, b, c, d, e, f = self.transform
@@ -178,7 +178,7 @@ class Origin:
         return Frame.from_georeference(self.geo) if self.geo and self.geo.transform else self.scanner
 
     def without_values(self) -> "Origin":
-        """The grid alone, for other values."""
+        """Return the origin of other values on the same grid."""
         return replace(
             self,
             alpha=None,

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.guards import FileError, require
 from bayesmorph.inputs.cf_grid import is_on_earth
-from bayesmorph.inputs.earth import PixelMap, crs_name
+from bayesmorph.inputs.earth import PixelMap, crs_name, pyproj
 from bayesmorph.inputs.origin import Georeference, Origin
 
 Geometries = NDArray[Any]  # of Shapely's
@@ -94,7 +94,12 @@ def _pixel_map(shapes: Shapes, origin: Origin, shape: tuple[int, int]) -> PixelM
             f"{shapes.name} lies on a map, but the image has no CRS and grid to place it by. "
             "If its coordinates are pixels, save it without a CRS."
         )
-    return PixelMap(geo, shape, shapes.crs)
+    try:
+        return PixelMap(geo, shape, shapes.crs)
+    except pyproj().exceptions.ProjError:
+        raise FileError(
+            f"PROJ knows no way from the CRS of {shapes.name} to the image's. Check that both are right."
+        ) from None
 
 
 def _check_not_degrees(shapes: Shapes) -> None:

@@ -34,6 +34,7 @@ LONG_NAMES |= {unit: names[0] for unit, names in _TIMES.items()}
 
 
 def standard_unit(unit: object) -> str | None:
+    """Return our spelling of a unit; None for no unit; and an unknown one as it is."""
     spelling = str(unit or "").strip().lower()
     if spelling in ("", "1", "unknown", "pixel", "pixels"):
         return None
@@ -49,7 +50,7 @@ def standard_unit(unit: object) -> str | None:
 
 
 def in_one_unit(steps: Sequence[Step]) -> tuple[tuple[float, ...], str | None] | None:
-    """The sizes in the unit of the last, and that unit. None if they cannot be compared."""
+    """Return the sizes in the unit of the last step, and that unit. None if they cannot be compared."""
     common = steps[-1][1]
     if all(unit == common for _, unit in steps):
         return tuple(float(size) for size, _ in steps), common

@@ -29,7 +29,7 @@ class Packing:
 
     @classmethod
     def of(cls, raster: Raster) -> "Packing | None":
-        """That of codes, masks and priors, whose bands are all alike. None if they are stored as they are."""
+        """Return the one packing of all bands, or None if the values are stored as they are."""
         scales, offsets = set(raster.scale or [1.0]), set(raster.offset or [0.0])
         if len(scales) > 1 or len(offsets) > 1:
             raise ValueError("the bands differ in scale or offset, so they are not layers of one kind")
@@ -38,7 +38,7 @@ class Packing:
         return cls(scales.pop(), offsets.pop(), np.dtype(raster.data.dtype).newbyteorder("="), raster.nodata)
 
     def unpack(self, stored: NDArray[Any]) -> NDArray[np.float64]:
-        """The values, as whole numbers where only the packing's rounding says otherwise."""
+        """Return the values, rounded to whole numbers where the packing alone has moved them off one."""
         values = np.ma.filled(stored.astype(float), np.nan) * self.scale + self.offset
         # Adding zero turns -0 into 0.
         whole = np.rint(values) + 0.0
@@ -48,7 +48,8 @@ class Packing:
         return values if self.missing is None else np.where(stored == self.missing, np.nan, values)
 
     def pack(self, values: NDArray[Any]) -> NDArray[Any]:
-        stored, dtype = (values - self.offset) / self.scale, np.dtype(self.dtype)
+        stored = (values - self.offset) / self.scale
+        dtype = np.dtype(self.dtype)
         if dtype.kind != "f":
             stored = np.rint(stored).clip(np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
         if self.missing is not None or dtype.kind != "f":
@@ -65,7 +66,7 @@ def is_present(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool]:
 
 
 def possible_nodata(nodata: float | None, dtype: np.dtype[Any]) -> float | None:
-    """None for a tag that no value can equal, such as -9999 on bytes: once cast, it would hide a class."""
+    """Return the tag, or None if no value can equal it: cast to bytes, -9999 would hide a class."""
     if nodata is None or dtype.kind == "f":
         return nodata
     limits = np.iinfo("u1" if dtype.kind == "b" else dtype.name)
@@ -79,26 +80,29 @@ def can_be_missing(raster: Raster) -> bool:
 
 
 def present_pixels(raster: Raster) -> Any:
-    """Where every band has a value, as lazily as the raster holds them."""
-    present, bands = mapped(partial(is_present, nodata=raster.nodata), bool, raster.data), band_axis(raster)
+    """Return where every band has a value, as an array that is as lazy as the raster."""
+    present = mapped(partial(is_present, nodata=raster.nodata), bool, raster.data)
+    bands = band_axis(raster)
     return all_of([present if bands is None else all_along(present, bands), raster.mask])
 
 
 def plain_values(raster: Raster, fill: float | None) -> Any:
-    """The unpacked values, with `fill` where they are missing unless that is None."""
+    """Return the unpacked values, with `fill` where they are missing unless that is None."""
     if packing := Packing.of(raster):
         packing = replace(packing, missing=None) if fill is None else packing
         raster = replace(raster, data=mapped(packing.unpack, float, raster.data), nodata=None)
     if fill is None or not can_be_missing(raster):
         return raster.data
-    masks, bands = [] if raster.mask is None else [raster.mask], band_axis(raster)
+    masks = [] if raster.mask is None else [raster.mask]
+    bands = band_axis(raster)
     if bands is not None:
         masks = [repeated(mask, bands, raster.data.shape[bands]) for mask in masks]
     return mapped(partial(_filled, nodata=raster.nodata, fill=fill), raster.data.dtype, raster.data, *masks)
 
 
 def _filled(values: NDArray[Any], *masks: Any, nodata: float | None, fill: float) -> NDArray[Any]:
-    present, stored = reduce(np.logical_and, masks, is_present(values, nodata)), np.ma.getdata(values)
+    present = reduce(np.logical_and, masks, is_present(values, nodata))
+    stored = np.ma.getdata(values)
     return np.asarray(stored if present.all() else np.where(present, stored, stored.dtype.type(fill)))
 
 

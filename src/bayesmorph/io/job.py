@@ -24,7 +24,7 @@ _AMPLE_SIDE = 1024
 
 @dataclass(frozen=True)
 class Job:
-    """`target` is the name for messages, and `pixels` the most that one window may hold.
+    """One output to write. `target` is its name for messages, and `pixels` the most in one window.
 
     `deferred` is the values as a Dask array, if they are one, and `compute` runs a Dask array made from it.
     `classes` are the labels, if they are known before they are written.
@@ -105,15 +105,18 @@ class Job:
 
 
 def _window_shape(shape: Sequence[int], block: Sequence[int], bands: int | None, pixels: int) -> list[int]:
+    """Return the sides of a window of whole blocks, as near to a square or cube as `pixels` allows."""
     space = [axis for axis in range(len(shape)) if axis != bands]
     sides = [n if axis == bands else min(block[axis], n) for axis, n in enumerate(shape)]
     # Whole rows, where they are affordable, let an input stored in strips be decoded once.
     if shape[space[-1]] * _AMPLE_SIDE ** (len(space) - 1) <= pixels:
         sides[space[-1]] = shape[space[-1]]
-    while growing := [axis for axis in space if sides[axis] < shape[axis]]:
-        axis = min(growing, key=sides.__getitem__)
-        longer = min(shape[axis], sides[axis] + block[axis] * max(1, sides[axis] // block[axis] // 8))
-        if math.prod(sides[a] for a in space) // sides[axis] * longer > pixels:
+    while sides != list(shape):
+        axis = min((axis for axis in space if sides[axis] < shape[axis]), key=sides.__getitem__)
+        more_blocks = max(1, sides[axis] // block[axis] // 8)  # an eighth more, so that few rounds are needed
+        longer = min(shape[axis], sides[axis] + more_blocks * block[axis])
+        across = math.prod(sides[other] for other in space if other != axis)
+        if across * longer > pixels:
             break
         sides[axis] = longer
     return sides

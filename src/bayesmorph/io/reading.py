@@ -12,7 +12,7 @@ import numpy as np
 from bayesmorph.core.guards import DEFAULT_MEMORY, MAX_WHOLE_BYTES, FileError, byte_size
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Joined, Reoriented, Windowed, all_of, with_axis
-from bayesmorph.inputs.alignment import as_layer, as_two_levels, one_slice, onto
+from bayesmorph.inputs.alignment import as_layer, as_two_levels, one_slice, onto, refuse_lossy_seeds
 from bayesmorph.inputs.axes import (
     ChannelAxis,
     band_axis,
@@ -40,7 +40,7 @@ _LOADED_SHARE = 0.25
 
 
 def join_as_bands(rasters: Sequence[Raster]) -> Raster:
-    """Return a raw raster with the bands of all, on the grid of the first."""
+    """Return a raster, not yet settled, with the bands of all on the grid of the first."""
     first = rasters[0]
     shares_nodata = len({(str(raster.nodata), raster.data.dtype) for raster in rasters}) == 1
     bands: list[Windowed] = []
@@ -204,9 +204,11 @@ def read_seeds(path: Any, like: Any, *, class_field: str | None = None, layer: s
     like = raster_of("like", like)
     if not is_vector(path):
         _refuse_class_field(path, class_field)
+        marks = read(path, lazy=True)
+        refuse_lossy_seeds(marks)
         values = read_aligned(path, like)
         axes = spatial_axes(without_bands(like, values.shape))[-values.ndim :]
-        return Raster(values, axes, class_names=read(path, lazy=True).class_names)
+        return Raster(values, axes, class_names=marks.class_names)
     shapes = read_shapes(path, layer, class_field, classes=True)
     codes, names = classes_of(shapes, {})
     if codes.min() < 1:
@@ -276,7 +278,7 @@ def _refuse_class_field(path: PathLike, class_field: str | None) -> None:
 
 
 def _is_grey_as_colour(raster: Raster) -> bool:
-    """Drawing programs save a black and white mask as RGB."""
+    """Say whether a colour picture holds only greys, as a mask from a drawing program does."""
     if not raster.is_colour:
         return False
     values = load(raster.origin.paths[0], raster.data)
@@ -286,6 +288,5 @@ def _is_grey_as_colour(raster: Raster) -> bool:
 def _stays_in_file(data: Windowed, lazy: Lazy, memory: int | None) -> bool:
     if lazy != "auto":
         return bool(lazy)
-    return byte_size(data.shape, data.dtype) > min(
-        _LOADED_SHARE * (memory or DEFAULT_MEMORY), MAX_WHOLE_BYTES
-    )
+    most = min(_LOADED_SHARE * (memory or DEFAULT_MEMORY), MAX_WHOLE_BYTES)
+    return byte_size(data.shape, data.dtype) > most

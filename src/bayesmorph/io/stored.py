@@ -27,14 +27,16 @@ def load(path: Path, array: Windowed) -> NDArray[Any]:
 
 
 def loaded(raster: Raster, source: Path) -> Raster:
-    data, mask = load(source, raster.data), None if raster.mask is None else load(source, raster.mask)
+    """Return the raster with its values in memory, and without a mask that hides nothing."""
+    data = load(source, raster.data)
+    mask = None if raster.mask is None else load(source, raster.mask)
     alpha = raster.origin.alpha and Wrapped(load(source, raster.origin.alpha))
     mask = None if mask is None or mask.all() else mask
     return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
 
 
 def storable(data: Windowed) -> Windowed:
-    """Few formats have booleans or half floats."""
+    """Return booleans as bytes and half floats as float32, since few formats have them."""
     if data.dtype in (bool, np.float16):
         return Mapped(np.asarray, np.uint8 if data.dtype == bool else np.float32, data)
     return data
@@ -42,7 +44,8 @@ def storable(data: Windowed) -> Windowed:
 
 def runs_by_block(part: slice, block: int) -> Iterator[tuple[slice, range]]:
     """Split a slice at multiples of `block`, giving each run's place in the result and its indices."""
-    run, done = indices(part), 0
+    run = indices(part)
+    done = 0
     while done < len(run):
         edge = (run[done] // block + 1) * block
         piece = range(run[done], min(edge, run.stop), run.step)
@@ -133,7 +136,8 @@ class RawFile(Stored):
     def __init__(self, path: Path, shape: Sequence[int], dtype: DTypeLike, offset: int = 0) -> None:
         super().__init__(path, shape, dtype, row_chunks(shape))
         self.stored_dtype, self.offset = np.dtype(dtype), offset
-        needed, found = offset + byte_size(shape, dtype), path.stat().st_size
+        needed = offset + byte_size(shape, dtype)
+        found = path.stat().st_size
         if found < needed:
             raise FileError(f"{path} is truncated: it has {found:,} of the {needed:,} bytes that it claims.")
 

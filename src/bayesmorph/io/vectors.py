@@ -5,7 +5,6 @@ import itertools
 import json
 import re
 import warnings
-from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,16 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.core.guards import FileError, decoding, require
+from bayesmorph.inputs.earth import pyproj
 from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame, shapely
 from bayesmorph.inputs.values import codes_by_name
 
-# How each format's files start. GDAL goes by the content, and would follow a disguised file's links.
-_SIGNATURES = {
-    ".geojson": (b"{", b"["),
-    ".json": (b"{", b"["),
-    ".gpkg": (b"SQLite format 3",),
-    ".shp": (b"\0\0'\n",),
-}
+# How the files that GDAL reads start. It goes by the content, and would follow a disguised file's links.
+_SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0'\n"}
+_GEOJSON = (".geojson", ".json")
 _TABLES = (".csv", ".tsv")
 _DEGREES = "EPSG:4326"
 # The titles of a table's columns of coordinates, with the CRS that they imply. The first pair found is used.
@@ -44,7 +40,7 @@ def is_vector(source: Any) -> bool:
         return True
     suffix = Path(source).suffix.lower()
     if suffix != ".gpkg":
-        return suffix in (*_SIGNATURES, *_TABLES)
+        return suffix in (*_SIGNATURES, *_GEOJSON, *_TABLES)
     try:
         return bool(_layers(Path(source)))
     except FileError:
@@ -62,26 +58,21 @@ def read_shapes(source: Any, layer: str | None, field: str | None = None, *, cla
     path = Path(source)
     if path.suffix.lower() in _TABLES:
         return _read_table(path, field, classes)
-    if path.suffix.lower().endswith("json"):
+    if path.suffix.lower() in _GEOJSON:
         return _read_geojson(path, field, classes)
-    layers = _layers(path)
-    if len(layers) > 1 and layer not in layers:
-        raise FileError(f"{path} has the layers {_listed(layers)}. Pick one with layer= / --layer.")
-    return _read_with_gdal(path, path, layers[0] if len(layers) == 1 else layer, field, classes)
+    return _read_with_gdal(path, layer, field, classes)
 
 
-def _check_signature(path: Path) -> None:
-    with path.open("rb") as file:
-        start = file.read(1024).removeprefix(BOM_UTF8).lstrip()
-    if not start.startswith(_SIGNATURES[path.suffix.lower()]):
-        raise FileError(
-            f"{path} is not what its suffix says: give GeoJSON in UTF-8, a GeoPackage or a shapefile."
-        )
+def _wrong_suffix(path: Path) -> FileError:
+    return FileError(f"{path} is not what its suffix says: give GeoJSON, a GeoPackage or a shapefile.")
 
 
 def _layers(path: Path) -> list[str]:
     pyogrio = require("pyogrio", "geo")
-    _check_signature(path)
+    signature = _SIGNATURES[path.suffix.lower()]
+    with path.open("rb") as file:
+        if file.read(len(signature)) != signature:
+            raise _wrong_suffix(path)
     with decoding(path):
         return [name for name, geometry in pyogrio.list_layers(path) if geometry]
 
@@ -106,12 +97,14 @@ def _find_field(name: str, fields: list[str], field: str | None) -> int:
     )
 
 
-def _read_with_gdal(path: Path, content: Any, layer: str | None, field: str | None, classes: bool) -> Shapes:
+def _read_with_gdal(path: Path, layer: str | None, field: str | None, classes: bool) -> Shapes:
     pyogrio = require("pyogrio", "geo")
-    with decoding(path), warnings.catch_warnings():
-        # QuPath gives every feature the same id.
-        warnings.filterwarnings("ignore", "Several features with id")
-        about, _, encoded, columns = pyogrio.raw.read(content, layer, force_2d=True, datetime_as_string=True)
+    layers = _layers(path)
+    if len(layers) > 1 and layer not in layers:
+        raise FileError(f"{path} has the layers {_listed(layers)}. Pick one with layer= / --layer.")
+    layer = layers[0] if len(layers) == 1 else layer
+    with decoding(path):
+        about, _, encoded, columns = pyogrio.raw.read(path, layer, force_2d=True, datetime_as_string=True)
         geometries = shapely().from_wkb([] if encoded is None else encoded, on_invalid="fix")
     values = None
     if classes and len(geometries):
@@ -120,17 +113,56 @@ def _read_with_gdal(path: Path, content: Any, layer: str | None, field: str | No
 
 
 def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
-    _check_signature(path)
-    content = path.read_bytes().removeprefix(BOM_UTF8).lstrip()
-    if content.startswith(b"["):
-        # QuPath exports a bare list of features.
-        content = b'{"type": "FeatureCollection", "features": %b}' % content
-    shapes = _read_with_gdal(path, content, None, field, classes)
-    if shapes.crs != _DEGREES and re.search(rb'"crs"\s*:\s*\{', content):
+    """Read it without GDAL, which drops a faulty feature in silence, and cannot tell if a CRS is stated."""
+    content = path.read_bytes()
+    with decoding(path):
+        try:
+            document = json.loads(content)
+        except json.JSONDecodeError as error:
+            if error.doc[: error.pos].strip():
+                raise
+            raise _wrong_suffix(path) from None
+        if isinstance(document, list):
+            document = {"features": document}  # as QuPath exports it
+        # A file may also be one feature, or a bare geometry.
+        features = document.get("features", [document if "geometry" in document else {"geometry": document}])
+        geometries = np.array(
+            [_geometry(path, number, each) for number, each in enumerate(features, 1)], object
+        )
+        properties = [feature.get("properties") or {} for feature in features]
+        crs = _stated_crs(document.get("crs"))
+    values = None
+    if classes and features:
+        fields = list(dict.fromkeys(name for each in properties for name in each))
+        name = fields[_find_field(str(path), fields, field)]
+        values = np.fromiter((each.get(name) for each in properties), object)
+    shapes = Shapes.of(str(path), geometries, crs, values)
+    if crs not in (None, _DEGREES):
         return shapes
     if not shapes.could_be_degrees():
         return replace(shapes, crs=None)
-    return replace(shapes, crs=_DEGREES, is_implied=not re.search(rb'"crs"\s*:\s*\{', content))
+    return replace(shapes, crs=_DEGREES, is_implied=crs is None)
+
+
+def _geometry(path: Path, number: int, feature: Mapping[str, Any]) -> Any:
+    """Return a feature's flat geometry, or None if it states that it has none."""
+    library = shapely()
+    try:
+        with np.errstate(invalid="ignore"):
+            return feature["geometry"] and library.force_2d(library.geometry.shape(feature["geometry"]))
+    except (AttributeError, LookupError, TypeError, ValueError, library.errors.ShapelyError) as error:
+        raise FileError(
+            f"Feature {number} of {path} is no GeoJSON shape ({error}). Mend or delete it."
+        ) from None
+
+
+def _stated_crs(member: Mapping[str, Any] | None) -> str | None:
+    """Return the CRS in the member that GeoJSON had before 2016, and that GIS programs still write."""
+    if not member:
+        return None
+    named = member["properties"]
+    crs = pyproj().CRS(named.get("name") or named["code"])
+    return _DEGREES if crs.equals(_DEGREES, ignore_axis_order=True) else str(crs.to_wkt())
 
 
 def _read_table(path: Path, field: str | None, classes: bool) -> Shapes:
@@ -194,7 +226,7 @@ def _class_text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return str(int(value))
-    return normalize("NFC", " ".join(str(value).split()))
+    return normalize("NFC", " ".join(str(value).replace("\0", "").split()))
 
 
 def classes_of(shapes: Shapes, known: Mapping[int, str]) -> tuple[NDArray[Any], dict[int, str]]:

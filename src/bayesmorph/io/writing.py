@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesmorph.core.guards import DEFAULT_MEMORY, byte_size, describe_shape
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.windows import Windowed, is_dask, mapped, windowed
+from bayesmorph.core.windows import Windowed, is_dask, mapped, windowed, without
 from bayesmorph.inputs.axes import (
     band_axis,
     band_count,
@@ -48,6 +48,7 @@ class Legend:
     class_names: Mapping[int, str] | None = None
 
     def completed_by(self, result: "Result") -> "Legend":
+        """Return the legend with what a result says in place of each None."""
         if self.kind == "probabilities":
             names = [f"class {class_name(entry)}" for entry in result.summary()["classes"]]
             return replace(self, band_names=self.band_names or names)
@@ -81,12 +82,14 @@ class Legend:
 
 
 def source_of(result: "Result") -> Raster:
-    """The axes of a bare array have only numbers, which would not be read back as a plane."""
+    """Return a result's input. A bare array's axes get letters, so that they are read back as a plane."""
     return _with_plain_names(result.source) if result.source.axes[0] == "axis 0" else result.source
 
 
 def kind_by_shape(array: Any, like: Raster | None) -> Kind:
-    shape, floats = tuple(array.shape), np.dtype(array.dtype).kind == "f"
+    """Return what bare values are, by their shape and type."""
+    shape = tuple(array.shape)
+    floats = np.dtype(array.dtype).kind == "f"
     if like is None:
         if is_data_array(array) and as_raster(array).scale:
             return "cleaned"
@@ -101,7 +104,7 @@ def own_grid(array: Any, kind: Kind) -> Raster:
     """Describe an array that comes without its input; a DataArray brings its coordinates."""
     ndim = len(array.shape)
     bands = ndim - 1 if kind == "probabilities" else None
-    if ndim - (bands is not None) not in (2, 3):
+    if len(without(array.shape, bands)) not in (2, 3):
         raise ValueError(f"An image has two or three spatial axes, but the shape is {tuple(array.shape)}.")
     if is_data_array(array):
         return with_bands_along(as_raster(array), bands)
@@ -110,13 +113,14 @@ def own_grid(array: Any, kind: Kind) -> Raster:
 
 def _with_plain_names(raster: Raster) -> Raster:
     names = list("zyx"[-len(spatial_axes(raster)) :])
-    if (bands := band_axis(raster)) is not None:
+    bands = band_axis(raster)
+    if bands is not None:
         names.insert(bands, "band")
     return replace(raster, axes=tuple(names))
 
 
 def fitted_to(like: Raster, shape: tuple[int, ...], kind: Kind) -> Raster:
-    """The input with its axes settled, if an output of this shape and kind can be one of it."""
+    """Return the input with its axes settled; or refuse, if the output's shape does not fit it."""
     own = shape[:-1] if kind == "probabilities" else shape
     like = without_bands(replace(like, origin=origin_of(like)), own)
     expected = tuple(like.data.shape) if kind == "cleaned" else spatial_shape(like)
@@ -129,16 +133,17 @@ def fitted_to(like: Raster, shape: tuple[int, ...], kind: Kind) -> Raster:
 
 
 def as_stored(values: Any, like: Raster, kind: Kind) -> Any:
-    """Probabilities as float32, and the scaled codes of a cleaned map packed as its input was."""
+    """Return probabilities as float32, and the scaled codes of a cleaned map packed as its input was."""
     values = values if is_dask(values) else windowed(values)
     if kind == "probabilities":
         return mapped(np.asarray, np.float32, values)
-    if kind == "cleaned" and values.dtype == np.float64 != like.data.dtype and (packing := Packing.of(like)):
-        return mapped(packing.pack, packing.dtype, values)
-    return values
+    is_unpacked = kind == "cleaned" and values.dtype == np.float64 and like.data.dtype != np.float64
+    packing = Packing.of(like) if is_unpacked else None
+    return mapped(packing.pack, packing.dtype, values) if packing else values
 
 
 def describe(data: Windowed, like: Raster, kind: Kind, nodata: float | None) -> Raster:
+    """Return the output as a raster, with all that its kind keeps of the input."""
     if kind == "cleaned":
         mask = None if like.mask is None else windowed(like.mask)
         nodata = possible_nodata(like.nodata if nodata is None else nodata, data.dtype)
@@ -155,15 +160,18 @@ def describe(data: Windowed, like: Raster, kind: Kind, nodata: float | None) -> 
 
 
 def label_of_missing_pixels(labels: Windowed, like: Raster, job: Job) -> float | None:
-    """The value that the labels have wherever the input is missing and nowhere else, so it hides no class."""
+    """Return the label that stands at every missing pixel of the input and nowhere else, or None."""
     if not can_be_missing(like):
         return None
-    present, quiet = present_pixels(replace(like, data=windowed(like.data))), replace(job, progress=None)
+    present = present_pixels(replace(like, data=windowed(like.data)))
+    quiet = replace(job, progress=None)
     block = (1,) * labels.ndim
-    holes = ((box, ~here) for box, here in quiet.windows(present, block, None) if not here.all())
-    if (first := next(holes, None)) is None:
+    for box, is_present in quiet.windows(present, block, None):
+        if not is_present.all():
+            value = labels[box].flat[is_present.argmin()]
+            break
+    else:
         return None
-    value = labels[first[0]].flat[first[1].argmax()]
     agrees = all(((part != value) == present[box]).all() for box, part in quiet.windows(labels, block, None))
     return value.item() if agrees else None
 
@@ -277,18 +285,20 @@ def write(
         if like is not None and set(array.dims) <= set(like.axes):
             array = array.transpose(*like.axes, missing_dims="ignore")
         declared = as_raster(array)
-        values, nodata = declared.data, declared.nodata if nodata is None else nodata
+        values = declared.data
+        nodata = declared.nodata if nodata is None else nodata
     kind = kind or kind_by_shape(array, like)
     grid = fitted_to(like or own_grid(array, kind), tuple(array.shape), kind)
     values = as_stored(values, grid, kind)
 
-    target, options, data = Path(path), gdal_writer.checked_options(creation_options), windowed(values)
+    target = Path(path)
+    options = gdal_writer.checked_options(creation_options)
+    data = windowed(values)
     pixel_bytes = sum(byte_size(each.shape, each.dtype) for each in (data, grid.data))
     pixel_bytes = math.ceil(pixel_bytes / math.prod(spatial_shape(grid)))
     pixels = (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes)
-    job = Job(
-        target, kind, options, pixels, progress, values if is_dask(values) else None, compute, legend.colours
-    )
+    deferred = values if is_dask(values) else None
+    job = Job(target, kind, options, pixels, progress, deferred, compute, classes=legend.colours)
     if kind == "classes" and nodata is None and like is not None:
         nodata = label_of_missing_pixels(data, grid, job)
     raster = legend.added_to(describe(data, grid, kind, nodata))

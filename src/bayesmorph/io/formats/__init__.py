@@ -20,7 +20,7 @@ from bayesmorph.io.formats import (
     nifti,
     npy,
     ome_zarr,
-    png_jpeg,
+    picture,
     sidecar,
     slices,
     tiff,
@@ -68,7 +68,7 @@ _SIGNATURES = {
 }
 _WRITERS: dict[tuple[str, ...], Writer] = {
     (".tif", ".tiff"): tiff_writer.write,
-    (".png",): png_jpeg.write_png,
+    (".png",): picture.write_png,
     _NIFTI: nifti.write,
     volumes.ITK_SUFFIXES: volumes.write_itk,
     (".mrc",): volumes.write_mrc,
@@ -82,14 +82,17 @@ _WRITERS: dict[tuple[str, ...], Writer] = {
 
 def open_raw(path: Path, variable: str | None = None) -> Raster:
     """Return a file's raster with all its axes, and its values still in the file if the format allows."""
-    source, inside = gdal.in_archive(path) or (path, None)
+    archive = gdal.in_archive(path)
+    source = archive[0] if archive else path
     if not source.exists():
         raise FileError(f"There is no file {source}. Check the path.")
     with decoding(path):
-        if inside:
+        if archive:
             raster = _open_with_gdal(path, variable)
+        elif path.is_dir():
+            raster = _open_folder(path, variable)
         else:
-            raster = _open_folder(path, variable) if path.is_dir() else _open_file(path, variable)
+            raster = _open_file(path, variable)
     if raster.data.dtype.kind not in "biuf":
         raise FileError(f"{path} holds values of type {raster.data.dtype}, but an image needs real numbers.")
     paths = dict.fromkeys(each.absolute() for each in (path, source, *raster.origin.paths))
@@ -124,7 +127,7 @@ def _open_file(path: Path, variable: str | None) -> Raster:
         if kind == ".tif" and not tiff.is_for_gdal(path):
             return sidecar.applied(tiff.read(path, variable), path)
         if kind in (".png", ".jpg") and not gdal.has_sidecar(path):
-            reader = png_jpeg.read_png if kind == ".png" else png_jpeg.read_jpeg
+            reader = picture.read_png if kind == ".png" else picture.read_jpeg
             return sidecar.applied(_read_single(reader, path, variable), path)
     return _open_with_gdal(path, variable)
 

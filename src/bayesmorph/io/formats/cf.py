@@ -15,10 +15,9 @@ import numpy as np
 from bayesmorph.core.guards import FileError, require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Windowed
-from bayesmorph.inputs import cf
 from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis
 from bayesmorph.inputs.cf_grid import IMPLIED_CRS, mapping_path
-from bayesmorph.inputs.dataarrays import image_variables
+from bayesmorph.inputs.dataarrays import RANGE_ATTRIBUTES, describe, flag_attributes, image_variables
 from bayesmorph.inputs.earth import pyproj
 from bayesmorph.inputs.origin import Georeference
 from bayesmorph.inputs.units import DEGREE
@@ -38,26 +37,30 @@ def choose_variable(path: Path, names: list[str], variable: str | None) -> str:
     raise FileError(f"{path} holds {', '.join(names)}. Pick one with variable= / --variable.")
 
 
+def choose_image(path: Path, names: list[str], variable: str | None) -> str:
+    """Return the variable that is named, or else the only one at the root, or the only one of all."""
+    at_root = [name for name in names if "/" not in name]
+    return choose_variable(path, at_root if len(at_root) == 1 and variable is None else names, variable)
+
+
 def read(path: Path, groups: Mapping[str, Any], variable: str | None) -> Raster:
     """Return the raster of one variable. `groups` is from xarray's `open_groups`, with `OPEN_OPTIONS`."""
     tree = {PurePosixPath("/", name.lstrip("/")): dataset for name, dataset in groups.items()}
     names = [str(group / name)[1:] for group, dataset in tree.items() for name in image_variables(dataset)]
-    at_root = [name for name in names if "/" not in name]
-    names = at_root if len(at_root) == 1 and variable is None else names
-    place = PurePosixPath("/", choose_variable(path, names, variable))
+    place = PurePosixPath("/", choose_image(path, names, variable))
     array = tree[place.parent][place.name]
     grid = _coordinates(array, partial(_find, tree, place))
     # Bounds have an axis that the array lacks.
     own = {name: each.variable for name, each in grid.coords.items() if set(each.dims) <= set(array.dims)}
     chunks = array.encoding.get("chunksizes") or array.encoding.get("chunks")
-    raster = cf.describe(array.assign_coords(own), Sliceable(path, array.variable, chunks))
+    raster = describe(array.assign_coords(own), Sliceable(path, array.variable, chunks))
     grid.attrs = raster.origin.coordinates.attrs
     tags = {key: value for key, value in tree[PurePosixPath("/")].attrs.items() if isinstance(value, str)}
     return replace(raster, origin=replace(raster.origin, coordinates=grid, tags=(tags,)))
 
 
 def _find(tree: Mapping[PurePosixPath, Any], start: PurePosixPath, name: str) -> Any:
-    """A variable by its path, or else the nearest of that name on the way up to the root. None if none."""
+    """Return a variable by its path, or else the nearest of that name on the way up to the root; or None."""
     for group in start.parents:
         place = PurePosixPath(posixpath.normpath(group / name))
         if place.parent in tree and place.name in tree[place.parent].variables:
@@ -66,11 +69,12 @@ def _find(tree: Mapping[PurePosixPath, Any], start: PurePosixPath, name: str) ->
 
 
 def _coordinates(array: Any, find: Callable[[str], Any]) -> Any:
-    """A Dataset of the array's coordinates, decoded and in memory, with their bounds and the grid mapping."""
+    """Return a Dataset of the array's coordinates, decoded and loaded, with bounds and grid mapping."""
     xarray = require("xarray", "netcdf")
 
     def fitting(names: Iterable[str]) -> dict[str, Any]:
-        found = {name: each for name in names if (each := find(name)) is not None}
+        """Return those of the named variables that exist, and whose axes are as long as the array's."""
+        found = {name: find(name) for name in names if find(name) is not None}
         return {
             name: each
             for name, each in found.items()
@@ -80,7 +84,8 @@ def _coordinates(array: Any, find: Callable[[str], Any]) -> Any:
     given = fitting([*array.dims, *array.coords])
     given |= fitting(each.attrs["bounds"] for each in given.values() if "bounds" in each.attrs)
     grid = xarray.decode_cf(xarray.Dataset(coords=given), decode_times=False, decode_timedelta=False)
-    if (mapping := find(mapping_path(array))) is not None:
+    mapping = find(mapping_path(array))
+    if mapping is not None:
         grid = grid.assign_coords({posixpath.basename(mapping_path(array)): ((), np.int32(0), mapping.attrs)})
     return grid.compute().drop_encoding()
 
@@ -91,7 +96,7 @@ def read_array(
     """Return the raster of an array that xarray did not open, by the same conventions."""
     stand_in = np.broadcast_to(np.zeros((), data.dtype), data.shape)
     array = require("xarray", extra).DataArray(stand_in, coordinates, axes, attrs=attributes)
-    return cf.describe(array, data)
+    return describe(array, data)
 
 
 @dataclass(frozen=True)
@@ -115,13 +120,13 @@ def output(raster: Raster, job: Job, extra: str) -> Output:
         attributes.setdefault("long_name", "class probability" if job.kind == "probabilities" else "class")
     if job.kind == "probabilities":
         attributes["units"] = "1"
-    if not {*cf.RANGE_ATTRIBUTES, "missing_value"} & set(attributes):
+    if not {*RANGE_ATTRIBUTES, "missing_value"} & set(attributes):
         job.warn_if_masked(raster)
     if raster.scale and raster.offset:
         job.refuse_packing_by_band(raster)
         attributes |= {"scale_factor": raster.scale[0], "add_offset": raster.offset[0]}
     if raster.class_names:
-        attributes |= cf.flag_attributes(raster.class_names, storable(raster.data).dtype)
+        attributes |= flag_attributes(raster.class_names, storable(raster.data).dtype)
     grid = _output_coordinates(raster, job, require("xarray", extra))
     attributes |= grid.attrs
     tags = origin.tags[0] if origin.tags else {}
@@ -237,7 +242,8 @@ def _kept_coordinates(raster: Raster, job: Job) -> Any:
 
 
 def _map_coordinates(raster: Raster) -> dict[str, Any]:
-    geo, sizes = raster.origin.geo, axis_lengths(raster)
+    geo = raster.origin.geo
+    sizes = axis_lengths(raster)
     a, b, c, d, e, f = geo.transform
     mapping = {"GeoTransform": " ".join(repr(float(term)) for term in (c, a, b, f, d, e))}
     if geo.crs:

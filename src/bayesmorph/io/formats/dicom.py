@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,13 @@ _GROUPS = {
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
 }
-Plane = tuple[Any, int]
+
+
+class Plane(NamedTuple):
+    """One frame of a file, counted from 0, and that file's header."""
+
+    header: Any
+    frame: int
 
 
 def is_dicom(path: Path) -> bool:
@@ -35,9 +41,10 @@ def is_dicom(path: Path) -> bool:
 
 def read(files: Sequence[Path], variable: str | None) -> Raster:
     headers = _choose_series(files, variable)
-    first, path = headers[0], Path(headers[0].filename)
+    first = headers[0]
+    path = Path(first.filename)
     planes = [
-        (header, frame) for header in headers for frame in range(int(header.get("NumberOfFrames") or 1))
+        Plane(header, frame) for header in headers for frame in range(int(header.get("NumberOfFrames") or 1))
     ]
     samples = first.get("SamplesPerPixel", 1)
     shape = (len(planes), first.Rows, first.Columns, samples)
@@ -50,7 +57,8 @@ def read(files: Sequence[Path], variable: str | None) -> Raster:
     scale = offset = None
     if first.get("ModalityLUTSequence") or np.ptp(slopes) or np.ptp(intercepts):
         # One scale cannot describe a table, or slices that each have their own, as in PET.
-        mask, nodata = all_of([mask, None if nodata is None else values != nodata]), None
+        mask = all_of([mask, None if nodata is None else values != nodata])
+        nodata = None
         if first.get("ModalityLUTSequence"):
             values = require("pydicom.pixels", "medical").apply_modality_lut(values, first)
         else:
@@ -59,7 +67,8 @@ def read(files: Sequence[Path], variable: str | None) -> Raster:
         scale, offset = (float(slopes[0]),), (float(intercepts[0]),)
     depth = "z" if "z" in origin.spatial or len(planes) == 1 else "frame"
     if depth == "frame" and first.get("FrameTime"):
-        depth, origin = "t", replace(origin, steps={**origin.steps, "t": (float(first.FrameTime), "ms")})
+        depth = "t"
+        origin = replace(origin, steps={**origin.steps, "t": (float(first.FrameTime), "ms")})
     return Raster(
         Wrapped(values),
         (depth, "y", "x", "band"),
@@ -75,7 +84,7 @@ def read(files: Sequence[Path], variable: str | None) -> Raster:
 
 
 def _slope(plane: Plane) -> float:
-    return float(plane[0].get("DoseGridScaling") or _value(plane, "RescaleSlope") or 1)
+    return float(plane.header.get("DoseGridScaling") or _value(plane, "RescaleSlope") or 1)
 
 
 def _padding(header: Any, values: NDArray[Any]) -> tuple[float | None, NDArray[np.bool] | None]:
@@ -88,6 +97,7 @@ def _padding(header: Any, values: NDArray[Any]) -> tuple[float | None, NDArray[n
 
 
 def _choose_series(files: Sequence[Path], variable: str | None) -> list[Any]:
+    """Return the headers of the one series, or of the one that `variable` names, by instance number."""
     pydicom = require("pydicom", "medical")
     series: dict[str, list[Any]] = {}
     for path in files:
@@ -99,9 +109,8 @@ def _choose_series(files: Sequence[Path], variable: str | None) -> list[Any]:
         elif "Image Storage" in kind:
             raise FileError(f"{path} is truncated: it ends before its image does.")
     if not series:
-        raise FileError(
-            f"{files[0]} holds no DICOM image; it {f'is {kind}' if kind else 'may be truncated'}."
-        )
+        reason = f"is {kind}" if kind else "may be truncated"
+        raise FileError(f"{files[0]} holds no DICOM image; it {reason}.")
     labels = {
         uid: (str(found[0].get("SeriesNumber", "")), str(found[0].get("SeriesDescription", "")), uid)
         for uid, found in series.items()
@@ -129,6 +138,7 @@ def _decode(header: Any, plane_shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def _value(plane: Plane, name: str) -> Any:
+    """Return an attribute of a plane: its own, or else the one that all frames share, or the file's."""
     header, frame = plane
     own = header.get("PerFrameFunctionalGroupsSequence") or []
     for groups in (*own[frame : frame + 1], *(header.get("SharedFunctionalGroupsSequence") or [])):
@@ -140,28 +150,31 @@ def _value(plane: Plane, name: str) -> Any:
 
 def _position(plane: Plane, normal: NDArray[Any]) -> NDArray[Any] | None:
     position = _value(plane, "ImagePositionPatient")
-    offsets = plane[0].get("GridFrameOffsetVector")
-    if position and offsets and plane[1]:
-        return np.asarray(np.array(position, float) + (offsets[plane[1]] - offsets[0]) * normal)
+    offsets = plane.header.get("GridFrameOffsetVector")
+    if position and offsets and plane.frame:
+        return np.asarray(np.array(position, float) + (offsets[plane.frame] - offsets[0]) * normal)
     return np.array(position, float) if position else None
 
 
 def _locate(path: Path, planes: Sequence[Plane]) -> tuple[list[int], Origin]:
     """Return the order of the planes through the body, and their geometry."""
-    first, order = planes[0], list(range(len(planes)))
-    pixel = _value(first, "PixelSpacing") or first[0].get("ImagerPixelSpacing")
+    first = planes[0]
+    order = list(range(len(planes)))
+    pixel = _value(first, "PixelSpacing") or first.header.get("ImagerPixelSpacing")
     gap = abs(float(_value(first, "SpacingBetweenSlices") or _value(first, "SliceThickness") or 0))
     steps = {"y": (float(pixel[0]), "mm"), "x": (float(pixel[1]), "mm")} if pixel else {}
     cosines = np.array(_value(first, "ImageOrientationPatient") or [0] * 6, float).reshape(2, 3)
     normal = np.cross(*cosines)
-    found = [position for plane in planes if (position := _position(plane, normal)) is not None]
-    if not (pixel and normal.any() and len(found) == len(planes)):
-        is_volume = len(planes) > 1 and gap > 0 and "FrameTime" not in first[0]
+    found = [_position(plane, normal) for plane in planes]
+    if not pixel or not normal.any() or any(position is None for position in found):
+        is_volume = len(planes) > 1 and gap > 0 and "FrameTime" not in first.header
         steps |= {"z": (gap, "mm")} if is_volume else {}
         return order, Origin(spatial=("z", "y", "x") if is_volume else ("y", "x"), steps=steps)
     if any(not np.allclose(_value(p, "ImageOrientationPatient"), cosines.ravel(), atol=1e-3) for p in planes):
         raise FileError(f"The slices of {path.parent} are not parallel. Move out the localiser images.")
-    positions, move, spatial = np.array(found), normal * (gap or 1.0), ["y", "x"]
+    positions = np.array(found)
+    move = normal * (gap or 1.0)
+    spatial = ["y", "x"]
     if np.ptp(positions @ normal) > 1e-4:
         order = np.argsort(positions @ normal, kind="stable").tolist()
         positions = positions[order]

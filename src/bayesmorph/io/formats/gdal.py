@@ -68,6 +68,7 @@ def in_archive(path: PurePath) -> tuple[Path, str] | None:
 
 def has_georeference_beside(path: Path) -> bool:
     suffix = path.suffix
+    # The world file of a.png may be a.pgw, a.pngw or a.wld.
     worlds = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld") if suffix else ()
     if any(path.with_suffix(case(each)).exists() for each in worlds for case in (str.lower, str.upper)):
         return True
@@ -100,19 +101,20 @@ class _ByName:
 class _Bands(Stored):
     def __init__(self, handles: Handles, dataset: Any) -> None:
         together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
-        shape, chunks = (dataset.count, *dataset.shape), (together, *dataset.block_shapes[0])
+        shape = (dataset.count, *dataset.shape)
+        chunks = (together, *dataset.block_shapes[0])
         super().__init__(handles.path, shape, dataset.dtypes[0].replace("complex_int16", "complex64"), chunks)
         self.handles = handles
         # GDAL's mask knows which values a rounded tag stands for.
         by_tag = all([flag.name for flag in band] == ["nodata"] for band in dataset.mask_flag_enums)
-        self.snaps = (
+        self.has_rounded_nodata = (
             by_tag and len(set(dataset.nodatavals)) == 1 and may_be_rounded(dataset.nodata, self.dtype)
         )
 
     def read(self, box: Box) -> NDArray[Any]:
         with environment(), self.handles.borrow() as dataset:
             values = dataset.read(**_request(box))
-            if self.snaps:
+            if self.has_rounded_nodata:
                 values[dataset.read_masks(**_request(box)) == 0] = dataset.nodata
             return np.asarray(values)
 
@@ -153,7 +155,7 @@ def read(path: Path, variable: str | None) -> Raster:
 
 
 def _data_file(path: Path) -> Path:
-    """GDAL opens ENVI by its data, but people name the header."""
+    """Return the data beside an ENVI header, which people name although GDAL cannot open it."""
     if path.suffix.lower() != ".hdr":
         return path
     suffixes = "", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw"
@@ -162,7 +164,7 @@ def _data_file(path: Path) -> Path:
 
 
 def _subdatasets(dataset: Any) -> dict[str, str]:
-    """GDAL's name for each, by what is left of it without the driver and the file."""
+    """Return GDAL's name for each subdataset, under a short one without the driver and the file."""
     names = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if key.endswith("_NAME")]
     file = re.compile(rf'"[^"]*"|([A-Z]:)?[^:]*{re.escape(Path(dataset.name).name)}[^:]*')  # quoted or not
 
@@ -180,7 +182,7 @@ def _read_subdataset(path: Path, name: str) -> Raster:
 
 
 def _stacked(pages: list[Raster]) -> Raster | None:
-    """The pages of a GeoTIFF along one more axis, if they are alike but for their values."""
+    """Return the pages of a GeoTIFF along one more axis; None if more than their values differ."""
 
     def layout(page: Raster) -> tuple[Any, ...]:
         placed = page.origin.geo if page.origin.geo and page.origin.geo.transform else pages[0].origin.geo
@@ -203,7 +205,8 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
     data = _Bands(handles, dataset)
     _check_complete(dataset, data)
     roles = [role.name for role in dataset.colorinterp]
-    has_alpha = roles[1:][-1:] == ["alpha"]
+    has_alpha = len(roles) > 1 and roles[-1] == "alpha"
+    colours = roles[:-1] if has_alpha else roles
     nodata, mask = _missing(handles, dataset)
     packed = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
     origin = _origin(dataset)
@@ -217,11 +220,11 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
         channel_axis=0,
         mask=mask,
         nodata=nodata,
-        band_names=tuple(name or "alpha" for name in names) if all(names[: len(names) - has_alpha]) else None,
+        band_names=tuple(name or "alpha" for name in names) if all(names[: len(colours)]) else None,
         scale=dataset.scales if packed else None,
         offset=dataset.offsets if packed else None,
-        palette=dataset.colormap(1) if roles[0] == "palette" and dataset.count == 1 + has_alpha else None,
-        is_colour=roles[: len(roles) - has_alpha] == ["red", "green", "blue"],
+        palette=dataset.colormap(1) if colours == ["palette"] else None,
+        is_colour=colours == ["red", "green", "blue"],
         origin=replace(origin, ends_in_alpha=has_alpha and dataset.driver != "GTiff"),
     )
     if dataset.driver == "HDF5Image" and dataset.count > 1 and origin.geo is None:
@@ -242,8 +245,9 @@ def _first_band_as_xml(dataset: Any) -> ElementTree.Element:
 
 
 def _check_complete(dataset: Any, data: Windowed) -> None:
-    """GDAL pads a short ENVI file with zeros."""
-    if dataset.driver != "ENVI" or (header := dataset.tags(ns="ENVI")).get("file_compression") == "1":
+    """Refuse a short ENVI file, which GDAL would pad with zeros."""
+    header = dataset.tags(ns="ENVI")
+    if dataset.driver != "ENVI" or header.get("file_compression") == "1":
         return
     needed = int(header.get("header_offset", 0)) + byte_size(data.shape, data.dtype)
     if Path(dataset.name).is_file() and Path(dataset.name).stat().st_size < needed:
@@ -266,12 +270,12 @@ def _missing(handles: Handles, dataset: Any) -> tuple[float | None, Windowed | N
     return nodata, _Masks(handles, dataset, dataset.count)
 
 
-def _lasting(tags: dict[str, str]) -> dict[str, str]:
+def _without_statistics(tags: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in tags.items() if not key.startswith("STATISTICS_")}
 
 
 def _transform(dataset: Any) -> tuple[float, ...] | None:
-    """Where there is none, rasterio warns, and from some drivers gives arbitrary numbers."""
+    """Return the transform, or None where rasterio warns of none: some drivers then give any numbers."""
     missing = require("rasterio.errors", "geo").NotGeoreferencedWarning
     with _WARNING_FILTERS, warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", missing)
@@ -282,13 +286,14 @@ def _transform(dataset: Any) -> tuple[float, ...] | None:
 
 def _origin(dataset: Any) -> Origin:
     gcps, gcp_crs = dataset.gcps
-    crs, transform = dataset.crs or gcp_crs, _transform(dataset)
+    crs = dataset.crs or gcp_crs
+    transform = _transform(dataset)
     origin = Origin(
         paths=tuple(Path(name) for name in dataset.files),
         spatial=("y", "x"),
         driver=dataset.driver,
         is_lossy="JPEG" in (dataset.driver, dataset.profile.get("compress", "").upper()),
-        tags=tuple(_lasting(dataset.tags(band)) for band in range(dataset.count + 1)),
+        tags=tuple(_without_statistics(dataset.tags(band)) for band in range(dataset.count + 1)),
         attributes={"units": dataset.units[0]} if len(set(dataset.units)) == 1 and dataset.units[0] else {},
     )
     if not (crs or gcps or dataset.rpcs or transform):

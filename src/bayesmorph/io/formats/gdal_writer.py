@@ -120,7 +120,7 @@ def _driver_profile(path: Path, raster: Raster, job: Job) -> dict[str, str]:
 
 
 def _photometric(raster: Raster) -> dict[str, str]:
-    """Left to itself, GDAL takes any three bands of bytes for colours and a fourth for alpha."""
+    """Return the option that stops GDAL taking three bands of bytes for colours, and a fourth for alpha."""
     if raster.palette and raster.data.ndim == 2:
         return {}
     return {"PHOTOMETRIC": "RGB" if raster.is_colour else "MINISBLACK"}
@@ -159,10 +159,11 @@ def _placement(raster: Raster, height: int) -> dict[str, Any]:
 
 
 def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]) -> int:
-    """Return the highest code, if the values are bytes."""
+    """Write the values and what describes them. Return the highest code, if the values are bytes."""
     if raster.data.ndim > 3:
         raise ValueError(f"{job.target} cannot hold both depth and bands. Write .nc or .zarr.")
-    data, highest = storable(_as_bands(raster.data, raster.axes, raster)), 0
+    data = storable(_as_bands(raster.data, raster.axes, raster))
+    highest = 0
     count, height, width = data.shape
     alpha = mask = None
     if len(spatial_axes(raster)) == 3:
@@ -173,7 +174,7 @@ def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]
     elif raster.mask is not None:
         mask = _as_bands(raster.mask, spatial_axes(raster), raster)
     layout = _placement(raster, height) | {"dtype": data.dtype, "nodata": raster.nodata}
-    layout |= {"count": count + (alpha is not None), "height": height, "width": width}
+    layout |= {"count": count if alpha is None else count + 1, "height": height, "width": width}
     failure = require("rasterio.errors", "geo").RasterioIOError
     with (
         encoding(job.target, failure),
@@ -194,7 +195,8 @@ def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]
 
 def _describe_bands(dataset: Any, raster: Raster, count: int) -> None:
     def for_each_band(values: tuple[float, ...], of_alpha: float) -> list[float]:
-        return [*np.broadcast_to(values, count), *[of_alpha] * (dataset.count - count)]
+        of_data = list(np.broadcast_to(values, count))
+        return [*of_data, of_alpha] if dataset.count > count else of_data
 
     if dataset.count > count:
         dataset.colorinterp = [*dataset.colorinterp[:-1], require("rasterio.enums", "geo").ColorInterp.alpha]

@@ -14,7 +14,7 @@ from bayesmorph.core.guards import byte_size, encoding, require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.axes import band_axis, unnamed_axes
-from bayesmorph.inputs.cf import RANGE_ATTRIBUTES
+from bayesmorph.inputs.dataarrays import RANGE_ATTRIBUTES
 from bayesmorph.io.formats import cf
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Handles, Stored, row_chunks, storable
@@ -42,7 +42,7 @@ def read(path: Path, variable: str | None) -> Raster:
 
 
 def _check_complete(path: Path) -> None:
-    """The library pads a truncated file of the classic format with zeros."""
+    """Refuse a truncated file of the classic format, which the library would pad with zeros."""
     with require("netCDF4", "netcdf").Dataset(path) as dataset:
         needed = sum(byte_size(each.shape, each.dtype) for each in dataset.variables.values())
     if path.stat().st_size < needed:
@@ -78,17 +78,23 @@ def _read_hdf5(handles: Handles, file: Any, variable: str | None) -> Raster:
     names: list[str] = []
     file.visit_links(names.append)
     images = [name for name in names if _holds_numbers(file.get(name), least_axes=2)]
-    dataset = file[cf.choose_variable(handles.path, images, variable)]
+    stated = {word for name in images for word in str(_attributes(file[name]).get("coordinates", "")).split()}
+    images = [name for name in images if posixpath.basename(name) not in stated]
+    dataset = file[cf.choose_image(handles.path, images, variable)]
     attributes = _attributes(dataset)
     axes = _axis_names(dataset, attributes.pop("axistags", None))
-    coordinates = {
+    coordinates: dict[str, Any] = {
         name: (name, scales[0][()], _attributes(scales[0]))
         for name, scales, length in zip(axes, dataset.dims, dataset.shape, strict=True)
         if len(scales) and _holds_numbers(scales[0], least_axes=1) and scales[0].shape == (length,)
     }
+    for name in str(attributes.get("coordinates", "")).split():
+        other = dataset.parent.get(name)
+        if _holds_numbers(other, least_axes=2) and other.shape == dataset.shape[-2:]:
+            coordinates[name] = (axes[-2:], other[()], _attributes(other))
     mapping = attributes.get("grid_mapping")
     if isinstance(mapping, str) and mapping in dataset.parent:
-        coordinates[mapping] = ((), 0, _attributes(dataset.parent[mapping]))  # type: ignore[assignment]
+        coordinates[mapping] = ((), 0, _attributes(dataset.parent[mapping]))
     raster = cf.read_array(_Hdf5Dataset(handles, dataset), axes, attributes, "netcdf", coordinates)
     # Fiji's convention, which lists z, y and x.
     sizes = np.ravel(attributes.get("element_size_um", ()))
@@ -108,7 +114,10 @@ def _attributes(member: Any) -> dict[str, Any]:
     """Return the attributes that are text or a list of numbers, as NetCDF's are."""
     found = {}
     for key in set(member.attrs) - set(_OF_DIMENSION_SCALES):
-        value = member.attrs[key]
+        try:
+            value = member.attrs[key]
+        except (OSError, TypeError):  # a type that h5py cannot give
+            continue
         if isinstance(value, str | bytes):
             found[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
         elif np.asarray(value).dtype.kind in "iuf" and np.ndim(value) < 2:

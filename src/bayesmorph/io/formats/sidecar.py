@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
-from bayesmorph.inputs.axes import band_axis
+from bayesmorph.inputs.axes import band_count
 from bayesmorph.results.report import printable
 
 _TABLE = "GDALRasterAttributeTable"
@@ -46,13 +46,11 @@ def applied(raster: Raster, path: Path) -> Raster:
     if not listed:
         return raster
     if any(band.findtext("Scale") or band.findtext("Offset") for band in listed):
-        by_number, axis = {int(band.get("band", 1)): band for band in listed}, band_axis(raster)
-        count = 1 if axis is None else raster.data.shape[axis]
-        bands = [by_number.get(number + 1, Element("PAMRasterBand")) for number in range(count)]
+        by_number = {int(band.get("band", 1)): band for band in listed}
+        bands = [by_number.get(number + 1, Element("PAMRasterBand")) for number in range(band_count(raster))]
         scale = tuple(float(band.findtext("Scale") or 1) for band in bands)
-        raster = replace(
-            raster, scale=scale, offset=tuple(float(band.findtext("Offset") or 0) for band in bands)
-        )
+        offset = tuple(float(band.findtext("Offset") or 0) for band in bands)
+        raster = replace(raster, scale=scale, offset=offset)
     nodata = listed[0].findtext("NoDataValue")
     return with_classes(replace(raster, nodata=float(nodata) if nodata else raster.nodata), listed[0])
 
@@ -94,7 +92,7 @@ def _names_in(table: Element) -> dict[int, str]:
 
 
 def _drop_pixel_counts(table: Element) -> None:
-    """They would be wrong for a cleaned map."""
+    """Remove the columns that count pixels, which would be wrong for a cleaned map."""
     for at in sorted(_columns(table, _PIXEL_COUNT, "count|histogram"), reverse=True):
         table.remove(table.findall("FieldDefn")[at])
         for row in table.iterfind("Row"):
@@ -104,7 +102,7 @@ def _drop_pixel_counts(table: Element) -> None:
 
 
 def _table(columns: Sequence[tuple[str, str, str]], rows: Iterable[Iterable[object]]) -> Element:
-    """Each column has a name, a type and a usage."""
+    """Return an attribute table. Each column has a name, a type and a usage."""
     table = Element(_TABLE, tableType="thematic")
     for at, definition in enumerate(columns):
         column = SubElement(table, "FieldDefn", index=str(at))
@@ -118,8 +116,9 @@ def _table(columns: Sequence[tuple[str, str, str]], rows: Iterable[Iterable[obje
 
 
 def table_of_arcgis(path: Path) -> list[Element]:
-    """The attribute table in a `.vat.dbf` beside an image, if there is one."""
-    if not (dbase := Path(f"{path}.vat.dbf")).is_file():
+    """Return the attribute table in a `.vat.dbf` beside an image, if there is one."""
+    dbase = Path(f"{path}.vat.dbf")
+    if not dbase.is_file():
         return []
     described, _, _, values = require("pyogrio.raw", "geo").read(dbase, read_geometry=False)
     types = ({"i": _INTEGER, "f": _REAL}.get(column.dtype.kind, _TEXT) for column in values)

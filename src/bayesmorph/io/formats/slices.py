@@ -1,7 +1,7 @@
 """A folder of images, one for each slice of a volume, in the order of the numbers in their names."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,23 +44,15 @@ def _split_names(files: Sequence[Path], number: re.Pattern[str]) -> list[tuple[A
     return [tuple(name) for name in names]
 
 
-def _laid_out(files: Sequence[Path]) -> tuple[NDArray[Any], tuple[str, ...]]:
+def _laid_out(files: Sequence[Path], is_map: bool) -> tuple[NDArray[Any], tuple[str, ...]]:
     """Return the files in an array with an axis for each counter, and those axes' names if there are two."""
     names = _split_names(files, _DECIMAL)
     if len(set(names)) < len(names):
         names = _split_names(files, _WHOLE)  # as where 1.10 follows 1.9
     order = sorted(range(len(files)), key=names.__getitem__)
-    names, ordered = [names[at] for at in order], np.array([files[at] for at in order])
-    numbered = Counter(name[1::2] for name in names if len(name) > 1)
-    twin = next((at for at, name in enumerate(names) if numbered[name[1::2]] > 1), None)
-    if twin is not None:
-        others = [
-            path.name for path, name in zip(ordered, names, strict=True) if name[1::2] == names[twin][1::2]
-        ]
-        raise FileError(
-            f"{others[0]} and {others[1]} in {files[0].parent} have the same number, so they are no slices "
-            "of one stack. Put each stack in a folder of its own."
-        )
+    names = [names[at] for at in order]
+    ordered = np.array([files[at] for at in order])
+    _refuse_shared_numbers(ordered, names, is_map)
     if len({name[::2] for name in names}) > 1:
         return ordered, ()
     columns = {at: [name[at] for name in names] for at in range(1, len(names[0]), 2)}
@@ -76,6 +68,21 @@ def _laid_out(files: Sequence[Path]) -> tuple[NDArray[Any], tuple[str, ...]]:
             "axes only if each follows z, t or c, and no file is missing. Or give each stack its own folder."
         )
     return ordered.reshape(shape), axes
+
+
+def _refuse_shared_numbers(files: NDArray[Any], names: Sequence[tuple[Any, ...]], is_map: bool) -> None:
+    """Refuse slices that only a word tells apart, as where a folder holds a stack for each dye."""
+    by_numbers = defaultdict(list)
+    for path, name in zip(files, names, strict=True):
+        by_numbers[name[1::2]].append(path.name)
+    by_numbers.pop((), None)
+    shared = [group for group in by_numbers.values() if len(group) > 1]
+    # Of a satellite's bands, one pair may, as B8 and B8A do.
+    if len(by_numbers) > 1 and len(shared) > (1 if is_map else 0):
+        raise FileError(
+            f"{shared[0][0]} and {shared[0][1]} in {files[0].parent} have the same number, so they are no "
+            "slices of one stack. Put each stack in a folder of its own."
+        )
 
 
 def _axis_of_counter(text: str) -> str:
@@ -111,7 +118,9 @@ class _Slices(Stored):
 
     def __init__(self, files: NDArray[Any], opener: Opener, first: Raster, *, masks: bool) -> None:
         self.files, self.opener, self.masks = files, opener, masks
-        self.first, self.storage, self.meaning = files.flat[0], _storage(first), _meaning(first)
+        self.first = files.flat[0]
+        self.storage = _storage(first)
+        self.meaning = _meaning(first)
         origin = replace(first.origin, alpha=None)
         self.grid = Raster(_Shape(first.data.shape), first.axes, first.channel_axis, origin=origin)
         layer = self._layer(first)
@@ -148,9 +157,10 @@ class _Shape:
 
 
 def read(paths: Sequence[Path], opener: Opener) -> Raster:
-    files, axes = _laid_out([path.absolute() for path in paths])
-    first = _open_slice(files.flat[0], opener)
+    first = _open_slice(paths[0], opener)
     is_map = bool(first.origin.geo or first.origin.has_coordinates)
+    files, axes = _laid_out([path.absolute() for path in paths], is_map)
+    first = _open_slice(files.flat[0], opener)
     # Maps in one folder are as likely to be bands or dates as to be depths.
     axes = axes or (("file",) if is_map else ("z",))
     bands = band_axis(first)

@@ -49,7 +49,8 @@ _ALPHA_SAMPLES = (1, 2)
 @contextmanager
 def _strict() -> Iterator[None]:
     """Raise the errors that tifffile only logs, or a truncated stack would pass for a shorter one."""
-    thread, errors = threading.get_ident(), []
+    thread = threading.get_ident()
+    errors = []
 
     def collect(record: logging.LogRecord) -> bool:
         if record.thread == thread and record.levelno >= logging.ERROR:
@@ -78,7 +79,7 @@ def _open(path: Path) -> Any:
 
 
 def _is_written_page_by_page(series: list[Any]) -> bool:
-    """A loop of calls to tifffile leaves a stack as one unnamed series for each slice."""
+    """Say whether each slice is an unnamed series, as a loop of calls to tifffile leaves a stack."""
     alike = len({(each.shape, each.dtype) for each in series}) == 1
     return alike and len(series) > 1 and all(len(each) == 1 and not each.name for each in series)
 
@@ -110,14 +111,17 @@ class _Pages(Stored):
     def __init__(self, path: Path, series: Any, number: int) -> None:
         page = series.keyframe
         lengths = [n for n in series.shape if n != 1]
-        self.stack = tuple(lengths[: len(lengths) - sum(n != 1 for n in page.shaped)])
+        axes_of_page = sum(n != 1 for n in page.shaped)
+        self.stack = tuple(lengths[: len(lengths) - axes_of_page])
         block = (page.tiledepth, page.tilelength, page.tilewidth)
         if not page.is_tiled:
             block = (1, page.rowsperstrip, page.imagewidth)
         chunks = (*(1 for _ in self.stack), 1, *block, page.shaped[-1])
         super().__init__(path, (*self.stack, *page.shaped), series.dtype, chunks)
+        # How many blocks a page has along each of its five axes.
         self.blocks = [math.ceil(n / c) for n, c in zip(self.shape, self.chunks, strict=True)][-5:]
-        self.handles, self.number = Handles(_open, path), number
+        self.handles = Handles(_open, path)
+        self.number = number
         self.unwritten = page.nodata
         last = series[len(series) - 1]
         if last is None or len(series) < math.prod(self.stack):
@@ -141,7 +145,8 @@ class _Pages(Stored):
     def _read_page(self, page: Any, runs: list[list[tuple[slice, range]]], out: NDArray[Any]) -> None:
         if page is None:
             raise ValueError("pages are missing")
-        handle, key = page.parent.filehandle, page.keyframe
+        handle = page.parent.filehandle
+        key = page.keyframe
         # The other files of an OME set are closed between reads.
         was_closed = handle.closed
         handle.open()
@@ -222,7 +227,7 @@ def _pyramid(series: Any, axes: tuple[str, ...]) -> tuple[dict[str, Coarser], ..
 
 
 def _files_of(series: Any) -> tuple[Path, ...]:
-    """An OME set may keep its pages in other files."""
+    """Return the other files in which an OME set keeps a series' pages."""
     pages = list(series) if series.is_multifile else []
     if any(page is None for page in pages):
         raise ValueError("pages are missing")
@@ -253,10 +258,11 @@ def _name_axes(codes: str) -> tuple[str, ...]:
 
 def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
     """Apply the page's alpha and photometric interpretation. In a microscope's file that is for display."""
-    photometric, colours = page.photometric, page.samplesperpixel - len(page.extrasamples)
+    photometric = page.photometric
+    colours = page.samplesperpixel - len(page.extrasamples)
     is_rgb = photometric == _RGB or (photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS)
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA_SAMPLES
-    raster = replace(raster, is_colour=is_rgb and page.samplesperpixel - has_alpha == 3)
+    raster = replace(raster, is_colour=is_rgb and page.samplesperpixel == (4 if has_alpha else 3))
     if has_alpha and page.software == SOFTWARE:
         raster = replace(raster, origin=replace(raster.origin, ends_in_alpha=True))
     elif has_alpha:
@@ -271,8 +277,10 @@ def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
         return replace(raster, palette={0: (255, 255, 255, 255), 1: (0, 0, 0, 255)})
     if photometric == _WHITE_IS_ZERO:
         raster = split_alpha(raster)
-        data, invert = raster.data, partial(negative, bits=page.bitspersample)
-        if (nodata := possible_nodata(raster.nodata, data.dtype)) is not None:
+        data = raster.data
+        invert = partial(negative, bits=page.bitspersample)
+        nodata = possible_nodata(raster.nodata, data.dtype)
+        if nodata is not None:
             nodata = float(invert(np.array(nodata).astype(data.dtype)))
         return replace(raster, data=Mapped(invert, data.dtype, data), nodata=nodata)
     if photometric == _CMYK and colours == 4:

@@ -26,7 +26,9 @@ def steps_and_channels(file: Any, number: int) -> tuple[dict[str, Step], tuple[s
     series = file.series[number]
     if series.kind == "ome":
         return _read_ome(file.ome_metadata, number)
-    described = file.imagej_metadata or (file.shaped_metadata or [{}] * (number + 1))[number]
+    described = file.imagej_metadata or {}
+    if not described and file.shaped_metadata:
+        described = file.shaped_metadata[number]
     steps = _steps_of_instrument(file, series) or _steps_of_imagej(file, series, described)
     names = described.get("Labels", ())
     return steps, tuple(names) if isinstance(names, list) and all(names) else ()
@@ -103,7 +105,7 @@ def _steps_of_instrument(file: Any, series: Any) -> dict[str, Step]:
 
 
 def _unit(text: object) -> str | None:
-    """ImageJ's description is ASCII, with Java's escapes."""
+    """Return a unit from ImageJ's description, which is ASCII with Java's escapes."""
     return standard_unit(re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(text or "")))
 
 
@@ -140,7 +142,7 @@ def calibrated(raster: Raster, described: Mapping[str, Any]) -> Raster:
 
 
 def output_tags(raster: Raster, axes: str, *, ome: bool) -> dict[str, Any]:
-    """Return tifffile's keywords for all this. `axes` are those of the stored array."""
+    """Return tifffile's keywords for sizes, channels and calibration. `axes` are as stored."""
     metadata: dict[str, Any] = {"axes": axes}
     if raster.band_names and axes.startswith("C") and not ome:
         metadata["Labels"] = list(raster.band_names)

@@ -40,7 +40,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         raise ValueError(f"{job.target} cannot hold 64-bit integers. Write a plain .tif.")
     fits_imagej = data.dtype.char in "BHhf" and "S" not in axes and not (ome or big or tiled)
     is_calibrated = len(set(raster.scale or ())) == len(set(raster.offset or ())) == 1
-    needs_imagej = plane or axis_steps(raster) or is_calibrated or raster.origin.palette_is_for_display
+    needs_imagej = plane > 0 or axis_steps(raster) or is_calibrated or raster.origin.palette_is_for_display
     imagej = fits_imagej and bool(needs_imagej)
     if not (imagej and is_calibrated and data.dtype.kind != "f"):
         job.refuse_packing(raster)
@@ -69,7 +69,9 @@ def write(path: Path, raster: Raster, job: Job) -> None:
 
 
 def _in_page_order(raster: Raster) -> tuple[Windowed, str]:
-    data, letters = raster.data, standard_axes(raster).upper()
+    """Return the values, with any alpha, in TIFF's order of axes; and a letter for each axis."""
+    data = raster.data
+    letters = standard_axes(raster).upper()
     if data.dtype == bool:
         data = Mapped(np.asarray, np.uint8, data)
     alpha = alpha_band(raster, data.dtype)

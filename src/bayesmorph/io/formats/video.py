@@ -54,10 +54,13 @@ def read(path: Path) -> Iterator[Clip]:
 
 def _frames(path: Path, container: Any, stream: Any) -> Iterator[NDArray[Any]]:
     # One converter serves every frame: setting it up costs more than using it.
-    converter, layout, packets = require("av.video.reformatter", "video").VideoReformatter(), None, 0
+    converter = require("av.video.reformatter", "video").VideoReformatter()
+    layout = None
+    packets = 0
     with decoding(path):
         for packet in container.demux(stream):
-            packets += packet.size > 0
+            if packet.size > 0:
+                packets += 1
             if packet.is_corrupt:
                 raise ValueError(f"frame {packets} is incomplete")
             for frame in packet.decode():
@@ -74,12 +77,13 @@ def _as_displayed(planes: NDArray[Any], frame: Any) -> NDArray[Any]:
         return planes
     (across, across_to_down), (down_to_across, down) = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2]
     if abs(across_to_down) > abs(across):
-        planes, across, down = planes.swapaxes(1, 2), down_to_across, across_to_down
+        planes = planes.swapaxes(1, 2)
+        across, down = down_to_across, across_to_down
     return planes[:, :: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 def _layout(frame: Any) -> dict[str, Any]:
-    """The first frame's size and depth, with a plane for each band."""
+    """Return the converter's keywords for a frame's size and depth, with a plane for each band."""
     is_grey = frame.format.name.startswith(("gray", "ya", "mono"))
     depth = "16le" if frame.format.components[0].bits > 8 else ""
     return {"format": ("gray" if is_grey else "gbrp") + depth, "width": frame.width, "height": frame.height}
@@ -90,7 +94,7 @@ def _planes(frame: Any) -> NDArray[Any]:
     planes = [
         np.frombuffer(plane, dtype).reshape(frame.height, -1)[:, : frame.width] for plane in frame.planes
     ]
-    return np.stack([planes[-1], *planes[:-1]])
+    return np.stack([planes[-1], *planes[:-1]])  # FFmpeg has red last
 
 
 @cache
@@ -100,7 +104,7 @@ def _palette() -> NDArray[np.uint8]:
 
 @contextmanager
 def write_labels(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
-    """A lossless stack: the pages of a TIFF, or FFV1 video."""
+    """Yield a function that appends a frame of labels to a lossless stack: a TIFF, or FFV1 video."""
     suffix = path.suffix.lower()
     if suffix not in (".tif", ".tiff", ".mkv"):
         raise ValueError(f"A video's labels need a lossless stack, so end {path} with .tif or .mkv.")
@@ -112,7 +116,7 @@ def write_labels(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
 
 @contextmanager
 def write_preview(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
-    """The labels in colour, lossy, for any player."""
+    """Yield a function that appends a frame of labels, in colour, to a lossy video for any player."""
     if path.suffix.lower() not in (".mp4", ".mkv", ".mov"):
         raise ValueError(f"End the preview {path} with .mp4, .mkv or .mov.")
     with atomic(path, overwrite=overwrite) as staged, _encoder(staged, clip, "h264", _coloured_frame) as sink:
@@ -162,7 +166,8 @@ def _coloured_frame(av: Any, labels: NDArray[Any]) -> Any:
 def _encoder(
     path: Path, clip: Clip, codec: str, as_frame: Callable[[Any, NDArray[Any]], Any]
 ) -> Iterator[Sink]:
-    av, numbers = require("av", "video"), itertools.count()
+    av = require("av", "video")
+    numbers = itertools.count()
     with av.open(str(path.absolute()), "w") as container:
         stream = container.add_stream(codec, clip.rate)
 

@@ -26,14 +26,17 @@ _MRC_HEADER_BYTES = 1024
 _MRC_STAMP_AT = 208
 # IMOD marks its files, and says there whether their bytes are signed.
 _IMOD_STAMP, _IMOD_STAMP_AT = 1146047817, 10  # counted in the 32-bit words of the field `extra2`
-_MRC_GEOMETRY = "nxstart nystart nzstart mx my mz cella cellb mapc mapr maps ispg origin".split()  # noqa: SIM905
+_MRC_GRID = ("nxstart", "nystart", "nzstart", "mx", "my", "mz", "mapc", "mapr", "maps")
+_MRC_GEOMETRY = (*_MRC_GRID, "cella", "cellb", "ispg", "origin")
 
 
 def affine_of(raster: Raster, axes: list[str], job: Job) -> tuple[NDArray[np.float64], str | None]:
     """Return the matrix that takes indices along `axes` to the scanner's RAS space, and its unit."""
-    frame, steps = raster.origin.scanner, axis_steps(raster)
+    frame = raster.origin.scanner
+    steps = axis_steps(raster)
     known = [name for name in axes if name in steps]
-    lengths, unit = (known and in_one_unit([steps[name] for name in known])) or ((), None)
+    common = in_one_unit([steps[name] for name in known]) if known else None
+    lengths, unit = common or ((), None)
     if frame is None or not set(axes) <= set(frame.moves):
         sizes = dict(zip(known, lengths, strict=False))
         if sizes and len(sizes) < len(axes):
@@ -110,7 +113,7 @@ def read_itk(path: Path) -> Raster:
 
 
 def _says_colour(fields: Mapping[str, str], dtype: np.dtype[Any]) -> bool:
-    """ITK saves a colour picture as a vector of bytes."""
+    """Say whether three bands are colours, which ITK saves as a vector of bytes."""
     kinds = fields.get("kinds", "vector")
     return "color" in kinds or ("vector" in kinds and dtype == np.uint8)
 
@@ -144,7 +147,9 @@ def write_itk(path: Path, raster: Raster, job: Job) -> None:
     job.warn_if_placed(raster, keeps=["scanner"])
     job.warn_if_masked(raster)
     is_nrrd = path.suffix.lower() in (".nrrd", ".nhdr")
-    space, time, bands = _fastest_first(raster), time_axis(raster), band_axis(raster)
+    space = _fastest_first(raster)
+    time = time_axis(raster)
+    bands = band_axis(raster)
     affine, unit = affine_of(raster, space, job)
     if raster.origin.scanner:
         affine[:3] *= LPS_TO_RAS[:, None]
@@ -186,7 +191,7 @@ def _itk_tags(raster: Raster) -> dict[str, str]:
 
 
 def is_mrc(path: Path) -> bool:
-    """Other formats share the suffixes .map and .rec, so those go by their stamp."""
+    """Say whether a file is MRC. Other formats share .map and .rec, so those go by their stamp."""
     with path.open("rb") as file:
         file.seek(_MRC_STAMP_AT)
         is_stamped = file.read(4) == b"MAP "
@@ -203,8 +208,10 @@ def read_mrc(path: Path) -> Raster:
         warnings.catch_warnings(action="ignore"),
         mrcfile.open(path, permissive=True, header_only=True) as file,
     ):
-        header, is_compressed = file.header.copy(), type(file) is not mrcfile.mrcfile.MrcFile
-    shape, dtype = mrcfile.utils.data_shape_from_header(header), mrcfile.utils.data_dtype_from_header(header)
+        header = file.header.copy()
+        is_compressed = type(file) is not mrcfile.mrcfile.MrcFile
+    shape = mrcfile.utils.data_shape_from_header(header)
+    dtype = mrcfile.utils.data_dtype_from_header(header)
     stamp, flags = np.frombuffer(header.extra2.tobytes(), header.mode.dtype)[_IMOD_STAMP_AT:][:2]
     if dtype == np.int8 and stamp == _IMOD_STAMP and not flags & 1:
         dtype = np.dtype(np.uint8)
