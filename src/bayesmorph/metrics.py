@@ -31,7 +31,7 @@ _CHUNK = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class _Map:
-    """`ids` are 0 where a pixel is not scored, and elsewhere 1 + an index into the sorted `codes`."""
+    """A class map whose `ids` are 0 where it is not scored, and else 1 + an index into the sorted `codes`."""
 
     ids: Array
     codes: list[int]
@@ -48,7 +48,7 @@ def _class_map(array: Any, mask: Any, nodata: float | None, spacing: Sequence[fl
 
 
 def _true_map(truth: Any, labels: Input, nodata: float | None) -> Input:
-    """Where both maps say where they lie, the truth is turned to the labels' grid, or refused."""
+    """Return the truth. If both maps say where they lie, it is turned to the labels' grid, or refused."""
     given = _class_map(truth, None, nodata, None)
     if all(each.raster.origin.frame or each.raster.origin.has_coordinates for each in (given, labels)):
         return _class_map(onto(given.raster, labels.raster, "the truth"), None, nodata, None)
@@ -138,7 +138,7 @@ def confusion_matrix(labels: Any, truth: Any, *, mask: Any = None) -> tuple[Arra
 
 
 def best_matching(counts: Array) -> dict[int, int]:
-    """The row of a confusion matrix for each column, one to one, so that the most pixels agree."""
+    """Return the row of a confusion matrix for each column, one to one, so that the most pixels agree."""
     from scipy.optimize import linear_sum_assignment
 
     rows, columns = linear_sum_assignment(counts, maximize=True)
@@ -152,7 +152,7 @@ def _sets(first: Any, second: Any) -> tuple[Array, Array]:
 
 
 def iou(first: Any, second: Any) -> float:
-    """Intersection over union of two boolean images; 1 if both are empty."""
+    """Return the intersection over union of two boolean images; 1 if both are empty."""
     first, second = _sets(first, second)
     union = int(np.count_nonzero(first | second))
     return int(np.count_nonzero(first & second)) / union if union else 1.0
@@ -167,7 +167,7 @@ def baddeley_delta(
     spacing: Sequence[float] | None = None,
     mask: Any = None,
 ) -> float:
-    """Baddeley's Δ between two boolean images: how far their distance maps differ.
+    """Return Baddeley's Δ between two boolean images: how far their distance maps differ.
 
     A stray speck costs more than a boundary that is out by a pixel, unlike in a count of wrong pixels.
 
@@ -188,16 +188,20 @@ def baddeley_delta(
 
     sets = _sets(first, second)
     used = np.ones(sets[0].shape, bool) if mask is None else _sets(mask, first)[0]
-    limit = CUTOFF_PIXELS * (1.0 if spacing is None else min(spacing)) if cutoff is None else cutoff
+    smallest_step = 1.0 if spacing is None else min(spacing)
+    limit = CUTOFF_PIXELS * smallest_step if cutoff is None else cutoff
     if not (p >= 1 and limit > 0):
         raise ValueError(f"p must be at least 1 and cutoff positive, not {p!r} and {limit!r}")
     if not (sets[0] ^ sets[1])[used].any():
         return 0.0
-    near, far = (
-        np.minimum(distance_transform_edt(~inside, spacing)[used], limit) if inside.any() else limit
-        for inside in (sets[0] & used, sets[1] & used)
-    )
-    gaps = np.abs(np.subtract(near, far))
+
+    def distances(inside: Array) -> Any:
+        """Return how far each used pixel is from a set, up to the limit."""
+        if not inside.any():
+            return limit
+        return np.minimum(distance_transform_edt(~inside, spacing)[used], limit)
+
+    gaps = np.abs(np.subtract(distances(sets[0] & used), distances(sets[1] & used)))
     return float(gaps.max() if p == np.inf else np.mean(gaps**p) ** (1 / p))
 
 
@@ -258,11 +262,16 @@ def score(
     rows = best_matching(counts) if match else alike
     classes: list[dict[str, Any]] = []
     names = reference.raster.class_names or {}
-    right, by_chance, pixels = 0, 0, int(counts.sum())
+    pixels = int(counts.sum())
+    right = 0
+    by_chance = 0  # the pixels that would be right by chance, times all pixels
     for column, code in enumerate(true.codes):
-        row, size = rows.get(column), int(counts[:, column].sum())
-        shared, labelled = (0, 0) if row is None else (int(counts[row, column]), int(counts[row].sum()))
-        right, by_chance = right + shared, by_chance + size * labelled
+        row = rows.get(column)
+        size = int(counts[:, column].sum())
+        shared = 0 if row is None else int(counts[row, column])
+        labelled = 0 if row is None else int(counts[row].sum())
+        right += shared
+        by_chance += size * labelled
         named = {"name": names[code]} if code in names else {}
         classes.append({"label": code, **named, **_class_figures(shared, labelled, size)})
         if baddeley:
@@ -288,7 +297,7 @@ def score(
 
 
 def _class_figures(shared: int, labelled: int, true: int) -> dict[str, Any]:
-    """From the pixels that have a class's label, those that truly are of it, and those that are both."""
+    """Return a class's scores from three counts: pixels with its label, truly of it, and both (`shared`)."""
     return {
         "pixels": true,
         "iou": shared / (true + labelled - shared),
@@ -299,5 +308,5 @@ def _class_figures(shared: int, labelled: int, true: int) -> dict[str, Any]:
 
 
 def wrong_percent(labels: Any, truth: Any, *, match: bool = False, mask: Any = None) -> float:
-    """The share of wrong pixels, in per cent. See `score`."""
+    """Return the share of wrong pixels, in per cent. See `score`."""
     return float(score(labels, truth, match=match, mask=mask)["wrong_percent"])

@@ -165,3 +165,11 @@ def test_no_feature_of_geojson_is_dropped_in_silence():
     Path("a.geojson").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=r"Feature 2 of a\.geojson"):
         io.read_seeds("a.geojson", HALVES, class_field="c")
+
+
+def test_names_that_differ_slightly_are_not_confused():
+    with pytest.warns(UserWarning, match="'Water' and 'water' .* two classes"):
+        io.read_seeds(frame(["water", "Water"]), HALVES, class_field="c")
+    labels = replace(HALVES, class_names={1: "CD8+", 2: "built_up"})
+    truth = io.read_onto(frame(["CD8-", "Built-up"]), labels, class_field="c")
+    assert truth.class_names == {2: "Built-up", 3: "CD8-"}

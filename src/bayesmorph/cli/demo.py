@@ -35,7 +35,8 @@ def demo(
     from bayesmorph.cli.settings import choose
     from bayesmorph.cli.terminal import Terminal
 
-    target, chosen = plot or Path("bayesmorph-demo.png"), choose("segment", method, settings)
+    target = plot or Path("bayesmorph-demo.png")
+    chosen = choose("segment", method, settings)
     if target.suffix.lower() != ".png":
         raise ValueError(f"The demo's picture is a PNG, so end {target} with .png.")
     # Running the demo again replaces its own picture.
@@ -54,9 +55,7 @@ def demo(
         before, after = (metrics.wrong_percent(labels, truth) for labels in (nearest, result.labels))
         summary = result.summary()
     panels = {
-        "Noisy image": ((image - 1 + NOISE * 2) * (255 / (CLASSES - 1 + NOISE * 4)))
-        .clip(0, 255)
-        .astype("u1"),
+        "Noisy image": _grey(image),
         f"Thresholds: {before:.1f} % wrong": _coloured(nearest),
         f"bayesmorph: {after:.1f} % wrong": _coloured(result.labels),
     }
@@ -77,6 +76,12 @@ def demo(
     terminal.json(summary | found)
 
 
+def _grey(image: Any) -> Any:
+    """Return the image as bytes, from two deviations below the darkest class to two above the brightest."""
+    low, high = 1 - 2 * NOISE, CLASSES + 2 * NOISE
+    return (255 * (image - low) / (high - low)).clip(0, 255).astype("u1")
+
+
 def _coloured(labels: Any) -> Any:
     from bayesmorph.results.colours import class_colours
 
@@ -84,7 +89,7 @@ def _coloured(labels: Any) -> Any:
 
 
 def _side_by_side(panels: dict[str, Any]) -> Any:
-    """With Pillow, since the core install has no Matplotlib."""
+    """Return the panels as one picture, drawn with Pillow since the core install has no Matplotlib."""
     from PIL import Image, ImageDraw
 
     sheet = Image.new("RGB", (MARGIN + len(panels) * (SIDE + MARGIN), CAPTION + SIDE + MARGIN), "white")

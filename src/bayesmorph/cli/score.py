@@ -9,7 +9,6 @@ from bayesmorph.cli import options
 from bayesmorph.results import report
 
 _HEADINGS = {
-    "pixels": "pixels",
     "iou": "IoU",
     "users_accuracy": "user's",
     "producers_accuracy": "producer's",
@@ -64,20 +63,26 @@ def score(
         true = io.read_onto(truth, found, variable=variable, class_field=class_field, layer=layer)
         scores = bayesmorph.metrics.score(found, true, mask=used, **keywords)
     terminal.table(_class_table(scores))
-    if max(map(len, (scores["confusion"]["labels"], scores["classes"]))) <= report.MOST_ROWS:
+    if max(len(scores["confusion"]["labels"]), len(scores["classes"])) <= report.MOST_ROWS:
         terminal.table(_confusion_table(scores, found.class_names or {}))
-    wrong, pixels = scores["wrong_pixels"], scores["pixels"]
-    counted = "points" if "points" in scores else "pixels"
-    terminal.say(
-        f"{wrong:,} of {pixels:,} {counted} are wrong ({scores['wrong_percent']:.2f} %), "
-        f"and the mean IoU is {scores['mean_iou']:.3f}."
-        + ("" if scores["kappa"] is None else f" Kappa is {scores['kappa']:.3f}.")
-    )
+    terminal.say(_sentence(scores))
     if not scores["matching"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
         terminal.note("the two maps have different codes; --match pairs them")
     if class_field and true.class_names and not (found.class_names or keywords["match"]):
         terminal.note(f"{labels} does not name its classes, so the truth's count from 1 in sorted order")
     terminal.json(scores)
+
+
+def _counted(scores: dict[str, Any]) -> str:
+    return "points" if "points" in scores else "pixels"
+
+
+def _sentence(scores: dict[str, Any]) -> str:
+    sentence = (
+        f"{scores['wrong_pixels']:,} of {scores['pixels']:,} {_counted(scores)} are wrong "
+        f"({scores['wrong_percent']:.2f} %), and the mean IoU is {scores['mean_iou']:.3f}."
+    )
+    return sentence if scores["kappa"] is None else f"{sentence} Kappa is {scores['kappa']:.3f}."
 
 
 def _class_table(scores: dict[str, Any]) -> report.Table:
@@ -86,11 +91,9 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
     if scores["matching"] is not None:
         label_of = {pair["truth"]: pair["label"] for pair in scores["matching"]}
         columns["label"] = [str(label_of.get(entry["label"], "–")) for entry in classes]
-    for key, name in _HEADINGS.items():
+    for key, heading in {"pixels": _counted(scores), **_HEADINGS}.items():
         if key in classes[0]:
-            columns["points" if "points" in scores and key == "pixels" else name] = [
-                report.number(entry[key]) for entry in classes
-            ]
+            columns[heading] = [report.number(entry[key]) for entry in classes]
     return report.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 

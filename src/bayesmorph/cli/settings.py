@@ -20,6 +20,7 @@ _TRUTHS = {
 
 
 def choose(verb: str, name: str, changes: Mapping[str, str]) -> Any:
+    """Return the settings of a verb's method, with the changes that `--set` gave as text."""
     from bayesmorph import methods
 
     settings = methods.resolve(verb, name)
@@ -32,6 +33,7 @@ def choose(verb: str, name: str, changes: Mapping[str, str]) -> Any:
 
 
 def _choices(hint: Any) -> tuple[Any, ...]:
+    """Return the members of a union of types, or the one type."""
     return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
 
 
@@ -41,19 +43,22 @@ def _fields(kind: type) -> dict[str, Any]:
 
 
 def _nested(hint: Any) -> Any:
+    """Return the dataclass among a field's types, or None."""
     return next(filter(dataclasses.is_dataclass, _choices(hint)), None)
 
 
 def _names(kind: type) -> Iterator[str]:
+    """Yield the name of every setting, with a dot before each nested one."""
     for name, hint in _fields(kind).items():
         inner = _nested(hint)
         if any(not dataclasses.is_dataclass(choice) for choice in _choices(hint)):
             yield name
-        yield from (f"{name}.{rest}" for rest in (_names(inner) if inner else ()))
+        if inner:
+            yield from (f"{name}.{rest}" for rest in _names(inner))
 
 
 def _changed(settings: Any, changes: Mapping[str, str]) -> Any:
-    """All at once, since settings may be valid only together."""
+    """Return the settings with all changes made at once, since some are valid only together."""
     values = {}
     for name, hint in _fields(type(settings)).items():
         inner = {key.partition(".")[2]: text for key, text in changes.items() if key.startswith(f"{name}.")}
@@ -81,7 +86,8 @@ def _parse(text: str, hint: Any) -> Any:
 
 
 def _parse_as(text: str, kind: Any) -> Any:
-    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    origin = typing.get_origin(kind) or kind
+    arguments = typing.get_args(kind)
     if origin is Literal:
         return {str(value).lower(): value for value in arguments}[text.lower()]
     if kind is types.NoneType:
@@ -92,11 +98,9 @@ def _parse_as(text: str, kind: Any) -> Any:
         return kind(text)
     if origin in (tuple, list, Sequence):
         items = _items(text)
-        hints = arguments if origin is tuple and arguments and ... not in arguments else None
-        return tuple(
-            _parse(item, hint)
-            for item, hint in zip(items, hints or [(*arguments, Any)[0]] * len(items), strict=True)
-        )
+        if origin is tuple and arguments and ... not in arguments:
+            return tuple(_parse(item, hint) for item, hint in zip(items, arguments, strict=True))
+        return tuple(_parse(item, arguments[0] if arguments else Any) for item in items)
     if dataclasses.is_dataclass(kind):
         raise ValueError(text)
     return json.loads(text)
@@ -104,10 +108,16 @@ def _parse_as(text: str, kind: Any) -> Any:
 
 def _items(text: str) -> list[str]:
     """Split "1,2", "(1,2)" or "(1,2),(3,4)" at the outermost commas."""
-    items, depth, closed = [""], 0, 0
+    items = [""]
+    depth = 0
+    closed = 0  # outermost brackets
     for letter in text:
-        depth += (letter in "([") - (letter in ")]")
-        closed += letter in ")]" and not depth
+        if letter in "([":
+            depth += 1
+        elif letter in ")]":
+            depth -= 1
+            if depth == 0:
+                closed += 1
         if letter == "," and not depth:
             items.append("")
         else:
@@ -118,12 +128,14 @@ def _items(text: str) -> list[str]:
 
 
 def _described(hint: Any) -> str:
+    """Return in words what a setting of that type takes."""
     words = {int: "a whole number", float: "a number", bool: "true or false", types.NoneType: "none"}
-    return " or ".join(
-        " or ".join(map(str, typing.get_args(choice)))
-        if typing.get_origin(choice) is Literal
-        else words.get(
-            choice, f"{choice} (values between commas)" if typing.get_args(choice) else str(choice)
-        )
-        for choice in _choices(hint)
-    )
+    described: list[str] = []
+    for choice in _choices(hint):
+        if typing.get_origin(choice) is Literal:
+            described.extend(map(str, typing.get_args(choice)))
+        elif typing.get_args(choice):
+            described.append(f"{choice} (values between commas)")
+        else:
+            described.append(words.get(choice, str(choice)))
+    return " or ".join(described)

@@ -53,8 +53,13 @@ class Terminal:
         # Imported here, so that a wrong command line is reported without waiting for Numba.
         from bayesmorph.kernels.codegen.jit import on_compile
 
-        with warnings.catch_warnings(), on_compile(lambda: None if self.quiet else self.note(COMPILING)):
-            warnings.showwarning = lambda message, *_, **__: (keep or self.note)(str(message))
+        def announce_compiling() -> None:
+            if not self.quiet:
+                self.note(COMPILING)
+
+        show = keep or self.note
+        with warnings.catch_warnings(), on_compile(announce_compiling):
+            warnings.showwarning = lambda message, *_, **__: show(str(message))
             yield
 
     @contextmanager
@@ -104,7 +109,8 @@ class Terminal:
     def summary(self, summary: report.Summary, colours: Mapping[Any, str], prefix: str = "") -> None:
         for note in summary["notes"]:
             self.note(f"{prefix}{note}")
-        if iterations := report.iteration_table(summary):
+        iterations = report.iteration_table(summary)
+        if iterations:
             self.table(iterations)
         self.table(report.class_table(summary), [colours[c["label"]] for c in report.listed_classes(summary)])
         self.say(report.sentence(summary))

@@ -1,5 +1,6 @@
 """What a raster's stored values mean: which are missing, and what the others stand for."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -114,7 +115,8 @@ def codes_by_name(names: Iterable[str], known: Mapping[int, str]) -> dict[str, i
     """
 
     def letters(name: str) -> str:
-        return "".join(filter(str.isalnum, normalize("NFKD", name).casefold()))
+        # Some signs tell classes apart, as in "CD8+" and "CD8-", or "<5 m" and ">5 m".
+        return "".join(re.findall(r"[^\W_]|[+<>]|-$", normalize("NFKD", name).casefold()))
 
     names = list(names)
     exact = {normalize("NFC", name): code for code, name in known.items()}

@@ -229,6 +229,15 @@ def _class_text(value: Any) -> str:
     return normalize("NFC", " ".join(str(value).replace("\0", "").split()))
 
 
+def _warn_of_spellings(names: Sequence[str], source: str) -> None:
+    """Point out names that may be one class typed in two ways. They may also be two, as Qa and QA are."""
+    first_spelling: dict[str, str] = {}
+    for name in names:
+        other = first_spelling.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            warnings.warn(f"{other!r} and {name!r} in {source} are taken for two classes", stacklevel=2)
+
+
 def classes_of(shapes: Shapes, known: Mapping[int, str]) -> tuple[NDArray[Any], dict[int, str]]:
     """Return each shape's code, and the codes' names. Names that are not `known` count on, sorted."""
     assert shapes.values is not None
@@ -252,6 +261,7 @@ def classes_of(shapes: Shapes, known: Mapping[int, str]) -> tuple[NDArray[Any], 
                 f"{next(iter(codes))!r}, are names and not codes",
                 stacklevel=2,
             )
+        _warn_of_spellings(distinct, shapes.name)
         codes = codes_by_name(distinct, known)
         new = [text for text in distinct if text not in codes]
         codes |= zip(new, itertools.count(max(known, default=0) + 1))
