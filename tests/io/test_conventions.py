@@ -8,8 +8,6 @@ import pyproj
 import pytest
 import xarray as xr
 import zarr
-from ome_zarr_models.v05.image import Image as OmeImage
-from ome_zarr_models.v05.image_label import ImageLabel
 from PIL import Image
 
 from bayesmorph import Raster, clean, io, segment
@@ -108,6 +106,11 @@ def save_ome_zarr(axes, shape, scale):
     return values
 
 
+def validate(path, model):
+    models = pytest.importorskip("ome_zarr_models.v05")
+    getattr(models, model).from_zarr(zarr.open_group(path, mode="r"))
+
+
 def multiscales(path):
     return zarr.open_group(path, mode="r").attrs["ome"]["multiscales"][0]
 
@@ -118,14 +121,14 @@ def test_labels_keep_the_axes_and_the_pyramid_of_their_image(names):
     save_ome_zarr(axes, (4, 21, 30), [2, 0.5, 0.25])
     result = segment(io.read("in.ome.zarr"), 3, method="mixture")
     io.write("out.ome.zarr", result)
-    ImageLabel.from_zarr(zarr.open_group("out.ome.zarr", mode="r"))
+    validate("out.ome.zarr", "ImageLabel")
     assert multiscales("out.ome.zarr")["axes"] == axes
     for level in range(3):
         ours, theirs = io.read(f"out.ome.zarr/{level}"), io.read(f"in.ome.zarr/scale{level}/image")
         assert ours.spacing == theirs.spacing == (2, 0.5 * 2**level, 0.25 * 2**level)
         np.testing.assert_array_equal(ours.data, result.labels[:, :: 2**level, :: 2**level])
     io.write("p.ome.zarr", result, kind="probabilities")
-    OmeImage.from_zarr(zarr.open_group("p.ome.zarr", mode="r"))
+    validate("p.ome.zarr", "Image")
 
 
 @pytest.mark.parametrize("unit", ["day", "microsecond", "femtosecond"])
@@ -136,7 +139,7 @@ def test_time_keeps_its_name_and_unit_at_a_coarser_level(unit):
     ]
     save_ome_zarr(axes, (4, 16, 8), [3, 1, 1])
     io.write("out.ome.zarr", clean(io.read("in.ome.zarr", variable="scale1/image"), strength=0))
-    ImageLabel.from_zarr(zarr.open_group("out.ome.zarr", mode="r"))
+    validate("out.ome.zarr", "ImageLabel")
     written = multiscales("out.ome.zarr")
     scales = [level["coordinateTransformations"][0]["scale"] for level in written["datasets"]]
     assert written["axes"] == axes and scales == [[3, 2, 2], [3, 4, 4]]

@@ -53,6 +53,9 @@ def test_nifti_and_nrrd_lie_in_one_space():
 def test_sizes_and_units_are_only_those_stated():
     nrrd.write("bare.nrrd", VOLUME, index_order="C")
     assert io.read("bare.nrrd").spacing is None
+    for depth, spacing in (3, (3, 2, 1)), (np.nan, None):
+        nrrd.write("sized.nrrd", VOLUME, {"spacings": [1, 2, depth]}, index_order="C")
+        assert (io.read("sized.nrrd").spacing, io.read("sized.nrrd").unit) == (spacing, None)
     raster = save_nrrd("in.nrrd", **{"space units": ["microns"] * 3})
     for name in "out.nrrd", "out.mha":
         io.write(name, unchanged(raster))
@@ -128,7 +131,8 @@ def test_mrc_in_another_order_of_axes_and_without_a_size():
         file.voxel_size = (1, 2, 3)
     raster = io.read("in.mrc.gz")
     assert (raster.axes, raster.spacing) == (("x", "y", "z"), (1, 2, 3))
-    io.write("bare.mrc", VOLUME.astype("u1"))
+    io.write("bare.mrc", VOLUME.astype("u1"), nodata=0)
+    assert io.read("bare.mrc").nodata == 0
     assert io.read("bare.mrc").spacing is None and mrcfile.validate("bare.mrc")
 
 

@@ -76,17 +76,26 @@ def _header_fields(path: Path) -> dict[str, str]:
     return {key.lower(): value.strip() for key, value in re.findall(r"(?m)^(\w[\w ]*?) *[:=](.*)", text)}
 
 
+def _read_image(path: Path) -> Any:
+    itk = require("SimpleITK", "medical")
+    reader = itk.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
+    # Encoding raises an error for a name that is not UTF-8, on which ITK would end the process.
+    reader.SetFileName(str(path.absolute()).encode().decode())
+    try:
+        reader.ReadImageInformation()
+        dtype = itk.GetArrayFromImage(itk.Image([1, 1], reader.GetPixelID())).dtype
+        check_whole(path, (*reader.GetSize(), reader.GetNumberOfComponents()), dtype)
+        return reader.Execute()
+    except RuntimeError as error:
+        # What comes before the cause is a place in ITK's source.
+        raise ValueError(re.split(r"\(0x[0-9a-f]+\): ", str(error))[-1]) from None
+
+
 def read_itk(path: Path) -> Raster:
     itk = require("SimpleITK", "medical")
     fields = _header_fields(path)
-    reader = itk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
-    # ITK would end the process on a name that is not UTF-8.
-    reader.SetFileName(str(path.absolute()).encode().decode())
-    reader.ReadImageInformation()
-    dtype = itk.GetArrayFromImage(itk.Image([1, 1], reader.GetPixelID())).dtype
-    check_whole(path, (*reader.GetSize(), reader.GetNumberOfComponents()), dtype)
-    image = reader.Execute()
+    image = _read_image(path)
     values = itk.GetArrayFromImage(image)
     axes = ("t", "z", "y", "x")[-image.GetDimension() :]
     has_bands = values.ndim > len(axes)
@@ -127,11 +136,16 @@ def _with_itk_geometry(origin: Origin, image: Any, fields: Mapping[str, str]) ->
     affine[:space, 3] = image.GetOrigin()[:space]
     stated = re.findall(r'"([^"]+)"', fields.get("space units") or fields.get("units", ""))
     # ITK counts in millimetres, but also writes the identity where it knows no size.
-    usual = None if np.array_equal(affine, np.eye(4)) else "mm"
+    usual = None if np.array_equal(affine, np.eye(4)) or "spacings" in fields else "mm"
     unit = standard_unit(stated[0]) if stated else usual
     affine[:3] *= LPS_TO_RAS[:, None]
     sides = voxel_sides(affine).round(12)[:space]
     steps = {name: (float(side), unit) for name, side in zip("xyz", sides, strict=False)}
+    listed = fields.get("spacings", "").lower().split()
+    if len(listed) == dimensions:
+        steps = {
+            name: step for (name, step), size in zip(steps.items(), listed, strict=False) if size != "nan"
+        }
     return replace(origin, steps=steps, scanner=Frame.from_affine(affine, "xyz"))
 
 
@@ -230,7 +244,9 @@ def read_mrc(path: Path) -> Raster:
             steps[name] = (size, "Å")
             starts[name] = float(header.origin[name]) / size if any(header.origin.item()) else float(first)
     axes = ("volume", *space)[-len(shape) :]
-    return Raster(data, axes, origin=Origin(spatial=axes[-3:], steps=steps, starts=starts, header=header))
+    stated = re.search(rb"nodata=(-?[\d.e+]+)", header.label.tobytes())
+    origin = Origin(spatial=axes[-3:], steps=steps, starts=starts, header=header)
+    return Raster(data, axes, nodata=float(stated[1]) if stated else None, origin=origin)
 
 
 def write_mrc(path: Path, raster: Raster, job: Job) -> None:
@@ -240,7 +256,6 @@ def write_mrc(path: Path, raster: Raster, job: Job) -> None:
     job.refuse_packing(raster)
     job.warn_if_placed(raster)
     job.warn_if_masked(raster)
-    job.warn_if_tagged(raster)
     source = raster.origin.header
     is_as_read = (
         isinstance(source, np.recarray)
@@ -250,6 +265,8 @@ def write_mrc(path: Path, raster: Raster, job: Job) -> None:
     space = list(raster.axes[::-1]) if is_as_read or time_axis(raster) else _fastest_first(raster)
     values = job.whole(storable(raster.data), None).transpose([raster.axes.index(n) for n in space[::-1]])
     with mrcfile.new(path, np.ascontiguousarray(_in_mrc_type(values, job))) as file:
+        if raster.nodata is not None:
+            file.add_label(f"nodata={raster.nodata:.17g}")  # MRC has no field for it
         if is_as_read:
             for key in _MRC_GEOMETRY:
                 file.header[key] = source[key]
