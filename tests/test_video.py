@@ -43,3 +43,10 @@ def test_blank_frames_and_a_change_of_shape():
     assert segmenter.summary()["frames"] == 3
     with pytest.raises(ValueError, match="the first had"):
         segmenter.label(frame[:50])
+
+
+def test_noise_at_the_start_and_a_dark_frame_hold_nothing():
+    segmenter, frame = video.Segmenter(3), scenes.add_noise(SCENE, 0.2) + 5
+    for _ in range(2):
+        assert not segmenter.label(scenes.add_noise(0 * SCENE, 0.2)).any()
+        assert (segmenter.label(frame) != SCENE).mean() < 0.01

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from bayesmorph import methods
+from bayesmorph.api.following import SAMPLED_PIXELS, Classes, Follower, contrast
 from bayesmorph.api.segment import segment as segment_image
 from bayesmorph.core.codes import look_up
-from bayesmorph.core.image import Image, whole
+from bayesmorph.core.image import Image
+from bayesmorph.core.sample import lattice
 from bayesmorph.inputs.interpretation import ChannelAxis, Input, as_measurements, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.published.stream import HIGHEST_RANK, Stream, check_method
 from bayesmorph.methods.shared.contract import SegmentMethod, check_number
 from bayesmorph.methods.shared.features import Transform
+from bayesmorph.results.appearance import rescaled
 from bayesmorph.results.result import Result
-from bayesmorph.results.statistics import count_ids
+from bayesmorph.results.statistics import ClassStatistics, count_ids
 
 __all__ = ["Segmenter", "segment"]
 
@@ -25,7 +28,7 @@ __all__ = ["Segmenter", "segment"]
 class Segmenter:
     """Labels frames in turn. The model is fitted on the first, and a class keeps its number from then on.
 
-    Blank frames at the start get 0, and the first frame that varies is the one fitted.
+    Dark frames get 0. So do blank ones and noise at the start; the first that shows anything is fitted.
 
     Parameters
     ----------
@@ -72,20 +75,20 @@ class Segmenter:
         self._n_classes = n_classes
         self.first: Result | None = None
         self._previous: Array | None = None
+        self._follower: Follower | None = None
         self._frames = self._changes = self._compared = 0
         self._pixels = Counter[int]()
 
     def label(self, frame: Any) -> Any:
-        """The labels of the next frame."""
+        """Return the labels of the next frame."""
         given = as_measurements(interpret(frame, spacing=None, wrap=None, **self._reading))
         if given.image.ndim != 2:
             raise ValueError(f"a frame has two spatial axes, not {given.image.ndim}; give channel_axis")
         self._frames += 1
         if self.first is None:
-            if is_blank(given.image):
-                return given.like_input(
-                    np.zeros(given.image.spatial_shape, self._blank_type(given)), nodata=0
-                )
+            if not contrast(given.image).any():
+                blank = np.zeros(given.image.spatial_shape, self._blank_type(given))
+                return given.like_input(blank, nodata=0)
             self._fit(frame, given)
         assert self.first is not None
         layout = given.image.spatial_shape, given.image.n_bands
@@ -96,12 +99,35 @@ class Segmenter:
         verb = self.first.model.kind
         codes = verb.code_table
         assert codes is not None
-        ids = self._stream.ids(verb.image(given), self._previous, self._threads)
+        ids = self._ids(verb.image(given), codes)
         self._count(ids, codes)
         self._previous = ids
         labels = np.empty(ids.shape, codes.dtype)
         look_up(ids, codes, labels)
         return given.like_input(labels[0], nodata=0)
+
+    def _ids(self, image: Image, codes: Array) -> Array:
+        """Return the ids of a frame, and follow its light."""
+        box = lattice(image.shape, SAMPLED_PIXELS)
+        sample = image.load_strided(box).window()
+        values, follower = sample.pixels(), self._follower
+        if follower is not None:
+            if values.size and not follower.is_in_range(values) and follower.is_featureless(image):
+                return np.zeros(image.shape, np.uint8)
+            image = rescaled(image, follower.rescaling)
+        ids = self._stream.ids(image, self._previous, self._threads)
+        # The restored labels lead, since EM on the values alone wanders where classes overlap.
+        found = ClassStatistics.measured(np.ascontiguousarray(ids[box]), codes[1:], sample)
+        entries = [
+            {"pixels": count, **found.describe(code, as_lists=True)} if count else {"pixels": 0}
+            for code, count in found.pixels.items()
+        ]
+        classes = Classes.of(entries, len(values))
+        if follower is not None:
+            self._follower = follower.following(classes, self._adaptation)
+        elif values.size:
+            self._follower = Follower.starting_at(classes)
+        return ids
 
     def _count(self, ids: Array, codes: Array) -> None:
         """Add a frame to the counts of the summary."""
@@ -119,28 +145,24 @@ class Segmenter:
         # The result reads these again for its summary, when the caller may have reused them.
         frame, reading = copy.deepcopy((frame, self._reading))
         self.first = segment_image(frame, self._n_classes, threads=self._threads, **reading, **self._fitting)
-        self._stream = Stream(self.first.model.predictor, self._persistence, self._adaptation)
+        self._stream = Stream(self.first.model.predictor, self._persistence)
         self._layout = given.image.spatial_shape, given.image.n_bands
 
     def summary(self) -> dict[str, Any]:
-        """The fit, each class's pixels over all frames, and the share that changed from frame to frame."""
+        """Return the fit, each class's pixels over all frames, and the share that changed between frames."""
         if self.first is None:
-            raise ValueError("no frame so far has pixels that differ, so there is nothing to classify")
+            raise ValueError("no frame so far shows more than noise, so there is nothing to classify")
         summary = self.first.summary()
         del summary["masked_pixels"]
-        summary["parameters"] = self._stream.parameters(summary["parameters"])
+        summary["parameters"] = self._stream.parameters(summary["parameters"]) | {
+            "adaptation": self._adaptation
+        }
         summary["classes"] = [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes]
         summary["frames"] = self._frames
         summary["changed_between_frames"] = self._changes / max(self._compared, 1)
         return summary
 
 
-def is_blank(image: Image) -> bool:
-    """Whether no two used pixels differ, which leaves nothing to fit."""
-    values = image.load(whole(image.shape)).window().pixels()
-    return bool((values == values[:, :1]).all())
-
-
 def segment(frames: Iterable[Any], n_classes: int | None = None, **settings: Any) -> Iterator[Any]:
-    """The labels of each frame, as it arrives. The settings are those of `Segmenter`."""
+    """Return the labels of each frame, as it arrives. The settings are those of `Segmenter`."""
     return map(Segmenter(n_classes, **settings).label, frames)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bayesmorph import TimeLapse, clean, scenes, segment
+from bayesmorph import Raster, TimeLapse, clean, scenes, segment
 
 THREE, TWO = scenes.blobs((120, 150), 3), scenes.blobs((120, 150), 2)
 ROWS, COLUMNS = np.mgrid[:120, :160] % 40 - 20
@@ -44,3 +44,29 @@ def test_masked_and_dropped_frames_disturb_nothing():
 def test_a_cleaned_map_has_no_brightness_to_follow():
     with pytest.raises(TypeError, match="segment"):
         TimeLapse(clean(THREE))
+
+
+@pytest.mark.parametrize("fault", ["shutter", "fixed pattern", "static", "dropped"])
+def test_a_faulty_frame_holds_nothing_and_disturbs_nothing(fault):
+    rng = np.random.default_rng(0)
+    lit = rng.normal(2000 + 1000.0 * TWO, 150)
+    faulty = {
+        "shutter": rng.normal(100, 3, TWO.shape),
+        "fixed pattern": rng.normal(100 + 8.0 * THREE, 3),
+        "static": rng.normal(2500, 900, TWO.shape),
+        "dropped": np.full(TWO.shape, 2900.0),
+    }[fault]
+    lapse = TimeLapse(segment(lit, 2))
+    assert not lapse.apply(faulty).labels.any()
+    assert (lapse.apply(lit).labels != TWO + 1).mean() < 0.02
+
+
+def test_names_last_through_new_fits_and_means_are_the_frames_own():
+    rng = np.random.default_rng(0)
+    frames = [rng.normal(9 + light * THREE, 0.12) for light in np.geomspace(1, 0.3, 4)]
+    names = {1: "a", 2: "b", 3: "c"}
+    seeds = Raster((THREE + 1) * (np.arange(120) % 20 == 5)[:, None], ("y", "x"), class_names=names)
+    lapse = TimeLapse(segment(frames[0], seeds=seeds))
+    results = [lapse.apply(frame) for frame in frames]
+    assert [result.class_names for result in results] == [names] * 4
+    assert results[-1].summary()["classes"][2]["mean"] == pytest.approx(9.6, abs=0.02)

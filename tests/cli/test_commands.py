@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import bayesmorph
-from bayesmorph import cli, io, methods
+from bayesmorph import cli, io, methods, scenes
 from bayesmorph.cli.settings import choose
 from bayesmorph.cli.workers import FILES_FOR_A_PROCESS
 from bayesmorph.methods.published.morphology import Morphology
@@ -233,3 +233,18 @@ def test_settings_follow_the_types_of_any_method(monkeypatch):
     changes = {"sizes": "1,2", "pairs": "(1,2),(3,4.5)", "level": "auto", "first.w0": "1", "first.w1": "2"}
     found = choose("clean", "invented", changes | {"first.two-rates": "yes", "first.p0": "none"})
     assert found == Invented((1, 2), ((1, 2), (3, 4.5)), "auto", Morphology(w0=1, w1=2, two_rates=True))
+
+
+@pytest.mark.parametrize("form", ["4-D", "5-D", "a file for each class"])
+def test_an_atlas_as_registration_leaves_it(run, form):
+    import nibabel
+
+    truth = scenes.blobs((12, 30, 34), 3, 5)
+    atlas = np.eye(3, dtype="f4")[2 - truth] * 0.9 - 0.02  # with the ringing of a spline
+    files = {"4-D": [atlas], "5-D": [atlas[:, :, :, None]]}.get(form, np.moveaxis(atlas, -1, 0))
+    for index, data in enumerate([scenes.add_noise(truth, 0.3), *files]):
+        nibabel.Nifti1Image(data, np.eye(4)).to_filename(f"{index}.nii")
+    priors = " ".join(f"--priors {index + 1}.nii" for index in range(len(files)))
+    done = run(f"segment 0.nii out.npy {priors}")
+    assert done.status == 0, done.err
+    assert (np.load("out.npy") != 3 - truth).mean() < 0.02

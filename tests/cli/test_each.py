@@ -134,3 +134,27 @@ def test_memory_does_not_grow_with_the_frames(run):
         tracemalloc.stop()
     # The labels alone of the further frames would take more.
     assert peaks[2] - peaks[1] < 40 * scene.size
+
+
+@pytest.mark.parametrize("level", [100, 800])
+def test_a_first_frame_of_noise_spoils_nothing(run, level):
+    truth, counts = film(FLAT, 4)
+    counts[0] = np.random.default_rng(0).normal(level, level / 8, FLAT.shape)
+    np.save("in.npy", counts)
+    assert run("segment in.npy out.npy -k 3 --each 0").status == 0
+    assert not np.load("out.npy")[0].any()
+    assert_each_frame_is_right(np.load("out.npy")[1:], truth[1:])
+
+
+@pytest.mark.parametrize(("scene", "axes"), [(FLAT, "TYX"), (DEEP, "TZYX")])
+@pytest.mark.parametrize("name", ["seeds.tif", "seeds.npy"])
+def test_strokes_on_a_later_frame(run, scene, axes, name):
+    truth, counts = film(scene, 4)
+    seeds = np.zeros(truth.shape, "u1")
+    seeds[2, ..., 5::15, :] = 4 - truth[2, ..., 5::15, :]
+    tifffile.imwrite("in.tif", counts, imagej=True, metadata={"axes": axes})
+    tifffile.imwrite("seeds.tif", seeds, imagej=True, metadata={"axes": axes})
+    np.save("seeds.npy", seeds)
+    done = run(f"segment in.tif out.npy --each t --seeds {name}")
+    assert done.status == 0, done.err
+    assert_each_frame_is_right(np.load("out.npy"), 4 - truth)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from saved_models.cases import CASES
 import bayesmorph
 from bayesmorph.core.image import Image
 from bayesmorph.methods.shared import schema
+from bayesmorph.methods.shared.gaps import GapFiller
 from bayesmorph.results import storage
+from bayesmorph.results.appearance import Appearance, Levels
 
 STORED = Path(__file__).parents[1] / "saved_models"
 FILES = sorted(STORED.glob("v*/*.json"))
@@ -50,7 +52,10 @@ def test_a_saved_model_gives_the_same_result(name, tmp_path):
     # A model does not hold the seeds, which are certain only in their own image.
     unmarked = CASES[name].options["seeds"] == 0 if "seeds" in CASES[name].options else ...
     np.testing.assert_array_equal(again.probabilities()[unmarked], result.probabilities()[unmarked])
-    assert again.summary() == result.summary()
+    summary = result.summary()
+    for entry in summary["classes"]:
+        entry.pop("held_out_accuracy", None)
+    assert again.summary() == summary
 
 
 @pytest.mark.parametrize("path", FILES, ids=short)
@@ -61,7 +66,11 @@ def test_files_of_every_version_keep_their_labels(path):
 
 def test_every_part_of_the_format_is_tried(tmp_path):
     models = [*map(bayesmorph.load_model, FILES), *(fitted(name).model for name in CASES)]
-    text = json.dumps([saved(model, tmp_path) for model in models])
+    pixels = CASES["icm"].image.reshape(1, -1)
+    appearance = Appearance(Levels.of(pixels), pixels[:, :9], pixels.size, None, None)
+    plain = fitted("icm").model
+    verb = replace(plain.kind, appearance=appearance, normalises=True, filler=GapFiller.fit(pixels))
+    text = json.dumps([saved(model, tmp_path) for model in [*models, replace(plain, kind=verb)]])
     assert [name for name in schema.PARTS if f'"part": "{name}"' not in text] == []
 
 

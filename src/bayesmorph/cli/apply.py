@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,17 @@ Examples:
   bayesmorph apply model.json scenes/*.tif --out-dir classes"""
 )
 @click.argument("model", type=options.PATH)
+@click.option(
+    "--normalise/--no-normalise",
+    default=None,
+    help="Bring each band to the level and contrast of the fitted images. By default, as the model says.",
+)
+@options.missing
 @options.priors
 @options.labelling_options
-def apply(model: Path, **shared: Any) -> None:
+def apply(model: Path, normalise: bool | None, missing: str | None, **shared: Any) -> None:
     """Label an image with a saved model, without fitting again."""
     from bayesmorph.cli.running import Runner
 
-    Runner(bayesmorph.load_model(model).apply, options.Options(**shared), model_file=model).run()
+    verb = partial(bayesmorph.load_model(model).apply, normalise=normalise, missing=missing)
+    Runner(verb, options.Options(**shared), model_file=model).run()

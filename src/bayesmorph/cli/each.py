@@ -1,7 +1,7 @@
 """`--each`: label the frames of a file in turn, and write them as one stack."""
 
-from collections import defaultdict
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,58 +9,87 @@ from typing import Any
 import numpy as np
 
 from bayesmorph import io
+from bayesmorph.api.following import DARK, contrast
 from bayesmorph.api.timelapse import TimeLapse
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task
 from bayesmorph.cli.terminal import Terminal
+from bayesmorph.inputs.axes import spatial_shape
 from bayesmorph.inputs.interpretation import as_measurements, interpret
+from bayesmorph.inputs.values import plain_values
+from bayesmorph.io.formats import open_raw
 from bayesmorph.io.frames import Frames, spool_beside
 from bayesmorph.io.job import Kind
+from bayesmorph.io.vectors import is_vector
 from bayesmorph.io.writing import Legend
 from bayesmorph.results.result import Result
-from bayesmorph.video import is_blank
+
+PROBED_FRAMES = 5  # spread over a film, they show how much contrast a lit frame has
 
 
-class Following:
-    """Stands in for `segment`: it fits the first frame that varies, and then follows those classes."""
+def read_seeds_by_frame(path: Path, frames: Frames) -> dict[int, io.Raster] | None:
+    """Return the seeds of each frame that has any, or None unless the file runs through the frames too."""
+    if is_vector(path):
+        return None
+    stored = open_raw(path, None)
+    frame_shape = spatial_shape(frames[0])
+    if len(frames) == 1 or math.prod(stored.data.shape) != len(frames) * math.prod(frame_shape):
+        return None
+    if frames.axis in stored.axes:
+        axis: int | str = frames.axis
+    else:
+        axis = frames.position(frames.grid(frames[0]), with_bands=False)
+    films = enumerate(io.read_frames(path, axis, channel_axis=None))
+    seeds = {index: marks for index, marks in films if np.any(plain_values(marks, 0))}
+    if not seeds:
+        raise ValueError(f"{path} marks no pixel in any frame")
+    return seeds
 
-    def __init__(self, segment: Callable[..., Result]) -> None:
-        self._segment = segment
-        self._lapse: TimeLapse | None = None
 
-    def __call__(self, frame: io.Raster, *, seeds: Any = None, **keywords: Any) -> Result | None:
-        if self._lapse is not None:
-            return self._lapse.apply(frame, **keywords)
-        reading = {name: keywords.get(name) for name in ("mask", "nodata", "spacing", "wrap")}
-        if is_blank(as_measurements(interpret(frame, ..., **reading)).image):
-            return None
-        first = self._segment(frame, seeds=seeds, **keywords)
-        self._lapse = TimeLapse(first, self._segment, seeded=seeds is not None)
-        return first
+def followed(
+    frames: Frames, segment: Callable[..., Result], seeds: Any = None, **keywords: Any
+) -> Iterator[tuple[int, Result]]:
+    """Yield each frame's index and result, with one set of classes. A frame that was fitted comes first.
+
+    `seeds` is a dict by frame; or else it marks the first frame that is lit, which is then the one fitted.
+    """
+    seeds_of = seeds if isinstance(seeds, dict) else {_first_lit(frames, keywords): seeds}
+    fitted = sorted(seeds_of)
+    nearest = [min(fitted, key=lambda each: abs(each - index)) for index in range(len(frames))]
+    for start in fitted:
+        first = segment(frames[start], seeds=seeds_of[start], **keywords)
+        yield start, first
+        # Each frame follows the nearest that was fitted, forwards or backwards.
+        for run in range(start + 1, len(frames)), range(start - 1, -1, -1):
+            lapse = TimeLapse(first, segment, seeded=seeds is not None)
+            yield from ((at, lapse.apply(frames[at], **keywords)) for at in run if nearest[at] == start)
 
 
-def label_each(
-    frames: Frames,
-    label: Callable[[io.Raster], Result | None],
-    task: Task,
-    options: Options,
-    terminal: Terminal,
+def _first_lit(frames: Frames, keywords: dict[str, Any]) -> int:
+    """Return the index of the first frame that shows more than darkness or noise; or 0 if none does."""
+    reading = {name: keywords.get(name) for name in ("mask", "nodata", "spacing", "wrap")}
+
+    def contrast_of(index: int) -> float:
+        return float(contrast(as_measurements(interpret(frames[index], ..., **reading)).image).max())
+
+    probes = np.unique(np.linspace(0, len(frames) - 1, PROBED_FRAMES).astype(int))
+    dark = DARK * np.median([contrast_of(index) for index in probes.tolist()])
+    return next((index for index in range(len(frames)) if contrast_of(index) > dark), 0)
+
+
+def write_each(
+    frames: Frames, results: Iterable[tuple[int, Result]], task: Task, options: Options, terminal: Terminal
 ) -> tuple[Result, dict[str, Any]]:
-    """Write the labels and probabilities. Returns the first result, and the summary of them all."""
-    first, pixels = None, defaultdict[Any, list[int]](lambda: [0] * len(frames))
-    names: dict[Any, dict[str, str]] = {}
+    """Write the labels and probabilities, in any order. Return the first result, and the summary of all."""
     outputs: dict[Kind | None, Path | None] = {None: task.labels, "probabilities": task.probabilities}
     paths = {kind: path for kind, path in outputs.items() if path}
+    first = None
+    classes: dict[Any, dict[str, Any]] = {}
     with ExitStack() as stack:
         spools = {kind: stack.enter_context(spool_beside(path, len(frames))) for kind, path in paths.items()}
         with terminal.progress(f"Labelling {task.source.name}") as advance:
-            for index, frame in enumerate(frames):
-                if (result := label(frame)) is None:
-                    continue
-                if first is None:
-                    first, grid = result, frames.grid(result.source)
-                    for blank in range(index if task.probabilities else 0):
-                        spools["probabilities"].put(blank, result.probabilities() * np.nan)
+            for done, (index, result) in enumerate(results, 1):
+                first = first or result
                 if task.probabilities and result.classes != first.classes:
                     raise ValueError(
                         f"frame {index} has other classes than the first, so their probabilities cannot "
@@ -68,15 +97,10 @@ def label_each(
                     )
                 for kind, spool in spools.items():
                     spool.put(index, result.probabilities() if kind else result.labels)
-                for entry in result.summary()["classes"]:
-                    pixels[entry["label"]][index] = entry["pixels"]
-                    if "name" in entry:
-                        names[entry["label"]] = {"name": entry["name"]}
-                advance(index + 1, len(frames))
-        if first is None:
-            raise ValueError(
-                f"no frame of {task.source} has pixels that differ, so there is nothing to classify"
-            )
+                _count(classes, result, index, len(frames))
+                advance(done, len(frames))
+        assert first is not None
+        grid = frames.grid(first.source)
         for kind, path in paths.items():
             legend = Legend(kind).completed_by(first)
             with terminal.progress(f"Writing {path.name}") as advance:
@@ -91,8 +115,14 @@ def label_each(
                     **vars(legend),
                 )
     summary = {key: value for key, value in first.summary().items() if not key.endswith("_pixels")}
-    classes = [
-        {"label": code, **names.get(code, {}), "pixels": sum(counts), "pixels_by_frame": counts}
-        for code, counts in pixels.items()
-    ]
-    return first, summary | {"classes": classes, "frames": len(frames)}
+    return first, summary | {"classes": list(classes.values()), "frames": len(frames)}
+
+
+def _count(classes: dict[Any, dict[str, Any]], result: Result, index: int, frames: int) -> None:
+    """Add a frame's result to the entries of the summary, which are kept by label."""
+    for found in result.summary()["classes"]:
+        if found["label"] not in classes:
+            entry = {key: found[key] for key in ("label", "name") if key in found}
+            classes[found["label"]] = entry | {"pixels": 0, "pixels_by_frame": [0] * frames}
+        classes[found["label"]]["pixels"] += found["pixels"]
+        classes[found["label"]]["pixels_by_frame"][index] = found["pixels"]

@@ -44,7 +44,7 @@ class Options:
     save_model: Path | None = None
     shared_model: bool = False
     class_field: str | None = None
-    priors: Path | None = None
+    priors: tuple[Path, ...] = ()
 
 
 def number(text: str) -> float:
@@ -151,7 +151,17 @@ mask = combined(
 class_field = click.option(
     "--class-field", metavar="NAME", help="The attribute of a vector file that holds the class."
 )
-priors = file("--priors", "Each class's prior probability at each pixel, such as an atlas: a band for each.")
+priors = file(
+    "--priors",
+    "Each class's prior probability at each pixel, such as an atlas: a band or volume for each class. "
+    "Repeat it for a file for each.",
+    multiple=True,
+)
+missing = click.option(
+    "--missing",
+    type=click.Choice(["mask", "fill"]),
+    help="Leave a pixel that lacks some bands unlabelled (mask), or label it from the others (fill).",
+)
 overwrite = flag("--overwrite", "Replace outputs that exist. An input is never replaced.")
 threads = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="How many to use; all cores by default."

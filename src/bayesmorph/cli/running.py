@@ -12,12 +12,13 @@ import click
 
 from bayesmorph import io
 from bayesmorph.cli import workers
-from bayesmorph.cli.each import Following, label_each
+from bayesmorph.cli.each import followed, read_seeds_by_frame, write_each
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal, describe, report_failure
 from bayesmorph.cli.workers import in_processes, process_count
 from bayesmorph.core.windows import windowed
+from bayesmorph.io.formats import open_raw
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.io.reading import Lazy
 from bayesmorph.results import report
@@ -25,6 +26,17 @@ from bayesmorph.results.colours import label_colours
 from bayesmorph.results.result import Model, Result
 
 Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
+
+
+def _read_priors(paths: tuple[Path, ...], memory: int | None) -> io.Raster:
+    """Return the priors from a file for each class, or from one that has an axis of classes."""
+    if len(paths) > 1:
+        return io.read(paths, channel_axis=None, lazy="auto", memory=memory)
+    stored = open_raw(paths[0], None)
+    long_axes = [axis for axis, length in enumerate(stored.data.shape) if length > 1]
+    # NIfTI calls its fourth axis time, and NumPy does not say.
+    is_unsaid = len(long_axes) == 4 and not isinstance(stored.channel_axis, int)
+    return io.read(paths[0], channel_axis=long_axes[-1] if is_unsaid else ..., lazy="auto", memory=memory)
 
 
 @dataclass
@@ -131,10 +143,17 @@ class Runner:
         assert options.each is not None
         frames = io.read_frames([task.source, *task.added], options.each, **self._reading)
         self._check_outputs(task, frames.stack)
-        verb = Following(self.verb) if self.follows_classes else self.verb
-        label = partial(verb, **self._keywords(task, next(iter(frames))))
+        seeds = task.seeds and read_seeds_by_frame(task.seeds, frames)
+        if seeds:
+            keywords = self._keywords(replace(task, seeds=None), frames[0]) | {"seeds": seeds}
+        else:
+            keywords = self._keywords(task, frames[0])
+        if self.follows_classes:
+            results = followed(frames, self.verb, **keywords)
+        else:
+            results = ((index, self.verb(frame, **keywords)) for index, frame in enumerate(frames))
         with io.together():
-            first, summary = label_each(frames, label, task, options, terminal)
+            first, summary = write_each(frames, results, task, options, terminal)
             self._write_side_outputs(task, first, terminal)
         return summary, label_colours([int(entry["label"]) for entry in summary["classes"]]) | first.colours()
 
@@ -157,7 +176,7 @@ class Runner:
                 task.seeds, raster, class_field=options.class_field, layer=options.layer
             )
         if task.priors:
-            keywords["priors"] = io.read(task.priors, lazy="auto", memory=options.memory)
+            keywords["priors"] = _read_priors(task.priors, options.memory)
         return keywords
 
     def _write(self, task: Task, result: Result, terminal: Terminal) -> None:

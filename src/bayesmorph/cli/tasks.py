@@ -19,7 +19,7 @@ class Task:
     added: tuple[Path, ...]
     mask: Path | None
     seeds: Path | None
-    priors: Path | None
+    priors: tuple[Path, ...]
     labels: Path
     probabilities: Path | None
     plot: Path | None
@@ -28,7 +28,7 @@ class Task:
 
     @property
     def inputs(self) -> list[Path]:
-        return list(filter(None, (self.source, *self.added, self.mask, self.seeds, self.priors)))
+        return list(filter(None, (self.source, *self.added, self.mask, self.seeds, *self.priors)))
 
     @property
     def outputs(self) -> list[Path]:
@@ -62,7 +62,7 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
             tuple(map(named, options.add_band)),
             options.mask and named(options.mask),
             seeds and named(seeds),
-            options.priors and named(options.priors),
+            tuple(map(named, options.priors)),
             labels,
             *(path and named(path) for path in others),
         )

@@ -5,7 +5,7 @@ Inside the package every image has three axes, (z, y, x); a flat one has a singl
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -136,6 +136,8 @@ class Image:
     palette: Array | None = field(default=None, repr=False)  # (3, indices): the colours to measure
     seeds: Any = None  # of the spatial shape: the codes that marked pixels keep, and 0 elsewhere
     priors: Any = None  # of the spatial shape, and then the classes
+    # From stored (bands, n) values, where they are present, and their packing, it gives them without gaps.
+    filler: Callable[[Array, Array, Array | None], Array] | None = None
 
     @property
     def companions(self) -> tuple[Any, ...]:
@@ -252,16 +254,23 @@ class Image:
         return self.holding(self._joined(self._fetch(boxes), 2)).window()
 
     def window(self, core: Box | None = None) -> Window:
-        """Return all of an image that is in memory as a window. A pixel that lacks any band is masked."""
+        """Return all of an image that is in memory as a window.
+
+        A pixel that lacks any band is masked; with a `filler`, only one that lacks them all.
+        """
         values, valid = self.values_and_validity()
+        packing = self.packing
+        if packing is not None and self.bands is not None:
+            packing = packing[list(self.bands)]
+        if self.filler is not None and valid is not None and len(valid) > 1:
+            bands = len(values)
+            values = self.filler(values.reshape(bands, -1), valid.reshape(bands, -1), packing)
+            valid = np.any(valid, axis=0, keepdims=True)
         for mask in self.masks:
             valid = _both(valid, np.ma.filled(mask, False).astype(bool, copy=False)[None])
         if valid is not None:
             valid = np.asarray(valid.all(axis=0)) if len(valid) > 1 else valid[0]
             valid = None if valid.all() else np.ascontiguousarray(valid).reshape(self.shape)
-        packing = self.packing
-        if packing is not None and self.bands is not None:
-            packing = packing[list(self.bands)]
         window = Window(
             values.reshape(len(values), *self.shape),
             valid,

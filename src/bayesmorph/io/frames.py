@@ -25,10 +25,12 @@ class Frames:
     def __len__(self) -> int:
         return int(self.stack.data.shape[self.stack.axes.index(self.axis)])
 
+    def __getitem__(self, index: int) -> Raster:
+        frame = fixed_at(self.stack, self.stack.axes.index(self.axis), range(len(self))[index])
+        return loaded(settled(frame), self.stack.origin.paths[0])
+
     def __iter__(self) -> Iterator[Raster]:
-        for index in range(len(self)):
-            frame = fixed_at(self.stack, self.stack.axes.index(self.axis), index)
-            yield loaded(settled(frame), self.stack.origin.paths[0])
+        return (self[index] for index in range(len(self)))
 
     def grid(self, frame: Raster) -> Raster:
         """The stack with what was settled about a frame: its axis of bands, spacing and nodata."""

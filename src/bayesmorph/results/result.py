@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from bayesmorph.core.sample import lattice
 from bayesmorph.core.windows import is_dask
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.inputs.values import present_pixels
+from bayesmorph.methods.shared.gaps import asks_to_fill
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.results import report
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
@@ -75,24 +77,33 @@ class Model:
         image: Any,
         *,
         channel_axis: ChannelAxis = ...,
+        normalise: bool | None = None,
+        missing: str | None = None,
         priors: Any = None,
         mask: Any = None,
         nodata: float | None = None,
         spacing: Sequence[float] | None = None,
         wrap: Axis | Sequence[Axis] | None = None,
         threads: int | None = None,
+        warn: bool = True,
     ) -> "Result":
-        """Label another image without fitting again. The keywords are those of `segment`."""
+        """Label another image without fitting again. It warns if the image is unlike the fitted ones.
+
+        `normalise=True` first brings each band to the level and contrast of the fitted images. By default
+        only a model that `fit` found to need it does so. The other keywords are those of `segment`, and
+        `missing` is by default what the model was fitted with. With `warn=False`, the warnings are only in
+        the summary's notes.
+        """
         given = interpret(image, channel_axis, mask, nodata, spacing, wrap, self.kind.implied_channel_axis)
-        given = self.kind.arranged(given)
-        if given.image.ndim != self.ndim:
-            raise ValueError(
-                f"the model is for {self.ndim} spatial axes, but the image has {given.image.ndim}"
-            )
-        verb, given = self.kind.matched(given.with_priors(priors))
-        _check_priors(0 if priors is None else given.image.priors.shape[-1], verb.prior_classes)
-        predictor = self.predictor.adapted(verb.image(given))
-        return Result(replace(self, kind=verb, predictor=predictor), given, threads)
+        verb, given = matched(self, given.with_priors(priors))
+        verb = verb.adjusted(given, normalise, None if missing is None else asks_to_fill(missing))
+        notes = verb.differences(given)
+        if warn:
+            for note in notes:
+                warnings.warn(note, stacklevel=2)
+        origin = replace(given.raster.origin, notes=(*given.raster.origin.notes, *notes))
+        given = replace(given, raster=replace(given.raster, origin=origin))
+        return labelled(replace(self, kind=verb), given, threads)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
         """Write the model as versioned JSON."""
@@ -101,11 +112,24 @@ class Model:
         storage.save(self, path, overwrite)
 
 
-def _check_priors(classes: int, needed: int) -> None:
+def matched(model: Model, given: Input) -> tuple[Verb, Input]:
+    """Return a model's verb for another input, and that input as it reads it; or refuse the input."""
+    given = model.kind.arranged(given)
+    if given.image.ndim != model.ndim:
+        raise ValueError(f"the model is for {model.ndim} spatial axes, but the image has {given.image.ndim}")
+    classes = 0 if given.image.priors is None else given.image.priors.shape[-1]
+    needed = model.kind.prior_classes
     if classes and not needed:
         raise ValueError("this model was fitted without priors, so it takes none")
     if classes != needed:
         raise ValueError(f"this model needs the new image's priors (--priors), with {needed} classes last")
+    return model.kind.matched(given)
+
+
+def labelled(model: Model, given: Input, threads: int | None) -> "Result":
+    """Return the result for an input that the model's verb has been matched to."""
+    predictor = model.predictor.adapted(model.kind.image(given))
+    return Result(replace(model, predictor=predictor), given, threads)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

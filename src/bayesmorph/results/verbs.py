@@ -18,11 +18,14 @@ from bayesmorph.core.tiles import scan
 from bayesmorph.inputs.class_maps import as_class_map, as_stack
 from bayesmorph.inputs.interpretation import Input, as_measurements, as_scores, without_zero_background
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.gaps import GapFiller, gaps_note, sample_with_gaps
+from bayesmorph.methods.shared.preparation import SAMPLED_PIXELS
 from bayesmorph.methods.shared.schema import (
     BANDS,
     CLASSES,
     FINITE,
     INTEGERS,
+    UNSTORED,
     Facts,
     IfAbsent,
     Nullable,
@@ -36,6 +39,7 @@ from bayesmorph.methods.shared.schema import (
     require,
     stored,
 )
+from bayesmorph.results.appearance import Appearance, Levels, rescaled
 from bayesmorph.results.colours import label_colours
 from bayesmorph.results.statistics import ClassStatistics
 
@@ -47,11 +51,15 @@ CLASH = "masked pixels would get the label {}, which is a class too; give refine
 @stored("bands")
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """The `count` of an image's bands, their `names`, and the indices of those that are `used`."""
+    """The `count` of an image's bands, their `names`, and the indices of those that are `used`.
+
+    If each band came from a file, `files` holds the parts of the files' names that differ, such as "B04".
+    """
 
     count: Annotated[int, Whole(1, BANDS.most)]
     names: Annotated[tuple[str, ...] | None, Several(Text(), 1, BANDS.most)]
     used: Annotated[tuple[int, ...], Several(Whole(0, BANDS.most), 1, BANDS.most)]
+    files: Annotated[tuple[str, ...] | None, Several(Text(), 2, BANDS.most), IfAbsent(None)] = None
 
     def check_stored(self, facts: Facts) -> None:
         facts.agree("bands", len(self.used))
@@ -63,7 +71,9 @@ class Bands:
     def of(cls, given: Input, used: tuple[int, ...] | None = None) -> "Bands":
         names, count = given.raster.band_names, given.image.n_bands
         can_match_by_name = count > 1 and len(set(names or ())) == count
-        return cls(count, names if can_match_by_name else None, used or tuple(range(count)))
+        return cls(
+            count, names if can_match_by_name else None, used or tuple(range(count)), _file_tags(given)
+        )
 
     def matching(self, given: Input) -> "Bands":
         """Return the same bands in another image, found by name where both have names."""
@@ -76,6 +86,29 @@ class Bands:
         if count != self.count:
             raise ValueError(f"the model was fitted on {self.count} band(s), but the image has {count}")
         return self
+
+    def order_note(self, given: Input) -> str | None:
+        """Return a warning if an input's files have the names of the fitted ones, in another order."""
+        files = _file_tags(given)
+        are_matched_by_name = self.names and given.raster.band_names
+        if are_matched_by_name or not (files and self.files):
+            return None
+        if files == self.files or sorted(files) != sorted(self.files):
+            return None
+        return (
+            f"the band files come in the order {', '.join(files)}, but the model was fitted on "
+            f"{', '.join(self.files)}; give them in that order"
+        )
+
+
+def _file_tags(given: Input) -> tuple[str, ...] | None:
+    """Return what differs between the names of an input's files, or None unless it has several."""
+    names = [path.name for path in given.raster.origin.paths]
+    if not 2 <= len(set(names)) == len(names) <= given.image.n_bands:
+        return None
+    words = [re.split(r"[\W_]+", name) for name in names]
+    shared = set(words[0]).intersection(*words)
+    return tuple("_".join(word for word in each if word not in shared) for each in words)
 
 
 @stored("ranges")
@@ -111,7 +144,7 @@ class Ranges:
             raise ValueError(
                 f"band {bands.used[band] + 1} runs from {values[band].min():g} to {values[band].max():g}, "
                 f"far from the {self.low[band]:g} to {self.high[band]:g} that the model was fitted on; "
-                "check the units, or fit a new model"
+                "check the units, give normalise=True (--normalise), or fit a new model"
             )
 
     def _is_fainter(self, values: Array, middle: Array) -> Array:
@@ -161,6 +194,16 @@ class Verb(ABC):
     @abstractmethod
     def matched(self, given: Input) -> tuple[Self, Input]:
         """Return the verb for another input, and that input as it reads it. Refuse one that does not suit."""
+
+    def adjusted(self, given: Input, normalise: bool | None, fills: bool | None) -> Self:
+        """Return the verb that normalises a matched input and fills its gaps, or not. None is as before."""
+        if normalise or fills:
+            raise ValueError(f"normalise and missing are for a model of segment, not of {self.name}")
+        return self
+
+    def differences(self, given: Input) -> list[str]:
+        """Return warnings of how a matched input differs from the fitted one. Refuse one in other units."""
+        return []
 
     def image(self, given: Input) -> Image:
         """Return the image that the predictor sees."""
@@ -234,7 +277,12 @@ class _Classifying(Verb):
 @stored("segment", role="verb", verb="segment")
 @dataclass(frozen=True, eq=False)
 class Segment(_Classifying):
-    """`names` and `held_out`, the accuracy on seeds that the fit did not see, run over the ids from 1."""
+    """`names` and `held_out`, the accuracy on seeds that the fit did not see, run over the ids from 1.
+
+    A model that `normalises` brings every image to the levels of its `appearance`, unless told not to.
+    `rescaling` is the gain and offset, (bands in use, 2), that the image in hand gets.
+    Without a `filler`, a pixel that lacks a band is masked.
+    """
 
     name: ClassVar[str] = "segment"
     measures: ClassVar[bool] = True
@@ -249,10 +297,15 @@ class Segment(_Classifying):
         IfAbsent(None),
     ] = None
     has_priors: Annotated[bool, IfAbsent(False)] = False
+    appearance: Annotated[Appearance | None, IfAbsent(None)] = None
+    normalises: Annotated[bool, IfAbsent(False)] = False
+    filler: Annotated[GapFiller | None, IfAbsent(None)] = None
+    rescaling: Annotated[Array | None, UNSTORED] = None
 
     def check_stored(self, facts: Facts) -> None:
         super().check_stored(facts)
         facts.agree("priors", self.has_priors)
+        require(self.appearance or not self.normalises, "needs an appearance to normalise")
         for each in filter(None, (self.names, self.held_out)):
             facts.agree("classes", len(each))
 
@@ -265,13 +318,50 @@ class Segment(_Classifying):
         # A model whose values start at zero was fitted with the background, and has a class for it.
         if self.ranges.low.any():
             given = without_zero_background(given)
-        verb = replace(self, bands=self.bands.matching(given))
-        sample = used_pixels(verb.image(given), 1024).values
+        # The accuracy on held-out seeds says nothing about another image.
+        return replace(self, bands=self.bands.matching(given), held_out=None, rescaling=None), given
+
+    def adjusted(self, given: Input, normalise: bool | None, fills: bool | None) -> Self:
+        if self.appearance is None:
+            if normalise or fills:
+                raise ValueError(
+                    "this model is too old to hold what normalise and missing need; fit it again"
+                )
+            return self
+        verb = self
+        if fills is not None:
+            filler = (self.filler or GapFiller.fit(self.appearance.examples)) if fills else None
+            verb = replace(verb, filler=filler)
+        if self.normalises if normalise is None else normalise:
+            # With as many pixels as a fit samples, the fitted image stays as it is.
+            sample = sample_with_gaps(self.image(given), SAMPLED_PIXELS)
+            if sample.size:
+                verb = replace(verb, rescaling=Levels.of(sample).rescaling_to(self.appearance.levels))
+        return verb
+
+    def differences(self, given: Input) -> list[str]:
+        image = self.image(given)
+        sample = used_pixels(image, 1024).values
+        notes = [gaps_note(image)]
         if sample.size:
-            self.ranges.check(sample, verb.bands)
-        return verb, given
+            self.ranges.check(sample, self.bands)
+        if sample.size and self.appearance:
+            unlike = self.appearance.values_note(sample, image.size)
+            if unlike and self.rescaling is None:
+                unlike += "; if only its brightness or contrast differs, give normalise=True (--normalise)"
+            notes += [self.bands.order_note(given) or unlike, self.appearance.pixel_size_note(given.raster)]
+        return [note for note in notes if note]
+
+    def image(self, given: Input) -> Image:
+        image = replace(super().image(given), filler=self.filler)
+        return image if self.rescaling is None else rescaled(image, self.rescaling)
 
     def statistics(self, window: Window, labels: Array) -> ClassStatistics:
+        if self.rescaling is not None and window.packing is not None:
+            # The summary is in the input's own units.
+            gain, offset = self.rescaling.T
+            scale, shift = window.packing.T
+            window = replace(window, packing=np.column_stack([scale / gain, (shift - offset) / gain]))
         return ClassStatistics.measured(*encode(labels, window.valid), window)
 
     def classes(self, statistics: Callable[[], ClassStatistics]) -> list[Any]:
@@ -290,7 +380,14 @@ class Segment(_Classifying):
     def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
         left_out = [band + 1 for band in range(self.bands.count) if band not in self.bands.used]
         notes = [f"bands left out as empty, constant or not in the model: {left_out}"] if left_out else []
-        return {"bands_used": [band + 1 for band in self.bands.used], "bands_left_out": left_out}, notes
+        entries: dict[str, Any] = {
+            "bands_used": [band + 1 for band in self.bands.used],
+            "bands_left_out": left_out,
+        }
+        if self.rescaling is not None:
+            gain, offset = self.rescaling.T.tolist()
+            entries["normalised"] = {"gain": gain, "offset": offset}
+        return entries, notes
 
 
 @stored("refine", role="verb", verb="refine")

@@ -33,6 +33,7 @@ from bayesmorph.methods.shared.shading import Illumination
 
 # The priors are raised to this power. An atlas is smooth, so the neighbours' labels repeat what it says.
 ATLAS_WEIGHT = 0.4
+RINGING = 0.3  # how far below 0 resampling may leave a prior, as a share of the highest
 RULED_OUT = -1e20  # the log of a prior of 0: below any density, and still finite
 
 # Of the estimated β: the labels that it is estimated from owe some of their smoothness to the atlas.
@@ -46,10 +47,12 @@ def add_log_priors(scores: Array, window: Window) -> None:
     (bands := as_bands(priors, window.shape))[...] = window.priors
     if window.valid is not None:
         np.copyto(bands, 0, where=~window.valid)
-    if not (priors.min() >= 0 and priors.max() < np.inf):
+    lowest, highest = priors.min(), priors.max()
+    if not (lowest >= -RINGING * max(highest, 1) and highest < np.inf):
         raise ValueError(
             f"priors must be probabilities, but they run from {bands.min():g} to {bands.max():g}"
         )
+    np.maximum(priors, 0, out=priors)
     add_logs(priors, ATLAS_WEIGHT, RULED_OUT, scores)
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.image import Image, Window
-from bayesmorph.core.sample import PixelSample, lattice, sample_pixels, search
+from bayesmorph.core.sample import PixelSample, lattice, sample_pixels, search, used_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.contract import Fit, Measurements
 from bayesmorph.methods.shared.features import Features, Transform
+from bayesmorph.methods.shared.gaps import gaps_note, with_gaps_filled
 from bayesmorph.methods.shared.seeds import MOST_CLASSES, read_seeds
 
 SAMPLED_PIXELS = 1 << 15  # a class of 0.1 % of the pixels gets about 30 of them
@@ -71,16 +72,22 @@ def _classes_of_priors(count: int, asked: int | None) -> int:
 
 
 def prepare(
-    image: Image, n_classes: int | None, transform: Transform, seeds: Any, rng: int
+    image: Image, n_classes: int | None, transform: Transform, seeds: Any, rng: int, fills: bool = False
 ) -> tuple[Measurements, list[str]]:
     """The problem to fit, and what the user should be told."""
     image = replace(image, bands=_bands_with_values(image) if image.n_bands > 1 else (0,))
+    image = with_gaps_filled(image) if fills else image
+    lost = gaps_note(image)
+    if lost and not used_pixels(image, SAMPLED_PIXELS).places.size:
+        raise ValueError(lost)
     found = _varied_sample(image)
     varies = found.values.min(axis=1) < found.values.max(axis=1)
     if varies.any() and not varies.all():
         image = replace(image, bands=tuple(np.compress(varies, image.bands or ()).tolist()))
         found = PixelSample(found.values[varies], found.places)
-    marked, notes = None, []
+        image = with_gaps_filled(image) if fills else image
+    marked = None
+    notes = [lost] if lost else []
     if seeds is not None:
         marked = read_seeds(image, seeds)
         codes = marked.codes
