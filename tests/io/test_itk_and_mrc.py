@@ -73,7 +73,7 @@ def test_slicer_s_segments_keep_their_names():
 @pytest.mark.parametrize("suffix", [".nrrd", ".mha"])
 @pytest.mark.parametrize("values", [VOLUME, VOLUME[0]], ids=["volume", "plane"])
 def test_labels_and_probabilities_come_back(suffix, values):
-    result = segment(values, 3, method="mixture", channel_axis=None, mask=values != 2)
+    result = segment(values, 2, method="mixture", channel_axis=None, mask=values != 2)
     io.write(f"labels{suffix}", result)
     io.write(f"p{suffix}", result, kind="probabilities")
     assert io.read(f"labels{suffix}").nodata == 0 and io.read(f"p{suffix}").channel_axis == values.ndim

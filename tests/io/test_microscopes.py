@@ -179,6 +179,23 @@ def test_the_pixel_size_of_an_electron_microscope(tag, text, spacing, unit):
     assert (io.read("a.tif").spacing, io.read("a.tif").unit) == (spacing, unit)
 
 
+@pytest.mark.parametrize(("state", "spacing"), [("on", (0.32, 0.32)), ("off", None)])
+def test_the_calibration_of_metamorph(state, spacing):
+    entries = [
+        ("state", "bool", state),
+        ("x", "float", 0.32),
+        ("y", "float", 0.32),
+        ("units", "string", "um"),
+    ]
+    listed = "".join(
+        f'<prop id="spatial-calibration-{key}" type="{kind}" value="{value}"/>'
+        for key, kind, value in entries
+    )
+    description = f"<MetaData><PlaneInfo>{listed}</PlaneInfo></MetaData>"
+    tifffile.imwrite("a.tif", PLANE, metadata=None, software="MetaSeries", description=description)
+    assert io.read("a.tif").spacing == spacing
+
+
 @pytest.mark.parametrize(
     ("dots", "spacing"), [(28.35, None), (28, None), (37.8, None), (118.11, None), (1, None), (40, 0.025)]
 )

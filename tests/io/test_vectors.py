@@ -90,6 +90,7 @@ def test_a_table_of_points(geotiff, codes, text):
         (b"x,y,c\n3,,1\n", "Line 2 of a.csv has '' for y"),
         (b"x,y,c\n3,5,4,5,1\n", "more cells"),
         (b"x,y,c\n3,4,for\xeat\n", "UTF-8"),
+        (b"id,x,y,c\n1,3,4,1\nTotal,3,4,1\n", "Line 3 of a.csv is a total"),
         (b"lon,lat,c\n3,4,1\n", "lies on a map"),
     ],
 )

@@ -31,6 +31,7 @@ _COORDINATE_TITLES = (
 )
 _QUPATH_FIELD = "classification"
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*|,00?)?")
+_TOTAL = re.compile(r"(grand )?total:?|sum:?", re.IGNORECASE)
 _MOST_LISTED = 20
 
 
@@ -183,6 +184,8 @@ def _read_table(path: Path, field: str | None, classes: bool) -> Shapes:
             raise FileError(
                 f"Line {line} of {path} has more cells than its heading. Quote those with commas."
             )
+        if _TOTAL.fullmatch(row[0].strip()):
+            raise FileError(f"Line {line} of {path} is a total, not a point. Delete it.")
         row += [""] * (len(titles) - len(row))
         for axis, column in enumerate(columns):
             point[axis] = _coordinate(row[column], delimiter, f"Line {line} of {path}", titles[column])

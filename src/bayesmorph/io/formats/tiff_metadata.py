@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,7 +30,11 @@ def steps_and_channels(file: Any, number: int) -> tuple[dict[str, Step], tuple[s
     described = file.imagej_metadata or {}
     if not described and file.shaped_metadata:
         described = file.shaped_metadata[number]
-    steps = _steps_of_instrument(file, series) or _steps_of_imagej(file, series, described)
+    steps = {}
+    # A maker's tag that makes no sense must not keep the image from opening.
+    with suppress(LookupError, TypeError, ValueError):
+        steps = _steps_of_instrument(file, series)
+    steps = steps or _steps_of_imagej(file, series, described)
     names = described.get("Labels", ())
     return steps, tuple(names) if isinstance(names, list) and all(names) else ()
 
