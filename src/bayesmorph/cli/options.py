@@ -48,7 +48,7 @@ class Options:
 
 
 def number(text: str) -> float:
-    """Whole numbers stay exact, however large. "#rrggbb" is a colour's code."""
+    """Return the number in a text. Whole ones stay exact, however large; "#rrggbb" is a colour's code."""
     for parse in int, float, lambda text: int(text.replace("#", "0x"), 0):
         try:
             return parse(text)
@@ -62,7 +62,9 @@ def axis(text: str) -> int | str:
 
 
 def channel_axis(text: str | None) -> int | str | EllipsisType | None:
-    return ... if text is None else None if text.lower() == "none" else axis(text)
+    if text is None:
+        return ...
+    return None if text.lower() == "none" else axis(text)
 
 
 def byte_count(text: str) -> int:
@@ -80,6 +82,8 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def parsed(name: str, metavar: str, parse: Callable[[Any], Any], help: str, **more: Any) -> Decorator:
+    """Return an option whose value goes through `parse`, which raises ValueError for a wrong one."""
+
     def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
         try:
             return parse(value)
@@ -94,18 +98,23 @@ def single(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> D
 
 
 def listed(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> Decorator:
-    """Values between commas, or the option repeated. None if it is not given."""
+    """Return an option for values between commas, which may be repeated. It is None if not given."""
 
     def items(texts: tuple[str, ...]) -> list[Any] | None:
-        return [parse(item.strip()) for text in texts for item in text.split(",") if item] if texts else None
+        if not texts:
+            return None
+        return [parse(item.strip()) for item in ",".join(texts).split(",") if item]
 
     return parsed(name, metavar, items, help, multiple=True)
 
 
 def pairs(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> Decorator:
-    return parsed(
-        name, metavar, lambda texts: {k: parse(v) for k, v in map(_pair, texts)}, help, multiple=True
-    )
+    """Return an option for NAME=VALUE, which may be repeated. Its value is a dict."""
+
+    def entries(texts: tuple[str, ...]) -> dict[str, Any]:
+        return {key: parse(value) for key, value in map(_pair, texts)}
+
+    return parsed(name, metavar, entries, help, multiple=True)
 
 
 def file(name: str, help: str, **more: Any) -> Decorator:
@@ -223,7 +232,7 @@ min_size = single(
 )
 
 
-def _number(cell: str) -> float | None:
+def _number_or_none(cell: str) -> float | None:
     try:
         return float(cell)
     except ValueError:
@@ -231,7 +240,7 @@ def _number(cell: str) -> float | None:
 
 
 def read_confusion(name: str) -> list[list[float]]:
-    """A square table of numbers. With a heading row and column of codes, it is put in the codes' order."""
+    """Return a CSV's square table of numbers, in the order of the codes if it has them as headings."""
     try:
         text = Path(name).read_text("utf-8-sig")
     except OSError as error:
@@ -246,7 +255,8 @@ def read_confusion(name: str) -> list[list[float]]:
     if delimiter == " ":
         lines = [re.sub(r"\s+", " ", line.strip()) for line in lines]
     rows = [
-        [_number(cell.replace(",", ".")) for cell in row] for row in csv.reader(lines, delimiter=delimiter)
+        [_number_or_none(cell.replace(",", ".")) for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter)
     ]
     if rows and rows[0][0] is None and all(len(row) == len(rows) for row in rows):
         rows = _in_order_of_codes(rows, name)
@@ -256,7 +266,9 @@ def read_confusion(name: str) -> list[list[float]]:
 
 
 def _in_order_of_codes(rows: list[list[float | None]], name: str) -> list[list[float | None]]:
-    mapped, true = rows[0][1:], [row[0] for row in rows[1:]]
+    """Return a table without its headings, with the rows and the columns sorted by them."""
+    mapped = rows[0][1:]
+    true = [row[0] for row in rows[1:]]
     codes = sorted({code for code in true if code is not None})
     if len(codes) != len(true) or set(mapped) != set(codes):
         raise ValueError(f"the first row and the first column of {name} must list the same codes, once each.")

@@ -53,7 +53,8 @@ class Runner:
     _shared: Model | None = None
 
     def run(self) -> None:
-        options, terminal = self.options, Terminal(self.options.quiet, self.options.as_json)
+        options = self.options
+        terminal = Terminal(options.quiet, options.as_json)
         tasks = plan(options, self.seeds, self.preview)
         if options.scheduler:
             workers.check_outputs(tasks)
@@ -66,11 +67,13 @@ class Runner:
         terminal.json(summary)
 
     def _run_batch(self, tasks: list[Task], terminal: Terminal) -> None:
-        options, failures = self.options, 0
+        options = self.options
+        failures = 0
         count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
         worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
         # The first file loads or compiles the kernels for all the workers.
-        first, rest = self._attempt(tasks[0], terminal), tasks[1:]
+        first = self._attempt(tasks[0], terminal)
+        rest = tasks[1:]
         in_turn = (self._attempt(task, terminal) for task in rest)
         in_parallel = in_processes(worker._attempt_in_worker, lambda reason: (reason, []), rest, count)
         with in_parallel if count > 1 else nullcontext(in_turn) as attempts:
@@ -97,8 +100,9 @@ class Runner:
         return replace(self, options=options)._attempt(task)
 
     def _attempt(self, task: Task, terminal: Terminal | None = None) -> tuple[Outcome | str, list[str]]:
-        """The outcome or the reason for failing, and any warnings. Without a terminal it prints nothing."""
-        notes, terminal = list[str](), terminal or Terminal(quiet=True, as_json=False)
+        """Return the outcome or the reason for failing, and any warnings. With no terminal it is silent."""
+        notes: list[str] = []
+        terminal = terminal or Terminal(quiet=True, as_json=False)
         try:
             with terminal.listening(notes.append):
                 return self._process(task, terminal), notes

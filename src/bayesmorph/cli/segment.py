@@ -64,7 +64,7 @@ def segment(
 
     IN is an image, a volume, a folder of slices or a video. OUT gets the classes 1 to K, from dark to bright
     in the first band, and 0 where nothing was classified. Its suffix picks the format: .tif, .png, .nii.gz,
-    .nc, .zarr, .img or .npy.
+    .nrrd, .mha, .mrc, .nc, .zarr, .img or .npy.
     """
     from bayesmorph.cli.running import Runner
     from bayesmorph.cli.settings import choose

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -15,6 +15,8 @@ from bayesmorph.results.report import counted
 
 @dataclass(frozen=True)
 class Task:
+    """The files that are read and written for one input."""
+
     source: Path
     added: tuple[Path, ...]
     mask: Path | None
@@ -36,6 +38,7 @@ class Task:
 
 
 def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Task]:
+    """Return a task for each input, or refuse outputs that would clash. It makes a batch's folder."""
     files, folder = options.files, options.out_dir
     if folder is None and len(files) != 2:
         raise click.UsageError(
@@ -56,15 +59,17 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
         else:
             suffix = options.out_suffix or _suffix_for(source)
             labels = folder / (f"{name}.{suffix}" if suffix[0].isalnum() else name + suffix)
-        others = options.probabilities, options.plot, options.save_model, preview
         return Task(
-            source,
-            tuple(map(named, options.add_band)),
-            options.mask and named(options.mask),
-            seeds and named(seeds),
-            tuple(map(named, options.priors)),
-            labels,
-            *(path and named(path) for path in others),
+            source=source,
+            added=tuple(map(named, options.add_band)),
+            mask=options.mask and named(options.mask),
+            seeds=seeds and named(seeds),
+            priors=tuple(map(named, options.priors)),
+            labels=labels,
+            probabilities=options.probabilities and named(options.probabilities),
+            plot=options.plot and named(options.plot),
+            model=options.save_model and named(options.save_model),
+            preview=preview and named(preview),
         )
 
     tasks = list(map(task, files[:1] if folder is None else files))
@@ -83,12 +88,9 @@ def _suffix_for(source: Path) -> str:
 
 def _refuse_clashes(tasks: Sequence[Task], shared_model: bool) -> None:
     inputs = {path.resolve() for task in tasks for path in task.inputs}
-    outputs = Counter(
-        path.resolve()
-        for at, task in enumerate(tasks)
-        for path in task.outputs
-        if not (at and shared_model and path is task.model)
-    )
+    if shared_model:
+        tasks = [tasks[0], *(replace(task, model=None) for task in tasks[1:])]  # It is saved once.
+    outputs = Counter(path.resolve() for task in tasks for path in task.outputs)
     for path, count in outputs.items():
         if path in inputs:
             raise ValueError(f"Writing {path} would change an input. Choose another output.")
