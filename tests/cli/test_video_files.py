@@ -3,6 +3,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 
@@ -50,3 +51,16 @@ def test_a_batch_of_a_video_and_an_image_drops_no_option(run, frames):
     done = run("segment clip.avi grey.tif --out-dir out -k 3 --method morphology --set neighbours=4 --json")
     assert [json.loads(line)["parameters"]["neighbours"] for line in done.out.splitlines()] == [4, 4]
     assert "--min-size" in run("segment grey.tif clip.avi --out-dir sieved -k 3 --min-size 9").error
+
+
+def test_a_video_has_a_table_and_a_legend(run, frames):
+    Path("legend.csv").write_text("code,name,colour\n2,forest,green\n")
+    assert (
+        run("segment clip.avi out.tif -k 3 --preview view.mp4 --table t.csv --legend legend.csv").status == 0
+    )
+    labels = tifffile.imread("out.tif")
+    forest = pd.read_csv("t.csv").query("name == 'forest'")
+    assert forest.pixels.tolist() == (labels == 2).sum(axis=(1, 2)).tolist()
+    assert forest.mean_3.iloc[4] == pytest.approx(frames[4][labels[4] == 2, 2].mean())
+    shown = decoded("view.mp4", format="rgb24")[*np.nonzero(labels == 2)]
+    np.testing.assert_allclose(np.median(shown, axis=0), [0, 128, 0], atol=12)

@@ -12,7 +12,7 @@ from bayesmorph import io
 from bayesmorph.api.following import DARK, contrast
 from bayesmorph.api.timelapse import TimeLapse
 from bayesmorph.cli.options import Options
-from bayesmorph.cli.tasks import Task
+from bayesmorph.cli.tasks import Outcome, Task
 from bayesmorph.cli.terminal import Terminal
 from bayesmorph.inputs.axes import spatial_shape
 from bayesmorph.inputs.interpretation import as_measurements, interpret
@@ -22,6 +22,8 @@ from bayesmorph.io.frames import Frames, spool_beside
 from bayesmorph.io.job import Kind
 from bayesmorph.io.vectors import is_vector
 from bayesmorph.io.writing import Legend
+from bayesmorph.results.colours import label_colours
+from bayesmorph.results.report import Row
 from bayesmorph.results.result import Result
 
 PROBED_FRAMES = 5  # spread over a film, they show how much contrast a lit frame has
@@ -79,16 +81,18 @@ def _first_lit(frames: Frames, keywords: dict[str, Any]) -> int:
 
 def write_each(
     frames: Frames, results: Iterable[tuple[int, Result]], task: Task, options: Options, terminal: Terminal
-) -> tuple[Result, dict[str, Any]]:
-    """Write the labels and probabilities, in any order. Return the first result, and the summary of all."""
+) -> tuple[Result, Outcome]:
+    """Write the labels and probabilities, in any order. Return the first result, and the outcome of all."""
     outputs: dict[Kind | None, Path | None] = {None: task.labels, "probabilities": task.probabilities}
     paths = {kind: path for kind, path in outputs.items() if path}
     first = None
     classes: dict[Any, dict[str, Any]] = {}
+    rows: list[Row] = []
     with ExitStack() as stack:
         spools = {kind: stack.enter_context(spool_beside(path, len(frames))) for kind, path in paths.items()}
         with terminal.progress(f"Labelling {task.source.name}") as advance:
-            for done, (index, result) in enumerate(results, 1):
+            for done, (index, unnamed) in enumerate(results, 1):
+                result = unnamed.with_legend(options.legend)
                 first = first or result
                 if task.probabilities and result.classes != first.classes:
                     raise ValueError(
@@ -98,6 +102,8 @@ def write_each(
                 for kind, spool in spools.items():
                     spool.put(index, result.probabilities() if kind else result.labels)
                 _count(classes, result, index, len(frames))
+                if options.table:
+                    rows += ({"frame": index} | row for row in result.table())
                 advance(done, len(frames))
         assert first is not None
         grid = frames.grid(first.source)
@@ -115,7 +121,9 @@ def write_each(
                     **vars(legend),
                 )
     summary = {key: value for key, value in first.summary().items() if not key.endswith("_pixels")}
-    return first, summary | {"classes": list(classes.values()), "frames": len(frames)}
+    summary |= {"classes": list(classes.values()), "frames": len(frames)}
+    colours = first.legend.colours_over(label_colours(list(classes))) | first.colours()
+    return first, Outcome(summary, colours, sorted(rows, key=lambda row: row["frame"]))
 
 
 def _count(classes: dict[Any, dict[str, Any]], result: Result, index: int, frames: int) -> None:

@@ -8,10 +8,13 @@ import numpy as np
 
 from bayesmorph import io, video
 from bayesmorph.cli.options import Options
-from bayesmorph.cli.running import Outcome
-from bayesmorph.cli.tasks import Task, check_side_outputs
+from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs
 from bayesmorph.cli.terminal import Terminal
+from bayesmorph.core.codes import encode
+from bayesmorph.core.image import Image
 from bayesmorph.io.formats import video as files
+from bayesmorph.results import report
+from bayesmorph.results.statistics import ClassStatistics
 
 _FOR_IMAGES = (
     "add_band",
@@ -36,17 +39,21 @@ def segment_video(task: Task, options: Options, terminal: Terminal, **settings: 
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a video")
     io.check_output(task.labels, options.overwrite, task.inputs, image=False)
     check_side_outputs(task, options.overwrite, task.inputs)
+    colours = options.legend.colours if options.legend else {}
+    by_frame = []
     with io.together(), ExitStack() as stack:
         clip = stack.enter_context(files.read(task.source))
-        sinks = [stack.enter_context(files.write_labels(task.labels, clip, options.overwrite))]
+        sinks = [stack.enter_context(files.write_labels(task.labels, clip, options.overwrite, colours))]
         if task.preview:
-            sinks.append(stack.enter_context(files.write_preview(task.preview, clip, options.overwrite)))
+            sinks.append(
+                stack.enter_context(files.write_preview(task.preview, clip, options.overwrite, colours))
+            )
         advance = stack.enter_context(terminal.progress(f"Labelling {task.source.name}"))
         first = next(clip.frames)
         grid = io.Raster(np.empty(first.shape[1:], bool), ("y", "x"))
         mask = task.mask and io.read_aligned(task.mask, grid, layer=options.layer)
         seeds = task.seeds and io.read_seeds(
-            task.seeds, grid, class_field=options.class_field, layer=options.layer
+            task.seeds, grid, class_field=options.class_field, layer=options.layer, legend=options.legend
         )
         segmenter = video.Segmenter(
             channel_axis=0, mask=mask, seeds=seeds, nodata=options.nodata, threads=options.threads, **settings
@@ -55,11 +62,30 @@ def segment_video(task: Task, options: Options, terminal: Terminal, **settings: 
             labels = segmenter.label(frame)
             for sink in sinks:
                 sink(labels)
+            if options.table:
+                ids, codes = encode(labels[None], labels[None] != 0)
+                by_frame.append(ClassStatistics.measured(ids, codes, Image(frame, 0).window()))
             advance(done, clip.count)
         summary = segmenter.summary()
         assert segmenter.first is not None
+        fitted = segmenter.first.with_legend(options.legend)
         if task.plot:
-            segmenter.first.plot(task.plot, title=f"{task.source.name}, first frame")
+            fitted.plot(task.plot, title=f"{task.source.name}, first frame")
         if task.model:
-            segmenter.first.model.save(task.model, overwrite=options.overwrite)
-    return summary, segmenter.first.colours()
+            fitted.model.save(task.model, overwrite=options.overwrite)
+    for entry in summary["classes"]:
+        if entry["label"] in fitted.class_names:
+            entry["name"] = fitted.class_names[entry["label"]]
+    return Outcome(summary, fitted.colours(), _rows(by_frame, summary, report.mean_titles(len(first), None)))
+
+
+def _rows(by_frame: list[ClassStatistics], summary: report.Summary, titles: list[str]) -> list[report.Row]:
+    """Return a row for each frame and each of the summary's classes."""
+    rows: list[report.Row] = []
+    for frame, found in enumerate(by_frame):
+        classes = [
+            entry | {"pixels": found.pixels.get(entry["label"], 0)} | found.describe(entry["label"], True)
+            for entry in summary["classes"]
+        ]
+        rows += ({"frame": frame} | row for row in report.class_rows(classes, summary["axes"], titles))
+    return rows

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import EllipsisType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from bayesmorph.results.legend import ClassLegend
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path, readable=False)
@@ -32,6 +35,8 @@ class Options:
     wrap: list[int | str] | None
     probabilities: Path | None
     plot: Path | None
+    table: Path | None
+    legend: "ClassLegend | None"
     co: dict[str, str]
     overwrite: bool
     out_dir: Path | None
@@ -57,6 +62,14 @@ def number(text: str) -> float:
     raise ValueError(f"{text!r} is not a number.")
 
 
+def code_or_name(text: str) -> float | str:
+    """Return a class's code or, if the text is no finite number, the text as its name."""
+    try:
+        return number(text) if re.search(r"[\d#]", text) else text
+    except ValueError:
+        return text
+
+
 def axis(text: str) -> int | str:
     return int(text) if re.fullmatch(r"-?\d+", text) else text
 
@@ -72,6 +85,12 @@ def byte_count(text: str) -> int:
     if found is None or float(found[1]) == 0:
         raise ValueError(f"{text!r} is not a size such as 512M or 4G.")
     return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1))
+
+
+def _read_legend(name: str) -> "ClassLegend":
+    from bayesmorph.io import read_legend
+
+    return read_legend(name)
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -171,6 +190,7 @@ missing = click.option(
     type=click.Choice(["mask", "fill"]),
     help="Leave a pixel that lacks some bands unlabelled (mask), or label it from the others (fill).",
 )
+legend = single("--legend", "FILE", _read_legend, "A CSV file with each class's code, name and colour.")
 overwrite = flag("--overwrite", "Replace outputs that exist. An input is never replaced.")
 threads = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="How many to use; all cores by default."
@@ -202,6 +222,8 @@ labelling_options = combined(
     listed("--wrap", "AXES", axis, "The periodic axes, in place of the file's."),
     file("--probabilities", "Also write each class's probability, on the same grid."),
     file("--plot", "Draw the result as .png, .pdf or .svg."),
+    file("--table", "Write a CSV row for each input, frame and class: its size, share and means."),
+    legend,
     pairs("--co", "NAME=VALUE", str, "A GDAL creation option. Repeatable."),
     overwrite,
     click.option(
@@ -223,7 +245,9 @@ labelling_options = combined(
 )
 
 
-protect = listed("--protect", "CODES", number, "Classes that neither shrink nor grow.")
+protect = listed(
+    "--protect", "CLASSES", code_or_name, "The codes or names of classes that neither shrink nor grow."
+)
 min_size = single(
     "--min-size",
     "SIZE",

@@ -14,7 +14,7 @@ from bayesmorph import io
 from bayesmorph.cli import workers
 from bayesmorph.cli.each import followed, read_seeds_by_frame, write_each
 from bayesmorph.cli.options import Options
-from bayesmorph.cli.tasks import Task, check_side_outputs, plan
+from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal, describe, report_failure
 from bayesmorph.cli.workers import in_processes, process_count
 from bayesmorph.core.windows import windowed
@@ -22,10 +22,7 @@ from bayesmorph.io.formats import open_raw
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.io.reading import Lazy
 from bayesmorph.results import report
-from bayesmorph.results.colours import label_colours
 from bayesmorph.results.result import Model, Result
-
-Outcome = tuple[dict[str, Any], dict[Any, str]]  # the summary, and the classes' colours
 
 
 def _read_priors(paths: tuple[Path, ...], memory: int | None) -> io.Raster:
@@ -62,13 +59,26 @@ class Runner:
             if options.out_dir is not None:
                 return self._run_batch(tasks, terminal)
             with terminal.listening():
-                summary, colours = self._process(tasks[0], terminal)
-        terminal.summary(summary, colours)
-        terminal.json(summary)
+                outcome = self._process(tasks[0], terminal)
+        self._write_table({tasks[0].source: outcome.rows}, {})
+        terminal.summary(outcome.summary, outcome.colours)
+        terminal.json(outcome.summary)
+
+    def _write_table(self, rows: dict[Path, list[report.Row]], failures: dict[Path, str]) -> None:
+        """Write each input's rows, or the reason why it failed, if a table was asked for."""
+        if self.options.table is None:
+            return
+        table = []
+        for source, own in rows.items():
+            table += [{"input": str(source)} | row for row in own or [{}]]
+        columns = report.as_columns(table)
+        columns["error"] = [failures.get(Path(source), "") for source in columns["input"]]
+        io.write_table(self.options.table, columns, overwrite=self.options.overwrite)
 
     def _run_batch(self, tasks: list[Task], terminal: Terminal) -> None:
         options = self.options
-        failures = 0
+        rows: dict[Path, list[report.Row]] = {task.source: [] for task in tasks}
+        failures: dict[Path, str] = {}
         count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
         worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
         # The first file loads or compiles the kernels for all the workers.
@@ -82,17 +92,19 @@ class Runner:
                 for note in notes:
                     terminal.note(prefix + note)
                 if isinstance(outcome, str):
-                    failures += 1
+                    failures[task.source] = outcome
                     report_failure(outcome if str(task.source) in outcome else prefix + outcome)
                     terminal.json({"input": str(task.source), "error": outcome}, one_line=True)
                     continue
                 terminal.say(f"{task.source} → {task.labels}", "bold")
-                terminal.summary(*outcome, prefix)
+                terminal.summary(outcome.summary, outcome.colours, prefix)
+                rows[task.source] = outcome.rows
                 terminal.json(
-                    {"input": str(task.source), "output": str(task.labels)} | outcome[0], one_line=True
+                    {"input": str(task.source), "output": str(task.labels)} | outcome.summary, one_line=True
                 )
+        self._write_table(rows, failures)
         if failures:
-            report_failure(f"{failures} of {report.counted(len(tasks), 'input')} failed")
+            report_failure(f"{len(failures)} of {report.counted(len(tasks), 'input')} failed")
             raise click.exceptions.Exit(1)
 
     def _attempt_in_worker(self, task: Task, may_overwrite: bool) -> tuple[Outcome | str, list[str]]:
@@ -132,10 +144,11 @@ class Runner:
             data = workers.spread(raster) if options.scheduler else windowed(raster.data)
             verb = self._shared.apply if self._shared else self.verb
             result = verb(replace(raster, data=data), **self._keywords(task, raster))
+            result = result.with_legend(options.legend)
         with io.together():
             self._write(task, result, terminal)
             self._write_side_outputs(task, result, terminal)
-            outcome = result.summary(), result.colours()
+            outcome = Outcome(result.summary(), result.colours(), result.table() if options.table else [])
         if options.shared_model:
             self._shared = self._shared or result.model
         return outcome
@@ -157,9 +170,9 @@ class Runner:
         else:
             results = ((index, self.verb(frame, **keywords)) for index, frame in enumerate(frames))
         with io.together():
-            first, summary = write_each(frames, results, task, options, terminal)
+            first, outcome = write_each(frames, results, task, options, terminal)
             self._write_side_outputs(task, first, terminal)
-        return summary, label_colours([int(entry["label"]) for entry in summary["classes"]]) | first.colours()
+        return outcome
 
     @property
     def _reading(self) -> dict[str, Any]:
@@ -177,7 +190,11 @@ class Runner:
             keywords["mask"] = io.read_aligned(task.mask, raster, layer=options.layer)
         if task.seeds and not self._shared:
             keywords["seeds"] = io.read_seeds(
-                task.seeds, raster, class_field=options.class_field, layer=options.layer
+                task.seeds,
+                raster,
+                class_field=options.class_field,
+                layer=options.layer,
+                legend=options.legend,
             )
         if task.priors:
             keywords["priors"] = _read_priors(task.priors, options.memory)

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 from bayesmorph import io
 from bayesmorph.cli.options import Options
 from bayesmorph.io.formats import output_suffix, split_suffix
-from bayesmorph.results.report import counted
+from bayesmorph.io.tables import check_table
+from bayesmorph.results.report import Row, counted
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ class Task:
     @property
     def outputs(self) -> list[Path]:
         return list(filter(None, (self.labels, self.probabilities, self.plot, self.model, self.preview)))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a task: the summary, the classes' colours, and the rows for --table."""
+
+    summary: dict[str, Any]
+    colours: dict[Any, str]
+    rows: list[Row]
 
 
 def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Task]:
@@ -73,9 +84,11 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
         )
 
     tasks = list(map(task, files[:1] if folder is None else files))
-    _refuse_clashes(tasks, options.shared_model)
+    _refuse_clashes(tasks, options)
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
+    if options.table:
+        check_table(options.table, options.overwrite)
     return tasks
 
 
@@ -86,11 +99,15 @@ def _suffix_for(source: Path) -> str:
         return ".tif"
 
 
-def _refuse_clashes(tasks: Sequence[Task], shared_model: bool) -> None:
+def _refuse_clashes(tasks: Sequence[Task], options: Options) -> None:
     inputs = {path.resolve() for task in tasks for path in task.inputs}
-    if shared_model:
+    if options.legend:
+        inputs.update(path.resolve() for path in options.legend.paths)
+    if options.shared_model:
         tasks = [tasks[0], *(replace(task, model=None) for task in tasks[1:])]  # It is saved once.
     outputs = Counter(path.resolve() for task in tasks for path in task.outputs)
+    if options.table:
+        outputs[options.table.resolve()] += 1
     for path, count in outputs.items():
         if path in inputs:
             raise ValueError(f"Writing {path} would change an input. Choose another output.")

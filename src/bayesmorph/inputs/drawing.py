@@ -154,14 +154,18 @@ class DrawnShapes:
         return Survey(np.hstack(places), of_part[np.concatenate(numbers) - 1], int(outside))
 
 
+def plane_axes(like: Raster) -> tuple[str, str]:
+    """Return the axes that are the rows and the columns of the plane in which shapes lie."""
+    geo = origin_of(like).geo
+    if geo:
+        return geo.row_axis, geo.column_axis
+    names = spatial_axes(like)
+    return ("y", "x") if {"y", "x"} <= set(names) else (names[-2], names[-1])
+
+
 def draw(shapes: Shapes, like: Raster) -> DrawnShapes:
     """Draw shapes on one plane of an image. It warns if some miss the image, and refuses if all do."""
-    geo = origin_of(like).geo
-    names = spatial_axes(like)
-    if geo:
-        axes = (geo.row_axis, geo.column_axis)
-    else:
-        axes = ("y", "x") if {"y", "x"} <= set(names) else (names[-2], names[-1])
+    axes = plane_axes(like)
     lengths = axis_lengths(like)
     placed = place(shapes, origin_of(like), (lengths[axes[0]], lengths[axes[1]]))
     spots, strips = _slim_polygons(placed.in_pixels.of_dimension(POLYGON), placed.pixels.shape)

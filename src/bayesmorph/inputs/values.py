@@ -126,3 +126,20 @@ def codes_by_name(names: Iterable[str], known: Mapping[int, str]) -> dict[str, i
     counts = Counter([*free.values(), *unmatched.values()])
     code_of = {key: code for code, key in free.items() if key and counts[key] == 2}
     return found | {name: code_of[key] for name, key in unmatched.items() if key in code_of}
+
+
+def class_codes(classes: Any, names: Mapping[int, str] | None) -> list[Any]:
+    """Return the code of one class or of several, each given by its code or by one of the `names`."""
+    is_single = isinstance(classes, str) or not isinstance(classes, Iterable)
+    codes = []
+    for each in [classes] if is_single else classes:
+        if not isinstance(each, str):
+            codes.append(each)
+        elif found := codes_by_name([each], names or {}):
+            codes.append(found[each])
+        elif names:
+            listed = ", ".join(map(repr, names.values()))
+            raise ValueError(f"no class is named {each!r}; the names are {listed}")
+        else:
+            raise ValueError(f"no class is named {each!r}; give its code, or name it in a legend (--legend)")
+    return codes

@@ -2,6 +2,7 @@
 
 from bayesmorph.core.raster import Raster
 from bayesmorph.io.reading import read, read_aligned, read_frames, read_onto, read_seeds
+from bayesmorph.io.tables import read_legend, write_table
 from bayesmorph.io.writing import check_output, write
 from bayesmorph.results.staging import atomic, together
 
@@ -12,8 +13,10 @@ __all__ = [
     "read",
     "read_aligned",
     "read_frames",
+    "read_legend",
     "read_onto",
     "read_seeds",
     "together",
     "write",
+    "write_table",
 ]

@@ -32,6 +32,7 @@ from bayesmorph.io.formats import open_raw
 from bayesmorph.io.frames import Frames
 from bayesmorph.io.stored import load, loaded
 from bayesmorph.io.vectors import classes_of, is_vector, read_shapes
+from bayesmorph.results.legend import ClassLegend, as_legend
 from bayesmorph.results.staging import PathLike
 
 Lazy = bool | Literal["auto"]
@@ -195,11 +196,18 @@ def read_aligned(
     return values if _stays_in_file(values, lazy, None) else load(Path(name), values)
 
 
-def read_seeds(path: Any, like: Any, *, class_field: str | None = None, layer: str | None = None) -> Raster:
+def read_seeds(
+    path: Any,
+    like: Any,
+    *,
+    class_field: str | None = None,
+    layer: str | None = None,
+    legend: ClassLegend | None = None,
+) -> Raster:
     """Read marked pixels, from an image, a vector file or a GeoDataFrame, for `segment(like, seeds=...)`.
 
-    Shapes take their codes from their `class_field`. If it holds text, the codes count from 1 in the sorted
-    order of the texts, which become the `class_names`. The result is windowed when `like` is.
+    Shapes take their codes from their `class_field`. If it holds text, that gives the `class_names`. A text
+    gets its code in the `legend`; others count on in sorted order. The result is windowed when `like` is.
     """
     like = raster_of("like", like)
     if not is_vector(path):
@@ -210,7 +218,7 @@ def read_seeds(path: Any, like: Any, *, class_field: str | None = None, layer: s
         axes = spatial_axes(without_bands(like, values.shape))[-values.ndim :]
         return Raster(values, axes, class_names=marks.class_names)
     shapes = read_shapes(path, layer, class_field, classes=True)
-    codes, names = classes_of(shapes, {})
+    codes, names = classes_of(shapes, as_legend(legend).names)
     if codes.min() < 1:
         raise FileError(
             f"The codes of seeds must be above 0, but {shapes.name} has {codes.min()}. Renumber them."

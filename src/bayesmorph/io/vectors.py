@@ -1,6 +1,5 @@
 """Shapes and their classes from GeoJSON, a GeoPackage, a shapefile, a CSV of points or a GeoDataFrame."""
 
-import csv
 import itertools
 import json
 import re
@@ -18,6 +17,7 @@ from bayesmorph.core.guards import FileError, decoding, require
 from bayesmorph.inputs.earth import pyproj
 from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame, shapely
 from bayesmorph.inputs.values import codes_by_name
+from bayesmorph.io.tables import WHOLE_NUMBER, find_column, read_sheet
 
 # How the files that GDAL reads start. It goes by the content, and would follow a disguised file's links.
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0'\n"}
@@ -30,7 +30,6 @@ _COORDINATE_TITLES = (
     ("x|easting|point_x|xcoord", "y|northing|point_y|ycoord", None),
 )
 _QUPATH_FIELD = "classification"
-_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*|,00?)?")
 _TOTAL = re.compile(r"(grand )?total:?|sum:?", re.IGNORECASE)
 _MOST_LISTED = 20
 
@@ -167,45 +166,32 @@ def _stated_crs(member: Mapping[str, Any] | None) -> str | None:
 
 
 def _read_table(path: Path, field: str | None, classes: bool) -> Shapes:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
-    except UnicodeDecodeError:
-        raise FileError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from None
-    heading, delimiter, columns, crs = _find_heading(path, lines)
-    reader = csv.reader(lines[heading:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    with decoding(path):
-        titles = next(reader)
-        rows = [(heading + reader.line_num, row) for row in reader if "".join(row).strip()]
+    needed = "one column each for longitude and latitude, or for x and y in the image's CRS"
+    sheet = read_sheet(path, _coordinate_columns, needed)
+    found = _coordinate_columns(sheet.titles)
+    assert found is not None
+    columns, crs = found
+    values = None
     if classes:
-        of_class = _find_field(str(path), titles, field)
-    points = np.empty((len(rows), 2))
-    for point, (line, row) in zip(points, rows, strict=True):
-        if "".join(row[len(titles) :]).strip():
-            raise FileError(
-                f"Line {line} of {path} has more cells than its heading. Quote those with commas."
-            )
+        of_class = _find_field(str(path), sheet.titles, field)
+        values = np.array([row[of_class] for row in sheet.rows.values()], object)
+    points = np.empty((len(sheet.rows), 2))
+    for point, (number, row) in zip(points, sheet.rows.items(), strict=True):
+        line = f"Line {number} of {path}"
         if _TOTAL.fullmatch(row[0].strip()):
-            raise FileError(f"Line {line} of {path} is a total, not a point. Delete it.")
-        row += [""] * (len(titles) - len(row))
+            raise FileError(f"{line} is a total, not a point. Delete it.")
         for axis, column in enumerate(columns):
-            point[axis] = _coordinate(row[column], delimiter, f"Line {line} of {path}", titles[column])
-    values = np.array([row[of_class] for _, row in rows], object) if classes else None
+            point[axis] = _coordinate(row[column], sheet.delimiter, line, sheet.titles[column])
     return Shapes.of(str(path), shapely().points(points), crs, values)
 
 
-def _find_heading(path: Path, lines: list[str]) -> tuple[int, str, tuple[int, int], str | None]:
-    """Return the first line that names the coordinates, its delimiter, their two columns, and their CRS."""
-    for number, line in enumerate(lines[:_MOST_LISTED]):
-        for delimiter, (x, y, crs) in itertools.product(",;\t|", _COORDINATE_TITLES):
-            titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            across = [at for at, title in enumerate(titles) if re.fullmatch(x, title.strip().lower())]
-            down = [at for at, title in enumerate(titles) if re.fullmatch(y, title.strip().lower())]
-            if len(across) == len(down) == 1:
-                return number, delimiter, (across[0], down[0]), crs
-    raise FileError(
-        f"{path} needs a heading with one column each for longitude and latitude, or for x and y in the "
-        "image's CRS."
-    )
+def _coordinate_columns(titles: list[str]) -> tuple[tuple[int, int], str | None] | None:
+    """Return the two columns of coordinates and the CRS that they imply, or None if there are none."""
+    for x, y, crs in _COORDINATE_TITLES:
+        across, down = find_column(titles, x), find_column(titles, y)
+        if across is not None and down is not None:
+            return (across, down), crs
+    return None
 
 
 def _coordinate(cell: str, delimiter: str, line: str, title: str) -> float:
@@ -252,7 +238,7 @@ def classes_of(shapes: Shapes, known: Mapping[int, str]) -> tuple[NDArray[Any], 
             "Fill it in, or delete them."
         )
     distinct = sorted(set(texts))
-    codes = {text: int(found[1]) for text in distinct if (found := _WHOLE_NUMBER.fullmatch(text))}
+    codes = {text: int(found[1]) for text in distinct if (found := WHOLE_NUMBER.fullmatch(text))}
     others = [text for text in distinct if text not in codes or abs(codes[text]) > 2**53]
     if others and all(isinstance(value, int | float) for value in values):
         raise FileError(f"The classes in {shapes.name} must be whole numbers or text, not {others[0]}.")

@@ -53,8 +53,13 @@ class Legend:
             names = [f"class {class_name(entry)}" for entry in result.summary()["classes"]]
             return replace(self, band_names=self.band_names or names)
         if result.model.kind.keeps_values and self.kind != "classes":
+            # Without a legend's names, the map keeps its own attribute table.
             return replace(
-                self, kind="cleaned", nodata=result.source.nodata if self.nodata is None else self.nodata
+                self,
+                kind="cleaned",
+                nodata=result.source.nodata if self.nodata is None else self.nodata,
+                colours={**result.legend.colours, **(self.colours or {})} or None,
+                class_names=self.class_names or (result.class_names if result.legend.names else None),
             )
         return replace(
             self,
@@ -70,6 +75,8 @@ class Legend:
             if len(self.band_names) != count:
                 raise ValueError(f"band_names has {len(self.band_names)} names for {count} bands.")
             raster = replace(raster, band_names=tuple(map(str, self.band_names)))
+        if self.colours and not raster.palette and band_axis(raster) is None:
+            raster = replace(raster, palette=_class_palette(raster.data.dtype, raster.nodata))
         if self.colours and raster.palette:
             chosen: dict[int, Any] = {
                 code: (*bytes.fromhex(text[1:]), 255) for code, text in self.colours.items()
@@ -298,7 +305,8 @@ def write(
     pixel_bytes = math.ceil(pixel_bytes / math.prod(spatial_shape(grid)))
     pixels = (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes)
     deferred = values if is_dask(values) else None
-    job = Job(target, kind, options, pixels, progress, deferred, compute, classes=legend.colours)
+    classes = legend.colours if kind == "classes" else None
+    job = Job(target, kind, options, pixels, progress, deferred, compute, classes=classes)
     if kind == "classes" and nodata is None and like is not None:
         nodata = label_of_missing_pixels(data, grid, job)
     raster = legend.added_to(describe(data, grid, kind, nodata))

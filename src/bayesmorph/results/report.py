@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Summary = Mapping[str, Any]
+Row = dict[str, Any]
 MOST_ROWS = 40
 MOST_BANDS = 4
 _NAMES = {"p": "noise rate", "beta": "β"}
@@ -133,6 +134,46 @@ def _size_columns(classes: list[Summary], unit: str | None) -> dict[str, list[st
         heading = f"{size} ({name})" if unit else size
         columns[heading] = [number(each / step) for each in sizes]
     return columns
+
+
+def size_unit(axes: Summary) -> str:
+    """Return the unit of areas or volumes, such as "m²", from a summary's axes. It is empty if unknown."""
+    if axes["spacing"] is None:
+        return "pixels"
+    exponent = "²" if len(axes["shape"]) == 2 else "³"
+    return axes["size_unit"] + exponent if axes["size_unit"] else ""
+
+
+def mean_titles(count: int, names: Sequence[str] | None) -> list[str]:
+    """Return the title of a table's column of means for each of `count` bands."""
+    if count == 1:
+        return ["mean"]
+    if not names or len(set(names)) < count:
+        names = [str(band + 1) for band in range(count)]
+    return [f"mean_{name}" for name in names]
+
+
+def class_rows(classes: Sequence[Summary], axes: Summary, titles: Sequence[str]) -> list[Row]:
+    """Return a row for each of a summary's classes. `titles` are those of the bands that have a mean."""
+    size = "area" if len(axes["shape"]) == 2 else "volume"
+    total = sum(entry.get(size, entry["pixels"]) for entry in classes)
+    rows = []
+    for entry in classes:
+        row = {"label": entry["label"], "name": entry.get("name", ""), "pixels": entry["pixels"]}
+        row[size] = entry.get(size, entry["pixels"])
+        row["unit"] = size_unit(axes)
+        row["share"] = row[size] / total if total else None
+        if "mean" in entry:
+            means = entry["mean"] if isinstance(entry["mean"], list) else [entry["mean"]] * len(titles)
+            row.update(zip(titles, means, strict=True))
+        rows.append(row)
+    return rows
+
+
+def as_columns(rows: Sequence[Summary]) -> dict[str, list[Any]]:
+    """Return rows as a dict of columns, with None where a row lacks a title."""
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return {title: [row.get(title) for row in rows] for title in titles}
 
 
 def iteration_table(summary: Summary) -> Table | None:

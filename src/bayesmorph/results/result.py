@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesmorph.core.codes import representable
-from bayesmorph.core.image import Image, whole
+from bayesmorph.core.image import Image, Window, whole
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.sample import lattice
-from bayesmorph.core.windows import is_dask
+from bayesmorph.core.windows import is_dask, replaced, without
+from bayesmorph.inputs.axes import fixed_at, settled
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.inputs.values import present_pixels
 from bayesmorph.methods.shared.gaps import asks_to_fill
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.results import report
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
+from bayesmorph.results.legend import ClassLegend, as_legend
 from bayesmorph.results.sections import cut_sections
 from bayesmorph.results.statistics import ClassStatistics, RunningStatistics, with_areas
 from bayesmorph.results.verbs import Verb
@@ -148,6 +150,8 @@ class Result:
         An array of the input's kind. For a Dask array, or a file that is read in windows, it is lazy too.
     model
         The fitted `Model`, to apply to other images or to save.
+    legend
+        The names and colours that `with_legend` gave.
     """
 
     def __init__(self, model: Model, given: Input, threads: int | None) -> None:
@@ -155,6 +159,7 @@ class Result:
         verb = model.kind
         image = verb.image(given)
         self.model = model
+        self.legend = ClassLegend()
         self._given = given
         self._labelling = Labelling(image, model.predictor, verb.code_table, threads)
         self._fingerprint = fingerprint(image)
@@ -177,7 +182,14 @@ class Result:
     @property
     def class_names(self) -> Mapping[int, str]:
         """The name of each class that has one."""
-        return self.model.kind.class_names(self._given.raster)
+        return {**self.model.kind.class_names(self._given.raster), **self.legend.names}
+
+    def with_legend(self, legend: ClassLegend | None) -> "Result":
+        """Return the same result, with a legend's names and colours in its summary, plot and files."""
+        result = copy.copy(self)
+        result.legend = as_legend(legend)
+        result.legend.names_over(self.model.kind.class_names(self._given.raster))
+        return result
 
     @property
     def masked_label(self) -> float:
@@ -269,26 +281,70 @@ class Result:
         """A JSON-ready account of the fit, the axes and the classes."""
         verb, statistics = self.model.kind, self._statistics
         summary = {"verb": verb.name, **copy.deepcopy(self.model.report), "axes": self._given.describe()}
-        summary["classes"] = [self._describe_class(label) for label in self.classes]
+        summary["classes"] = self._describe_classes(statistics, self._given)
         summary["masked_pixels"] = self._labelling.image.size - report.used_pixels(summary)
         entries, notes = verb.describe(statistics)
         return summary | entries | {"notes": [*summary["notes"], *self._given.raster.origin.notes, *notes]}
 
-    def _describe_class(self, label: Any) -> dict[str, Any]:
-        pixels = self._statistics.pixels.get(label, 0)
-        spacing = self._given.raster.spacing
-        entry = {"label": int(label) if isinstance(label, float) else label, "pixels": pixels}
-        if label in self.class_names:
-            entry["name"] = self.class_names[label]
-        if self._given.ground is not None:
-            entry["area"] = self._statistics.areas.get(label, 0.0)
-        elif spacing is not None:
-            entry["area" if len(spacing) == 2 else "volume"] = pixels * math.prod(spacing)
-        return entry | self.model.kind.describe_class(label, self._statistics, self._given)
+    def _describe_classes(self, statistics: ClassStatistics, given: Input) -> list[dict[str, Any]]:
+        spacing = given.raster.spacing
+        names = self.class_names
+        entries = []
+        for label in self.classes:
+            pixels = statistics.pixels.get(label, 0)
+            entry = {"label": int(label) if isinstance(label, float) else label, "pixels": pixels}
+            if given.ground is not None:
+                entry["area"] = statistics.areas.get(label, 0.0)
+            elif spacing is not None:
+                entry["area" if len(spacing) == 2 else "volume"] = pixels * math.prod(spacing)
+            entry |= self.model.kind.describe_class(label, statistics, given)
+            if label in names:
+                entry["name"] = names[label]
+            entries.append(entry)
+        return entries
+
+    def table(self) -> list[report.Row]:
+        """Return a row for each class, with its size, share and means, as `pandas.DataFrame` takes them.
+
+        A stack of dates has rows for each `frame`.
+        """
+        summary = self.summary()
+        every_title = report.mean_titles(self._given.image.n_bands, self._given.raster.band_names)
+        titles = [every_title[band - 1] for band in summary.get("bands_used", ())]
+        dates = self._given.dates
+        if dates is None:
+            return report.class_rows(summary["classes"], summary["axes"], titles)
+        plane = self._given.with_bands or self._first_date(dates)
+        rows: list[report.Row] = []
+        for frame in range(self._given.image.shape[dates]):
+            classes = self._describe_classes(self._statistics_of_date(dates, frame, plane), plane)
+            rows += ({"frame": frame} | row for row in report.class_rows(classes, plane.describe(), titles))
+        return rows
+
+    def _first_date(self, dates: int) -> Input:
+        raster = self._given.raster
+        first = settled(fixed_at(raster, raster.axes.index(self._given.spatial_axes[dates]), 0))
+        spacing = raster.spacing and without(raster.spacing, dates)
+        return interpret(first, ..., None, None, spacing, None)
+
+    def _statistics_of_date(self, dates: int, frame: int, plane: Input) -> ClassStatistics:
+        image = self._labelling.image
+        box = replaced(whole(image.shape), dates, slice(frame, frame + 1))
+        window = image.load(box).window()
+        shape = plane.image.shape
+        flat = Window(
+            window.values.reshape(-1, *shape),
+            window.used.reshape(shape),
+            whole(shape),
+            packing=window.packing,
+        )
+        labels = np.asarray(self._labels[box]).reshape(shape)
+        return with_areas(self.model.kind.statistics, plane.ground, flat, labels)
 
     def colours(self) -> dict[Any, str]:
-        """The "#rrggbb" of each class in plots and tables: a cleaned map's own, where it has them."""
-        return self.model.kind.colours([int(label) for label in self.classes], self._given.raster)
+        """The "#rrggbb" of each class in plots and tables: the legend's, or else a cleaned map's own."""
+        own = self.model.kind.colours([int(label) for label in self.classes], self._given.raster)
+        return self.legend.colours_over(own)
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> "Figure":
         """Draw the input, the labels, the uncertainty or the changes, and the classes' statistics.

@@ -1,11 +1,11 @@
 """Video files, a frame at a time, through PyAV."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,37 +97,45 @@ def _planes(frame: Any) -> NDArray[Any]:
     return np.stack([planes[-1], *planes[:-1]])  # FFmpeg has red last
 
 
-@cache
-def _palette() -> NDArray[np.uint8]:
-    return np.concatenate([np.zeros((1, 3), np.uint8), class_colours(255)])
+def _palette(colours: Mapping[int, str]) -> NDArray[np.uint8]:
+    """Return the red, green and blue of 256 labels, with the `colours` in place of the usual ones."""
+    palette = np.concatenate([np.zeros((1, 3), np.uint8), class_colours(255)])
+    for code in colours.keys() & range(1, 256):
+        palette[code] = list(bytes.fromhex(colours[code][1:]))
+    return palette
 
 
 @contextmanager
-def write_labels(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
+def write_labels(path: Path, clip: Clip, overwrite: bool, colours: Mapping[int, str]) -> Iterator[Sink]:
     """Yield a function that appends a frame of labels to a lossless stack: a TIFF, or FFV1 video."""
     suffix = path.suffix.lower()
     if suffix not in (".tif", ".tiff", ".mkv"):
         raise ValueError(f"A video's labels need a lossless stack, so end {path} with .tif or .mkv.")
     with atomic(path, overwrite=overwrite) as staged:
-        writer = _encoder(staged, clip, "ffv1", _grey_frame) if suffix == ".mkv" else _pages(staged, clip)
+        writer = (
+            _encoder(staged, clip, "ffv1", _grey_frame)
+            if suffix == ".mkv"
+            else _pages(staged, clip, _palette(colours))
+        )
         with writer as sink:
             yield sink
 
 
 @contextmanager
-def write_preview(path: Path, clip: Clip, overwrite: bool) -> Iterator[Sink]:
+def write_preview(path: Path, clip: Clip, overwrite: bool, colours: Mapping[int, str]) -> Iterator[Sink]:
     """Yield a function that appends a frame of labels, in colour, to a lossy video for any player."""
     if path.suffix.lower() not in (".mp4", ".mkv", ".mov"):
         raise ValueError(f"End the preview {path} with .mp4, .mkv or .mov.")
-    with atomic(path, overwrite=overwrite) as staged, _encoder(staged, clip, "h264", _coloured_frame) as sink:
+    coloured = partial(_coloured_frame, palette=_palette(colours))
+    with atomic(path, overwrite=overwrite) as staged, _encoder(staged, clip, "h264", coloured) as sink:
         yield sink
 
 
 @contextmanager
-def _pages(path: Path, clip: Clip) -> Iterator[Sink]:
+def _pages(path: Path, clip: Clip, palette: NDArray[np.uint8]) -> Iterator[Sink]:
     import tifffile
 
-    colours = {"photometric": "palette", "colormap": _palette().T * np.uint16(257)}
+    colours = {"photometric": "palette", "colormap": palette.T * np.uint16(257)}
     with ExitStack() as stack:
         opened: list[Any] = []
 
@@ -155,11 +163,11 @@ def _grey_frame(av: Any, labels: NDArray[Any]) -> Any:
     return av.VideoFrame.from_ndarray(labels, "gray" if labels.itemsize == 1 else "gray16le")
 
 
-def _coloured_frame(av: Any, labels: NDArray[Any]) -> Any:
+def _coloured_frame(av: Any, labels: NDArray[Any], palette: NDArray[np.uint8]) -> Any:
     # Players need even sides.
     even = np.pad(labels, [(0, side % 2) for side in labels.shape], "edge")
     indices = even if even.itemsize == 1 else np.where(even, (even - 1) % 255 + 1, 0)
-    return av.VideoFrame.from_ndarray(_palette().take(indices, axis=0), "rgb24").reformat(format="yuv420p")
+    return av.VideoFrame.from_ndarray(palette.take(indices, axis=0), "rgb24").reformat(format="yuv420p")
 
 
 @contextmanager
