@@ -20,7 +20,7 @@ from bayesmorph.methods.shared.contract import SegmentMethod, check_number
 from bayesmorph.methods.shared.features import Transform
 from bayesmorph.results.appearance import rescaled
 from bayesmorph.results.result import Result
-from bayesmorph.results.statistics import ClassStatistics, count_ids
+from bayesmorph.results.statistics import count_ids
 
 __all__ = ["Segmenter", "segment"]
 
@@ -117,12 +117,7 @@ class Segmenter:
             image = rescaled(image, follower.rescaling)
         ids = self._stream.ids(image, self._previous, self._threads)
         # The restored labels lead, since EM on the values alone wanders where classes overlap.
-        found = ClassStatistics.measured(np.ascontiguousarray(ids[box]), codes[1:], sample)
-        entries = [
-            {"pixels": count, **found.describe(code, as_lists=True)} if count else {"pixels": 0}
-            for code, count in found.pixels.items()
-        ]
-        classes = Classes.of(entries, len(values))
+        classes = Classes.measured(sample, np.ascontiguousarray(ids[box]), codes[1:])
         if follower is not None:
             self._follower = follower.following(classes, self._adaptation)
         elif values.size:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.image import Image, unpacked
+from bayesmorph.core.image import Image, Window, unpacked
 from bayesmorph.core.sample import lattice, quantile
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.results.statistics import ClassStatistics
 
 SAMPLED_PIXELS = 4096
 PAIRS = 1 << 18  # that contrast is measured on; so many meet even a few small objects
@@ -19,11 +20,11 @@ TRACE = 0.05  # a class with less than this share of its first pixels may be onl
 DARK = 0.05  # of the contrast of a frame that shows the classes; fixed patterns and hot pixels have less
 
 
-def contrast(image: Image) -> Array:
+def contrast(image: Image, points: int = PAIRS) -> Array:
     """Return for each band the standard deviation of what pixels `LAG` apart share. Noise alone gives 0."""
     depth, height, width = image.shape
     lag = min(LAG, width - 1)
-    z, y, x = lattice((depth, height, width - lag), PAIRS)
+    z, y, x = lattice((depth, height, width - lag), points)
     left = image.load_strided((z, y, x)).window()
     right = image.load_strided((z, y, slice(x.start + lag, x.stop + lag, x.step))).window()
     both = left.used & right.used
@@ -54,6 +55,14 @@ class Classes:
             means[:, index] = entries[index]["mean"]
             spreads[:, index] = entries[index]["std"]
         return cls(pixels, means, np.sqrt(spreads**2 @ pixels / max(pixels.sum(), 1)))
+
+    @classmethod
+    def measured(cls, window: Window, ids: Array, codes: Array) -> "Classes":
+        """Return the classes that the `ids` of a window's pixels give. There is one for each of `codes`."""
+        found = ClassStatistics.measured(ids, codes, window)
+        pixels = np.array(list(found.pixels.values()))
+        means, squares = np.transpose(list(found.moments.values()), (1, 2, 0))
+        return cls(pixels, means, np.sqrt(squares.sum(axis=1) / max(pixels.sum(), 1)))
 
     def rescaled(self, rescaling: Array) -> "Classes":
         return replace(self, means=unpacked(self.means, rescaling), noise=self.noise * rescaling[:, 0])
@@ -93,7 +102,9 @@ class Follower:
 
     def is_featureless(self, image: Image) -> bool:
         """Return whether a frame has next to no contrast: it is dark, or it shows one class alone."""
-        return bool((contrast(image) * self.rescaling[:, 0] <= DARK * self.fitted.contrast).all())
+        faint = DARK * self.fitted.contrast / self.rescaling[:, 0]
+        # A small sample is enough to show that most frames do have contrast.
+        return all((contrast(image, points) <= faint).all() for points in (SAMPLED_PIXELS, PAIRS))
 
     def after_a_jump(self, sample: Array) -> "Follower":
         """Return the follower that suits a (bands, n) sample if its classes have the fitted shares."""

@@ -11,6 +11,7 @@ from bayesmorph.core.sample import quantile, spread
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.units import in_one_unit
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.gaps import sample_with_gaps
 from bayesmorph.methods.shared.schema import (
     BANDS,
     FINITE,
@@ -85,7 +86,7 @@ def rescaled(image: Image, rescaling: Array) -> Image:
 class Appearance:
     """The fitted images' levels, a few of their pixels as (bands, n) `examples`, and their pixel size.
 
-    `pixels` is the size of one fitted image.
+    `pixels` counts those of all the fitted images.
     """
 
     levels: Levels
@@ -100,8 +101,8 @@ class Appearance:
         examples = values[:, spread(EXAMPLES, values.shape[1])].astype(float)
         return cls(Levels.of(values), examples, given.image.size, given.raster.spacing, given.raster.unit)
 
-    def values_note(self, values: Array, pixels: int) -> str | None:
-        """Return a warning if a (bands, n) sample of an image of so many pixels is unlike the fitted ones."""
+    def values_note(self, image: Image, values: Array) -> str | None:
+        """Return a warning if an image, of which `values` is a (bands, n) sample, is unlike those fitted."""
         share = self._unfamiliar_share(values[:, spread(2 * EXAMPLES, values.shape[1])])
         own, fitted = Levels.of(values), self.levels
         # A class of about 1 % of the pixels falls on either side of a percentile, so each gets some leeway.
@@ -110,8 +111,11 @@ class Appearance:
         low = fitted.low.clip(ordered[:, 0], ordered[:, leeway])
         high = fitted.high.clip(ordered[:, -1 - leeway], ordered[:, -1])
         moves = np.maximum(abs(low - fitted.low), abs(high - fitted.high)) / fitted.contrast
+        if image.filler is not None:
+            # Filled values have less contrast than measured ones.
+            moves[np.isnan(sample_with_gaps(image, EXAMPLES)).mean(axis=1) > 0.5] = 0
         # A small tile of the same scene may hold one class alone, so its levels say nothing.
-        may_be_a_tile = pixels < self.pixels / 2
+        may_be_a_tile = image.size <= self.pixels / 2
         if share > UNFAMILIAR_SHARE:
             sign = f"{share:.0%} of its pixels are unlike any of theirs"
         elif moves.max() > OTHER_LEVELS and not may_be_a_tile:

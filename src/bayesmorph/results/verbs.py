@@ -346,7 +346,7 @@ class Segment(_Classifying):
         if sample.size:
             self.ranges.check(sample, self.bands)
         if sample.size and self.appearance:
-            unlike = self.appearance.values_note(sample, image.size)
+            unlike = self.appearance.values_note(image, sample)
             if unlike and self.rescaling is None:
                 unlike += "; if only its brightness or contrast differs, give normalise=True (--normalise)"
             notes += [self.bands.order_note(given) or unlike, self.appearance.pixel_size_note(given.raster)]
