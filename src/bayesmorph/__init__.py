@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bayesmorph import scenes as scenes
     from bayesmorph import video as video
     from bayesmorph.api.clean import clean as clean
+    from bayesmorph.api.fit import fit as fit
     from bayesmorph.api.refine import refine as refine
     from bayesmorph.api.segment import segment as segment
     from bayesmorph.api.timelapse import TimeLapse as TimeLapse
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 _MODULES = ("io", "metrics", "operators", "scenes", "video")
 _HOMES = {
     "segment": "api.segment",
+    "fit": "api.fit",
     "clean": "api.clean",
     "refine": "api.refine",
     "TimeLapse": "api.timelapse",

@@ -7,8 +7,9 @@ from bayesmorph.core.points import as_bands
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import network
 from bayesmorph.methods.seeded import pyramid as scales
+from bayesmorph.methods.seeded.bumps import Bumps
+from bayesmorph.methods.seeded.classifier import Classifier, Network
 from bayesmorph.methods.seeded.examples import measure_at
-from bayesmorph.methods.seeded.network import Network, NetworkPredictor
 from bayesmorph.methods.shared.features import Features
 
 RNG = np.random.default_rng(0)
@@ -31,38 +32,48 @@ def test_the_finest_level_is_the_smoothed_image_and_its_derivatives(shape):
 
 
 @pytest.mark.parametrize(
-    ("shape", "spacing", "is_direct"),
-    [
-        ((45, 141), (1, 1, 1), True),
-        ((3, 70), (1, 1, 3), False),
-        ((9, 14, 67), (1, 1, 1), False),
-        ((6, 17, 9), (2, 1, 4), True),
-    ],
+    ("shape", "spacing"),
+    [((45, 141), (1, 1, 1)), ((3, 70), (1, 1, 3)), ((9, 14, 67), (1, 1, 1)), ((6, 17, 9), (2, 1, 4))],
 )
-def test_the_network_on_a_pyramid_equals_that_on_enlarged_planes(shape, spacing, is_direct):
+def test_the_network_on_a_pyramid_equals_that_on_enlarged_planes(shape, spacing):
     pyramid, window = pyramid_of(len(shape)), Image(RNG.normal(size=shape), spacing=spacing).window()
-    levels, fine = pyramid(window), len(pyramid.kinds[0]) * is_direct
-    columns = sum(map(len, pyramid.kinds)) - fine + 1
-    hidden, output = (
-        RNG.normal(size=(5, columns)).astype("f4"),
-        RNG.normal(size=(3, 5 + fine + 1)).astype("f4"),
-    )
+    levels = pyramid(window)
+    hidden, output = RNG.normal(size=(5, len(pyramid.planes) + 1)), RNG.normal(size=(3, 6))
+    net = Network(hidden.astype("f4"), output.astype("f4"))
     planes, above = levels[-1].inside(levels[-1].planes), levels[-1]
     for level in levels[-2::-1]:
-        if is_direct and level is levels[0]:
-            planes = np.maximum(np.tensordot(hidden[:, 1:], planes, 1) + hidden[:, :1, None, None], 0)
-        planes = np.concatenate(
-            [level.inside(level.planes), naive.enlarged(planes, level.factor_to(above), level.shape)]
-        )
-        above = level
-    flat = planes.reshape(len(planes), -1)
-    expected = (
-        output[:, :-1] @ np.roll(flat, -fine, 0) + output[:, -1:]
-        if is_direct
-        else Network(hidden, output).scores(flat.T)
-    )
-    found = NetworkPredictor(pyramid, Network(hidden, output), None).scores(window)
-    assert np.allclose(as_bands(found, window.shape).reshape(3, -1), expected, atol=1e-3)
+        enlarged = naive.enlarged(planes, level.factor_to(above), level.shape)
+        planes, above = np.concatenate([level.inside(level.planes), enlarged]), level
+    found = as_bands(net.scores_on(levels), window.shape).reshape(3, -1)
+    assert np.allclose(found, net.scores(planes.reshape(len(planes), -1).T), atol=1e-3)
+
+    labels = np.empty(window.shape, np.uint8)
+    Classifier(pyramid, net).label(window, labels)
+    assert (labels.reshape(-1) == found.argmax(axis=0) + 1).all()
+
+
+def test_a_further_detailed_band_gets_the_planes_that_it_would_get_alone():
+    bands = RNG.normal(size=(2, 40, 50))
+    features = Features((), np.zeros(2), np.ones(2), np.zeros(2))
+    both = scales.Pyramid(features, np.full(2, -9.0), np.full(2, 9.0), 2, scales.MOST_LEVELS[2], detailed=2)
+    pixels = np.indices((1, 40, 50)).reshape(3, -1)
+    found = both.at(Image(bands, 0).window(), pixels)
+    for band in range(2):
+        own = [plane.band == band for plane in both.planes]
+        assert np.array_equal(found[:, own], pyramid_of(2).at(Image(bands[band]).window(), pixels))
+
+
+@pytest.mark.parametrize("shape", [(1, 30, 45), (5, 9, 21)])
+def test_bumps_on_a_box_equal_their_definition(shape):
+    looks, corner = RNG.normal(size=(2, *shape)).astype("f4"), np.array([0, 7, 3])
+    centres = RNG.uniform(0, np.add(shape, corner) - 1, (6, 3))
+    reach, widths = np.array([2.0, 4.0, 5.0]), np.array([0.7, 1.5])
+    bumps = Bumps(centres, RNG.normal(size=(6, 2)), RNG.normal(size=(6, 3)), reach, widths, (0, 0, 50))
+    out = np.zeros((3, looks[0].size + 64), "f4")
+    bumps.add_to(out, looks, corner)
+    expected = bumps.at(np.indices(shape).reshape(3, -1).T + corner, looks.reshape(2, -1).T).T
+    assert np.allclose(out[:, :-64], expected, atol=1e-5) and not out[:, -64:].any()
+    assert np.abs(expected).max() > 0.3
 
 
 def test_features_at_pixels_are_interpolated_from_their_cells():
@@ -74,17 +85,14 @@ def test_features_at_pixels_are_interpolated_from_their_cells():
         )
 
 
-@pytest.mark.parametrize("fine", [0, 3])
-def test_training_follows_its_definition(fine):
-    examples, targets = RNG.normal(size=(90, 8)).astype("f4"), RNG.dirichlet(np.ones(3), 90).astype("f4")
-    draws = (
-        RNG.integers(90, size=(6, network.BATCH)),
-        RNG.normal(size=900).astype("f4"),
-        RNG.integers(300, size=6),
-    )
-    hidden, output = RNG.normal(size=(5, 8 - fine)).astype("f4"), RNG.normal(size=(3, 6 + fine)).astype("f4")
-    arguments = examples, targets, *draws, np.linspace(0.1, 0.02, 6), hidden, output
-    expected = naive.train(*arguments, network.MOMENTUM, network.MEMORY)
+def test_training_follows_its_definition():
+    examples, offsets = RNG.normal(size=(90, 8)).astype("f4"), RNG.normal(size=(90, 3)).astype("f4")
+    targets = RNG.dirichlet(np.ones(3), 90).astype("f4")
+    batches = RNG.integers(90, size=(6, network.BATCH))
+    noise, rates = RNG.normal(size=900).astype("f4"), np.linspace(0.1, 0.02, 6)
+    hidden, output = RNG.normal(size=(5, 9)).astype("f4"), RNG.normal(size=(3, 6)).astype("f4")
+    arguments = examples, offsets, targets, batches, noise, rates, hidden, output
+    expected = naive.train(*arguments, network.MOMENTUM, network.MEMORY, network.NOISE_STRIDE)
     network.train(*arguments)
     assert np.allclose(hidden, expected[0], atol=1e-4) and np.allclose(output, expected[1], atol=1e-4)
 

@@ -42,16 +42,17 @@ def enlarged(planes, factor, shape):
     return np.array([ndimage.map_coordinates(plane, places, order=1, mode="nearest") for plane in planes])
 
 
-def train(examples, targets, batches, noise, jumps, rates, hidden, output, momentum, memory):
-    layers, units, one = [hidden.astype(float), output.astype(float)], len(hidden), -hidden.shape[1]
+def train(examples, offsets, targets, batches, noise, rates, hidden, output, momentum, memory, stride):
+    layers = [hidden.astype(float), output.astype(float)]
     momenta, powers = [0, 0], [None, None]
-    for batch, jump, rate in zip(batches, jumps, rates, strict=True):
-        columns = examples[batch].T + noise[jump:][: examples[batch].size].reshape(-1, len(batch))
-        columns[one] = 1
-        active = np.maximum(layers[0] @ columns[one:], 0)
-        read = np.vstack([active, columns])[: output.shape[1]]
-        errors = special.softmax(layers[1] @ read, axis=0) - targets[batch].T
-        slopes = (layers[1][:, :units].T @ errors * (active > 0)) @ columns[one:].T, errors @ read.T
+    for step, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
+        jump = step * stride % (len(noise) - examples[batch].size)
+        ones = np.ones(len(batch))
+        noisy = examples[batch].T + noise[jump:][: examples[batch].size].reshape(-1, len(batch))
+        inputs = np.vstack([noisy, ones])
+        active = np.vstack([np.maximum(layers[0] @ inputs, 0), ones])
+        errors = special.softmax(layers[1] @ active + offsets[batch].T, axis=0) - targets[batch].T
+        slopes = (layers[1].T @ errors * (active > 0))[:-1] @ inputs.T, errors @ active.T
         for n, slope in enumerate(slopes):
             momenta[n] = momentum * momenta[n] + (1 - momentum) * slope
             powers[n] = (

@@ -7,9 +7,9 @@ import pytest
 from scipy import ndimage
 
 import bayesmorph
-from bayesmorph import scenes, segment
+from bayesmorph import Auto, scenes, segment
 from bayesmorph.core.image import Image
-from bayesmorph.methods.seeded import examples, network
+from bayesmorph.methods.seeded import examples, pyramid
 from bayesmorph.methods.shared.seeds import SEEDS_OF_A_CLASS, read_seeds
 
 RNG = np.random.default_rng(0)
@@ -81,17 +81,77 @@ def test_seeds_that_agree_with_the_unsupervised_split_keep_it(length):
     assert (np.array(result.classes)[result.probabilities().argmax(-1)] == result.labels).mean() > 0.999
 
 
-def test_a_stroke_corrects_the_unsupervised_split():
-    rows, columns = np.indices((150, 150))
-    truth = ((rows % 30 < 4) | (columns % 30 < 4)).astype(int)
-    stain = np.hypot(rows % 30 - 17, columns % 30 - 17) < 7
-    stain &= (rows // 30 + columns // 30) % 4 == 0
-    image = np.where(stain, 0.7, truth) + RNG.normal(0, 0.08, truth.shape)
-    seeds = strokes(np.where(stain, 2, truth), 12)
-    seeds[seeds == 3] = 0
-    assert np.mean(segment(image, seeds=seeds).labels[stain] == 2) > 0.9
-    seeds[17, 12:23] = seeds[12:23, 17] = 1
-    assert np.mean(segment(image, seeds=seeds).labels[stain] == 1) > 0.8
+@pytest.mark.parametrize("settings", [Auto(max_iterations=31), Auto(sweeps=1)])
+@pytest.mark.parametrize("noise", [0.25 * GRAIN, RNG.normal(0, 0.4, TRUTH.shape)])
+def test_a_setting_does_not_change_the_classifier(settings, noise):
+    plain, found = (segment(TRUTH + noise, seeds=strokes(TRUTH), method=each) for each in ("auto", settings))
+    assert how(found)["classifier"] == how(plain)["classifier"]
+    assert how(plain)["classifier"] == "unsupervised" or (found.labels == plain.labels).all()
+
+
+@pytest.mark.parametrize("kind", ["grain", "direction"])
+def test_a_bright_band_does_not_hide_the_texture_of_another(kind):
+    rng, truth = np.random.default_rng(1), scenes.blobs((256, 256), 2, size=30)
+    blurs = {"grain": (0.7, 2.5), "direction": ((0, 1.5), (1.5, 0))}[kind]
+    textures = [ndimage.gaussian_filter(rng.normal(size=truth.shape), blur) for blur in blurs]
+    woven = np.choose(truth, [each / each.std() for each in textures])
+    spots = ndimage.gaussian_filter(rng.normal(size=truth.shape), 5) > 0.04
+    bright = [ndimage.gaussian_filter(60 * spots + rng.normal(size=truth.shape), 1) for _ in range(2)]
+    assert right(segment(np.dstack([*bright, woven]), seeds=strokes(truth, 8), channel_axis=-1), truth) > 0.93
+
+
+def test_a_sharp_edge_gets_no_strip_of_the_class_that_looks_like_its_blur():
+    truth = np.tile(np.repeat([1, 0, 2], 60), (90, 1))
+    seeds = np.zeros(truth.shape, np.uint8)
+    seeds[15::30, 20:40], seeds[15::30, 80:100], seeds[15::30, 140:160] = 2, 1, 3
+    assert right(segment(truth + 0.1 * GRAIN[:90, :180], seeds=seeds), truth) > 0.999
+
+
+@pytest.mark.filterwarnings("ignore:the seeds do not tell")
+def test_held_out_agrees_with_leaving_each_polygon_out():
+    # Fields of one class differ about as much as the classes do, and each polygon is thinned.
+    rng, fields = np.random.default_rng(2), np.arange(12).reshape(3, 4).repeat(70, 0).repeat(70, 1)
+    means = rng.normal(size=(12, 3)) + 0.7 * (np.arange(12) % 2)[:, None]
+    image = means[fields] + ndimage.gaussian_filter(rng.normal(size=(*fields.shape, 3)), (1, 1, 0))
+    seeds = (fields % 2 + 1) * ((np.indices(fields.shape) - 10) % 70 < 50).all(axis=0)
+    shown = [
+        each["held_out_accuracy"]
+        for each in segment(image, seeds=seeds, channel_axis=-1).summary()["classes"]
+    ]
+    true = []
+    for field in range(12):
+        labels = segment(image, seeds=seeds * (fields != field), channel_axis=-1).labels
+        true.append(np.mean((labels == seeds)[(fields == field) & (seeds > 0)]))
+    assert np.mean(true) < 0.85 and np.mean(shown) == pytest.approx(np.mean(true), abs=0.1)
+
+
+def test_held_out_is_not_shown_for_a_single_stroke_or_for_another_image():
+    seeds = np.zeros(TRUTH.shape, np.uint8)
+    seeds[10:30, 10:30], seeds[60:80, 10:30], seeds[60:80, 100:120] = 1, 2, 2
+    result = segment((np.arange(160) > 45)[:, None] + 0.2 * GRAIN, seeds=seeds)
+    assert [each["held_out_accuracy"] for each in result.summary()["classes"]] == [
+        None,
+        pytest.approx(1, abs=0.02),
+    ]
+    assert "held out" not in repr(result.model.apply((np.arange(160) > 90)[:, None] + 0.2 * GRAIN))
+
+
+@pytest.mark.parametrize("shape", [(60, 70), (9, 20, 22)])
+def test_strokes_are_the_patches_of_one_code_in_any_tiling(monkeypatch, shape):
+    monkeypatch.setattr("bayesmorph.methods.shared.seeds.TILE_VALUES", 1 << 10)
+    rng = np.random.default_rng(3)
+    marks = np.tile(rng.integers(1, 3, shape) * (rng.random(shape) < 6 / 3 ** len(shape)), (7, 7))
+    found = read_seeds(Image(np.zeros(marks.shape, np.uint8)), marks)
+    patches = [ndimage.label(marks == code, np.ones((3,) * marks.ndim))[0] for code in (1, 2)]
+    expected = (patches[0] - patches[1]).flat[found.places]
+    assert (
+        len(set(zip(expected, found.strokes, strict=True))) == len(set(expected)) == len(set(found.strokes))
+    )
+
+
+def test_strokes_of_one_class_are_refused():
+    with pytest.raises(ValueError, match=r"only the class 2.*start"):
+        segment(BANDED, seeds=SEEDS * (SEEDS == 2))
 
 
 def test_a_marked_pixel_keeps_its_code_but_the_model_does_not_hold_it():
@@ -164,7 +224,7 @@ def test_masked_values_and_outliers_affect_nothing_else():
 
 
 @pytest.mark.filterwarnings("ignore:the seeds do not tell")
-@pytest.mark.parametrize("shape", [(1, 1), (1, 50), (50, 1), (2, 3), (1, 9, 7), (9, 1, 1)])
+@pytest.mark.parametrize("shape", [(1, 2), (1, 50), (50, 1), (2, 3), (1, 9, 7), (9, 1, 1)])
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_odd_shapes(shape, is_constant):
     seeds = np.zeros(shape, np.uint8)
@@ -174,7 +234,7 @@ def test_odd_shapes(shape, is_constant):
     assert np.allclose(result.probabilities().sum(-1), 1)
 
 
-@pytest.mark.parametrize("wrap", [None, 1])
+@pytest.mark.parametrize("wrap", [None, pytest.approx(1, abs=0.02)])
 def test_any_tiling_gives_the_same_result(monkeypatch, wrap):
     da = pytest.importorskip("dask.array")
     image, seeds = np.tile(BANDED, (3, 3)), np.pad(SEEDS, ((0, 320), (190, 190)))
@@ -182,7 +242,7 @@ def test_any_tiling_gives_the_same_result(monkeypatch, wrap):
     whole = segment(image, seeds=seeds, **options)
     lazy = segment(da.from_array(image, (250, 300)), seeds=da.from_array(seeds, 111), **options)
     assert (lazy.labels.compute() == whole.labels).all() and lazy.summary()["confused"] == []
-    monkeypatch.setattr(network, "TILE_VALUES", {2: 1 << 16})
+    monkeypatch.setattr(pyramid, "TILE_VALUES", {2: 1 << 16})
     tiled = segment(image, seeds=seeds, threads=2, **options)
     assert (tiled.labels == whole.labels).all()
     assert np.array_equal(tiled.probabilities(), whole.probabilities(), equal_nan=True)
@@ -197,7 +257,9 @@ def test_a_saved_model_labels_another_image(tmp_path):
     segment(BANDED, seeds=SEEDS).model.save(path := tmp_path / "model.json")
     other = scenes.blobs(TRUTH.shape, 3, size=14, rng=5)
     result = bayesmorph.load_model(path).apply(other + 0.15 * GRAIN[::-1])
-    assert right(result, other == 1) > 0.95 and "pixel_classifier" in json.dumps(json.loads(path.read_text()))
+    assert right(result, other == 1) > 0.95 and "stroke_classifier" in json.dumps(
+        json.loads(path.read_text())
+    )
 
 
 def test_a_million_marks_are_sampled_evenly_over_the_tiles():

@@ -1,4 +1,4 @@
-"""The pixels that a seeded fit learns from: the marked ones, grouped in strokes, and some unmarked ones."""
+"""The pixels that a seeded fit learns from, and the pyramid that measures them."""
 
 import math
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from bayesmorph.core.sample import spread, thinned
 from bayesmorph.core.tiles import Tiling, within
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.seeded.network import tile_pixels
-from bayesmorph.methods.seeded.pyramid import MOST_LEVELS, Kind, Pyramid
-from bayesmorph.methods.shared.contract import Measurements
-from bayesmorph.methods.shared.seeds import Seeds
+from bayesmorph.methods.seeded.pyramid import MOST_LEVELS, QUIET, Pyramid
+from bayesmorph.methods.shared import texture
+from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.seeds import Seeds, some_of_each
 from bayesmorph.methods.shared.separation import principal_axes
 
 Measure = Callable[[Window, Array], Array]
@@ -23,15 +23,20 @@ LOADED_BYTES = 1 << 26  # of a lazy image at once, so that nearby windows share 
 WINDOW_COST = 1 << 13  # in pixels: the cost of a window beside that of its pixels
 
 UNMARKED = 768
-FOLDS = 3
 SMALL_IMAGE = 1 << 21  # pixels; in a larger image the unmarked ones come in clusters, which share a window
-CLUSTERS, CLUSTER_SIDE = 96, 32
-TOUCHING = 1.8  # pixels: further than a corner, but nearer than the next but one
+CLUSTERS, CLUSTER_SIDE = 48, 64
+SPOT_SIDE = 8  # pixels; marks within one such square say little more than one of them
 MARGIN = 0.5  # of the range that nearly all values lie in; beyond it they are outliers
+
+LAGS = 1, 3  # pixels, over which the roughness of the bands is compared
+ROUGHNESS_MARKS = 128  # of each class, at which that is done
+# A further band gets shape and texture if two classes differ this many times more in its roughness.
+ROUGHER = 1.6
+MOST_DETAILED = 3  # each costs as much as all else in a grey image
 
 
 def measure_at(image: Image, places: Array, tiling: Tiling, measure: Measure) -> Array:
-    """`measure(window, pixels)` for flat `places`, in their order. Nearby places share a window.
+    """Return `measure(window, pixels)` for flat `places`, in their order. Nearby places share a window.
 
     The `pixels` (3, n) count from the window's corner and lie in its core. `measure` gives a row for each.
     """
@@ -43,11 +48,14 @@ def measure_at(image: Image, places: Array, tiling: Tiling, measure: Measure) ->
         needed = tiling.around(core, part)
         corner = np.array([[side.start] for side in needed])
         if not part.in_memory and _size(needed) * part.pixel_bytes <= LOADED_BYTES:
-            return visit(part.load(needed), pixels - corner, which)
-        alone = _size(tiling.around(tuple(slice(at, at + 1) for at in low.tolist()), part)) + WINDOW_COST
-        if _size(core) <= tiling.pixels and _size(needed) <= alone * len(which):
+            visit(part.load(needed), pixels - corner, which)
+            return
+        one_pixel = tuple(slice(at, at + 1) for at in low.tolist())
+        cost_of_one = _size(tiling.around(one_pixel, part)) + WINDOW_COST
+        if _size(core) <= tiling.pixels and _size(needed) <= cost_of_one * len(which):
             order.append(which)
-            return rows.append(measure(part.load(needed).window(within(core, needed)), pixels - corner))
+            rows.append(measure(part.load(needed).window(within(core, needed)), pixels - corner))
+            return
         axis = int(np.argmax((high - low - 1) / np.add(tiling.halo, 1)))
         is_before = pixels[axis] < (low[axis] + high[axis]) // 2
         for half in is_before, ~is_before:
@@ -61,141 +69,152 @@ def _size(box: Box) -> int:
     return math.prod(box_shape(box))
 
 
+def unmarked_places(image: Image, sampled: Array, count: int, rng: int) -> Array:
+    """Return about `count` flat places from all over an image, given a larger sample. Some may be masked."""
+    if image.size <= SMALL_IMAGE:
+        return np.asarray(sampled[spread(count, len(sampled))])
+    centres = np.array(np.unravel_index(sampled[spread(CLUSTERS, len(sampled))], image.shape))
+    reach = CLUSTER_SIDE // 4 ** (image.ndim - 2) // 2
+    steps = np.random.default_rng(rng).integers(-reach, reach + 1, (*centres.shape, 1 + count // CLUSTERS))
+    steps[..., 0] = 0
+    pixels = (centres[..., None] + steps).reshape(3, -1)
+    return np.asarray(np.ravel_multi_index(tuple(pixels), image.shape, mode="clip"))
+
+
+def count_spots(image: Image, places: Array) -> int:
+    """Return how many small squares of the image hold one of some flat places."""
+    squares = np.array(np.unravel_index(places, image.shape)) // SPOT_SIDE
+    return len(np.unique(np.ravel_multi_index(tuple(squares), image.shape)))
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """The `features` (n, planes) of pixels at flat `places`.
+    """The features (n, planes) of `marked` pixels, and of some `unmarked` ones from all over.
 
-    The marked ones come first, and have `classes` from 0. `links` (n, 2) pairs those of a class that touch.
+    The marks have `classes` and `strokes`, both from 0, and lie in so many `spots`. Where there are
+    `jittered` features, training takes them for the marks' own.
     """
 
     pyramid: Pyramid
-    features: Array
-    places: Array
+    marked: Array
     classes: Array
-    links: Array
+    strokes: Array
+    spots: int
+    unmarked: Array
+    jittered: Array | None = None
 
     @classmethod
-    def of(cls, problem: Measurements, seeds: Seeds) -> "Examples":
-        image, pyramid = problem.image, _pyramid(problem, seeds)
-        places = np.concatenate([seeds.places, _unmarked_places(problem)])
-
-        def measure(window: Window, pixels: Array) -> Array:
-            return np.vstack([level.at(pixels) for level in pyramid(window)]).T
-
-        features = measure_at(image, places, pyramid.tiling(image, tile_pixels(pyramid, 0)), measure)
-        is_used = ~np.isnan(features[:, 0])
-        return cls(pyramid, features[is_used], places[is_used], seeds.ids - 1, _links(image, seeds))
+    def of(cls, image: Image, pyramid: Pyramid, seeds: Seeds, unmarked: Array) -> "Examples":
+        """Measure an image at its seeds, and at the flat places `unmarked`."""
+        places = np.concatenate([seeds.places, unmarked])
+        features = measure_at(image, places, pyramid.tiling(image), pyramid.at)
+        marked, others = np.split(features, [len(seeds.places)])
+        spots = count_spots(image, seeds.places)
+        return cls(pyramid, marked, seeds.ids - 1, seeds.strokes, spots, others[~np.isnan(others[:, 0])])
 
     @cached_property
     def n_classes(self) -> int:
         return int(self.classes.max()) + 1
 
     @property
-    def marked(self) -> slice:
-        return slice(len(self.classes))
-
-    @property
-    def unmarked(self) -> slice:
-        return slice(len(self.classes), None)
-
-    @cached_property
-    def weights(self) -> Array:
-        """Of the marked pixels, so that every class counts alike and all sum to 1."""
-        return np.asarray(1 / (self.n_classes * np.bincount(self.classes)[self.classes]))
-
-    @cached_property
-    def strokes(self) -> Array:
-        """The number of the stroke, polygon or point that each marked pixel belongs to."""
-        return self.patches(np.ones(len(self.classes), bool))
-
-    @cached_property
-    def folds(self) -> Array:
-        """The fold that leaves out each marked pixel, or -1 for a class's only pixel.
-
-        Pixels of one stroke are alike, so it is left out whole. A class's only stroke is cut in stretches.
-        """
-        folds, sizes = np.full(len(self.classes), -1), np.bincount(self.strokes)
-        for class_ in range(self.n_classes):
-            own = np.flatnonzero(self.classes == class_)
-            strokes = np.flatnonzero(np.bincount(self.strokes[own]))
-            if len(strokes) > 1:
-                ranks = np.argsort(np.argsort(-sizes[strokes], kind="stable"))
-                folds[own] = ranks[np.searchsorted(strokes, self.strokes[own])] % FOLDS
-            elif len(own) > 1:
-                folds[own] = np.arange(len(own)) * min(FOLDS, len(own)) // len(own)
-        return folds
-
-    def patches(self, among: Array) -> Array:
-        """Number the marked pixels by the patches that some of them form. Each other one is alone."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        first, second = self.links[among[self.links].all(axis=1)].T
-        graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(among),) * 2)
-        return np.asarray(connected_components(graph, directed=False)[1])
-
-    def planes(self, kind: Kind, level: int) -> Array:
-        """The features (n, planes) of one kind on one level; a volume's coarsest stands in for any above."""
-        kinds = self.pyramid.kinds
-        level = min(level, len(kinds) - 1)
-        start = sum(map(len, kinds[:level])) + kinds[level].index(kind)
-        return self.features[:, start : start + kinds[level].count(kind)]
+    def taught(self) -> Array:
+        """The features of the marks as training takes them."""
+        return self.marked if self.jittered is None else self.jittered
 
     def confusion(self, found: Array) -> Array:
-        """How many marked pixels of each class (rows) are `found` to be of each. A -1 is not counted."""
-        count, found = self.n_classes, found[self.marked]
-        return np.bincount((self.classes * count + found)[found >= 0], minlength=count**2).reshape(
-            count, count
-        )
-
-    def accuracy(self, found: Array) -> float:
-        """The mean over the classes of the share of their marked pixels that are `found` to be of them."""
-        return float(self.weights @ (found[self.marked] == self.classes))
+        """Return how many marks of each class (rows) are `found` to be of each. A -1 is not counted."""
+        count = self.n_classes
+        pairs = (self.classes * count + found)[found >= 0]
+        return np.bincount(pairs, minlength=count**2).reshape(count, count)
 
 
-def _pyramid(problem: Measurements, seeds: Seeds) -> Pyramid:
-    """The bands are turned so that the first, whose shape and texture count, holds most of the variance."""
-    features = problem.features
-    values = np.hstack([thinned(problem.pixels.values, 2048), thinned(seeds.values, 256)])
+def roughness_at_seeds(
+    image: Image, features: Features, seeds: Seeds, images: int = 1
+) -> tuple[Array, Array]:
+    """Return for some marks the steps (n, moves, features) to pixels nearby, and the marks' ids.
+
+    A step to a masked pixel, or out of the image, is 0. Where several `images` teach, each gives fewer marks.
+    """
+    chosen = some_of_each(seeds.ids, 1 + ROUGHNESS_MARKS // images)
+    moves = np.vstack([lag * np.array(texture.directions(image.ndim)) for lag in LAGS])
+
+    def measure(window: Window, pixels: Array) -> Array:
+        own = np.ravel_multi_index(tuple(pixels), window.shape)[:, None]
+        others = np.ravel_multi_index(tuple(pixels[..., None] + moves.T[:, None]), window.shape, mode="clip")
+        if window.valid is not None:
+            others = np.where(window.valid.reshape(-1)[others], others, own)
+        places = np.hstack([own, others])
+        points = as_points(features, window.at(places.reshape(-1))).T.reshape(*places.shape, -1)
+        return np.asarray(points[:, 1:] - points[:, :1])
+
+    z, y, x = np.abs(moves).max(axis=0).tolist()
+    tiling = Tiling((z, y, x), pixels=LOADED_BYTES // image.pixel_bytes)
+    return measure_at(image, seeds.places[chosen], tiling, measure), seeds.ids[chosen]
+
+
+def as_points(features: Features, values: Array) -> Array:
+    """Return the features of (bands, n) measurements, without padding."""
+    return features.of_values(values)[:, : values.shape[1]]
+
+
+def choose_pyramid(
+    features: Features,
+    ndim: int,
+    sampled: Array,
+    marked: tuple[Array, Array],
+    roughness: tuple[Array, Array] | None,
+) -> Pyramid:
+    """Return the pyramid for `sampled` measurements (bands, n), and the `marked` ones with their ids.
+
+    Its bands are the principal axes. After the first come any that `roughness_at_seeds` speaks for.
+    """
+    marked_values, ids = marked
+    values = np.hstack([thinned(sampled, 2048), thinned(marked_values, 256)])
+    further: list[int] = []
     if len(features.floor) > 1:
-        points = features.of_values(values)[:, : values.shape[1]]
-        features = features.projected(principal_axes(np.cov(points.clip(*_bulk(points)[..., None]))))
-    low, high = _bulk(features.of_values(values)[:, : values.shape[1]])
-    marked = features.of_values(seeds.values)
+        points = as_points(features, values)
+        low, high = _bulk(points)
+        axes = principal_axes(np.cov(points.clip(low[:, None], high[:, None])))
+        if roughness is not None:
+            further = _bands_of_other_textures(axes[0], *roughness)
+        features = features.projected(np.vstack([axes[:1], np.eye(len(axes))[further], axes[1:]]))
+
+    low, high = _bulk(as_points(features, values))
+    points = as_points(features, marked_values)
     # However far out a class lies, its middle stays inside.
-    for id_ in range(1, len(seeds.codes) + 1):
-        own = np.sort(marked[:, np.flatnonzero(seeds.ids == id_)], axis=1)
-        low, high = np.minimum(low, own[:, own.shape[1] // 2]), np.maximum(high, own[:, own.shape[1] // 2])
-    ndim = problem.image.ndim
-    return Pyramid(features, low, high, ndim, MOST_LEVELS[ndim])
+    for id_ in np.unique(ids):
+        own = np.sort(points[:, ids == id_], axis=1)
+        middle = own[:, own.shape[1] // 2]
+        low, high = np.minimum(low, middle), np.maximum(high, middle)
+    return Pyramid(features, low, high, ndim, MOST_LEVELS[ndim], 1 + len(further))
 
 
-def _bulk(points: Array) -> Array:
-    """The ends (2, features) of the range beyond which (features, n) points are outliers."""
-    ranked, tail = np.sort(points, axis=1), points.shape[1] // 50
+def _bands_of_other_textures(first_axis: Array, steps: Array, ids: Array) -> list[int]:
+    """Return the bands whose roughness tells some pair of classes apart far better than the first axis's."""
+    sizes = np.abs(np.dstack([steps @ first_axis, steps]))
+    # A class with few marks counts as about as rough as the others.
+    prior_marks = ROUGHNESS_MARKS // 8
+    prior = prior_marks * sizes.mean(axis=0)
+    means = [
+        (sizes[ids == id_].sum(axis=0) + prior) / (np.sum(ids == id_) + prior_marks) for id_ in np.unique(ids)
+    ]
+    logs = np.log(np.array(means) + QUIET)
+    contrasts = np.vstack([np.abs(logs - own).max(axis=1) for own in logs])  # (pairs of classes, 1 + bands)
+
+    chosen: list[int] = []
+    best = contrasts[:, 0]
+    while 1 + len(chosen) < MOST_DETAILED:
+        gains = (contrasts[:, 1:] - best[:, None]).max(axis=0)
+        if gains.max() < math.log(ROUGHER):
+            break
+        chosen.append(int(gains.argmax()))
+        best = np.maximum(best, contrasts[:, 1 + chosen[-1]])
+    return chosen
+
+
+def _bulk(points: Array) -> tuple[Array, Array]:
+    """Return the ends of the range beyond which (features, n) points are outliers."""
+    ranked = np.sort(points, axis=1)
+    tail = points.shape[1] // 50
     low, high = ranked[:, tail], ranked[:, -1 - tail]
-    return np.array([low - MARGIN * (high - low), high + MARGIN * (high - low)])
-
-
-def _unmarked_places(problem: Measurements) -> Array:
-    """Some may be masked."""
-    image, places = problem.image, problem.pixels.places
-    if image.size <= SMALL_IMAGE:
-        return np.asarray(places[spread(UNMARKED, len(places))])
-    centres = np.array(np.unravel_index(places[spread(CLUSTERS, len(places))], image.shape))
-    reach = CLUSTER_SIDE // 2 ** (image.ndim - 1)
-    steps = problem.generator().integers(-reach, reach + 1, (*centres.shape, UNMARKED // CLUSTERS))
-    steps[..., 0] = 0
-    pixels = (centres[..., None] + steps).reshape(3, -1)
-    return np.asarray(np.ravel_multi_index(tuple(pixels), image.shape, mode="clip"))
-
-
-def _links(image: Image, seeds: Seeds) -> Array:
-    """Where only some of a class's pixels were kept, those that count as touching lie further apart."""
-    from scipy.spatial import KDTree
-
-    thinning = (seeds.counts / np.bincount(seeds.ids)[1:])[seeds.ids - 1]
-    pixels = np.array(np.unravel_index(seeds.places, image.shape)) / np.sqrt(2 * thinning - 1)
-    return np.asarray(
-        KDTree(np.vstack([pixels, 2 * TOUCHING * seeds.ids]).T).query_pairs(TOUCHING, output_type="ndarray")
-    )
+    return low - MARGIN * (high - low), high + MARGIN * (high - low)

@@ -1,11 +1,12 @@
 """The pixels that a user has marked with their classes' codes."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Window, unpacked
+from bayesmorph.core.image import Image, Triple, Window, unpacked
 from bayesmorph.core.sample import spread
 from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
@@ -20,7 +21,8 @@ class Seeds:
     """The sorted `codes`, and how many usable pixels have each: their `counts`.
 
     Of some of those pixels, from all over the image: the flat `places`, the measured `values` (bands, n) and
-    the `ids`, which count the codes from 1. `hidden` holds the codes that lie only on masked pixels.
+    the `ids`, which count the codes from 1. `strokes` numbers the stroke, polygon or point that each lies in.
+    `hidden` holds the codes that lie only on masked pixels.
     """
 
     codes: Array
@@ -28,7 +30,26 @@ class Seeds:
     places: Array
     values: Array
     ids: Array
+    strokes: Array
     hidden: list[int]
+
+    def share_of(self, images: int) -> "Seeds":
+        """Return as many of each class's pixels as one of so many images may give to a fit."""
+        most = min(2 * SEEDS_OF_A_CLASS, MOST_SEEDS // len(self.codes)) // images
+        kept = some_of_each(self.ids, max(most, 1))
+        return replace(
+            self,
+            places=self.places[kept],
+            values=self.values[:, kept],
+            ids=self.ids[kept],
+            strokes=self.strokes[kept],
+        )
+
+
+def some_of_each(ids: Array, most: int) -> Array:
+    """Return the indices of up to so many pixels of each id, spread evenly."""
+    members = [np.flatnonzero(ids == id_) for id_ in np.unique(ids)]
+    return np.concatenate([own[spread(most, len(own))] for own in members])
 
 
 def _whole_codes(drawn: Array) -> Array:
@@ -94,20 +115,60 @@ def _usable_marks(image: Image, pixels: Array, codes: Array) -> _Marks | None:
     return _Marks(codes[chosen], weights, places, values)
 
 
-def read_seeds(image: Image, seeds: Any) -> Seeds:
-    """Return the seeds in an array of the image's spatial shape. Only marked parts of the image are read."""
-    codes_met, parts = [], []
+class _Runs(NamedTuple):
+    """Stretches of a row that have one code: the flat places of their first and last pixels, and the code."""
+
+    first: Array
+    last: Array
+    codes: Array
+
+    @classmethod
+    def of(cls, pixels: Array, codes: Array, shape: Triple) -> "_Runs":
+        """Return the runs of (3, n) marked pixels that are in the order of their places."""
+        places = np.ravel_multi_index(tuple(pixels), shape)
+        goes_on = (np.diff(places) == 1) & (pixels[2, 1:] > 0) & (codes[1:] == codes[:-1])
+        starts = np.append(True, ~goes_on)
+        return cls(places[starts], places[np.append(~goes_on, True)], codes[starts])
+
+    def strokes_at(self, places: Array, shape: Triple) -> Array:
+        """Return the number, from 0, of the patch of one code in which each of some marked places lies."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        order = np.argsort(self.first)
+        first, last, codes = (column[order] for column in self)
+        pixels = np.array(np.unravel_index(first, shape))
+        # Of two runs that touch, one has its first pixel beside the other.
+        links = []
+        for move in itertools.product((-1, 0, 1) if shape[0] > 1 else (0,), (-1, 0, 1), (-1, 0)):
+            beside = np.ravel_multi_index(tuple(pixels + np.array(move)[:, None]), shape, mode="clip")
+            other = np.searchsorted(first, beside, "right") - 1
+            touches = (other >= 0) & (beside <= last[other]) & (codes == codes[other])
+            links.append([np.flatnonzero(touches), other[touches]])
+        own, other = np.hstack(links)
+        graph = coo_array((np.ones(len(own), bool), (own, other)), shape=(len(first),) * 2)
+        patches = connected_components(graph, directed=False)[1]
+        return np.unique(patches[np.searchsorted(first, places, "right") - 1], return_inverse=True)[1]
+
+
+def find_seeds(image: Image, seeds: Any) -> Seeds | None:
+    """Return the seeds in an array of the image's spatial shape, or None if it marks no usable pixel.
+
+    Only the marked parts of the image are read.
+    """
+    codes_met, runs, parts = [], [], []
 
     def visit(window: Window) -> None:
         pixels, drawn = _marked_pixels(window)
         if len(drawn):
             codes_met.append(_whole_codes(drawn))
+            runs.append(_Runs.of(pixels, drawn, image.shape))
             if part := _usable_marks(image, pixels, drawn):
                 parts.append(part)
 
     scan(Image(seeds), visit, threads=1, pixels=TILE_VALUES // max(4, image.n_bands))
     if not parts:
-        raise ValueError("seeds marks no usable pixel: give each class a code above 0, and 0 elsewhere")
+        return None
 
     marks = _Marks(*(np.hstack(column) for column in zip(*parts, strict=True)))
     kept, weights = _thinned(marks.codes, marks.weights)
@@ -115,4 +176,28 @@ def read_seeds(image: Image, seeds: Any) -> Seeds:
     hidden = [int(code) for code in np.setdiff1d(_whole_codes(np.concatenate(codes_met)), codes)]
     codes = codes.astype(np.min_scalar_type(int(codes[-1])))
     counts = np.bincount(classes, weights)
-    return Seeds(codes, counts, marks.places[kept], marks.values[:, kept], classes + 1, hidden)
+    places = marks.places[kept]
+    all_runs = _Runs(*(np.hstack(column) for column in zip(*runs, strict=True)))
+    strokes = all_runs.strokes_at(places, image.shape)
+    return Seeds(codes, counts, places, marks.values[:, kept], classes + 1, strokes, hidden)
+
+
+def read_seeds(image: Image, seeds: Any) -> Seeds:
+    """Return the seeds as `find_seeds` does, but refuse them unless they mark at least two classes."""
+    found = find_seeds(image, seeds)
+    check_classes([] if found is None else found.codes.tolist())
+    assert found is not None
+    return found
+
+
+def check_classes(codes: list[int]) -> None:
+    """Refuse the codes of the usable marks if there are too few or too many to learn from."""
+    if not codes:
+        raise ValueError("seeds marks no usable pixel: give each class a code above 0, and 0 elsewhere")
+    if len(codes) > MOST_CLASSES:
+        raise ValueError(f"seeds marks {len(codes)} classes, but the limit is {MOST_CLASSES}")
+    if len(codes) == 1:
+        raise ValueError(
+            f"seeds marks only the class {codes[0]}, which would fill the image; mark a second class too, "
+            "such as the background, or give the result to correct as start"
+        )

@@ -1,0 +1,278 @@
+"""One model from several images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesmorph import methods
+from bayesmorph.api.collection import Collection, naming
+from bayesmorph.api.models import code_table, codes_of, first_draw, model_of
+from bayesmorph.core.sample import used_pixels
+from bayesmorph.inputs.interpretation import (
+    Axis,
+    ChannelAxis,
+    Input,
+    as_measurements,
+    interpret,
+    without_zero_background,
+)
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.auto.method import Auto
+from bayesmorph.methods.seeded.examples import (
+    UNMARKED,
+    Examples,
+    choose_pyramid,
+    roughness_at_seeds,
+    unmarked_places,
+)
+from bayesmorph.methods.seeded.method import fit_network
+from bayesmorph.methods.seeded.pooling import accuracy_left_out, folds_by_image, joined
+from bayesmorph.methods.shared import preparation
+from bayesmorph.methods.shared.contract import Fit, SegmentMethod, check_number
+from bayesmorph.methods.shared.features import Features, Transform
+from bayesmorph.methods.shared.gaps import asks_to_fill
+from bayesmorph.methods.shared.min_size import MinimumSize
+from bayesmorph.methods.shared.seeds import MOST_CLASSES, Seeds, check_classes, find_seeds
+from bayesmorph.results.appearance import Appearance
+from bayesmorph.results.result import Model
+from bayesmorph.results.verbs import Ranges, Segment
+
+# Normalising ruins a tile that lacks a class, so it must do clearly better on the images that are left out.
+ACCURACY_GAIN = 0.01  # on their marks
+LIKELIHOOD_GAIN = 0.1  # nats for each of their pixels
+MIXTURE_CLASSES = 4  # of the mixture that gives the likelihood, unless n_classes is given
+
+
+def fit(
+    images: Sequence[Any],
+    n_classes: int | None = None,
+    *,
+    seeds: Sequence[Any] | None = None,
+    masks: Sequence[Any] | None = None,
+    priors: Sequence[Any] | None = None,
+    method: str | SegmentMethod = "auto",
+    channel_axis: ChannelAxis = ...,
+    transform: Transform = None,
+    normalise: bool | None = None,
+    missing: str = "mask",
+    min_size: int | str | None = None,
+    nodata: float | None = None,
+    spacing: Sequence[float] | None = None,
+    wrap: Axis | Sequence[Axis] | None = None,
+    rng: int | np.random.Generator | None = 0,
+    threads: int | None = None,
+) -> Model:
+    """Fit one model of `segment` to several images.
+
+    Parameters
+    ----------
+    images
+        A list of images with the same bands, of any sizes. They are visited one at a time, so a sequence
+        that reads each when it is indexed may be larger than memory.
+    seeds, masks, priors
+        Lists with an entry for each image, as `segment` takes it. An image's seeds or mask may be None, and
+        its seeds may lack classes. Where all seeds name their classes, those are matched by name.
+    normalise
+        Whether to bring each image to a common brightness and contrast first. None finds out, by leaving
+        images out. The model remembers it.
+    n_classes, method, channel_axis, transform, missing, min_size, nodata, spacing, wrap, rng, threads
+        As for `segment`.
+
+    Returns
+    -------
+    Model
+        Its `apply` labels these images and others.
+    """
+    settings = methods.resolve("segment", method)
+    check_number("n_classes", n_classes, 1, MOST_CLASSES, whole=True)
+    count = _count(images, seeds=seeds, masks=masks, priors=priors)
+    if priors is not None and settings.name != "auto":
+        raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
+
+    def read(index: int) -> Input:
+        mask = None if masks is None else masks[index]
+        given = as_measurements(interpret(images[index], channel_axis, mask, nodata, spacing, wrap))
+        return without_zero_background(given).with_priors(None if priors is None else priors[index])
+
+    collection = Collection.of(read, count, asks_to_fill(missing))
+    first = read(collection.usable[0])
+    smallest = MinimumSize(min_size, first)
+    request = _Request(settings, n_classes, transform, normalise, first_draw(rng))
+    teachers = None if seeds is None else _Teachers.of(collection, seeds)
+    if teachers is None:
+        collection, found = _fit_unseeded(collection, request)
+    else:
+        collection, found = _fit_seeded(collection, teachers, request)
+
+    codes = codes_of(found, teachers.codes if teachers else None, priors is not None)
+    normalises = collection.common is not None
+    found = replace(found, parameters=found.parameters | {"images": count, "normalise": normalises})
+    appearance = Appearance.of(collection.pooled, first)
+    verb = Segment(
+        code_table(codes),
+        collection.bands,
+        Ranges.of(collection.pooled),
+        has_priors=priors is not None,
+        appearance=replace(appearance, levels=collection.common or appearance.levels),
+        normalises=normalises,
+        filler=collection.filler,
+    )
+    names = teachers.names if teachers else {}
+    return model_of(smallest.on_classes(found, codes), verb, first.image.ndim, settings.name, names, [])
+
+
+def _count(images: Sequence[Any], **companions: Sequence[Any] | None) -> int:
+    """Return the number of images, or refuse them unless they and their companions are lists that agree."""
+    for name, each in {"images": images, **companions}.items():
+        if (each is not None or name == "images") and (
+            not isinstance(each, Sequence) or isinstance(each, str)
+        ):
+            raise TypeError(f"{name} must be a list with an entry for each image, not {type(each).__name__}")
+        if each is not None and len(each) != len(images):
+            raise ValueError(f"{name} needs an entry for each of the {len(images)} images, not {len(each)}")
+    if not len(images):
+        raise ValueError("images is empty, so there is nothing to fit")
+    return len(images)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What the user asked of the fit."""
+
+    settings: SegmentMethod
+    n_classes: int | None
+    transform: Transform
+    normalise: bool | None
+    rng: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Teachers:
+    """The `seeds` of each image that has some, by its index. Their ids all count the same `codes`."""
+
+    seeds: dict[int, Seeds]
+    codes: Array
+    names: dict[int, str]
+
+    @classmethod
+    def of(cls, collection: Collection, layers: Sequence[Any]) -> "_Teachers | None":
+        """Read the seeds, and keep a share of each image's. Return None if all the layers are None."""
+        found: dict[int, Seeds] = {}
+        names = {}
+        is_any_given = False
+        for index in collection.usable:
+            with naming(index, len(layers)):
+                layer = layers[index]
+                if layer is None:
+                    continue
+                is_any_given = True
+                given = collection.read(index)
+                own = find_seeds(collection.image(index, given), given.on_grid("seeds", layer))
+            if own is not None:
+                found[index] = own.share_of(len(found) + 1)
+                names[index] = dict(getattr(layer, "class_names", None) or {})
+                if len(found).bit_count() == 1:  # the shares are cut each time that the images have doubled
+                    found = {at: each.share_of(len(found)) for at, each in found.items()}
+        if not is_any_given:
+            return None
+
+        recoded, class_names = _common_codes({at: each.codes.tolist() for at, each in found.items()}, names)
+        listed = sorted({code for own in recoded.values() for code in own})
+        check_classes(listed)
+        codes = np.array(listed, np.min_scalar_type(listed[-1]))
+        for index, own_codes in recoded.items():
+            ids = 1 + np.array([listed.index(code) for code in own_codes])
+            found[index] = replace(found[index], codes=codes, ids=ids[found[index].ids - 1])
+        return cls(found, codes, class_names)
+
+    def examples(self, collection: Collection, request: _Request) -> Examples:
+        """Return the marks of all the images, and some unmarked pixels, measured with one pyramid."""
+        features = Features.fit(collection.pooled, request.transform).compact(collection.pooled)
+        values, roughness = [], []
+        for index, seeds in self.seeds.items():
+            gain, offset = collection.rescaling(index).T[..., None]
+            values.append(seeds.values * gain + offset)
+            image = collection.image(index)
+            roughness.append(roughness_at_seeds(image, features, seeds, len(self.seeds)))
+        ids = np.concatenate([seeds.ids for seeds in self.seeds.values()])
+        steps, steps_ids = (np.concatenate(column) for column in zip(*roughness, strict=True))
+        marked = np.hstack(values), ids
+        pyramid = choose_pyramid(features, image.ndim, collection.pooled, marked, (steps, steps_ids))
+
+        parts = []
+        for index, seeds in self.seeds.items():
+            image = collection.image(index)
+            sampled = used_pixels(image, preparation.SAMPLED_PIXELS).places
+            unmarked = unmarked_places(image, sampled, 1 + 2 * UNMARKED // len(self.seeds), request.rng)
+            parts.append(Examples.of(image, pyramid, seeds, unmarked))
+        return joined(parts, request.rng)
+
+
+def _common_codes(
+    codes: dict[int, list[int]], names: dict[int, dict[int, str]]
+) -> tuple[dict[int, list[int]], dict[int, str]]:
+    """Return each image's codes as the model has them, and the model's names.
+
+    Each file of shapes numbers its own texts, so one code may have several names. Then the names count.
+    """
+    pairs = {pair for own in names.values() for pair in own.items()}
+    texts = sorted({name for _, name in pairs})
+    if len(pairs) == len(dict(pairs)) == len(texts):
+        return codes, dict(pairs)
+    if any(code not in names[index] for index, own in codes.items() for code in own):
+        raise ValueError("the seeds give one class several names or codes; name every class, or none")
+    recoded = {index: [1 + texts.index(names[index][code]) for code in own] for index, own in codes.items()}
+    return recoded, dict(enumerate(texts, 1))
+
+
+def _fit_seeded(collection: Collection, teachers: _Teachers, request: _Request) -> tuple[Collection, Fit]:
+    """Return the images as the model should see them, and the network that all their seeds teach."""
+    if request.settings.name != "auto":
+        raise ValueError(
+            f'only method="auto" learns from the seeds of several images, not {request.settings.name!r}'
+        )
+    first = collection.image(collection.usable[0])
+    has_atlas = first.priors is not None
+    for asked in request.n_classes, first.priors.shape[-1] if has_atlas else None:
+        if asked not in (None, len(teachers.codes)):
+            raise ValueError(
+                f"n_classes or priors has {asked} classes, but seeds marks {len(teachers.codes)}"
+            )
+
+    if request.normalise:
+        collection = collection.normalised()
+    examples = teachers.examples(collection, request)
+    folds = folds_by_image([own.ids for own in teachers.seeds.values()])
+    if request.normalise is None and (folds >= 0).any():
+        normalised = collection.normalised()
+        rivals = teachers.examples(normalised, request)
+        gain = accuracy_left_out(rivals, folds, request.rng) - accuracy_left_out(examples, folds, request.rng)
+        if gain > ACCURACY_GAIN:
+            collection, examples = normalised, rivals
+    return collection, fit_network(examples, has_atlas, request.rng)
+
+
+def _fit_unseeded(collection: Collection, request: _Request) -> tuple[Collection, Fit]:
+    """Return the images as the model should see them, and the method's fit to a mosaic of them."""
+    normalises = request.normalise
+    if normalises is None and len(collection.usable) > 1:
+        classes = request.n_classes or MIXTURE_CLASSES
+        gain = collection.normalised().likelihood_left_out(classes) - collection.likelihood_left_out(classes)
+        normalises = gain > LIKELIHOOD_GAIN
+    if normalises:
+        collection = collection.normalised()
+
+    def fitted(image: Any, settings: SegmentMethod) -> Fit:
+        problem, notes = preparation.prepare(image, request.n_classes, request.transform, None, request.rng)
+        found = settings.fit_segment(problem)
+        return replace(found, notes=(*notes, *found.notes))
+
+    settings, shaded = request.settings, None
+    if isinstance(settings, Auto) and not settings.texture:
+        # A mosaic has no shading of its own, so the first image says which kind there is to remove.
+        alone = fitted(collection.image(collection.usable[0]), settings)
+        shaded = alone.predictor if alone.predictor.illumination else None
+        settings = replace(settings, shading=alone.parameters["shading"] if shaded else "none")
+    return collection, fitted(collection.mosaic(shaded), settings)

@@ -1,0 +1,80 @@
+"""The steps that `segment` and `fit` share: from their keywords to an input, and from a fit to a model."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from bayesmorph.core.codes import id_type
+from bayesmorph.core.sample import thinned
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.shared.contract import Fit
+from bayesmorph.results.result import Model
+from bayesmorph.results.verbs import Segment
+
+MOST_PAIRS = 5  # that a note lists
+
+
+def first_draw(rng: int | np.random.Generator | None) -> int:
+    """Return the whole number that seeds every random draw of a fit."""
+    return _draw(rng) if isinstance(rng, int) else _draw.__wrapped__(rng)
+
+
+@lru_cache(maxsize=16)
+def _draw(rng: int | np.random.Generator | None) -> int:
+    """Cached for a whole number only, which always gives the same draw. Making a generator is slow."""
+    return int(np.random.default_rng(rng).integers(1 << 31))
+
+
+def codes_of(fit: Fit, seeds_codes: Array | None, has_priors: bool) -> Array:
+    """Return the label of each of the predictor's ids."""
+    if seeds_codes is not None:
+        return seeds_codes[fit.supervision.order] if fit.supervision else seeds_codes
+    labels = np.arange(1, fit.classes + 1, dtype=id_type(fit.classes))
+    if has_priors:
+        return labels
+    # The classes are ordered by their means. One that the sample lacks keeps its place.
+    assert fit.labelled is not None
+    values, ids = fit.labelled
+    ids, first_band = thinned(ids, 8192), thinned(values[0], 8192)
+    counts = np.bincount(ids, minlength=fit.classes + 1)[1:]
+    sums = np.bincount(ids, first_band.astype(float), fit.classes + 1)[1:]
+    met = np.flatnonzero(counts)
+    labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
+    return labels
+
+
+def code_table(codes: Array) -> Array:
+    """Return the codes after the 0 that masked pixels get."""
+    return np.concatenate([np.zeros(1, codes.dtype), codes])
+
+
+def model_of(
+    fit: Fit, verb: Segment, ndim: int, method: str, names: Mapping[int, str], notes: list[str]
+) -> Model:
+    """Return the model, with the classes' `names` and how the seeds fared. Each note is also a warning."""
+    codes = verb.codes[1:]
+    verb = replace(verb, names=tuple(map(names.get, codes.tolist())) if names else None, held_out=None)
+    notes = [*notes, *fit.notes]
+    details = {}
+    if fit.supervision:
+        accuracies = fit.supervision.accuracies()
+        if any(accuracy is not None for accuracy in accuracies):
+            verb = replace(verb, held_out=accuracies)
+        details["confused"] = np.sort(codes)[fit.supervision.confused()].tolist()
+        if details["confused"]:
+            notes.append(_confusion_note(details["confused"], names))
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return Model(verb, ndim, fit.predictor, fit.report(method, notes) | details)
+
+
+def _confusion_note(pairs: list[list[int]], names: Mapping[int, str]) -> str:
+    shown = ", ".join(
+        " and ".join(str(names.get(code, code)) for code in pair) for pair in pairs[:MOST_PAIRS]
+    )
+    if len(pairs) > MOST_PAIRS:
+        shown += f", and {len(pairs) - MOST_PAIRS} more pairs"
+    return f"the seeds do not tell apart classes {shown}; mark more of them, or merge them"
