@@ -72,8 +72,9 @@ def _cases_of(folder: Path, item: dict, seed: int, tasks: set[str]) -> Iterator[
     if "seeded" in tasks:
         seeds = strokes.paint(generator(name, seed), truth, mask)
         yield SeededCase("seeded", source, name, image, truth, mask, seeds=seeds)
-    is_first_of_source = name.endswith("_1")
-    if is_first_of_source and case.channel_axis is not None and tasks & {"clean", "refine"}:
+    # Each source gives a map of its first image, or of its first two if they have several bands.
+    is_early = name.endswith("_1" if case.channel_axis is None else ("_1", "_2"))
+    if is_early and truth.ndim == 2 and item["family"] != "texture" and tasks & {"clean", "refine"}:
         yield from _classified(case, forest_probabilities(case, seed))
 
 

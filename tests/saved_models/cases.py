@@ -93,6 +93,7 @@ CASES = {
     "clean-clumps": Case("clean", CLUMPED, {"min_size": 9, "protect": [2]}),
     "clean-clumps-confusion": Case("clean", CLUMPED, {"confusion": CONFUSION}),
     "clean-flips-confusion": Case("clean", MAP, {"confusion": CONFUSION}),
+    "clean-coarse": Case("clean", MAP, {"strength": 5, "min_size": 6, "connectivity": 4}),
     "refine-min-size": Case("refine", scores(CLUMPED + RIPPLE - 0.5), {"min_size": 9, "protect": 1}, -1),
     "refine": Case("refine", scores(GREY), {"classes": [4, 9, 6]}, -1),
     "refine-logits": Case("refine", 3 * (GREY - 1.5), {"logits": True}),

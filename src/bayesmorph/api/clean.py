@@ -1,12 +1,15 @@
 """A noisy class map to a class map."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from bayesmorph import methods
+from bayesmorph.api.reference import Reference
 from bayesmorph.core.codes import representable
 from bayesmorph.inputs.class_maps import as_class_map, as_stack
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, interpret
+from bayesmorph.methods.maps.clean import Learned
 from bayesmorph.methods.shared.class_map import ClassMap, Confusion
 from bayesmorph.methods.shared.contract import CleanMethod, check_number
 from bayesmorph.methods.shared.min_size import MinimumSize
@@ -20,7 +23,9 @@ def clean(
     method: str | CleanMethod = "auto",
     protect: float | Iterable[float] = (),
     strength: float = 1.0,
+    reference: Any = None,
     min_size: int | str | None = None,
+    connectivity: int | None = None,
     confusion: Any = None,
     channel_axis: ChannelAxis = ...,
     mask: Any = None,
@@ -41,11 +46,16 @@ def clean(
     protect
         Codes that neither shrink nor grow.
     strength
-        Scales the smoothing; 0 changes nothing.
+        Scales the smoothing; 0 changes nothing, and about 10 leaves only regions tens of pixels wide.
+    reference
+        The true codes at some pixels, and NaN or masked elsewhere; or what `io.read_onto` makes of points or
+        polygons. They choose how far to smooth, and `strength` scales their choice.
     min_size
-        No patch, joined through 8 or 26 neighbours, stays smaller than so many pixels: it takes the most
-        probable class that it touches. Protected classes are excepted, and what touches only those or nodata.
-        Where the input has a pixel size, it may be an area or a volume, such as "0.5ha".
+        No patch stays smaller than so many pixels: it takes the most probable class that it touches.
+        Protected classes are excepted, and what touches only those or nodata. Where the input has a pixel
+        size, it may be an area or a volume, such as "0.5ha".
+    connectivity
+        The neighbours that join a patch for `min_size`: 8 or 4, and in a volume 26 or 6. By default the more.
     confusion
         The classifier's confusion matrix, as counts or rates, with a row for each true class. Rows and
         columns are in the order of the map's sorted codes.
@@ -61,15 +71,21 @@ def clean(
     """
     settings = methods.resolve("clean", method)
     check_number("strength", strength, 0)
-    if confusion is not None and settings.name != "auto":
-        raise ValueError(f"only the method 'auto' takes a confusion matrix, not {settings.name!r}")
+    for name, value in ("confusion", confusion), ("reference", reference):
+        if value is not None and not isinstance(settings, Learned):
+            raise ValueError(f"only the method 'auto' takes {name}, not {settings.name!r}")
     given = interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None)
     given = as_class_map(as_stack(given))
     codes = list(protect) if isinstance(protect, Iterable) else [protect]
     protected = representable(codes, given.image.data.dtype)
-    minimum_size = MinimumSize(min_size, given)
+    sieved = partial(MinimumSize(min_size, given, connectivity).on_map, protect=protected)
     rates = None if confusion is None else Confusion.of(confusion, given.image)
-    fit = settings.fit_clean(ClassMap(given.image, protected, float(strength), rates))
-    fit = minimum_size.on_map(fit, protected)
-    report = fit.report(settings.name, [], strength=float(strength), protect=protected.tolist())
+    problem = ClassMap(given.image, protected, float(strength), rates, has_dates=given.dates is not None)
+    if reference is None:
+        fit = sieved(settings.fit_clean(problem))
+    else:
+        assert isinstance(settings, Learned)
+        points = Reference.of(reference, given, None, given.raster.class_names or {}, threads)
+        fit, strength = points.tuned(settings.smoother(problem), strength, sieved)
+    report = fit.report(settings.name, list(fit.notes), strength=float(strength), protect=protected.tolist())
     return Result(Model(Clean(), given.image.ndim, fit.predictor, report), given, threads)

@@ -1,14 +1,17 @@
 """A classifier's scores to a class map."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from bayesmorph.api.reference import Reference
 from bayesmorph.core.codes import representable
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, as_scores, interpret
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.maps.reach import fit_scores
+from bayesmorph.methods.maps.refine import score_smoother
+from bayesmorph.methods.maps.scores import Scores
 from bayesmorph.methods.shared.contract import check_number
 from bayesmorph.methods.shared.min_size import MinimumSize
 from bayesmorph.methods.shared.seeds import MOST_CLASSES
@@ -25,7 +28,9 @@ def refine(
     full_scale: float | None = None,
     protect: float | Iterable[float] = (),
     strength: float = 1.0,
+    reference: Any = None,
     min_size: int | str | None = None,
+    connectivity: int | None = None,
     mask: Any = None,
     nodata: float | None = None,
     spacing: Sequence[float] | None = None,
@@ -45,13 +50,13 @@ def refine(
     logits
         Whether the scores are logits or log probabilities.
     full_scale
-        The value that means certainty in a single band. Integers need it.
+        The value that means certainty. Integers in one band need it; several bands are only checked by it.
     protect
         Labels whose classes keep exactly the pixels where they are the most probable.
     strength
         Scales the smoothing; 0 gives each pixel its most probable class.
-    min_size
-        As for `clean`.
+    reference, min_size, connectivity
+        As for `clean`. The reference holds labels: the `classes`, or else 1 to K.
     nodata
         The score that marks a missing pixel; one that is also a possible score must fill every band. With
         `classes` it is also the label of masked pixels, which is otherwise 0.
@@ -66,10 +71,19 @@ def refine(
         raise ValueError(f"the limit is {MOST_CLASSES} classes, not {count}; is channel_axis right?")
     codes = _class_codes(classes, count, nodata)
     protected = _protected(list(protect) if isinstance(protect, Iterable) else [protect], codes[1:])
-    minimum_size = MinimumSize(min_size, given)
-    fit = fit_scores(given.image, logits, full_scale, float(strength), protected)
-    fit = minimum_size.on_classes(fit, codes[1:], protected)
-    report = fit.report("auto", [], strength=float(strength), protect=codes[1:][protected].tolist())
+    sieved = partial(
+        MinimumSize(min_size, given, connectivity).on_classes, codes=codes[1:], protected=protected
+    )
+    smoother = score_smoother(given.image, Scores.of(given.image, logits, full_scale), protected)
+    if reference is None:
+        fit = sieved(smoother.fit(float(strength)))
+    else:
+        names = dict(zip(codes[1:].tolist(), given.raster.band_names or (), strict=False))
+        points = Reference.of(reference, given, codes, names if given.image.n_bands > 1 else {}, threads)
+        fit, strength = points.tuned(smoother, strength, sieved)
+    report = fit.report(
+        "auto", list(fit.notes), strength=float(strength), protect=codes[1:][protected].tolist()
+    )
     model = Model(Refine(codes, Bands.of(given)), given.image.ndim, fit.predictor, report)
     return Result(model, given, threads)
 

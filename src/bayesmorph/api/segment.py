@@ -40,6 +40,7 @@ def segment(
     seeds: Any = None,
     priors: Any = None,
     min_size: int | str | None = None,
+    connectivity: int | None = None,
     mask: Any = None,
     nodata: float | None = None,
     spacing: Sequence[float] | None = None,
@@ -66,7 +67,7 @@ def segment(
         method a marked pixel keeps its code. A `Raster`'s class names carry over.
     priors
         Each class's prior probability at each pixel, such as an atlas. The classes come last.
-    min_size
+    min_size, connectivity
         As for `clean`. A patch that holds a marked pixel stays.
     mask
         True where a pixel is used. NaN, infinity and `nodata` in any band mask a pixel too.
@@ -94,7 +95,7 @@ def segment(
     ).with_priors(priors)
     if priors is not None and settings.name != "auto":
         raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
-    smallest = MinimumSize(min_size, given)
+    smallest = MinimumSize(min_size, given, connectivity)
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
     seed = _first_draw(rng) if isinstance(rng, int) else _first_draw.__wrapped__(rng)
     problem, notes = preparation.prepare(given.image, n_classes and int(n_classes), transform, drawn, seed)

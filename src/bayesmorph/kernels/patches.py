@@ -9,74 +9,96 @@ import numpy as np
 from bayesmorph.kernels.codegen import memory
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
-# What is known of a pixel's patch. Patches only ever grow, so LARGE stays true.
-UNSEEN, SMALL, LARGE, FLOODED = range(4)
+# What is known of a pixel's patch. A state r between SMALL and LARGE says that the patch is too large for
+# round r of the joining. Patches only ever grow, so a state stays true.
+UNSEEN, FLOODED, SMALL, LARGE = 0, 1, 2, 255
 GROWTH = 4  # of the size that each round of joining reaches: the smallest patches go first
 LOYALTY = 7  # a pixel that was observed as a class counts as much as so many contacts with it
 CONTACTS = 1 << 32  # more than any patch has: they only break ties between probabilities
 
 
 @helper
-def _flood(ids: Array, states: Array, steps: Array, links: Array, limit: int, patch: Array) -> int:
-    """List the patch of `patch[0]`, give its pixels their state, and return its size, or `limit` if no less.
+def _neighbour(pixel: int, step: int, links: Array) -> np.uint64:
+    other = np.uint64(pixel + step)
+    return np.uint64(links[other]) if len(links) else other
 
-    Only a flood to the end of `patch` shows that it is large.
+
+@helper
+def _flood(
+    ids: Array, states: Array, steps: Array, links: Array, limit: int, enough: int, patch: Array
+) -> int:
+    """List the patch of `patch[0]`, and return its size; or 0 if it has `limit` pixels or more.
+
+    In that case the listed pixels get the state `enough` or a higher one, and else `SMALL`.
     """
-    own, count, done, is_large = ids[patch[0]], 1, 0, False
+    own = ids[patch[0]]
     states[patch[0]] = FLOODED
-    while done < count < limit and not is_large:
+    count, done, known = 1, 0, 0
+    while done < count < limit and known < enough:
+        pixel = patch[np.uint64(done)]
+        # Whether a neighbour belongs is a toss-up, so nothing here branches on it.
         for step in steps:
-            other = np.uint64(patch[done] + step)
-            other = np.uint64(links[other]) if len(links) else other
-            if ids[other] == own and states[other] != FLOODED and count < limit:
-                if states[other] == LARGE:
-                    is_large = True
-                    break
-                states[other], patch[count] = FLOODED, other
-                count += 1
+            other = _neighbour(pixel, step, links)
+            state = states[other]
+            belongs = ids[other] == own
+            is_new = belongs & (state != FLOODED) & (state < enough)
+            known = max(known, state * belongs)
+            states[other] = state + is_new * (FLOODED - state)
+            patch[np.uint64(count)] = other
+            count += is_new
         done += 1
-    for i in range(count):
-        states[patch[i]] = LARGE if is_large or count == len(patch) else SMALL
-    return limit if is_large else count
+    is_small = count < limit and known < enough
+    state = SMALL if is_small else max(known, enough)
+    for i in range(np.uint64(count)):
+        states[np.uint64(patch[i])] = state
+    return count if is_small else 0
 
 
 @kernel
 def find_small(ids: Array, states: Array, steps: Array, links: Array, starts: Array, size: int) -> Array:
-    """Of the `starts`, the first in each patch of less than `size`. All pixels of those become SMALL."""
-    patch, seeds, count = memory.empty(size, np.int64), memory.empty(len(starts), starts.dtype), 0
+    """Return the first of the `starts` in each patch of less than `size`. Their pixels become SMALL."""
+    patch = memory.empty(size + len(steps), np.int64)
+    seeds = memory.empty(len(starts), starts.dtype)
+    count = 0
     for start in starts:
-        patch[0] = start
-        if states[start] == UNSEEN and _flood(ids, states, steps, links, size, patch) < size:
-            seeds[count] = start
-            count += 1
+        if states[start] == UNSEEN:
+            patch[0] = seeds[count] = start
+            count += _flood(ids, states, steps, links, size, LARGE, patch) > 0
     return seeds[:count]
 
 
+@kernel
+def in_turns(seeds: Array, turns: Array, blocks: Array, count: int) -> tuple[Array, Array]:
+    """Return the seeds sorted by `turns[row, blocks[column]]`, and where each of the `count` turns ends."""
+    own = memory.empty(len(seeds), np.int64)
+    places = memory.zeros(count + 1, np.int64)
+    for i, seed in enumerate(seeds):
+        row, column = divmod(seed, len(blocks))
+        own[i] = turns[row, blocks[column]]
+        places[own[i] + 1] += 1
+    for turn in range(count):
+        places[turn + 1] += places[turn]
+    ordered = memory.empty(len(seeds), seeds.dtype)
+    for i, seed in enumerate(seeds):
+        ordered[places[own[i]]] = seed
+        places[own[i]] += 1
+    return ordered, places[:count]
+
+
 @helper
-def _likeliest_neighbour(
-    ids: Array, steps: Array, links: Array, patch: Array, observed: Array, places: Array, logs: Array,
-    contacts: Array, touched: Array,
-) -> int:  # fmt: skip
-    """The id that the patch should take, or 0 if it touches none. A tie goes to the first one met."""
-    own, count = ids[patch[0]], 0
+def _touched(ids: Array, steps: Array, links: Array, patch: Array, contacts: Array, touched: Array) -> int:
+    """List the ids that a patch touches, as they are met, count their `contacts`, and return how many."""
+    own = ids[patch[0]]
+    contacts[0] = contacts[own] = 1  # so that they are never listed
+    count = 0
     for pixel in patch:
         for step in steps:
-            other = ids[links[pixel + step] if len(links) else pixel + step]
-            if other != own and other != 0:
-                touched[count] = other
-                count += contacts[other] == 0
-                contacts[other] += 1
-    best, most = 0, -1
-    for other in touched[:count]:
-        score, contacts[other] = contacts[other], 0
-        for pixel in patch[: len(patch) * (count > 1)]:
-            if len(observed):
-                score += LOYALTY * (observed[pixel] == other)
-            else:
-                score += CONTACTS * logs[_place_of(pixel, places), other - 1]
-        if score > most:
-            best, most = other, score
-    return best
+            other = ids[_neighbour(pixel, step, links)]
+            touched[np.uint64(count)] = other
+            count += contacts[other] == 0
+            contacts[other] += 1
+    contacts[own] = 0
+    return count
 
 
 @helper
@@ -86,6 +108,27 @@ def _place_of(value: int, ascending: Array) -> int:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if ascending[middle] < value else (low, middle)
     return low
+
+
+@helper
+def _likeliest(
+    patch: Array, touched: Array, contacts: Array, observed: Array, places: Array, logs: Array
+) -> int:
+    """Return the best of the `touched` ids, the first in a tie, or 0 if none. It clears `contacts`."""
+    if len(touched) > 1:
+        for pixel in patch:
+            if len(observed):
+                contacts[observed[pixel]] += LOYALTY * (contacts[observed[pixel]] > 0)
+            else:
+                place = _place_of(pixel, places)
+                for other in touched:
+                    contacts[other] += CONTACTS * logs[place, other - 1]
+    best, most = 0, 0
+    for other in touched:
+        if contacts[other] > most:
+            best, most = other, contacts[other]
+        contacts[other] = 0
+    return best
 
 
 @kernel
@@ -98,23 +141,25 @@ def join_small(
     The seeds come in groups, which stop at `ends`. The neighbour is chosen by its contacts and the `observed`
     ids; or, if those are empty, by the `logs` (places, classes) of the probabilities at the small pixels.
     """
-    patch, first = memory.empty(size, np.int64), 0
-    contacts, touched = memory.zeros(classes + 1, np.int64), memory.empty(classes + 1, np.int64)
+    patch = memory.empty(size + len(steps), np.int64)
+    contacts = memory.zeros(classes + 1, np.int64)
+    touched = memory.empty(classes + 1, np.int64)
+    first = 0
     for end in ends:
-        limit = 1
+        limit, enough = 1, SMALL
         while limit < size:
             limit = min(limit * GROWTH, size)
+            enough = LARGE if limit == size else enough + 1
             for seed in seeds[first:end]:
                 patch[0] = seed
-                while states[seed] != LARGE:
-                    count = _flood(ids, states, steps, links, limit, patch)
-                    if count == limit:
+                while states[seed] < enough:
+                    pixels = patch[: _flood(ids, states, steps, links, limit, enough, patch)]
+                    if not len(pixels):
                         break
-                    chosen = _likeliest_neighbour(
-                        ids, steps, links, patch[:count], observed, places, logs, contacts, touched
-                    )
+                    others = touched[: _touched(ids, steps, links, pixels, contacts, touched)]
+                    chosen = _likeliest(pixels, others, contacts, observed, places, logs)
                     if not chosen:
                         break
-                    for pixel in patch[:count]:
+                    for pixel in pixels:
                         ids[pixel] = chosen
         first = end

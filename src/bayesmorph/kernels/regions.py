@@ -8,6 +8,7 @@ from bayesmorph.kernels.compiler import Array, helper, kernel
 
 LANES = simd.REGISTER_BYTES  # four registers of floats; more would spill
 
+HALF = BYTE_LANES // 2
 RUN = 2048
 HELD = RUN + BYTE_LANES
 STRIPS = 8  # a bit for each in a byte
@@ -148,21 +149,28 @@ def _nearer_first(near: Vector, far: Vector) -> Vector:
 
 @helper
 def _between_rows(planes: Array, near: int, far: int) -> Vector:
-    return _nearer_first(simd.load(planes, near, BYTE_LANES), simd.load(planes, far, BYTE_LANES))
+    return _nearer_first(simd.load(planes, near, HALF), simd.load(planes, far, HALF))
+
+
+@helper
+def _interpolated(cells: Array, row: int, column: int) -> Vector:
+    """Return a vector of pixels between the centres of their 2×2 cells. `row` counts through all planes."""
+    columns = cells.shape[2]
+    near = (row >> 1) * columns + (column >> 1)
+    far = near + (columns if row & 1 else -columns)
+    middle = _between_rows(cells, near, far)
+    even = _nearer_first(middle, _between_rows(cells, near - 1, far - 1))
+    odd = _nearer_first(middle, _between_rows(cells, near + 1, far + 1))
+    return shuffles.interleave(even, odd)
 
 
 @kernel
 def double(coarse: Array, fine: Array) -> None:
-    """Interpolate between the centres of the blocks."""
-    classes, rows, columns = coarse.shape
-    for row in range(2 * classes * rows):
-        for x in range(0, columns, BYTE_LANES):
-            near = row // 2 * columns + x
-            far = near + (columns if row % 2 else -columns)
-            middle = _between_rows(coarse, near, far)
-            even = _nearer_first(middle, _between_rows(coarse, near - 1, far - 1))
-            odd = _nearer_first(middle, _between_rows(coarse, near + 1, far + 1))
-            simd.store(fine, 2 * (row * columns + x), shuffles.interleave(even, odd))
+    """Fill `fine` by interpolating between the centres of its 2×2 cells."""
+    classes, rows, columns = fine.shape
+    for row in range(classes * rows):
+        for column in range(0, columns, BYTE_LANES):
+            simd.store(fine, row * columns + column, _interpolated(coarse, row, column))
 
 
 @helper
@@ -170,10 +178,20 @@ def _score(
     evidence: Array, beliefs: Array, pull: Array, steps: tuple[int, ...], weights: tuple[int, int],
     first: int, count: int, scores: Array, top: Array, mass: Array,
 ) -> None:  # fmt: skip
+    """Fill the `scores` of so many pixels of one class, and update each pixel's `top` score and `mass`."""
+    columns = evidence.shape[2]
+    row, column = divmod(first, columns)
     for i in range(0, count, BYTE_LANES):
-        own, around = simd.load(evidence, first + i, BYTE_LANES), _mean_of_eight(beliefs, first + i, steps)
-        if len(steps) > 4:
-            around = _mean(around, _mean_of_eight(beliefs, first + i, steps[-4:]))
+        if beliefs.shape[2] < columns:
+            around = _interpolated(beliefs, row, column)
+            column += BYTE_LANES
+            if column == columns:
+                row, column = row + 1, 0
+        else:
+            around = _mean_of_eight(beliefs, first + i, steps)
+            if len(steps) > 4:
+                around = _mean(around, _mean_of_eight(beliefs, first + i, steps[-4:]))
+        own = simd.load(evidence, first + i, BYTE_LANES)
         score = _blend(own, weights[0], around, weights[1])
         if len(pull):
             score = _plus(score, simd.load(pull, first + i, BYTE_LANES))
@@ -209,9 +227,12 @@ def sweep(
     # A class at a time, on runs that stay in the cache: all at once, their rows would fight for it.
     held = memory.zeros((classes + 2, HELD), np.uint8)
     top, mass = held[classes], held[classes + 1]
+    nothing = simd.splat(np.uint8(0), BYTE_LANES)
     for first in range(start, stop, RUN):
         count = min(RUN, stop - first)
-        top[:] = mass[:] = 0
+        for i in range(0, count, BYTE_LANES):
+            simd.store(top, i, nothing)
+            simd.store(mass, i, nothing)
         for k in range(classes):
             _score(evidence, beliefs, pull, steps, weights, k * size + first, count, held[k], top, mass)
         for k in range(classes if len(out) else 0):
@@ -239,35 +260,86 @@ def mark_strips(ids: Array, wanted: int, start: int, strip: int, marks: Array) -
 
 
 @kernel
-def add_to_marked(marks: Array, start: int, strip: int, amounts: tuple[int, int], plane: Array) -> None:
-    """The way back from `mark_strips`: each of the two rows of `marks` adds its amount to a flat plane."""
+def fill_marked(marks: Array, start: int, strip: int, amounts: tuple[int, int], plane: Array) -> None:
+    """Undo `mark_strips`: a flat plane gets the amount of each row of `marks` where it is set, or 0."""
     nothing = simd.splat(np.uint8(0), BYTE_LANES)
     for i in range(0, strip, BYTE_LANES):
         first = simd.load(marks, start + i, BYTE_LANES)
         second = simd.load(marks, marks.shape[1] + start + i, BYTE_LANES)
         for j in range(STRIPS):
             amount = simd.where((first & 1 << j) != 0, amounts[0], nothing)
-            amount = simd.where((second & 1 << j) != 0, amounts[1], amount)
-            simd.store(plane, j * strip + i, _plus(simd.load(plane, j * strip + i, BYTE_LANES), amount))
+            simd.store(plane, j * strip + i, simd.where((second & 1 << j) != 0, amounts[1], amount))
+
+
+@helper
+def _matches(ids: Array, at: int, steps: Array, wanted: Vector) -> Vector:
+    """Return how many of the pixels at these flat `steps` from each of a vector's have the id `wanted`."""
+    count = simd.splat(np.uint8(0), BYTE_LANES)
+    for step in steps:
+        count = simd.where(simd.load(ids, at + step, BYTE_LANES) == wanted, count + 1, count)
+    return count
 
 
 @kernel
-def majority(ids: Array, steps: Array, leaders: Array) -> None:
-    """The id that more than half of the pixels at these flat `steps` have, if any (Boyer and Moore)."""
-    for i in range(0, len(leaders), BYTE_LANES):
+def count_alike(ids: Array, steps: Array) -> Array:
+    """Return how many of the pixels at these flat `steps` from each pixel have its id."""
+    counts = memory.empty(len(ids), np.uint8)
+    for i in range(0, len(ids), BYTE_LANES):
+        simd.store(counts, i, _matches(ids, i, steps, simd.load(ids, i, BYTE_LANES)))
+    return counts
+
+
+@kernel
+def count_of(ids: Array, steps: Array, wanted: int) -> Array:
+    """Return how many of the pixels at these flat `steps` from each pixel have the id `wanted`."""
+    counts = memory.empty(len(ids), np.uint8)
+    for i in range(0, len(ids), BYTE_LANES):
+        simd.store(counts, i, _matches(ids, i, steps, simd.splat(ids.dtype.type(wanted), BYTE_LANES)))
+    return counts
+
+
+@kernel
+def find_sheets(ids: Array, steps: Array, start: int, stop: int, votes: int, sheets: Array) -> None:
+    """Write an id other than 0 into `sheets` where `votes` of the pixels at these flat `steps` have it.
+
+    It must be the pixel's own, or that of more than half of them, which Boyer and Moore's vote finds.
+    """
+    for i in range(start, stop, BYTE_LANES):
         leader = lead = simd.splat(ids.dtype.type(0), BYTE_LANES)
         for step in steps:
             other = simd.load(ids, i + step, BYTE_LANES)
             leader = simd.where(lead == 0, other, leader)
             lead = simd.where(other == leader, lead + 1, lead - 1)
-        simd.store(leaders, i, leader)
+        own = simd.load(ids, i, BYTE_LANES)
+        found = simd.load(sheets, i, BYTE_LANES)
+        found = simd.where((own != 0) & (_matches(ids, i, steps, own) >= votes), own, found)
+        is_most = _matches(ids, i, steps, leader) >= max(votes, len(steps) // 2 + 1)
+        simd.store(sheets, i, simd.where((leader != 0) & is_most, leader, found))
 
 
 @kernel
-def count_matches(ids: Array, steps: Array, wanted: Array, counts: Array) -> None:
-    """How many of the pixels at these flat `steps` from each pixel have the id `wanted` there."""
-    for i in range(0, len(counts), BYTE_LANES):
-        own, count = simd.load(wanted, i, BYTE_LANES), simd.splat(np.uint8(0), BYTE_LANES)
-        for step in steps:
-            count = simd.where(simd.load(ids, i + step, BYTE_LANES) == own, count + 1, count)
-        simd.store(counts, i, count)
+def tally_pairs(ids: Array, steps: Array, wanted: int, used: Array) -> Array:
+    """Count the `used` pixels by how often the id `wanted` is at these flat `steps`, and in the pair.
+
+    A pair is the pixel and the next. The result has a row for each of the first counts, and a column for
+    each of the second: 0, 1 or 2.
+    """
+    # Four tables take turns, since an increment must wait for the last one of the same count.
+    counts = memory.zeros((4, 256), np.int64)
+    cells = memory.empty(BYTE_LANES, np.uint8)
+    own = simd.splat(ids.dtype.type(wanted), BYTE_LANES)
+    for i in range(0, len(ids), BYTE_LANES):
+        is_used = simd.load(used, i, BYTE_LANES) != 0
+        if not simd.to_bits(is_used):
+            continue
+        cell = 3 * _matches(ids, i, steps, own)
+        cell = simd.where(simd.load(ids, i, BYTE_LANES) == own, cell + 1, cell)
+        cell = simd.where(simd.load(ids, i + 1, BYTE_LANES) == own, cell + 1, cell)
+        simd.store(cells, 0, simd.where(is_used, cell, 255))
+        for lane in range(BYTE_LANES):
+            counts[lane & 3, cells[lane]] += 1
+    tallies = memory.zeros((len(steps) + 1, 3), np.int64)
+    for table in counts:
+        for cell_index in range(tallies.size):
+            tallies[cell_index // 3, cell_index % 3] += table[cell_index]
+    return tallies

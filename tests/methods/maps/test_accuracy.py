@@ -59,7 +59,7 @@ def test_refine_sees_through_a_classifiers_confidence(power):
     chances = softmax(-2 * power * ((TRUTH + 0.5 * noise())[..., None] - np.arange(3)) ** 2, axis=-1)
     result = bayesmorph.refine(chances, channel_axis=-1)
     assert np.mean(result.labels - 1 != TRUTH) < 0.015
-    assert result.summary()["parameters"]["trust"] * power == pytest.approx(1.1, abs=0.2)
+    assert result.summary()["parameters"]["trust"] * power == pytest.approx(0.8, abs=0.15)
 
 
 @pytest.mark.parametrize("verb", ["clean", "refine"])
@@ -173,7 +173,7 @@ def test_a_confusion_matrix_from_held_out_pixels_helps(rates):
 def test_tiles_agree_under_a_wide_prior(verb, shape, spacing):
     logits = classifier(scenes.blobs(shape, 3, 14), 1.1, 0.55)
     result = tidied(verb, logits, spacing=spacing, mask=noise(3, 2, shape) < 1.5, wrap=0)
-    assert result.summary()["parameters"]["wide"]
+    assert result.summary()["parameters"]["cell"] > 1
     image, output = result._labelling.image, result._labelling.labels
     tiled = replace(output, tiling=replace(output.tiling, pixels=1)).compute(image, whole(image.shape), 2)
     np.testing.assert_array_equal(tiled.reshape(shape), result.labels)

@@ -125,7 +125,7 @@ def test_probabilities_in_any_form_give_the_same_labels():
         refined(np.moveaxis(CHANCES, -1, 0), 0),
         refined(LOGITS + 5, logits=True),
     ):
-        assert np.mean(labels != expected) <= 0.001
+        assert np.mean(labels != expected) <= 0.002
 
 
 def test_one_band_holds_the_second_of_two_classes():

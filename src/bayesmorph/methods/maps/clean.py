@@ -1,54 +1,164 @@
 """Cleaning with a prior learned from the map: the default, and the 3×3 patterns of the paper's §6."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesmorph.core.image import Window
 from bayesmorph.core.sample import PatchSample, spread
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
 from bayesmorph.methods.maps import reach
-from bayesmorph.methods.maps.diagnosis import MANY_CLASSES, Diagnosis
-from bayesmorph.methods.maps.evidence import Evidence, Layout
-from bayesmorph.methods.maps.learned import Estimate, LearnedPrior, Pass, Surroundings, bit_layout
-from bayesmorph.methods.maps.regions import MapInRegions, map_evidence
+from bayesmorph.methods.maps.diagnosis import INDEPENDENT, LEVELS, Diagnosis
+from bayesmorph.methods.maps.evidence import FULL, Evidence, Layout
+from bayesmorph.methods.maps.learned import LearnedPrior, Pass, sheet_votes
+from bayesmorph.methods.maps.reach import Reach, Smoother
+from bayesmorph.methods.maps.regions import MapInRegions
+from bayesmorph.methods.maps.surroundings import Estimate, Noise, Surroundings
 from bayesmorph.methods.shared.class_map import MOST_CONFUSED, ClassMap, MapPredictor, Restorer
 from bayesmorph.methods.shared.contract import Fit, check_number
 from bayesmorph.methods.shared.min_size import WithoutSpecks
 
 FITTED_PIXELS = 20_000
-FITTED_COUNTS = 600_000  # pixels × classes
-LARGEST_SPECK = 3  # pixels
-FINELY_DRAWN = 0.55  # a fragmentation
-SHARED_PLANES = 61
+FEW_CLASSES = 4  # among more, flips seldom agree, and the smaller stencil does as well
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
+LARGEST_SPECK = 3  # pixels
+MAP_NATS = 1.4  # the log odds in favour of a classifier's label
+IDLE_NEAR = 0.8  # neighbours that weigh less than 1 change nothing, and this leaves a margin
+VOLUME_NEAR = 2.0  # with more, the slices on each side would wear away a change in one year of a stack
+MOSTLY_RIGHT = 0.75  # a class that is mapped right less often needs more than its 7×7 surroundings
+MOST_CONFUSION_NATS = 4.0  # rarer confusions are not worth a byte's steps
 
 
-def _fitted_places(sample: PatchSample, usable: Array, classes: int, shape: tuple[int, ...]) -> Array:
-    """Pixels whose surroundings the sample holds: not those near a patch's cut edges, if there are others."""
-    inner = usable & sample.inner(RADIUS, shape)
-    places = np.flatnonzero(inner if np.count_nonzero(inner) > np.count_nonzero(usable) // 16 else usable)
-    return places[spread(max(1024, min(FITTED_PIXELS, FITTED_COUNTS // classes)), len(places))]
+@dataclass(frozen=True, eq=False)
+class _Restoring:
+    """A restorer, with its entries for the summary."""
+
+    restorer: Restorer
+    parameters: dict[str, Any]
+    explanation: str
+    estimate: Estimate | None = None
+
+    def fit(self, problem: ClassMap, codes: Array) -> Fit:
+        predictor = MapPredictor(self.restorer, codes, problem.protect)
+        details: dict[str, Any] = {"explanation": self.explanation}
+        if self.estimate is None:
+            return Fit(predictor, len(codes), 1, True, self.parameters, details)
+        details["weights"] = self.estimate.named_weights()
+        return Fit(
+            predictor, len(codes), self.estimate.steps, self.estimate.converged, self.parameters, details
+        )
 
 
-def _fit(problem: ClassMap, codes: Array, restorer: Restorer, parameters: dict[str, Any], words: str) -> Fit:
-    """For a restorer that took no search."""
-    predictor = MapPredictor(restorer, codes, problem.protect)
-    return Fit(predictor, len(codes), 1, True, parameters, {"explanation": words})
+def _unchanged(ndim: int) -> _Restoring:
+    return _Restoring(
+        WithoutSpecks(1, ndim), {"errors": "none", "p": 0.0, "passes": 0}, "Left the map as it is."
+    )
 
 
-def _unchanged(problem: ClassMap, codes: Array) -> Fit:
-    parameters = {"errors": "none", "p": 0.0, "passes": 0}
-    return _fit(problem, codes, WithoutSpecks(1, problem.image.ndim), parameters, "Left the map as it is.")
+@dataclass(frozen=True, eq=False)
+class _Specks:
+    """The errors of a drawing: patches of up to `largest` pixels, which is 0 for a pattern."""
+
+    largest: int
+    ndim: int
+
+    def restoring(self, strength: float) -> _Restoring:
+        size = 1 + round(self.largest * min(strength, 1))
+        parameters = {"errors": "specks", "p": 0.0, "assumed_noise": True, "passes": 1}
+        words = f"Found a clean drawing, and removed only its patches of under {size} pixels."
+        if not self.largest:
+            parameters = _unchanged(self.ndim).parameters
+            words = "Found regular detail, such as hatching or dithering, and no noise."
+        return _Restoring(WithoutSpecks(size, self.ndim), parameters, words)
 
 
-def _named(stencil: str, found: Estimate) -> dict[str, float]:
-    return dict(zip(bit_layout(stencil)[0], found.weights.tolist(), strict=False))
+@dataclass(frozen=True, eq=False)
+class _Flips:
+    """Scattered flips among so many `classes`. The `rates` of a confusion matrix stand in for the noise's."""
+
+    noise: Noise
+    estimate: Estimate
+    classes: int
+    rates: Array | None
+    passes: int | None
+
+    def _highest_rate(self) -> float:
+        """Return the highest chance that a pixel of one class is mapped as a certain other."""
+        if self.rates is None:
+            return float(self.noise.rates.max())
+        return float(np.where(np.eye(len(self.rates)), 0, self.rates).max())
+
+    def restoring(self, strength: float) -> _Restoring:
+        # The last entry of the odds and of the offsets serves the classes that the sample lacked.
+        least_odds = float(self.noise.odds[: self.classes].min())
+        odds = np.append(self.noise.odds[: self.classes], least_odds)
+        offsets = np.append(self.estimate.offsets[: self.classes], 0)
+        evidence = None
+        if self.rates is not None:
+            odds[:-1] = 0
+            evidence = np.log(self.rates / self.rates.min(axis=0)) / strength
+        is_weak = least_odds < WEAK_ODDS
+        weights = np.append(self.estimate.weights, 0 if is_weak else THIN_BONUS)
+        passes = self.passes or (2 if is_weak else 1)
+        # Scaling the prior is the same as dividing the evidence.
+        one = Pass(self.estimate.stencil, weights, offsets, odds / strength, evidence=evidence)
+        votes = sheet_votes(self._highest_rate()) if one.stencil == "solid" else None
+        p = self.noise.p
+        parameters = {
+            "errors": "flips",
+            "p": p,
+            "assumed_noise": False,
+            "log_odds": least_odds,
+            "passes": passes,
+        }
+        words = f"Learned the shapes of the classes from the map, and found {p:.1%} of the pixels flipped."
+        return _Restoring(LearnedPrior((one,) * passes, votes), parameters, words, self.estimate)
+
+
+@dataclass(frozen=True, eq=False)
+class _MapSmoother:
+    """The errors of a map: `fine` ones or, if that is None, clumps at the rate `p`.
+
+    After fine errors, the region prior comes in only above strength 1. `table` is a confusion's evidence.
+    """
+
+    problem: ClassMap
+    codes: Array
+    fine: _Specks | _Flips | None
+    reach: Reach
+    p: float = 0.0
+    table: Array | None = None
+
+    @property
+    def near(self) -> float:
+        return self.reach.near
+
+    def fit(self, strength: float, handicaps: Array | None = None) -> Fit:
+        return self._restoring(strength, handicaps).fit(self.problem, self.codes)
+
+    def _restoring(self, strength: float, handicaps: Array | None) -> _Restoring:
+        ndim = self.problem.image.ndim
+        if not strength or not len(self.codes):
+            return _unchanged(ndim)
+        prior = self.reach.prior(strength, handicaps)
+        parameters, weighing = reach.describe(prior)
+        in_regions = MapInRegions(prior, ndim, len(self.codes), self.table)
+        if self.fine is None:
+            found = {"errors": "clumps", "p": self.p, "assumed_noise": True, "passes": prior.sweeps}
+            return _Restoring(
+                in_regions, found | parameters, f"Found errors that come in clumps, and {weighing}."
+            )
+        first = self.fine.restoring(strength)
+        if prior.near <= 1:
+            return first
+        return _Restoring(
+            replace(in_regions, first=first.restorer),
+            first.parameters | parameters,
+            f"{first.explanation} Then {weighing}.",
+            first.estimate,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +173,8 @@ class Learned:
     p
         The share of pixels that scattered flips have changed. None finds out whether there are any.
     passes
-        How many times each pixel is updated. None means one for flips, or two if a pixel's own label says
-        little, and two for clumps.
+        How many times each pixel is updated. None means once; or twice for clumps in a volume, and for
+        flips so common that a pixel's own label says little. With a number, no map is taken for a drawing.
     """
 
     name: ClassVar[str] = "auto"
@@ -76,93 +186,95 @@ class Learned:
         check_number("passes", self.passes, 1, 16, whole=True)
 
     def fit_clean(self, problem: ClassMap) -> Fit:
+        if not problem.strength:
+            codes = problem.patches(*reach.SAMPLES[problem.image.ndim])[2]
+            return _unchanged(problem.image.ndim).fit(problem, codes)
+        return self.smoother(problem).fit(problem.strength)
+
+    def smoother(self, problem: ClassMap) -> Smoother:
+        """Return what a sample says of the map's errors."""
         if self.p is not None and problem.confusion:
             raise ValueError("p and confusion each give the rate of the noise; give only one")
-        sample, ids, codes = problem.patches(*reach.SAMPLES[problem.image.ndim])
-        if not ids.any() or not problem.strength or self.p == 0:
-            return _unchanged(problem, codes)
-        ndim, classes = problem.image.ndim, max(len(codes), 2)
+        ndim = problem.image.ndim
+        sample, ids, codes = problem.patches(*reach.SAMPLES[ndim])
+        classes = max(len(codes), 2)
         if self.p is not None and self.p >= 1 - 1 / classes:
             raise ValueError(f"p must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p}")
-        layout = Layout(ids.shape, sample.window.spacing, ndim)
-        diagnosis = Diagnosis(layout, layout.plane(ids))
-        if self.p is None and diagnosis.is_drawing() and problem.strength <= 1:
-            return _without_specks(problem, codes)
-        evidence = cache(partial(_sampled_evidence, ids, len(codes), sample.window, ndim))
-        is_flipped = self.p is not None or diagnosis.is_flipped()
-        # In a finely drawn map, real detail hides that flips are independent.
-        if is_flipped or (classes >= MANY_CLASSES and diagnosis.fragmentation() > FINELY_DRAWN):
-            places = _fitted_places(sample, diagnosis.noisy_pixels(), classes, problem.image.shape)
-            stencil = "solid" if ndim == 3 else "flat" if classes <= MANY_CLASSES else "compact"
+        layout = Layout(ids.shape, sample.window.spacing, ndim, LEVELS)
+        diagnosis = Diagnosis(layout, layout.plane(ids), classes)
+        rates = problem.confusion.among(codes) if problem.confusion and len(codes) > 1 else None
+        is_told_of_errors = self.p or self.passes or rates is not None
+        # What every date shows is real, however fine, so only the changes between them tell of errors.
+        dates_repeat = problem.has_dates and diagnosis.slices_repeat()
+
+        fine: _Specks | _Flips
+        if self.p == 0 or not ids.any() or (not is_told_of_errors and diagnosis.is_pattern()):
+            fine = _Specks(0, ndim)
+        elif not is_told_of_errors and diagnosis.is_drawing():
+            fine = _Specks(LARGEST_SPECK, ndim)
+        elif self.p or _are_flips(diagnosis, dates_repeat, rates):
+            stencil = "solid" if ndim == 3 else "flat" if classes <= FEW_CLASSES else "compact"
+            places = _fitted_places(sample, diagnosis.noisy_pixels(), ids, problem.image.shape)
             around = Surroundings(ids, ids, classes, stencil, places)
-            if is_flipped or (around.scatters_evenly() and not reach.has_even_clumps(evidence(), diagnosis)):
-                return self._against_flips(problem, codes, around)
-        return self._against_clumps(problem, codes, evidence(), diagnosis)
-
-    def _against_flips(self, problem: ClassMap, codes: Array, around: Surroundings) -> Fit:
-        flips, rates = around.noise(self.p), _confusion_rates(problem, codes)
-        found = around.prior(flips, rates)
-        odds = np.append(flips.odds[: len(codes)], usual := float(flips.odds[: len(codes)].min()))
-        evidence = None
-        if rates is not None:
-            odds[:-1], evidence = 0, np.log(rates / rates.min(axis=0)) / problem.strength
-        is_weak = usual < WEAK_ODDS
-        weights = np.append(found.weights, 0 if is_weak else THIN_BONUS)
-        offsets, passes = np.append(found.offsets[: len(codes)], 0), self.passes or 1 + is_weak
-        # Scaling the prior is the same as dividing the evidence.
-        one = Pass(around.stencil, weights, offsets, odds / problem.strength, evidence=evidence)
-        parameters = {
-            "errors": "flips",
-            "p": flips.p,
-            "assumed_noise": False,
-            "log_odds": usual,
-            "passes": passes,
-        }
-        words = (
-            f"Learned the shapes of the classes from the map, and found {flips.p:.1%} of the pixels flipped."
-        )
-        details = {"weights": _named(around.stencil, found), "explanation": words}
-        cleaner = MapPredictor(LearnedPrior((one,) * passes), codes, problem.protect)
-        return Fit(cleaner, len(codes), found.steps, found.converged, parameters, details)
-
-    def _against_clumps(
-        self, problem: ClassMap, codes: Array, evidence: Evidence, diagnosis: Diagnosis
-    ) -> Fit:
-        ndim, prior, table = problem.image.ndim, reach.fit_to_map(evidence, diagnosis), None
-        if len(evidence.planes) < len(codes):
-            prior = replace(prior, handicaps=np.zeros(1))
-        if (rates := _confusion_rates(problem, codes)) is not None:
-            counts = np.bincount(evidence.ids.ravel(), minlength=len(codes) + 1)[1:]
-            prior, table = reach.with_confusion(prior, rates, counts)
-        prior = replace(reach.strengthened(prior, problem.strength), sweeps=self.passes or prior.sweeps)
-        parameters, weighing = reach.describe(prior)
-        parameters = {
-            "errors": "clumps",
-            "p": diagnosis.specks_per_pixel(),
-            "assumed_noise": True,
-            **parameters,
-        }
-        parameters["passes"] = parameters.pop("sweeps")
-        words = f"Found errors that come in clumps, and {weighing}."
-        return _fit(problem, codes, MapInRegions(prior, ndim, len(codes), table), parameters, words)
+            noise = around.noise(self.p)
+            fine = _Flips(noise, around.prior(noise, rates), len(codes), rates, self.passes)
+        else:
+            found, table = _against_clumps(layout, ids, len(codes), diagnosis, rates)
+            if dates_repeat:  # cells would hide the detail
+                found = replace(found, least_near=found.near)
+            found = replace(found, sweeps=self.passes or found.sweeps)
+            return _MapSmoother(problem, codes, None, found, diagnosis.speck_rate, table)
+        return _MapSmoother(problem, codes, fine, Reach(IDLE_NEAR, MAP_NATS, np.zeros(1), faint_lines=True))
 
 
-def _sampled_evidence(ids: Array, classes: int, window: Window, ndim: int) -> Evidence:
-    """Very many classes share planes. They seldom meet, so the map's measures hardly change."""
-    if classes > MOST_CONFUSED:
-        ids, classes = ((ids - 1) % SHARED_PLANES + 1) * (ids != 0), SHARED_PLANES
-    return map_evidence(ids, classes, window, ndim)
+def _are_flips(diagnosis: Diagnosis, dates_repeat: bool, rates: Array | None) -> bool:
+    """Return whether errors are scattered. With a confusion's `rates`, they need not go to every class."""
+    if dates_repeat:
+        return diagnosis.slices_differ_by_flips()
+    if rates is not None and rates.diagonal().min() > MOSTLY_RIGHT and diagnosis.clumping < INDEPENDENT:
+        return True
+    return diagnosis.is_flipped()
 
 
-def _confusion_rates(problem: ClassMap, codes: Array) -> Array | None:
-    return problem.confusion.among(codes) if problem.confusion and len(codes) > 1 else None
+def _against_clumps(
+    layout: Layout, ids: Array, classes: int, diagnosis: Diagnosis, rates: Array | None
+) -> tuple[Reach, Array | None]:
+    """Return the region prior for a sample's ids, and the evidence of a confusion's `rates`, if any."""
+    table, typical = None, 1.0
+    even = reach.even_share(diagnosis)
+    if rates is not None:
+        table, typical = _confusion_evidence(rates)
+        even = 1.0  # the matrix accounts for any class that has more errors than others
+    handicaps = np.zeros(1)
+    if classes <= MOST_CONFUSED:
+        handicaps = reach.handicaps(Evidence.of_map(layout, ids, classes, table))
+    found = Reach.of(diagnosis, even, reach.RULE_FOR_MAPS, MAP_NATS / typical, handicaps)
+    near = max(found.near, IDLE_NEAR)
+    if classes > MOST_CONFUSED:  # the halo of large cells would bring most classes into each tile
+        found = replace(found, least_near=near / 4)
+    if layout.ndim == 2:
+        return replace(found, near=near * typical), table
+    # The first sweep reads only the cells of a voxel's own slice, so a volume needs a second.
+    return replace(found, near=min(near, VOLUME_NEAR) * typical, sweeps=2), table
 
 
-def _without_specks(problem: ClassMap, codes: Array) -> Fit:
-    restorer = WithoutSpecks(1 + math.ceil(LARGEST_SPECK * problem.strength), problem.image.ndim)
-    parameters = {"errors": "specks", "p": 0.0, "assumed_noise": True, "passes": 1}
-    words = f"Found a clean drawing, and removed only its patches of under {restorer.size} pixels."
-    return _fit(problem, codes, restorer, parameters, words)
+def _confusion_evidence(rates: Array) -> tuple[Array, float]:
+    """Return the log likelihoods as a table of evidence, and how much of its range a typical pixel uses.
+
+    The rule for the neighbours' weight is for a pixel that speaks fully against every other class.
+    """
+    behind = np.minimum(np.log(rates.max(axis=0) / rates), MOST_CONFUSION_NATS)
+    behind /= max(float(behind.max()), 1e-6)
+    typical = float(behind.sum()) / (behind.size - len(behind))
+    return np.rint(FULL * (1 - behind)).astype(np.uint8), max(typical, 1e-6)
+
+
+def _fitted_places(sample: PatchSample, wanted: Array, ids: Array, shape: tuple[int, ...]) -> Array:
+    """Return the flat places of some `wanted` pixels whose surroundings the sample holds, or else of any."""
+    places = np.flatnonzero(wanted & sample.inner(RADIUS, shape))
+    if not len(places):
+        places = np.flatnonzero(ids)
+    return places[spread(FITTED_PIXELS, len(places))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,30 +294,27 @@ class Patterns:
         check_number("passes", self.passes, 1, 16, whole=True)
 
     def fit_clean(self, problem: ClassMap) -> Fit:
-        sample, ids, codes = problem.patches(reach.SAMPLE_PIXELS, reach.PATCHES)
+        sample, ids, codes = problem.patches(*reach.SAMPLES[2])
         if problem.image.ndim != 2 or len(codes) > 2:
             raise ValueError("the pattern prior is for flat maps of two classes; use the method 'auto'")
         if not len(codes) or not problem.strength:
-            return _unchanged(problem, codes)
-        places = _fitted_places(sample, ids != 0, 2, problem.image.shape)
+            return _unchanged(2).fit(problem, codes)
+        places = _fitted_places(sample, ids != 0, ids, problem.image.shape)
+
         # The patterns of a noisy map are nearly all noise, so they take over from a first restoration.
         around = Surroundings(ids, ids, 2, "flat", places)
-        flips = around.noise()
-        first = around.prior(flips)
-        odds = flips.odds / problem.strength
-        predictor = LearnedPrior((Pass("flat", np.append(first.weights, 0), first.offsets, odds),))
+        noise = around.noise()
+        estimate = around.prior(noise)
+        odds = noise.odds / problem.strength
+        restorer = LearnedPrior((Pass("flat", np.append(estimate.weights, 0), estimate.offsets, odds),))
         for _ in range(self.passes):
-            current = predictor.run(ids, 2)[0]
-            found = Surroundings(current, ids, 2, "cliques", places).prior(flips)
-            predictor = replace(
-                predictor, passes=(*predictor.passes, Pass("cliques", found.weights, found.offsets, odds))
+            current = restorer.run(ids, 2)[0]
+            estimate = Surroundings(current, ids, 2, "cliques", places).prior(noise)
+            restorer = LearnedPrior(
+                (*restorer.passes, Pass("cliques", estimate.weights, estimate.offsets, odds))
             )
-        energies = {name: -weight for name, weight in _named("cliques", found).items()}
-        parameters: dict[str, Any] = {"p": flips.p, **energies, "passes": self.passes}
-        return Fit(
-            MapPredictor(predictor, codes, problem.protect),
-            len(codes),
-            self.passes,
-            found.converged,
-            parameters,
-        )
+
+        energies = {name: -weight for name, weight in estimate.named_weights().items()}
+        parameters = {"p": noise.p, **energies, "passes": self.passes}
+        predictor = MapPredictor(restorer, codes, problem.protect)
+        return Fit(predictor, len(codes), self.passes, estimate.converged, parameters)

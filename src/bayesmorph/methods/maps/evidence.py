@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,92 +12,102 @@ from bayesmorph.core.windows import Box
 from bayesmorph.kernels import regions
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
-from bayesmorph.kernels.regions import byte_evidence
 from bayesmorph.kernels.stencils import RADIUS
 
 FULL = 255
-MOST_LEVELS = 3
-BORDER = 2 << MOST_LEVELS  # two of the largest cells, so that nothing spills from one edge to the other
 NATS = 3.0  # the most that one pixel's scores can say: a classifier's zero is not certainty
 
 
 def depth_axis(spacing: Spacing, ndim: int) -> int:
-    """The axis along which a volume is sliced: that of the longest step."""
-    return int(np.argmax(spacing)) if ndim == 3 else 0
+    """Return the axis along which a volume is sliced: that of the longest step."""
+    return spacing.index(max(spacing)) if ndim == 3 else 0
 
 
-@dataclass(frozen=True)
 class Layout:
-    """A (z, y, x) window as a plane of rows: its slices follow one another, each with a border of zeros."""
+    """A (z, y, x) window as a plane of rows: its slices follow one another, each with a border of zeros.
 
-    shape: Triple
-    spacing: Spacing
-    ndim: int
+    The planes can be halved `levels` times. At level l they hold cells with a side of 2**l pixels.
+    """
 
-    @cached_property
-    def order(self) -> list[int]:
-        """Which of z, y and x the slices, the rows and the columns run along."""
-        depth = depth_axis(self.spacing, self.ndim)
-        return [depth, *(axis for axis in range(3) if axis != depth)]
+    def __init__(self, shape: Triple, spacing: Spacing, ndim: int, levels: int) -> None:
+        self.shape = shape
+        self.spacing = spacing
+        self.ndim = ndim
+        depth = depth_axis(spacing, ndim)
+        # Which of z, y and x the slices, the rows and the columns run along.
+        self.order = [depth, *(axis for axis in range(3) if axis != depth)]
+        self._sides = [shape[axis] for axis in self.order]
+        slices, rows, columns = self._sides
 
-    @cached_property
-    def slice_rows(self) -> int:
-        return rounded_up(self.shape[self.order[1]] + BORDER, BORDER // 2)
-
-    @cached_property
-    def columns(self) -> int:
-        """No multiple of 512: such rows would fight for one place in the cache."""
-        columns = rounded_up(self.shape[self.order[2]] + BORDER, BYTE_LANES)
-        return columns if columns % 512 else columns + BYTE_LANES
-
-    @cached_property
-    def rows(self) -> int:
-        """A volume ends with an empty slice. Whole vectors cover all but the last row of any cells."""
-        is_wide = self.columns >> MOST_LEVELS >= BYTE_LANES
-        rows = (self.shape[self.order[0]] + self.ndim - 2) * self.slice_rows
-        return rows if is_wide else rounded_up(rows, BYTE_LANES)
+        # The border is one of the largest cells, and wider than any stencil's radius.
+        border = max(2**levels, RADIUS + 1)
+        self.slice_rows = rounded_up(rows + border, border)
+        self.columns = rounded_up(columns + border, BYTE_LANES)
+        if self.columns % 512 == 0:  # such rows would fight for one place in the cache
+            self.columns += BYTE_LANES
+        # A volume ends with an empty slice.
+        self.rows = (slices + ndim - 2) * self.slice_rows
+        if self.columns < BYTE_LANES * border:  # whole vectors must cover all but the last row of cells
+            self.rows = rounded_up(self.rows, border**2)
+        self._margin = (RADIUS * (ndim - 2) * self.slice_rows + border) * self.columns
 
     def empty(self, classes: int, level: int = 0, dtype: Any = np.uint8) -> Array:
-        """Planes with cells of side 2**level. Kernels may read the zeros that lie before and after them."""
+        """Return planes of cells. Kernels may read the zeros that lie before and after them."""
         shape = classes, self.rows >> level, self.columns >> level
-        reach = (RADIUS * (self.ndim - 2) * self.slice_rows + BORDER) * self.columns
-        margin = rounded_up(reach, BYTE_LANES)
-        flat = aligned_empty((math.prod(shape) + 2 * margin,), dtype)
-        flat[:margin] = flat[-margin:] = 0
-        return flat[margin:-margin].reshape(shape)
+        flat = aligned_empty((math.prod(shape) + 2 * self._margin,), dtype)
+        flat[: self._margin] = 0
+        flat[-self._margin :] = 0
+        return flat[self._margin : -self._margin].reshape(shape)
 
     def zeros(self, classes: int, dtype: Any = np.uint8) -> Array:
         planes = self.empty(classes, 0, dtype)
         planes[...] = 0
         return planes
 
+    def _slices(self, planes: Array, level: int) -> Array:
+        """Return a view of planes as (classes, slices, rows, columns), each slice with its border."""
+        slices, rows = self._sides[0], self.slice_rows >> level
+        return planes[:, : slices * rows].reshape(len(planes), slices, rows, -1)
+
     def inside(self, planes: Array) -> Array:
-        """A view of the pixels, as (classes, z, y, x)."""
-        slices, rows, columns = (self.shape[axis] for axis in self.order)
-        stacked = planes[:, : slices * self.slice_rows].reshape(len(planes), slices, self.slice_rows, -1)
-        return stacked[:, :, :rows, :columns].transpose(0, *(1 + self.order.index(axis) for axis in range(3)))
+        """Return a view of the pixels, as (classes, z, y, x)."""
+        _, rows, columns = self._sides
+        pixels = self._slices(planes, 0)[:, :, :rows, :columns]
+        return pixels.transpose(0, *(1 + self.order.index(axis) for axis in range(3)))
 
     def plane(self, ids: Array) -> Array:
+        """Return (z, y, x) ids as one plane."""
         plane = self.zeros(1, ids.dtype)
         self.inside(plane)[0] = ids
         return plane
 
-    def pooled(self, planes: Array, level: int) -> Array:
-        """The means over cells of side 2**level."""
-        for coarser in range(1, level + 1):
-            regions.halve(planes, planes := self.empty(len(planes), coarser))
-        return planes
-
-    def interpolated(self, cells: Array, level: int) -> Array:
-        """The way back to pixels."""
-        for finer in reversed(range(level)):
-            # To the next class these lie just above the image, where the first class has zeros.
-            cells[:, -1] = cells[:, -2, -1] = 0
-            regions.double(cells, cells := self.empty(len(cells), finer))
+    def halved(self, planes: Array, level: int) -> Array:
+        """Return the cells of a `level`, as the means of those of the level below."""
+        cells = self.empty(len(planes), level)
+        regions.halve(planes, cells)
         return cells
 
+    def pooled(self, planes: Array, level: int) -> Array:
+        """Return the cells of a `level`, as the means of their pixels."""
+        for coarser in range(1, level + 1):
+            planes = self.halved(planes, coarser)
+        return planes
+
+    def doubled(self, cells: Array, level: int) -> Array:
+        """Return the planes of a `level`, interpolated from the cells of the level above."""
+        planes = self.empty(len(cells), level)
+        regions.double(cells, planes)
+        return planes
+
+    def clear_border(self, planes: Array, level: int) -> None:
+        slices, rows, columns = self._sides
+        stacked = self._slices(planes, level)
+        stacked[:, :, math.ceil(rows / 2**level) :] = 0
+        stacked[:, :, :, math.ceil(columns / 2**level) :] = 0
+        planes[:, slices * stacked.shape[2] :] = 0
+
     def step(self, z: int, y: int, x: int, level: int = 0) -> int:
-        """The flat offset of so many slices, rows and columns."""
+        """Return the flat offset of so many slices, rows and columns."""
         return (z * (self.slice_rows >> level) + y) * (self.columns >> level) + x
 
 
@@ -115,21 +124,31 @@ class Evidence:
 
     @classmethod
     def blank(cls, layout: Layout, classes: int) -> "Evidence":
-        return cls(layout, layout.zeros(classes), layout.zeros(1))
+        """Return evidence of which `write` has yet to fill every pixel."""
+        planes = layout.empty(classes)
+        layout.clear_border(planes, 0)
+        return cls(layout, planes, layout.zeros(1))
 
     @classmethod
-    def of_ids(cls, ids: Array, table: Array, spacing: Spacing, ndim: int) -> "Evidence":
-        """A map's (z, y, x) ids. `table[c, id]` is what a pixel with that id says for class c."""
-        layout = Layout(ids.shape, spacing, ndim)
-        found = cls(layout, layout.empty(len(table)), layout.plane(ids))
-        for row, plane in zip(table, found.planes, strict=True):
-            look_up(found.ids, row, plane)
-        return found
+    def of_map(cls, layout: Layout, ids: Array, classes: int, known: Array | None = None) -> "Evidence":
+        """Return the evidence of a map's (z, y, x) ids, where a pixel speaks for its own class alone.
+
+        Among the first ids, `known[true, observed]` says otherwise, if it is given.
+        """
+        table = np.eye(classes, classes + 1, 1, np.uint8) * np.uint8(FULL)
+        if known is not None:
+            table[: len(known), 1 : len(known) + 1] = known
+        evidence = cls(layout, layout.empty(classes), layout.plane(ids))
+        for row, plane in zip(table, evidence.planes, strict=True):
+            look_up(evidence.ids, row, plane)
+        return evidence
 
     @classmethod
-    def of_scores(cls, scores: Array, logits: bool, trust: float, window: Window, ndim: int) -> "Evidence":
-        """A whole window's scores, as `write` takes them."""
-        evidence = cls.blank(Layout(window.shape, window.spacing, ndim), len(scores))
+    def of_scores(
+        cls, layout: Layout, scores: Array, logits: bool, trust: float, window: Window
+    ) -> "Evidence":
+        """Return the evidence of a whole window's scores, which are as `write` takes them."""
+        evidence = cls.blank(layout, len(scores))
         evidence.write(whole(window.shape), scores, logits, trust)
         if window.valid is not None:
             evidence.keep(window.valid)
@@ -140,10 +159,11 @@ class Evidence:
 
         Probabilities may be on any scale. They are raised to the power `trust`.
         """
-        planes, ids = aligned_empty(scores.shape, np.uint8), aligned_empty((1, scores.shape[1]), np.uint8)
-        byte_evidence(scores, logits, trust * FULL / NATS, planes, ids)
+        planes = aligned_empty(scores.shape, np.uint8)
+        ids = aligned_empty((1, scores.shape[1]), np.uint8)
+        regions.byte_evidence(scores, logits, trust * FULL / NATS, planes, ids)
         for source, target in (planes, self.planes), (ids, self.ids):
-            part = self.layout.inside(target)[:, box[0], box[1], box[2]]
+            part = self.layout.inside(target)[:, *box]
             part[...] = source[:, : part[0].size].reshape(part.shape)
 
     def keep(self, used: Array) -> None:
@@ -153,20 +173,11 @@ class Evidence:
         np.multiply(self.ids, flags, out=self.ids)
 
     def protect(self, protected: Array) -> Array:
-        """Take out these classes, and mask the pixels that favour them. Returns the ids that those had."""
+        """Take out these classes, and mask the pixels that favour them. Return the ids that those had."""
         ids = self.layout.inside(self.ids)[0]
         table = np.arange(len(protected) + 1, dtype=np.uint8) * np.append(False, protected)
-        look_up(ids, table, fixed := np.empty(ids.shape, np.uint8))
+        fixed = np.empty(ids.shape, np.uint8)
+        look_up(ids, table, fixed)
         self.keep(fixed == 0)
         self.planes[protected] = 0
         return fixed
-
-    def cell_shares(self) -> Array:
-        """The classes' shares of the evidence in the largest cells that are mostly used, classes first."""
-        cells = self.layout.pooled(self.planes, MOST_LEVELS).reshape(len(self.planes), -1)
-        used = self.layout.pooled(
-            np.multiply(self.ids != 0, np.uint8(FULL), out=self.layout.empty(1)), MOST_LEVELS
-        )
-        cells = cells[:, used.reshape(-1) >= 0.75 * FULL]
-        shares: Array = cells / cells.sum(axis=0)
-        return shares

@@ -13,6 +13,7 @@ from bayesmorph.methods.shared.schema import FINITE, Number, stored
 
 SAMPLED_PIXELS = 4096
 FLOOR = 0.02  # a classifier's zero is not certainty
+ROUNDING = 1.001  # a stored probability may exceed certainty by this factor
 
 
 @stored("score_scale")
@@ -23,35 +24,54 @@ class Scores:
     logits: bool
     full_scale: Annotated[float, Number(1e-30, FINITE)]
 
-    def check(self, image: Image) -> Array:
-        """Refuse an image that cannot hold probabilities. Returns the flat places of some used pixels."""
-        sample = used_pixels(image, SAMPLED_PIXELS)
-        if not self.logits and len(sample.places):
-            self._check_probabilities(sample.values)
-        return sample.places
-
-    def _check_probabilities(self, values: Array) -> None:
-        low, high = float(values.min()), float(values.max())
-        if len(values) == 1:
-            is_odd = high > 1.001 * self.full_scale
-        else:
-            # Independent scores of 0 to 1 for each class are fine; larger ones must add up alike.
-            least, most = np.quantile(values.sum(axis=0, dtype=float), [0.25, 0.99])
-            is_odd = high > 1.001 and least > 0 and most > 1.25 * least and values.dtype.kind == "f"
-        if is_odd or low < -1e-3 * max(high, 1e-30):
-            scale = (
-                ", or give the value of certainty as full_scale (--full-scale)" if len(values) == 1 else ""
-            )
+    @classmethod
+    def of(cls, image: Image, logits: bool, full_scale: float | None) -> "Scores":
+        """Return how to read an image, given the user's keywords, or refuse those."""
+        if full_scale is None:
+            is_whole = image.packing is None and image.data.dtype.kind in "iu"
+            if is_whole and image.n_bands == 1 and not logits:
+                raise ValueError(
+                    "integers in one band need full_scale (--full-scale), the value of certainty, "
+                    "such as 100 or 255"
+                )
+            return cls(logits, 1.0)
+        if logits:
+            raise ValueError("logits have no full_scale (--full-scale); give only one of the two")
+        highest = used_pixels(image, SAMPLED_PIXELS).values.max(initial=0)
+        if highest > ROUNDING * full_scale:
             raise ValueError(
-                f"values from {low:g} to {high:g} are not probabilities; "
-                f"for logits give logits=True (--logits){scale}"
+                f"full_scale (--full-scale) is {full_scale:g}, but there is a value of {highest:g}"
             )
+        return cls(logits, full_scale)
+
+    def check(self, image: Image) -> Array:
+        """Refuse an image that cannot hold probabilities. Return the flat places of some used pixels."""
+        sample = used_pixels(image, SAMPLED_PIXELS)
+        if self.logits or not len(sample.places) or self._are_probabilities(sample.values):
+            return sample.places
+        advice = "for logits give logits=True (--logits)"
+        if image.n_bands == 1:
+            advice += ", or give the value of certainty as full_scale (--full-scale)"
+        low, high = sample.values.min(), sample.values.max()
+        raise ValueError(f"values from {low:g} to {high:g} are not probabilities; {advice}")
+
+    def _are_probabilities(self, values: Array) -> bool:
+        high = float(values.max())
+        if values.min() < (1 - ROUNDING) * max(high, 1e-30):
+            return False
+        if len(values) == 1:
+            return high <= ROUNDING * self.full_scale
+        if high <= ROUNDING or values.dtype.kind != "f":  # votes, or an independent score for each class
+            return True
+        # On any other scale, the pixels' sums are alike.
+        least, most = np.quantile(values.sum(axis=0, dtype=float), [0.25, 0.99])
+        return bool(least <= 0 or most <= 1.25 * least)
 
     def read(self, window: Window) -> Array:
-        """As float32 (classes, n)."""
+        """Return a window's scores as padded float32 (classes, n)."""
         bands = len(window.values)
         gain = np.full(bands, 1 if self.logits else 1 / self.full_scale)
         scores = Features((), np.zeros(bands), gain, np.zeros(bands))(window)
-        return (
-            scores if bands > 1 else np.vstack([np.zeros_like(scores) if self.logits else 1 - scores, scores])
-        )
+        if bands > 1:
+            return scores
+        return np.vstack([np.zeros_like(scores) if self.logits else 1 - scores, scores])

@@ -15,7 +15,7 @@ from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.network import BATCH, descend
 from bayesmorph.methods.maps.evidence import Evidence
-from bayesmorph.methods.maps.regions import RegionPrior
+from bayesmorph.methods.maps.regions import AnyRegionPrior
 from bayesmorph.methods.seeded.atlas import add_log_priors
 from bayesmorph.methods.seeded.pyramid import LARGEST_WEIGHT, Pyramid
 from bayesmorph.methods.shared.predictor import Predictor
@@ -121,7 +121,7 @@ class NetworkPredictor(Predictor):
 
     pyramid: Pyramid
     network: Network
-    prior: RegionPrior
+    prior: AnyRegionPrior
     atlas: bool = False
 
     def check_stored(self, facts: Facts) -> None:
@@ -161,7 +161,8 @@ class NetworkPredictor(Predictor):
         return sums
 
     def _evidence(self, window: Window) -> Evidence:
-        return Evidence.of_scores(self.scores(window), True, 1.0, window, self.pyramid.ndim)
+        layout = self.prior.layout(window, self.pyramid.ndim)
+        return Evidence.of_scores(layout, self.scores(window), True, 1.0, window)
 
     def label(self, window: Window, out: Array) -> None:
         out[...] = self.prior.label(self._evidence(window), window.core)

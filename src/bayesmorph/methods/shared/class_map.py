@@ -167,6 +167,7 @@ class ClassMap:
     protect: Array
     strength: float
     confusion: Confusion | None = None
+    has_dates: bool = False
 
     def patches(self, pixels: int, count: int) -> tuple[PatchSample, Array, Array]:
         """A sample, its ids and their codes. If every pixel is masked, so is the sample."""

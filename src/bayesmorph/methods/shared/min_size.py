@@ -26,8 +26,10 @@ from bayesmorph.methods.shared.contract import Fit
 from bayesmorph.methods.shared.predictor import Predictor, posterior_tiling
 from bayesmorph.methods.shared.schema import (
     FINITE,
+    FLAG,
     UNSTORED,
     Facts,
+    IfAbsent,
     Ndim,
     Part,
     Several,
@@ -36,7 +38,7 @@ from bayesmorph.methods.shared.schema import (
     stored,
 )
 from bayesmorph.methods.shared.shading import Illumination
-from bayesmorph.methods.shared.sieve import Sieve, SmallPatches
+from bayesmorph.methods.shared.sieve import CONNECTIVITIES, Sieve, SmallPatches, checked_connectivity
 
 # In square or cubic metres, with that power.
 _NAMED = {
@@ -111,12 +113,14 @@ def _smallest_pixel(given: Input, axes: tuple[int, ...]) -> float:
 class _Sieved(Predictor):
     """The labels of `inner`, with no patch under `min_size` pixels; its probabilities stay as they are.
 
-    Patches extend along `axes`. The other fields are for one image, and `on` sets them.
+    Patches extend along `axes`, and with `diagonals` through corners too. The other fields are for one image,
+    and `on` sets them.
     """
 
     inner: Annotated[Predictor, Part("predictor")]
     min_size: Annotated[int, Whole(1, FINITE)]
     axes: Annotated[tuple[int, ...], Several(Whole(0, 2), 2, 3)]
+    diagonals: Annotated[bool, FLAG, IfAbsent(True)] = field(default=True, kw_only=True)
     sieve: Annotated[Sieve, UNSTORED] = field(default=Sieve(1, (1, 2)), kw_only=True)
     inner_tiling: Annotated[Tiling, UNSTORED] = field(default=Tiling(), kw_only=True)
 
@@ -127,7 +131,7 @@ class _Sieved(Predictor):
     def on(self, image: Image) -> Self:
         z, y, x = (length * wraps for length, wraps in zip(image.shape, image.wrap, strict=True))
         # Any size beyond the image's own does the same.
-        sieve = Sieve(min(self.min_size, image.size), self.axes, (z, y, x))
+        sieve = Sieve(min(self.min_size, image.size), self.axes, (z, y, x), self.diagonals)
         return replace(self, sieve=sieve, inner_tiling=self.inner.tiling(image))
 
     def adapted(self, image: Image) -> Self:
@@ -299,10 +303,13 @@ class WithoutSpecks(Restorer):
 class MinimumSize:
     """`min_size` as a verb is given it, checked before the fit. In a stack it holds for each date."""
 
-    def __init__(self, min_size: int | str | None, given: Input) -> None:
+    def __init__(self, min_size: int | str | None, given: Input, connectivity: int | None = None) -> None:
         self._image = given.image
         self._axes = tuple(axis for axis in range(3 - given.image.ndim, 3) if axis != given.dates)
         self._pixels = in_pixels(min_size, given, self._axes)
+        self._connectivity = checked_connectivity(connectivity, len(self._axes))
+        if connectivity is not None and min_size is None:
+            raise ValueError("connectivity says what a patch is for min_size (--min-size); give that too")
 
     def on_classes(self, fit: Fit, codes: Array, protected: Array | None = None) -> Fit:
         """For a predictor of ids. `codes` has a label for each class, and `protected` a flag."""
@@ -316,5 +323,6 @@ class MinimumSize:
     def _with(self, fit: Fit, sieved: SievedClasses | SievedMap) -> Fit:
         if self._pixels == 1:
             return fit
-        parameters = fit.parameters | {"min_size": self._pixels}
+        parameters = fit.parameters | {"min_size": self._pixels, "connectivity": self._connectivity}
+        sieved = replace(sieved, diagonals=self._connectivity == max(CONNECTIVITIES[len(self._axes)]))
         return replace(fit, predictor=sieved.on(self._image), parameters=parameters)
