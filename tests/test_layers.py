@@ -16,6 +16,7 @@ LAYERS = [
     "methods",
     "results",
     "io",
+    "reports",
     "metrics operators scenes",
     "api video",
     "cli napari __main__ __init__",

@@ -1,7 +1,7 @@
 """Fast, unsupervised Bayesian segmentation.
 
 `segment` turns measurements into classes, `clean` removes the noise from a class map, and `refine` turns a
-classifier's probabilities into a map.
+classifier's probabilities into a map. `objects` and `sample` take a map on to the numbers in a report.
 """
 
 from importlib import import_module
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from bayesmorph.methods.published.mixture import Mixture as Mixture
     from bayesmorph.methods.published.morphology import Majority as Majority
     from bayesmorph.methods.published.morphology import Morphology as Morphology
+    from bayesmorph.reports.areas import sample as sample
+    from bayesmorph.reports.measuring import Objects as Objects
+    from bayesmorph.reports.measuring import objects as objects
+    from bayesmorph.results.legend import ClassLegend as ClassLegend
     from bayesmorph.results.result import Model as Model
     from bayesmorph.results.result import Result as Result
     from bayesmorph.results.result import load_model as load_model
@@ -52,6 +56,10 @@ _HOMES = {
     "Mixture": "methods.published.mixture",
     "Majority": "methods.published.morphology",
     "Morphology": "methods.published.morphology",
+    "objects": "reports.measuring",
+    "Objects": "reports.measuring",
+    "sample": "reports.areas",
+    "ClassLegend": "results.legend",
     "Model": "results.result",
     "load_model": "results.result",
     "Result": "results.result",

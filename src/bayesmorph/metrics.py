@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from bayesmorph.inputs.class_maps import as_class_map
 from bayesmorph.inputs.interpretation import Input, interpret
 from bayesmorph.inputs.values import codes_by_name
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.reports.areas import Estimates, warn_unless_in_proportion
+from bayesmorph.reports.label_image import LabelImage
+from bayesmorph.results.legend import ClassLegend, as_legend
 
 __all__ = [
     "baddeley_delta",
@@ -210,6 +213,8 @@ def score(
     truth: Any,
     *,
     match: bool = False,
+    stratified: bool = False,
+    legend: ClassLegend | None = None,
     mask: Any = None,
     nodata: float | None = None,
     truth_nodata: float | None = None,
@@ -226,6 +231,11 @@ def score(
     match
         Pair each label with a true class, so that the most pixels agree. Otherwise classes of the same
         name pair up, and then equal codes.
+    stratified
+        The truth is a random sample from each of the map's classes, as `bayesmorph.sample` draws it. Each
+        point then counts for its share of that class's area (Olofsson and others, 2014).
+    legend
+        Names for the labels.
     mask
         True where a pixel is scored.
     nodata, truth_nodata
@@ -244,8 +254,14 @@ def score(
         `confusion["counts"][i][j]` is the number of pixels with `labels[i]` and `truth[j]`.
         `matching` lists the pairs as `{"label", "truth"}`, or is None if equal codes were paired
         without `match`. For a survey, `points` counts those `scored`, `masked` and `outside` the image.
+        With `stratified`, each class has its `mapped_area` and `estimated_area`, and the 95 % margins
+        `area_margin`, `users_margin` and `producers_margin`. The entry `stratified` holds the map's `area`,
+        the `unit`, and its `accuracy` and `accuracy_margin`. `pixels`, `wrong_pixels` and `confusion` still
+        count points.
     """
     given = _class_map(labels, mask, nodata, spacing)
+    label_names = as_legend(legend).names_over(given.raster.class_names)
+    given = replace(given, raster=replace(given.raster, class_names=label_names))
     reference = _true_map(truth, given, truth_nodata)
     found, true = _on_common_pixels(given, reference)
     counts = _counts(found, true)
@@ -260,50 +276,83 @@ def score(
         if label_of.get(code) in row_of_code
     }
     rows = best_matching(counts) if match else alike
+    source = LabelImage(given, label_names, as_legend(legend))
+    estimates = Estimates.of(source, found.codes, counts.T) if stratified else None
+    if survey and not stratified:
+        warn_unless_in_proportion(source, dict(zip(found.codes, counts.sum(axis=1).tolist(), strict=True)))
+    weights = counts if estimates is None else estimates.areas.T
+    names = (
+        {}
+        if match
+        else {true.codes[column]: label_names.get(found.codes[row]) for column, row in rows.items()}
+    )
+    names.update(reference.raster.class_names or {})
+
     classes: list[dict[str, Any]] = []
-    names = reference.raster.class_names or {}
-    pixels = int(counts.sum())
-    right = 0
-    by_chance = 0  # the pixels that would be right by chance, times all pixels
     for column, code in enumerate(true.codes):
         row = rows.get(column)
-        size = int(counts[:, column].sum())
-        shared = 0 if row is None else int(counts[row, column])
-        labelled = 0 if row is None else int(counts[row].sum())
-        right += shared
-        by_chance += size * labelled
-        named = {"name": names[code]} if code in names else {}
-        classes.append({"label": code, **named, **_class_figures(shared, labelled, size)})
+        entry = _class_entry(code, names.get(code), int(counts[:, column].sum()))
+        entry |= _class_figures(weights, row, column)
+        if estimates:
+            entry |= estimates.of_class(column, row)
         if baddeley:
             own = np.zeros(found.ids.shape, bool) if row is None else found.ids == row + 1
-            classes[-1]["baddeley"] = baddeley_delta(
+            entry["baddeley"] = baddeley_delta(
                 own, true.ids == column + 1, spacing=given.raster.spacing, mask=true.ids > 0
             )
+        classes.append(entry)
+    pixels = int(counts.sum())
     pairs = [{"label": found.codes[row], "truth": true.codes[column]} for column, row in rows.items()]
-    points = {}
-    if survey:
-        points["points"] = {"scored": pixels, "masked": len(survey.codes) - pixels, "outside": survey.outside}
-    return {
+    scores = {
         "pixels": pixels,
-        "wrong_pixels": pixels - right,
-        "wrong_percent": 100 * (pixels - right) / pixels,
+        "wrong_pixels": pixels - sum(int(counts[row, column]) for column, row in rows.items()),
+        **_overall_figures(weights, rows),
         "mean_iou": sum(entry["iou"] for entry in classes) / len(classes),
-        "kappa": (right * pixels - by_chance) / (pixels**2 - by_chance) if by_chance < pixels**2 else None,
         "classes": classes,
         "confusion": {"labels": found.codes, "truth": true.codes, "counts": counts.tolist()},
         "matching": pairs if match or any(pair["label"] != pair["truth"] for pair in pairs) else None,
-        **points,
+    }
+    if survey:
+        scores["points"] = {"scored": pixels, "masked": len(survey.codes) - pixels, "outside": survey.outside}
+    if estimates:
+        scores["stratified"] = estimates.overall(rows) | {"unit": source.size_unit}
+        # A class of the map that no point confirms belongs in a table of areas too.
+        for row, code in enumerate(found.codes):
+            if row not in rows.values() and code not in true.codes:
+                entry = _class_entry(code, label_names.get(code), 0) | _class_figures(weights, row, None)
+                classes.append(entry | estimates.of_class(None, row))
+    return scores
+
+
+def _class_entry(code: int, name: str | None, pixels: int) -> dict[str, Any]:
+    named = {} if name is None else {"name": name}
+    return {"label": code, **named, "pixels": pixels}
+
+
+def _class_figures(weights: Array, row: int | None, column: int | None) -> dict[str, Any]:
+    """Return a class's scores, from a confusion matrix of pixels or areas, and its place there if any."""
+    labelled = 0 if row is None else weights[row].sum().item()
+    true = 0 if column is None else weights[:, column].sum().item()
+    shared = 0 if row is None or column is None else weights[row, column].item()
+    return {
+        "iou": shared / (true + labelled - shared),
+        "users_accuracy": shared / labelled if labelled else None,
+        "producers_accuracy": shared / true if true else None,
+        "f1": 2 * shared / (true + labelled),
     }
 
 
-def _class_figures(shared: int, labelled: int, true: int) -> dict[str, Any]:
-    """Return a class's scores from three counts: pixels with its label, truly of it, and both (`shared`)."""
+def _overall_figures(weights: Array, rows: dict[int, int]) -> dict[str, float | None]:
+    """Return the share that is wrong and Cohen's kappa, from a confusion matrix and each column's row."""
+    total = weights.sum().item()
+    right = 0
+    by_chance = 0  # what would be right by chance, times the total
+    for column, row in rows.items():
+        right += weights[row, column].item()
+        by_chance += weights[row].sum().item() * weights[:, column].sum().item()
     return {
-        "pixels": true,
-        "iou": shared / (true + labelled - shared),
-        "users_accuracy": shared / labelled if labelled else None,
-        "producers_accuracy": shared / true,
-        "f1": 2 * shared / (true + labelled),
+        "wrong_percent": 100 * max(total - right, 0) / total,
+        "kappa": (right * total - by_chance) / (total**2 - by_chance) if by_chance < total**2 else None,
     }
 
 

@@ -14,6 +14,7 @@ from bayesmorph import __version__
 from bayesmorph.cli.apply import apply
 from bayesmorph.cli.clean import clean
 from bayesmorph.cli.demo import demo
+from bayesmorph.cli.objects import objects, sample
 from bayesmorph.cli.refine import refine
 from bayesmorph.cli.score import score
 from bayesmorph.cli.segment import segment
@@ -22,7 +23,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[segment, clean, refine, apply, score, demo],
+    commands=[segment, clean, refine, apply, objects, sample, score, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="""\b
 Examples:

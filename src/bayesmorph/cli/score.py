@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +23,25 @@ _HEADINGS = {
 Examples:
   bayesmorph score cleaned.tif truth.tif
   bayesmorph score classes.tif truth.png --match --truth-nodata 0 --json
-  bayesmorph score classes.tif survey.geojson --class-field crop"""
+  bayesmorph score classes.tif survey.geojson --class-field crop
+  bayesmorph score cover.tif points.gpkg --class-field truth --stratified --table areas.csv"""
 )
 @click.argument("labels", type=options.PATH)
 @click.argument("truth", type=options.PATH)
 @options.flag("--match", "Pair the labels with the true classes so that the most pixels agree.")
+@options.flag(
+    "--stratified", "TRUTH was drawn in each class, as by `sample`: estimate the areas, with margins."
+)
 @options.class_field
+@options.legend
 @options.mask
 @options.single("--nodata", "VALUE", options.number, "The code of a missing label.")
 @options.single("--truth-nodata", "VALUE", options.number, "The code of a pixel without a truth.")
 @options.flag("--baddeley", "Add Baddeley's Δ, a distance between shapes, for each class.")
 @options.spacing
 @click.option("--variable", metavar="NAME", help="The NetCDF or Zarr variable of TRUTH.")
+@options.file("--table", "Write each class's scores as CSV.")
+@options.overwrite
 @options.as_json
 @options.quiet
 def score(
@@ -43,6 +51,9 @@ def score(
     layer: str | None,
     class_field: str | None,
     variable: str | None,
+    legend: Any,
+    table: Path | None,
+    overwrite: bool,
     as_json: bool,
     quiet: bool,
     **keywords: Any,
@@ -55,18 +66,31 @@ def score(
     """
     from bayesmorph import io
     from bayesmorph.cli.terminal import Terminal
+    from bayesmorph.io.tables import check_table
 
+    if table:
+        check_table(table, overwrite, filter(None, (labels, truth, mask, *(legend.paths if legend else ()))))
     terminal = Terminal(quiet, as_json)
     with terminal.listening(), terminal.progress("Scoring"):
         found = io.read(labels)
+        if legend:
+            found = replace(found, class_names=legend.names_over(found.class_names))
         used = mask and io.read_aligned(mask, found, layer=layer)
         true = io.read_onto(truth, found, variable=variable, class_field=class_field, layer=layer)
+        if keywords["stratified"] and class_field and not true.origin.survey:
+            raise ValueError(
+                f"--stratified needs points, but {truth} holds other shapes; see `bayesmorph sample`"
+            )
         scores = bayesmorph.metrics.score(found, true, mask=used, **keywords)
-    terminal.table(_class_table(scores))
+        if table:
+            io.write_table(table, _rows(scores), overwrite=overwrite)
+    terminal.table(_area_table(scores) if "stratified" in scores else _class_table(scores))
     if max(len(scores["confusion"]["labels"]), len(scores["classes"])) <= report.MOST_ROWS:
         terminal.table(_confusion_table(scores, found.class_names or {}))
     terminal.say(_sentence(scores))
-    if not scores["matching"] and set(scores["confusion"]["labels"]) != set(scores["confusion"]["truth"]):
+    if not (scores["matching"] or keywords["stratified"]) and set(scores["confusion"]["labels"]) != set(
+        scores["confusion"]["truth"]
+    ):
         terminal.note("the two maps have different codes; --match pairs them")
     if class_field and true.class_names and not (found.class_names or keywords["match"]):
         terminal.note(f"{labels} does not name its classes, so the truth's count from 1 in sorted order")
@@ -77,7 +101,57 @@ def _counted(scores: dict[str, Any]) -> str:
     return "points" if "points" in scores else "pixels"
 
 
+def _rows(scores: dict[str, Any]) -> list[report.Row]:
+    rows = []
+    for entry in scores["classes"]:
+        row = {"label": entry["label"], "name": entry.get("name", ""), _counted(scores): entry["pixels"]}
+        row |= {key: value for key, value in entry.items() if key != "pixels"}
+        if "stratified" in scores:
+            row["unit"] = scores["stratified"]["unit"]
+        rows.append(row)
+    return rows
+
+
+def _with_margin(share: float | None, margin: float) -> str:
+    return "–" if share is None else f"{100 * share:.1f} ± {100 * margin:.1f} %"
+
+
+def _area_table(scores: dict[str, Any]) -> report.Table:
+    unit, step = report.handy_unit(scores["stratified"]["unit"], scores["stratified"]["area"])
+    header = [
+        "class",
+        _counted(scores),
+        f"mapped ({unit})" if unit else "mapped",
+        "estimated",
+        "user's",
+        "producer's",
+    ]
+    rows = []
+    for entry in report.listed_classes(scores):
+        mapped, area, margin = (
+            report.number(entry[key] / step) for key in ("mapped_area", "estimated_area", "area_margin")
+        )
+        accuracies = [
+            _with_margin(entry[f"{kind}_accuracy"], entry[f"{kind}_margin"])
+            for kind in ("users", "producers")
+        ]
+        rows.append(
+            [
+                report.class_name(entry),
+                report.number(entry["pixels"]),
+                mapped,
+                f"{area} ± {margin}",
+                *accuracies,
+            ]
+        )
+    return report.Table(header, rows)
+
+
 def _sentence(scores: dict[str, Any]) -> str:
+    if "stratified" in scores:
+        right = _with_margin(scores["stratified"]["accuracy"], scores["stratified"]["accuracy_margin"])
+        basis = f"{scores['pixels']:,} {_counted(scores)}"
+        return f"By {basis}, {right} of the map is right. The margins are for 95 % confidence."
     sentence = (
         f"{scores['wrong_pixels']:,} of {scores['pixels']:,} {_counted(scores)} are wrong "
         f"({scores['wrong_percent']:.2f} %), and the mean IoU is {scores['mean_iou']:.3f}."
@@ -100,7 +174,7 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
 def _confusion_table(scores: dict[str, Any], names: Mapping[int, str]) -> report.Table:
     confusion = scores["confusion"]
     rows = zip(confusion["labels"], confusion["counts"], strict=True)
-    header = ["label \\ truth", *map(report.class_name, scores["classes"])]
+    header = ["label \\ truth", *map(report.class_name, scores["classes"][: len(confusion["truth"])])]
     return report.Table(
         header, [[names.get(label, str(label)), *map(report.number, counts)] for label, counts in rows]
     )

@@ -1,7 +1,6 @@
 """A summary in words and tables, as plain text for the terminal, a notebook or a plot."""
 
 import html
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +9,8 @@ Row = dict[str, Any]
 MOST_ROWS = 40
 MOST_BANDS = 4
 _NAMES = {"p": "noise rate", "beta": "β"}
-# For a unit and a number of axes: a handier unit, and its size.
-_LARGER_UNITS = {
-    ("m", 2): ("km²", 1e6),
-    ("mm", 3): ("mL", 1e3),
-    ("µm", 2): ("mm²", 1e6),
-    ("µm", 3): ("mm³", 1e9),
-}
+# For a unit: a handier one, and its size.
+_LARGER_UNITS = {"m²": ("km²", 1e6), "mm³": ("mL", 1e3), "µm²": ("mm²", 1e6), "µm³": ("mm³", 1e9)}
 
 
 class Table(NamedTuple):
@@ -124,16 +118,20 @@ def _size_columns(classes: list[Summary], unit: str | None) -> dict[str, list[st
     if not classes or (unit or "").startswith("degree"):
         return {}
     columns = {}
-    for size, power, exponent in ("area", 2, "²"), ("volume", 3, "³"):
+    for size, exponent in ("area", "²"), ("volume", "³"):
         if size not in classes[0]:
             continue
         sizes = [entry[size] for entry in classes]
-        name, step = _LARGER_UNITS.get((unit or "", power), ("", math.inf))
-        if max(sizes) < step:
-            name, step = f"{unit}{exponent}", 1.0
+        name, step = handy_unit(f"{unit}{exponent}", max(sizes))
         heading = f"{size} ({name})" if unit else size
         columns[heading] = [number(each / step) for each in sizes]
     return columns
+
+
+def handy_unit(unit: str, largest: float) -> tuple[str, float]:
+    """Return the unit to show areas or volumes in, and its size in their own `unit`."""
+    name, step = _LARGER_UNITS.get(unit, (unit, 1.0))
+    return (name, step) if largest >= step else (unit, 1.0)
 
 
 def size_unit(axes: Summary) -> str:
