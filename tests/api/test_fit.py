@@ -142,3 +142,9 @@ def test_bad_input_names_its_cause():
     ]:
         with pytest.raises(error, match=words):
             fit(images, **options)
+
+
+@pytest.mark.parametrize("channel_axis", [..., None])
+def test_segment_does_not_take_a_list_of_images_for_a_volume(channel_axis):
+    with pytest.raises(ValueError, match=r"bayesmorph\.fit"):
+        bayesmorph.segment([scene(0)[1], scene(1)[1]], 3, channel_axis=channel_axis)

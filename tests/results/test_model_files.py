@@ -46,6 +46,8 @@ def written(document, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_a_saved_model_gives_the_same_result(name, tmp_path):
     result = fitted(name)
+    if "start" in CASES[name].options:  # the local part of a correction belongs to its own image
+        result = CASES[name].apply(result.model)
     result.model.save(tmp_path / "model.json")
     again = CASES[name].apply(bayesmorph.load_model(tmp_path / "model.json"))
     np.testing.assert_array_equal(again.labels, result.labels)

@@ -50,7 +50,10 @@ class Case(NamedTuple):
     channel_axis: int | None = None
 
     def fit(self):
-        return getattr(bayesmorph, self.verb)(self.image, channel_axis=self.channel_axis, **self.options)
+        options = dict(self.options)
+        if "start" in options:
+            options["start"] = self._replace(options=options["start"]).fit()
+        return getattr(bayesmorph, self.verb)(self.image, channel_axis=self.channel_axis, **options)
 
     def apply(self, model):
         shared = {name: self.options.get(name) for name in ("spacing", "priors")}
@@ -69,6 +72,7 @@ CASES = {
     "auto-log": segmenting(SPECKLED, Auto(stabilise="log", smoothing=1.0)),
     "auto-seeds": segmenting(GREY, "auto", seeds=SEEDS),
     "auto-network": segmenting(BANDS, "auto", -1, n_classes=2, seeds=np.minimum(SEEDS, 7)),
+    "auto-corrected": Case("segment", BANDS, {"seeds": 9 * (SEEDS == 7), "start": {"n_classes": 2}}, -1),
     "auto-priors": segmenting(GREY, "auto", priors=scores(TRUTH + RIPPLE[::-1] - 0.5)),
     "auto-spectra": segmenting(SPECTRA, "auto", -1, transform="standardize-pixels"),
     "auto-volume": segmenting(VOLUME, Auto(shading="medium", smoothing=0.7), spacing=(2, 1, 1)),

@@ -13,7 +13,7 @@ from bayesmorph.core.sample import GAP, box_sides, spread, thinned, used_pixels
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.seeded.pooling import likelihood_left_out
+from bayesmorph.methods.seeded.pooling import likelihoods_left_out
 from bayesmorph.methods.shared.gaps import FITTED_PIXELS, GapFiller, sample_with_gaps
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.preparation import SAMPLED_PIXELS
@@ -26,13 +26,21 @@ MOSAIC_VALUES = 1 << 24  # so that many bands take no more memory
 PATCH_PIXELS = {2: 64**2, 3: 24**3}  # of an image that the mosaic cannot hold whole
 
 
+class ImageError(ValueError):
+    """The image with this `index` was refused. The error's cause says why."""
+
+    index: int
+
+
 @contextmanager
 def naming(index: int, count: int) -> Iterator[None]:
     """Say in a refusal which of the images it is about."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"image {index + 1} of {count}: {error}") from error
+        named = ImageError(f"image {index + 1} of {count}: {error}")
+        named.index = index
+        raise named from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +136,14 @@ class Collection:
         image = replace(given.image, bands=self.bands.matching(given).used, filler=self.filler)
         return image if self.common is None else rescaled(image, self.rescaling(index))
 
-    def likelihood_left_out(self, classes: int) -> float:
-        """Return the mean log density of an image's brightness, under a mixture fitted to other images."""
+    def likelihoods_left_out(self, classes: int) -> Array:
+        """Return for some images the mean log density of their brightness, under a mixture of the others."""
         indices = [self.usable[at] for at in spread(JUDGED_IMAGES, len(self.usable))]
         weights = 1 / self._median_levels.contrast
         brightness = [weights @ thinned(self.sample(index), JUDGED_PIXELS) for index in indices]
         # The density is of the image's own values, which the gain has stretched.
-        stretch = np.mean([np.log(self.rescaling(index)[:, 0]) for index in indices])
-        return likelihood_left_out(brightness, classes) + float(stretch)
+        stretch = [np.log(self.rescaling(index)[:, 0]).mean() for index in indices]
+        return np.asarray(likelihoods_left_out(brightness, classes) + stretch)
 
     def mosaic(self, shaded: Predictor | None = None) -> Image:
         """Return one image that holds them all, or patches of them, on a grid with masked gaps.

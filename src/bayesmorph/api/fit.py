@@ -1,5 +1,6 @@
 """One model from several images."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from bayesmorph import methods
 from bayesmorph.api.collection import Collection, naming
 from bayesmorph.api.models import code_table, codes_of, first_draw, model_of
-from bayesmorph.core.sample import used_pixels
+from bayesmorph.core.sample import sample_pixels, used_pixels
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
@@ -30,7 +31,7 @@ from bayesmorph.methods.seeded.examples import (
 from bayesmorph.methods.seeded.method import fit_network
 from bayesmorph.methods.seeded.pooling import accuracy_left_out, folds_by_image, joined
 from bayesmorph.methods.shared import preparation
-from bayesmorph.methods.shared.contract import Fit, SegmentMethod, check_number
+from bayesmorph.methods.shared.contract import Fit, Measurements, SegmentMethod, check_number
 from bayesmorph.methods.shared.features import Features, Transform
 from bayesmorph.methods.shared.gaps import asks_to_fill
 from bayesmorph.methods.shared.min_size import MinimumSize
@@ -58,6 +59,7 @@ def fit(
     normalise: bool | None = None,
     missing: str = "mask",
     min_size: int | str | None = None,
+    connectivity: int | None = None,
     nodata: float | None = None,
     spacing: Sequence[float] | None = None,
     wrap: Axis | Sequence[Axis] | None = None,
@@ -77,8 +79,10 @@ def fit(
     normalise
         Whether to bring each image to a common brightness and contrast first. None finds out, by leaving
         images out. The model remembers it.
-    n_classes, method, channel_axis, transform, missing, min_size, nodata, spacing, wrap, rng, threads
+    n_classes, method, channel_axis, transform, missing, min_size, connectivity, nodata, spacing, wrap, rng
         As for `segment`.
+    threads
+        Is taken as by `segment`, but fitting uses one.
 
     Returns
     -------
@@ -98,7 +102,7 @@ def fit(
 
     collection = Collection.of(read, count, asks_to_fill(missing))
     first = read(collection.usable[0])
-    smallest = MinimumSize(min_size, first)
+    smallest = MinimumSize(min_size, first, connectivity)
     request = _Request(settings, n_classes, transform, normalise, first_draw(rng))
     teachers = None if seeds is None else _Teachers.of(collection, seeds)
     if teachers is None:
@@ -185,6 +189,19 @@ class _Teachers:
         for index, own_codes in recoded.items():
             ids = 1 + np.array([listed.index(code) for code in own_codes])
             found[index] = replace(found[index], codes=codes, ids=ids[found[index].ids - 1])
+        lost = [name for code, name in class_names.items() if code not in listed]
+        lost += sorted(
+            {
+                str(code)
+                for own in found.values()
+                for code in own.hidden
+                if code not in listed and not class_names
+            }
+        )
+        if lost:
+            warnings.warn(
+                f"the seeds of {', '.join(lost)} mark no usable pixel, so they are left out", stacklevel=3
+            )
         return cls(found, codes, class_names)
 
     def examples(self, collection: Collection, request: _Request) -> Examples:
@@ -229,10 +246,6 @@ def _common_codes(
 
 def _fit_seeded(collection: Collection, teachers: _Teachers, request: _Request) -> tuple[Collection, Fit]:
     """Return the images as the model should see them, and the network that all their seeds teach."""
-    if request.settings.name != "auto":
-        raise ValueError(
-            f'only method="auto" learns from the seeds of several images, not {request.settings.name!r}'
-        )
     first = collection.image(collection.usable[0])
     has_atlas = first.priors is not None
     for asked in request.n_classes, first.priors.shape[-1] if has_atlas else None:
@@ -243,6 +256,13 @@ def _fit_seeded(collection: Collection, teachers: _Teachers, request: _Request) 
 
     if request.normalise:
         collection = collection.normalised()
+    if len(teachers.seeds) == 1 and not request.normalise:
+        [(index, seeds)] = teachers.seeds.items()
+        return collection, _fit_alone(collection, index, request, seeds)
+    if request.settings.name != "auto":
+        name = request.settings.name
+        raise ValueError(f'only method="auto" learns from the seeds of several images, not {name!r}')
+
     examples = teachers.examples(collection, request)
     folds = folds_by_image([own.ids for own in teachers.seeds.values()])
     if request.normalise is None and (folds >= 0).any():
@@ -259,20 +279,34 @@ def _fit_unseeded(collection: Collection, request: _Request) -> tuple[Collection
     normalises = request.normalise
     if normalises is None and len(collection.usable) > 1:
         classes = request.n_classes or MIXTURE_CLASSES
-        gain = collection.normalised().likelihood_left_out(classes) - collection.likelihood_left_out(classes)
-        normalises = gain > LIKELIHOOD_GAIN
+        gains = collection.normalised().likelihoods_left_out(classes) - collection.likelihoods_left_out(
+            classes
+        )
+        # An image with a class of its own gains too, so most of them must.
+        normalises = bool(np.mean(gains > LIKELIHOOD_GAIN) > 0.5)
     if normalises:
         collection = collection.normalised()
 
-    def fitted(image: Any, settings: SegmentMethod) -> Fit:
-        problem, notes = preparation.prepare(image, request.n_classes, request.transform, None, request.rng)
-        found = settings.fit_segment(problem)
-        return replace(found, notes=(*notes, *found.notes))
-
     settings, shaded = request.settings, None
-    if isinstance(settings, Auto) and not settings.texture:
+    is_varied = np.ptp(collection.sample(collection.usable[0]), axis=1).all()
+    if isinstance(settings, Auto) and not settings.texture and is_varied:
         # A mosaic has no shading of its own, so the first image says which kind there is to remove.
-        alone = fitted(collection.image(collection.usable[0]), settings)
+        alone = _fit_alone(collection, collection.usable[0], request, None)
         shaded = alone.predictor if alone.predictor.illumination else None
         settings = replace(settings, shading=alone.parameters["shading"] if shaded else "none")
-    return collection, fitted(collection.mosaic(shaded), settings)
+    mosaic = collection.mosaic(shaded)
+    problem, notes = preparation.prepare(mosaic, request.n_classes, request.transform, None, request.rng)
+    found = settings.fit_segment(problem)
+    return collection, replace(found, notes=(*notes, *found.notes))
+
+
+def _fit_alone(collection: Collection, index: int, request: _Request, seeds: Seeds | None) -> Fit:
+    """Return the method's fit to one image of the collection."""
+    image = collection.image(index)
+    pixels = sample_pixels(image, preparation.SAMPLED_PIXELS)
+    features = Features.fit(pixels.values, request.transform).compact(pixels.values)
+    classes = len(seeds.codes) if seeds else request.n_classes
+    if seeds is None:
+        image = replace(image, priors=None)
+    found = request.settings.fit_segment(Measurements(image, pixels, features, classes, seeds, request.rng))
+    return replace(found, predictor=found.predictor.adapted(image))

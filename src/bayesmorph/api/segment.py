@@ -1,16 +1,15 @@
 """Measurements to classes."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bayesmorph import methods
-from bayesmorph.core.codes import id_type
-from bayesmorph.core.sample import thinned
+from bayesmorph.api.correct import Correction, correct
+from bayesmorph.api.models import code_table, codes_of, first_draw, model_of
+from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
@@ -18,16 +17,15 @@ from bayesmorph.inputs.interpretation import (
     interpret,
     without_zero_background,
 )
-from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared import preparation
-from bayesmorph.methods.shared.contract import Fit, Measurements, SegmentMethod, check_number
+from bayesmorph.methods.shared.contract import SegmentMethod, check_number
 from bayesmorph.methods.shared.features import Transform
+from bayesmorph.methods.shared.gaps import GapFiller, asks_to_fill
 from bayesmorph.methods.shared.min_size import MinimumSize
 from bayesmorph.methods.shared.seeds import MOST_CLASSES
-from bayesmorph.results.result import Model, Result
+from bayesmorph.results.appearance import Appearance
+from bayesmorph.results.result import Result
 from bayesmorph.results.verbs import Bands, Ranges, Segment
-
-MOST_PAIRS = 5  # that a note lists
 
 
 def segment(
@@ -38,11 +36,13 @@ def segment(
     channel_axis: ChannelAxis = ...,
     transform: Transform = None,
     seeds: Any = None,
+    start: Result | None = None,
     priors: Any = None,
     min_size: int | str | None = None,
     connectivity: int | None = None,
     mask: Any = None,
     nodata: float | None = None,
+    missing: str = "mask",
     spacing: Sequence[float] | None = None,
     wrap: Axis | Sequence[Axis] | None = None,
     rng: int | np.random.Generator | None = 0,
@@ -65,6 +65,9 @@ def segment(
     seeds
         An array of the spatial shape, 0 except where it marks a pixel with its class's code. With the default
         method a marked pixel keeps its code. A `Raster`'s class names carry over.
+    start
+        An earlier result on the same image. The seeds, which may be of one class, correct it where they lie
+        and where it looks alike, and the rest stays. It keeps its method and, unless given, its `min_size`.
     priors
         Each class's prior probability at each pixel, such as an atlas. The classes come last.
     min_size, connectivity
@@ -73,6 +76,8 @@ def segment(
         True where a pixel is used. NaN, infinity and `nodata` in any band mask a pixel too.
     nodata
         The value that marks a missing pixel.
+    missing
+        What becomes of a pixel that lacks only some bands: "mask" it, or "fill" them from the others.
     spacing
         The pixel size along each spatial axis, in array order.
     wrap
@@ -90,64 +95,47 @@ def segment(
     """
     settings = methods.resolve("segment", method)
     check_number("n_classes", n_classes, 1, MOST_CLASSES, whole=True)
-    given = without_zero_background(
-        as_measurements(interpret(image, channel_axis, mask, nodata, spacing, wrap))
-    ).with_priors(priors)
+    _refuse_a_list_of_images(image, channel_axis)
+    fills = asks_to_fill(missing)
+    given = interpret(image, channel_axis, mask, nodata, spacing, wrap).with_priors(priors)
+    if start is not None:
+        asked = Correction(seeds, n_classes, transform, min_size, connectivity, fills, first_draw(rng))
+        return correct(start, given, asked, threads)
+
+    given = without_zero_background(as_measurements(given))
     if priors is not None and settings.name != "auto":
         raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
     smallest = MinimumSize(min_size, given, connectivity)
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
-    seed = _first_draw(rng) if isinstance(rng, int) else _first_draw.__wrapped__(rng)
-    problem, notes = preparation.prepare(given.image, n_classes and int(n_classes), transform, drawn, seed)
+    n_classes = None if n_classes is None else int(n_classes)
+    problem, notes = preparation.prepare(given.image, n_classes, transform, drawn, first_draw(rng), fills)
     fit = settings.fit_segment(problem)
-    notes += fit.notes
-    codes, named = _codes(problem, fit), getattr(seeds, "class_names", None) or {}
-    names = tuple(named.get(code) for code in codes.tolist()) if named else None
-    fit = smallest.on_classes(fit, codes)
-    held_out, details = None, {}
+
+    sample = problem.pixels.values
     if fit.supervision:
         given = replace(given, image=replace(given.image, seeds=drawn))
-        held_out, confused = fit.supervision.accuracies(), np.sort(codes)[fit.supervision.confused()].tolist()
-        details = {"confused": confused}
-        notes += [_confusion_note(confused, named)] if confused else []
     elif fit.labelled and not fit.notes:
-        notes += preparation.border_note(problem.pixels.values[:, [0, -1]], *fit.labelled)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    table = np.concatenate([np.zeros(1, codes.dtype), codes])
-    bands, ranges = Bands.of(given, problem.image.bands), Ranges.of(problem.pixels.values)
-    verb = Segment(table, bands, ranges, names, held_out, priors is not None)
-    model = Model(verb, given.image.ndim, fit.predictor, fit.report(settings.name, notes) | details)
+        notes += preparation.border_note(sample[:, [0, -1]], *fit.labelled)
+    codes = codes_of(fit, problem.seeds.codes if problem.seeds else None, priors is not None)
+    verb = Segment(
+        code_table(codes),
+        Bands.of(given, problem.image.bands),
+        Ranges.of(sample),
+        has_priors=priors is not None,
+        appearance=Appearance.of(sample, given),
+        filler=cast(GapFiller | None, problem.image.filler),
+    )
+    names = getattr(seeds, "class_names", None) or {}
+    model = model_of(smallest.on_classes(fit, codes), verb, given.image.ndim, settings.name, names, notes)
     return Result(model, given, threads)
 
 
-@lru_cache(maxsize=16)
-def _first_draw(rng: int | np.random.Generator | None) -> int:
-    """Cached for a whole number only, which always gives the same draw. Making a generator is slow."""
-    return int(np.random.default_rng(rng).integers(1 << 31))
-
-
-def _codes(problem: Measurements, fit: Fit) -> Array:
-    """The label of each of the predictor's ids."""
-    if problem.seeds is not None:
-        return problem.seeds.codes[fit.supervision.order] if fit.supervision else problem.seeds.codes
-    if problem.image.priors is not None:
-        return np.arange(1, fit.classes + 1, dtype=id_type(fit.classes))
-    assert fit.labelled is not None
-    return _ordered_by_mean(fit.classes, *fit.labelled)
-
-
-def _confusion_note(pairs: list[list[int]], names: Mapping[int, str]) -> str:
-    shown = [" and ".join(str(names.get(code, code)) for code in pair) for pair in pairs[:MOST_PAIRS]]
-    rest = f", and {len(pairs) - MOST_PAIRS} more pairs" * (len(pairs) > MOST_PAIRS)
-    return f"the seeds do not tell apart classes {', '.join(shown)}{rest}; mark more of them, or merge them"
-
-
-def _ordered_by_mean(classes: int, values: Array, ids: Array) -> Array:
-    """The label of each id. A class that the sample lacks keeps its place."""
-    ids, first_band = thinned(ids, 8192), thinned(values[0], 8192)
-    counts = np.bincount(ids, minlength=classes + 1)[1:]
-    sums = np.bincount(ids, first_band.astype(float), classes + 1)[1:]
-    labels, met = np.arange(1, classes + 1, dtype=id_type(classes)), np.flatnonzero(counts)
-    labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
-    return labels
+def _refuse_a_list_of_images(image: Any, channel_axis: ChannelAxis) -> None:
+    """Refuse a list of images, which NumPy would stack into a volume, unless they are said to be bands."""
+    if not isinstance(image, list | tuple) or channel_axis == 0:
+        return
+    if any(isinstance(each, Raster) or getattr(each, "ndim", 0) >= 2 for each in image):
+        raise ValueError(
+            "segment takes one image, not a list; bayesmorph.fit(images) fits one model to several, and "
+            "numpy.stack(images) makes a volume of slices"
+        )

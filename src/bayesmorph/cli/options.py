@@ -199,7 +199,7 @@ as_json = flag("--json as_json", "Print the summary as JSON.")
 quiet = flag("--quiet -q", "Print only errors, warnings and --json.")
 fitting_options = combined(
     file("--save-model", "Save the model as JSON, for `bayesmorph apply`."),
-    flag("--shared-model", "In a batch, fit on the first input only, so that the classes agree."),
+    flag("--shared-model", "In a batch, use one model for all the inputs, so that the classes agree."),
 )
 labelling_options = combined(
     click.argument("files", nargs=-1, required=True, type=PATH, metavar="IN OUT"),

@@ -14,6 +14,7 @@ from bayesmorph import io
 from bayesmorph.cli import workers
 from bayesmorph.cli.each import followed, read_seeds_by_frame, write_each
 from bayesmorph.cli.options import Options
+from bayesmorph.cli.shared_model import fit_shared
 from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal, describe, report_failure
 from bayesmorph.cli.workers import in_processes, process_count
@@ -47,7 +48,9 @@ class Runner:
     model_file: Path | None = None
     on_video: Callable[[Task, Options, Terminal], Outcome] | None = None
     follows_classes: bool = False  # under --each, since the verb would number each frame's classes anew
+    fit: Callable[..., Model] | None = None  # for --shared-model; without it, the first input gives the model
     _shared: Model | None = None
+    _is_model_saved: bool = False
 
     def run(self) -> None:
         options = self.options
@@ -79,6 +82,9 @@ class Runner:
         options = self.options
         rows: dict[Path, list[report.Row]] = {task.source: [] for task in tasks}
         failures: dict[Path, str] = {}
+        if options.shared_model and self.fit and options.each is None:
+            with terminal.listening(), terminal.progress("Fitting"):
+                self._shared = fit_shared(self.fit, tasks, options, self._read, self._keywords)
         count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
         worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
         # The first file loads or compiles the kernels for all the workers.
@@ -129,7 +135,7 @@ class Runner:
             return self.on_video(task, options, terminal)
         if task.preview:
             raise ValueError(f"--preview is for a video, but {task.source} is an image; use --plot")
-        task = replace(task, model=None) if self._shared else task
+        task = replace(task, model=None) if self._is_model_saved else task
         inputs = [*task.inputs, *filter(None, [self.model_file])]
         for path in filter(None, (task.labels, task.probabilities)):
             io.check_output(path, options.overwrite, inputs)
@@ -137,12 +143,13 @@ class Runner:
         if options.each is not None:
             return self._process_frames(task, terminal)
         with terminal.progress(f"Fitting {task.source.name}"):
-            lazy: Lazy = True if options.scheduler else "auto"
-            raster = io.read([task.source, *task.added], lazy=lazy, memory=options.memory, **self._reading)
+            raster = self._read(task)
             self._check_outputs(task, raster)
             # Even of an image in memory, the labels and probabilities are then made a window at a time.
             data = workers.spread(raster) if options.scheduler else windowed(raster.data)
-            verb = self._shared.apply if self._shared else self.verb
+            verb = self.verb
+            if self._shared:
+                verb, task = self._shared.apply, replace(task, seeds=None)
             result = verb(replace(raster, data=data), **self._keywords(task, raster))
             result = result.with_legend(options.legend)
         with io.together():
@@ -151,7 +158,12 @@ class Runner:
             outcome = Outcome(result.summary(), result.colours(), result.table() if options.table else [])
         if options.shared_model:
             self._shared = self._shared or result.model
+            self._is_model_saved = True
         return outcome
+
+    def _read(self, task: Task) -> io.Raster:
+        lazy: Lazy = True if self.options.scheduler else "auto"
+        return io.read([task.source, *task.added], lazy=lazy, memory=self.options.memory, **self._reading)
 
     def _process_frames(self, task: Task, terminal: Terminal) -> Outcome:
         options = self.options
@@ -188,7 +200,7 @@ class Runner:
         keywords = {name: getattr(options, name) for name in ("nodata", "spacing", "wrap", "threads")}
         if task.mask:
             keywords["mask"] = io.read_aligned(task.mask, raster, layer=options.layer)
-        if task.seeds and not self._shared:
+        if task.seeds:
             keywords["seeds"] = io.read_seeds(
                 task.seeds,
                 raster,

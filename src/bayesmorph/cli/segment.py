@@ -97,4 +97,5 @@ def segment(
         preview,
         on_video=on_video,
         follows_classes=True,
+        fit=partial(bayesmorph.fit, method=chosen, min_size=min_size, **fitting),
     ).run()

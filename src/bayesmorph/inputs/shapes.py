@@ -275,6 +275,10 @@ def place(shapes: Shapes, origin: Origin, shape: tuple[int, int]) -> Placed:
     return Placed(pixels, moved, torn, owners, shapely().get_dimensions(parts))
 
 
+class ShapesMissError(FileError):
+    """None of the shapes lies on the image."""
+
+
 def _report_misses(shapes: Shapes, hits: int, pixels: PixelMap) -> None:
     def extent(corners: NDArray[Any], crs: str | None) -> str:
         left, bottom = corners.min(axis=0)
@@ -287,7 +291,7 @@ def _report_misses(shapes: Shapes, hits: int, pixels: PixelMap) -> None:
         corners = np.array(list(itertools.product((0, pixels.shape[1]), (0, pixels.shape[0]))))
         of_image = extent(pixels.geo.to_map(corners), pixels.geo.crs)
         of_shapes = extent(shapely().total_bounds(shapes.geometries).reshape(2, 2), pixels.crs)
-        raise FileError(
+        raise ShapesMissError(
             f"The shapes in {shapes.name} miss the image: they span {of_shapes}, but it spans {of_image}. "
             "Check that both state the right CRS."
         )

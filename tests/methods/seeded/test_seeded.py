@@ -234,7 +234,7 @@ def test_odd_shapes(shape, is_constant):
     assert np.allclose(result.probabilities().sum(-1), 1)
 
 
-@pytest.mark.parametrize("wrap", [None, pytest.approx(1, abs=0.02)])
+@pytest.mark.parametrize("wrap", [None, 1])
 def test_any_tiling_gives_the_same_result(monkeypatch, wrap):
     da = pytest.importorskip("dask.array")
     image, seeds = np.tile(BANDED, (3, 3)), np.pad(SEEDS, ((0, 320), (190, 190)))

@@ -1,7 +1,7 @@
 """The small neural network that strokes train, and the predictor that runs it on a pyramid of features."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
@@ -17,7 +17,7 @@ from bayesmorph.methods.seeded.atlas import add_log_priors
 from bayesmorph.methods.seeded.pyramid import LARGEST_WEIGHT, Level, Pyramid
 from bayesmorph.methods.shared.potts import normalised
 from bayesmorph.methods.shared.predictor import Predictor
-from bayesmorph.methods.shared.schema import CLASSES, Facts, Numbers, Size, require, stored
+from bayesmorph.methods.shared.schema import CLASSES, UNSTORED, Facts, Numbers, Size, require, stored
 
 # The scores are multiplied by this for the probabilities, which undoes the doubt that they are trained with.
 CONFIDENCE = 1.5
@@ -96,11 +96,15 @@ def write_likeliest(scores: Array, shape: tuple[int, ...], box: Box, window: Win
 @stored("stroke_classifier", role="predictor", verb="segment")
 @dataclass(frozen=True, eq=False)
 class Classifier(Predictor):
-    """The `network` on the features of a `pyramid`. With `atlas`, the image's priors count too."""
+    """The `network` on the features of a `pyramid`. With `atlas`, the image's priors count too.
+
+    `at_hand` may hold the levels of the whole fitted image. The labelling that follows the fit takes them.
+    """
 
     pyramid: Pyramid
     network: Network
     atlas: bool = False
+    at_hand: Annotated[list[list[Level]], UNSTORED] = field(default_factory=list)
 
     def check_stored(self, facts: Facts) -> None:
         facts.agree("priors", self.atlas)
@@ -109,8 +113,18 @@ class Classifier(Predictor):
     def tiling(self, image: Image) -> Tiling:
         return self.pyramid.tiling(image, len(self.network.output))
 
+    def adapted(self, image: Image) -> "Classifier":
+        return replace(self, at_hand=[])
+
+    def _levels(self, window: Window) -> list[Level]:
+        try:
+            levels = self.at_hand.pop()
+        except IndexError:
+            return self.pyramid(window)
+        return levels if levels[0].shape == window.shape else self.pyramid(window)
+
     def _scores(self, window: Window) -> Array:
-        scores = self.network.scores_on(self.pyramid(window))
+        scores = self.network.scores_on(self._levels(window))
         if self.atlas:
             add_log_priors(scores, window)
         return scores

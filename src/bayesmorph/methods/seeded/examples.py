@@ -12,7 +12,7 @@ from bayesmorph.core.sample import spread, thinned
 from bayesmorph.core.tiles import Tiling, within
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.seeded.pyramid import MOST_LEVELS, QUIET, Pyramid
+from bayesmorph.methods.seeded.pyramid import MOST_LEVELS, QUIET, Level, Pyramid, features_at
 from bayesmorph.methods.shared import texture
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.seeds import Seeds, some_of_each
@@ -104,10 +104,15 @@ class Examples:
     jittered: Array | None = None
 
     @classmethod
-    def of(cls, image: Image, pyramid: Pyramid, seeds: Seeds, unmarked: Array) -> "Examples":
-        """Measure an image at its seeds, and at the flat places `unmarked`."""
+    def of(
+        cls, image: Image, pyramid: Pyramid, seeds: Seeds, unmarked: Array, levels: list[Level] | None = None
+    ) -> "Examples":
+        """Measure an image at its seeds and at the flat places `unmarked`, on any known `levels`."""
         places = np.concatenate([seeds.places, unmarked])
-        features = measure_at(image, places, pyramid.tiling(image), pyramid.at)
+        if levels is None:
+            features = measure_at(image, places, pyramid.tiling(image), pyramid.at)
+        else:
+            features = features_at(levels, np.array(np.unravel_index(places, image.shape)))
         marked, others = np.split(features, [len(seeds.places)])
         spots = count_spots(image, seeds.places)
         return cls(pyramid, marked, seeds.ids - 1, seeds.strokes, spots, others[~np.isnan(others[:, 0])])

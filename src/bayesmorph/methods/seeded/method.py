@@ -16,7 +16,7 @@ from bayesmorph.methods.seeded.examples import (
     roughness_at_seeds,
     unmarked_places,
 )
-from bayesmorph.methods.seeded.pyramid import Pyramid
+from bayesmorph.methods.seeded.pyramid import Level, Pyramid
 from bayesmorph.methods.seeded.training import Training, balanced, folds_of
 from bayesmorph.methods.shared import texture
 from bayesmorph.methods.shared.contract import Fit, Measurements, Supervision
@@ -46,9 +46,13 @@ def fit_seeded(
     """
     image = problem.image
     unmarked = unmarked_places(image, problem.pixels.places, UNMARKED, problem.rng)
-    examples = Examples.of(image, pyramid_for(problem, seeds), seeds, unmarked)
+    pyramid = pyramid_for(problem, seeds)
+    # An image that is labelled at once, as one tile, needs its pyramid only once.
+    is_one_tile = image.size <= pyramid.tiling(image, len(seeds.codes)).pixels and not any(image.wrap)
+    levels = pyramid(image.window()) if is_one_tile and image.in_memory else None
+    examples = Examples.of(image, pyramid, seeds, unmarked, levels)
     has_atlas = image.priors is not None
-    learned = fit_network(examples, has_atlas, problem.rng)
+    learned = fit_network(examples, has_atlas, problem.rng, levels)
     assert learned.supervision is not None
     accuracies = learned.supervision.accuracies()
     if has_atlas or not (None in accuracies or _is_white_noise(examples)):
@@ -70,10 +74,10 @@ def pyramid_for(problem: Measurements, seeds: Seeds) -> Pyramid:
     return choose_pyramid(features, image.ndim, problem.pixels.values, (seeds.values, seeds.ids), roughness)
 
 
-def fit_network(examples: Examples, has_atlas: bool, rng: int) -> Fit:
+def fit_network(examples: Examples, has_atlas: bool, rng: int, levels: list[Level] | None = None) -> Fit:
     """Return the fit of a network to all the examples, with how it does on strokes that it has not seen."""
     training = Training(examples, not has_atlas, rng)
-    predictor = Classifier(examples.pyramid, training.network(), has_atlas)
+    predictor = Classifier(examples.pyramid, training.network(), has_atlas, [levels] if levels else [])
     count = examples.n_classes
     folds = folds_of(examples.strokes, examples.classes)
     supervision = Supervision(np.arange(count), examples.confusion(training.held_out(folds)))

@@ -66,12 +66,12 @@ def accuracy_left_out(examples: Examples, folds: Array, rng: int) -> float:
     return float(balanced(examples.classes[folds >= 0]) @ is_right[folds >= 0])
 
 
-def likelihood_left_out(samples: Sequence[Array], classes: int) -> float:
+def likelihoods_left_out(samples: Sequence[Array], classes: int) -> Array:
     """Return the mean log density of each image's sample of one band, under a mixture fitted to the others.
 
     The mixture's weights are fitted to each image anew, since images may hold more or less of each class.
     """
-    logs = []
+    logs = np.empty(len(samples))
     for fold in range(min(FOLDS, len(samples))):
         others = np.concatenate([own for at, own in enumerate(samples) if at % FOLDS != fold])
         low, high = np.quantile(others, [0.01, 0.99])
@@ -84,13 +84,12 @@ def likelihood_left_out(samples: Sequence[Array], classes: int) -> float:
             means = members @ others / (members.sum(axis=1) + TINY)
             variance = np.sum(members * np.square(others - means[:, None])) / len(others) + TINY
 
-        for own in samples[fold::FOLDS]:
+        for at in range(fold, len(samples), FOLDS):
             weights = np.ones(classes)
             for _ in range(MIXTURE_STEPS):
-                members, log_density = _memberships(own, means, variance, weights)
+                members, logs[at] = _memberships(samples[at], means, variance, weights)
                 weights = members.mean(axis=1)
-            logs.append(log_density)
-    return float(np.mean(logs))
+    return logs
 
 
 def _memberships(values: Array, means: Array, variance: float, weights: Array) -> tuple[Array, float]:

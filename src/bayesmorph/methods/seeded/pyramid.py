@@ -27,7 +27,7 @@ from bayesmorph.methods.shared.schema import FEATURES, Facts, IfAbsent, Ndim, Nu
 Kind = Literal["pixel", "value", "curvature", "anisotropy", "slope", "texture"]
 SHAPES: tuple[Kind, ...] = ("curvature", "anisotropy", "slope")  # these show blobs, ridges and edges
 MOST_LEVELS = {2: 6, 3: 3}  # by the number of axes; each further one would double the halo
-SHAPE_LEVELS = 4
+SHAPE_LEVELS, TEXTURE_LEVELS = 4, 5
 QUIET = 0.01  # added before the log of an energy: a byte's rounding, as the bulk of a band spans 4
 THICK = 1.5  # a slice that is this many cells thick is no neighbour
 REACH = 3  # of the coarsest cells: one to interpolate, one to smooth, and one for all the levels below
@@ -152,10 +152,6 @@ class Pyramid:
         """All the planes, in the order of the features."""
         return [plane for level in self.by_level for plane in level]
 
-    @property
-    def kinds(self) -> list[list[Plane]]:
-        return self.by_level
-
     def _planes_of(self, level: int) -> list[Plane]:
         bands, detailed = range(len(self.low)), range(self.detailed)
         if level == 0:
@@ -165,7 +161,7 @@ class Pyramid:
             planes = [Plane("value", level, band) for band in bands]
         if level < SHAPE_LEVELS:
             planes += [Plane(kind, level, band) for band in detailed for kind in SHAPES]
-        if 2**level >= texture.CELL_SIDE[self.ndim]:
+        if 2**level >= texture.CELL_SIDE[self.ndim] and level < TEXTURE_LEVELS:
             energies = texture.SCALES[self.ndim] * len(texture.directions(self.ndim))
             planes += [Plane("texture", level, band) for band in detailed for _ in range(energies)]
         return planes
@@ -195,9 +191,11 @@ class Pyramid:
             else:
                 values = finer.halved("value", level)
             level.write_smoothed(values, level.rows("value"))
+            if not len(level.rows("texture")):
+                continue
             if len(finer.rows("texture")):
                 level.write_smoothed(finer.halved("texture", level), level.rows("texture"))
-            elif len(level.rows("texture")):
+            else:
                 energies = [texture.energies(band, level.cell, self.ndim) for band in bands[: self.detailed]]
                 level.write_smoothed(np.log(np.vstack(energies) + np.float32(QUIET)), level.rows("texture"))
         for level in levels:
@@ -209,4 +207,9 @@ class Pyramid:
 
     def at(self, window: Window, pixels: Array) -> Array:
         """Return the features (n, planes) at (3, n) pixels of a window. A masked pixel's first is NaN."""
-        return np.vstack([level.at(pixels) for level in self(window)]).T
+        return features_at(self(window), pixels)
+
+
+def features_at(levels: list[Level], pixels: Array) -> Array:
+    """Return the features (n, planes) of some levels, at (3, n) pixels of their window."""
+    return np.ascontiguousarray(np.vstack([level.at(pixels) for level in levels]).T)

@@ -40,6 +40,7 @@ EDGES = 1024  # made-up examples beside an edge
 EDGE_WEIGHT = 0.3  # of them all, where that of the marks is 1
 EDGE_REACH = 16  # pixels
 FOLDS = 4
+FOLD_EFFORT = 0.3  # of the steps
 
 
 @cache
@@ -88,7 +89,14 @@ class Trainer:
         spreads *= [_emphasis(plane, scarcity) for plane in pyramid.planes]
         steps = min(STEPS_OF_A_CLASS * classes + spots, MOST_STEPS)
         units = min(max(UNITS_OF_A_CLASS * classes, LEAST_UNITS, math.isqrt(spots)), MOST_UNITS)
-        return cls(sample.mean(axis=0), spreads / deviations, NOISE * scarcity, units, steps, rng)
+        return cls(
+            sample.mean(axis=0),
+            (spreads / deviations).astype(np.float32),
+            NOISE * scarcity,
+            units,
+            steps,
+            rng,
+        )
 
     def fit(
         self, features: Array, targets: Array, weights: Array, offsets: Array | None = None, effort: float = 1
@@ -138,7 +146,7 @@ def _relevance(pyramid: Pyramid, features: Array, classes: Array) -> Array:
     variances = members.mean(axis=0) @ np.square(features - means.mean(axis=0))
     factors = np.sqrt(means.var(axis=0) / (variances + LEAST_DEVIATION**2) + LEAST_RELEVANCE)
     is_value = [plane.kind in ("pixel", "value") for plane in pyramid.planes]
-    return np.where(is_value, 1, factors / factors.max())
+    return np.where(is_value, np.float32(1), factors / factors.max())
 
 
 def beside_an_edge(pyramid: Pyramid, own: Array, other: Array, distances: Array) -> Array:
@@ -215,7 +223,7 @@ class Training:
         found = np.full(len(folds), -1)
         for fold in np.unique(folds[folds >= 0]):
             left_out = folds == fold
-            scores = self.network(~left_out, effort=0.5).scores(self.examples.marked[left_out])
+            scores = self.network(~left_out, effort=FOLD_EFFORT).scores(self.examples.marked[left_out])
             found[left_out] = scores.argmax(axis=0)
         return found
 

@@ -140,13 +140,15 @@ class _Runs(NamedTuple):
         pixels = np.array(np.unravel_index(first, shape))
         # Of two runs that touch, one has its first pixel beside the other.
         links = []
-        for move in itertools.product((-1, 0, 1) if shape[0] > 1 else (0,), (-1, 0, 1), (-1, 0)):
-            beside = np.ravel_multi_index(tuple(pixels + np.array(move)[:, None]), shape, mode="clip")
+        for dz in (-1, 0, 1) if shape[0] > 1 else (0,):
+            moves = np.array(list(itertools.product([dz], (-1, 0, 1), (-1, 0)))).T
+            moved = pixels[:, None] + moves[..., None]
+            beside = np.ravel_multi_index(tuple(moved), shape, mode="clip")
             other = np.searchsorted(first, beside, "right") - 1
             touches = (other >= 0) & (beside <= last[other]) & (codes == codes[other])
-            links.append([np.flatnonzero(touches), other[touches]])
+            links.append([touches.nonzero()[1], other[touches]])
         own, other = np.hstack(links)
-        graph = coo_array((np.ones(len(own), bool), (own, other)), shape=(len(first),) * 2)
+        graph = coo_array((np.ones(len(own)), (own, other)), shape=(len(first),) * 2)
         patches = connected_components(graph, directed=False)[1]
         return np.unique(patches[np.searchsorted(first, places, "right") - 1], return_inverse=True)[1]
 
