@@ -7,7 +7,7 @@ import pytest
 from naive.regions import small_patches
 
 from bayesmorph import io, scenes
-from bayesmorph.cli.options import read_confusion
+from bayesmorph.cli.confusion import read_confusion
 
 rasterio = pytest.importorskip("rasterio")
 UTM = "EPSG:32633", (10, 0, 5e5, 0, -10, 5e6)
@@ -60,20 +60,35 @@ def test_a_stack_keeps_its_bands_names_and_has_an_area_for_each_year(run, truth)
         "0.9,0.1,\n0.25,0.75,",
         "\ufeff0,9;0,1\r\n0,25;0,75\r\n;\r\n",
         "# rates\n 9e-1   0.1\n0.25 0.75",
+        "Accuracy of the forest,,\n90%,10%\n25%,75%",
+        '"900,000","100,000"\n"250,000","750,000"',
+        "1.800;200\n250;750",
+        "1,800  200\n250  750",
+        "90,000;10,000\n25,000;75,000",
         'true,42,7\n"42",0.75,0.25\n7,0.1,0.9',
-        ",7,42\n42,0.25,0.75\n7,0.9,0.1",
+        ",7,42,total\n42,25,75,100\n7,9,1,10\ntotal,34,76,110",
+        "label \\ truth,7,42\n7,9,25\n42,1,75",
     ],
 )
 def test_a_confusion_matrix_as_people_save_it(tmp_path, text):
     (tmp_path / "matrix.csv").write_text(text, "utf-8", newline="")
-    assert read_confusion(tmp_path / "matrix.csv") == [[0.9, 0.1], [0.25, 0.75]]
+    found = read_confusion(tmp_path / "matrix.csv")
+    if isinstance(found, dict):
+        found = np.array(found["counts"])[np.argsort(found["truth"])][:, np.argsort(found["labels"])]
+    np.testing.assert_allclose(found / np.sum(found, axis=1, keepdims=True), [[0.9, 0.1], [0.25, 0.75]])
 
 
 def test_a_confusion_matrix_on_the_command_line(run, truth):
     Path("matrix.csv").write_text("90,5,5\n5,90,5\n5,5,90\n")
     assert not run("clean noisy.tif out.tif --confusion matrix.csv").status
     assert np.mean(io.read("out.tif").data != truth) < 0.02
-    for text, cause in ("1,2\n3", "square"), (",a,b\na,1,0\nb,0,1", "same codes"), ("9,1\n1,9", "3 codes"):
+    for text, cause in [
+        ("1,2\n3", "square"),
+        (",a,b\na,1,0\nb,0,1", "map's codes"),
+        ("9,1\n1,9", "3 codes"),
+        (",11,21,42\n11,9,1,0\n21,1,9,0\n42,0,1,9", "also has the codes"),
+        ('"1,800",0.5,1\n1,9,1\n1,1,9', "whole counts, or rates"),
+    ]:
         Path("matrix.csv").write_text(text)
         assert cause in run("clean noisy.tif other.tif --confusion matrix.csv").error
 

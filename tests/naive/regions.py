@@ -30,10 +30,10 @@ def line_kind(ids, at, is_solid):
     return int((flat >= 4 and around < 8) or (flat >= 5 and around < 24) or solid == 5)
 
 
-def small_patches(labels, size, free=None):
+def small_patches(labels, size, free=None, diagonals=True):
     """How many patches are under `size` and touch a `free` pixel of another class."""
     free, count = np.ones(labels.shape, bool) if free is None else free, 0
-    square = np.ones((3,) * labels.ndim, bool)
+    square = ndimage.generate_binary_structure(labels.ndim, labels.ndim if diagonals else 1)
     for code in np.unique(labels[free]):
         own = free & (labels == code)
         numbers = ndimage.label(own, square)[0]

@@ -5,6 +5,7 @@ import click
 
 import bayesmorph
 from bayesmorph.cli import options
+from bayesmorph.cli.confusion import read_confusion
 
 
 @click.command(
@@ -23,7 +24,7 @@ Examples:
 @options.single(
     "--confusion",
     "FILE",
-    options.read_confusion,
+    read_confusion,
     "The classifier's confusion matrix, as CSV with a row for each true class.",
 )
 @options.fitting_options

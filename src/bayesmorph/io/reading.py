@@ -236,8 +236,9 @@ def read_onto(
     variable: str | None = None,
     class_field: str | None = None,
     layer: str | None = None,
+    lazy: bool = False,
 ) -> Raster:
-    """Read a second image whole, with its mask and nodata, turned to the grid of `like` or refused.
+    """Read a second image, whole unless `lazy`, with its mask and nodata, on the grid of `like`, or refuse.
 
     A vector file or a GeoDataFrame gives its `class_field` on its shapes, and is masked elsewhere. A text
     there gets the code that has that name in `like`; other texts count on from its last, in sorted order.
@@ -259,7 +260,8 @@ def read_onto(
         raster = with_bands_along(raster, band_axis(raster))
         if raster.origin.is_lossy and (raster.channel_axis is None or _is_grey_as_colour(raster)):
             raster = as_two_levels(raster, name)
-    return loaded(onto(raster, without_bands(like, spatial_shape(raster))), Path(name))
+    raster = onto(raster, without_bands(like, spatial_shape(raster)))
+    return raster if lazy else loaded(raster, Path(name))
 
 
 def _draw_classes(shapes: Shapes, like: Raster) -> DrawnShapes:

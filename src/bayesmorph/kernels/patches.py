@@ -6,7 +6,7 @@ axis, `links` says which pixel each place of the border stands for; it is otherw
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import memory
+from bayesmorph.kernels.codegen import memory, simd
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
 # What is known of a pixel's patch. A state r between SMALL and LARGE says that the patch is too large for
@@ -25,7 +25,7 @@ def _neighbour(pixel: int, step: int, links: Array) -> np.uint64:
 
 @helper
 def _flood(
-    ids: Array, states: Array, steps: Array, links: Array, limit: int, enough: int, patch: Array
+    ids: Array, states: Array, steps: tuple[int, ...], links: Array, limit: int, enough: int, patch: Array
 ) -> int:
     """List the patch of `patch[0]`, and return its size; or 0 if it has `limit` pixels or more.
 
@@ -36,17 +36,20 @@ def _flood(
     count, done, known = 1, 0, 0
     while done < count < limit and known < enough:
         pixel = patch[np.uint64(done)]
-        # Whether a neighbour belongs is a toss-up, so nothing here branches on it.
-        for step in steps:
-            other = _neighbour(pixel, step, links)
-            state = states[other]
-            belongs = ids[other] == own
-            is_new = belongs & (state != FLOODED) & (state < enough)
-            known = max(known, state * belongs)
-            states[other] = state + is_new * (FLOODED - state)
-            patch[np.uint64(count)] = other
-            count += is_new
         done += 1
+        # Whether a neighbour belongs is a toss-up, so all are asked before anything branches on it.
+        joining = np.uint64(0)
+        for bit in range(len(steps)):
+            other = _neighbour(pixel, steps[bit], links)
+            joining |= np.uint64((ids[other] == own) & (states[other] != FLOODED)) << np.uint64(bit)
+        while joining:
+            other = _neighbour(pixel, steps[simd.lowest_bit(joining)], links)
+            joining &= joining - np.uint64(1)
+            known = max(known, states[other])
+            if states[other] != FLOODED:  # on a short periodic axis, two steps may lead to one pixel
+                states[other] = FLOODED
+                patch[np.uint64(count)] = other
+                count += 1
     is_small = count < limit and known < enough
     state = SMALL if is_small else max(known, enough)
     for i in range(np.uint64(count)):
@@ -55,7 +58,9 @@ def _flood(
 
 
 @kernel
-def find_small(ids: Array, states: Array, steps: Array, links: Array, starts: Array, size: int) -> Array:
+def find_small(
+    ids: Array, states: Array, steps: tuple[int, ...], links: Array, starts: Array, size: int
+) -> Array:
     """Return the first of the `starts` in each patch of less than `size`. Their pixels become SMALL."""
     patch = memory.empty(size + len(steps), np.int64)
     seeds = memory.empty(len(starts), starts.dtype)
@@ -86,7 +91,9 @@ def in_turns(seeds: Array, turns: Array, blocks: Array, count: int) -> tuple[Arr
 
 
 @helper
-def _touched(ids: Array, steps: Array, links: Array, patch: Array, contacts: Array, touched: Array) -> int:
+def _touched(
+    ids: Array, steps: tuple[int, ...], links: Array, patch: Array, contacts: Array, touched: Array
+) -> int:
     """List the ids that a patch touches, as they are met, count their `contacts`, and return how many."""
     own = ids[patch[0]]
     contacts[0] = contacts[own] = 1  # so that they are never listed
@@ -133,7 +140,7 @@ def _likeliest(
 
 @kernel
 def join_small(
-    ids: Array, states: Array, steps: Array, links: Array, seeds: Array, ends: Array, size: int, classes: int,
+    ids: Array, states: Array, steps: tuple[int, ...], links: Array, seeds: Array, ends: Array, size: int, classes: int,
     observed: Array, places: Array, logs: Array,
 ) -> None:  # fmt: skip
     """Give the patch of each seed a neighbour's id, again and again, until it has `size` pixels or is alone.

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import dask.array as da
 import numpy as np
 import pytest
 from naive.regions import small_patches
@@ -269,3 +270,70 @@ def test_a_band_for_each_year_is_cleaned_across_time(axis):
     sieved = np.moveaxis(bayesmorph.clean(stack, min_size=12).labels, axis, 0)
     assert not any(small_patches(year, 12) for year in sieved)
     assert len(bayesmorph.clean(replace(stack, is_colour=True)).classes) > 3
+
+
+def test_a_confusion_matrix_with_headings_may_have_any_order_and_more_classes():
+    counts = np.array([[80, 18, 2], [1, 80, 19], [20, 0, 80]])
+    headed = {"truth": [2, 1, 0, 9], "labels": [2, 1, 0], "counts": [*counts[::-1, ::-1], [1, 1, 1]]}
+    expected = bayesmorph.clean(NOISY, confusion=counts).labels
+    np.testing.assert_array_equal(bayesmorph.clean(NOISY, confusion=headed).labels, expected)
+
+
+def patterns():
+    (y, x), parts = np.indices((200, 200)), scenes.blobs((200, 200), 4, 12)
+    bayer = np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])
+    yield np.choose(parts, [0 * x, (x + y) % 3 == 0, (x % 6 == 0) & (y % 6 == 0), x % 2])
+    yield np.choose(parts, [0 * x, 0 * x + 1, (x % 5 < 2) & (y % 4 == 0), 0 * x])
+    yield (x + y) / 25 > bayer[y % 4, x % 4]
+    # Error diffusion along the rows spaces its dots evenly, but repeats nowhere.
+    grey = np.random.default_rng(0).uniform(0.1, 0.3, x.shape)
+    yield np.diff(np.floor(grey.cumsum(axis=1)), prepend=0)
+
+
+@pytest.mark.parametrize("drawing", list(patterns()))
+def test_regular_detail_is_not_noise(drawing):
+    for strength in 1, 1.01:
+        np.testing.assert_array_equal(bayesmorph.clean(drawing, strength=strength).labels, drawing)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+@pytest.mark.parametrize("p", [0.05, 0.2])
+def test_a_change_in_one_slice_of_a_stack_stays(axis, p):
+    truth = np.stack([scenes.blobs((70, 80), 3, 10)] * 8)
+    truth[4, 30:50, 30:50] = (truth[4, 30:50, 30:50].max() + 1) % 3
+    stack = np.moveaxis(scenes.flip(truth, p), 0, axis)
+    result = bayesmorph.clean(stack)
+    right = np.moveaxis(result.labels, axis, 0) == truth
+    assert right[4, 30:50, 30:50].mean() > 0.85 and right.mean() > 0.99
+    assert (result.probabilities().argmax(axis=-1) == result.labels).mean() > 0.999
+    np.testing.assert_array_equal(result.model.apply(da.from_array(stack, 37)).labels, result.labels)
+
+
+@pytest.mark.parametrize("kind", ["drawing", "flips", "clumps", "scores"])
+def test_strength_acts_smoothly_and_reaches_coarse_regions(kind):
+    truth = scenes.blobs((200, 200), 3, 4)
+    grey = scenes.add_noise(truth, 0.4)
+    given = {"drawing": truth, "flips": scenes.flip(truth, 0.1), "clumps": np.rint(grey).clip(0, 2)}.get(kind)
+
+    def labels(strength):
+        if given is None:
+            return refined(-3 * (grey[..., None] - np.arange(3)) ** 2, logits=True, strength=strength)
+        return bayesmorph.clean(given, strength=strength).labels
+
+    assert np.mean(labels(1) != labels(1.01)) < 0.002
+    edges = [np.mean(np.diff(labels(strength)) != 0) for strength in (1, 4, 20)]
+    assert edges[0] > edges[1] > edges[2] and edges[2] < edges[0] / 3
+    if given is not None:
+        result = bayesmorph.clean(given, strength=4)
+        np.testing.assert_array_equal(result.model.apply(da.from_array(given, 100)).labels, result.labels)
+
+
+def test_no_keyword_is_ignored():
+    drawing = scenes.blobs((60, 60), 2, 3)
+    assert (
+        bayesmorph.clean(drawing, method=bayesmorph.Learned(passes=3)).summary()["parameters"]["passes"] == 3
+    )
+    assert bayesmorph.clean(drawing, confusion=[[9, 1], [1, 9]]).summary()["parameters"]["errors"] != "specks"
+    for options in {"logits": True, "full_scale": 100}, {"full_scale": 0.5}, {"connectivity": 4}:
+        with pytest.raises(ValueError, match=list(options)[-1]):
+            refined(CHANCES, **options)

@@ -140,3 +140,22 @@ def test_a_volume():
 def test_a_bad_size_is_refused(size):
     with pytest.raises(ValueError, match="min_size"):
         bayesmorph.clean(scenes.blobs((20, 20)), min_size=size)
+
+
+@pytest.mark.parametrize("verb", ["segment", "clean", "refine"])
+@pytest.mark.parametrize(("shape", "connectivity"), [((130, 150), 4), ((20, 24, 60), 6)])
+def test_patches_that_share_a_side(verb, shape, connectivity):
+    data, options = given(verb, shape)
+    result = getattr(bayesmorph, verb)(data, min_size=4, connectivity=connectivity, **options)
+    assert not small_patches(result.labels, 4, diagonals=False)
+    image, labels = result._labelling.image, result._labelling.labels
+    tiled = replace(labels, tiling=replace(labels.tiling, pixels=1)).compute(image, whole(image.shape), 2)
+    np.testing.assert_array_equal(tiled.reshape(shape), result.labels)
+
+
+def test_a_diagonal_is_one_patch_only_through_corners():
+    line = np.eye(12, dtype="u1")
+    assert (bayesmorph.clean(line, strength=0, min_size=5, connectivity=8).labels == line).all()
+    assert not bayesmorph.clean(line, strength=0, min_size=5, connectivity=4).labels.any()
+    with pytest.raises(ValueError, match="4 or 8"):
+        bayesmorph.clean(line, min_size=5, connectivity=6)

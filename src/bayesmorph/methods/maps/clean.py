@@ -142,7 +142,8 @@ class _MapSmoother:
         ndim = self.problem.image.ndim
         if not strength or not len(self.codes):
             return _unchanged(ndim)
-        prior = self.reach.prior(strength, handicaps)
+        # After fine errors the prior starts from idle, so it must grow faster to reach as far.
+        prior = self.reach.prior(strength if self.fine is None else strength**1.5, handicaps)
         parameters, weighing = reach.describe(prior)
         in_regions = MapInRegions(prior, ndim, len(self.codes), self.table)
         if self.fine is None:

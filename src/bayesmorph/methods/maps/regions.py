@@ -46,6 +46,7 @@ CELL_SWEEPS = {1: 1, 2: 3, 3: 4, 4: 5}
 MOST_LEVELS = max(CELL_SWEEPS)
 TOTAL = 250  # the sum of a sweep's weights, in 256ths
 LINE_REFUND = 0.6  # of the neighbours' weight: on a line they vote six to two against
+MOST_REFUND = 6  # times the evidence: above any default, so lines give way only to a high strength
 TILE_BYTES = 6 << 20  # of one set of planes
 MANY_CLASSES = 16  # beyond these, it pays to leave out those that a window lacks
 CACHED_SCORES = 1 << 19  # so many floats are turned into evidence at a time
@@ -188,7 +189,8 @@ class RegionPrior:
     def pull(self, evidence: Evidence, start: int, stop: int) -> Array:
         """Return planes of what each class adds to its score: on a line, what the neighbours take."""
         # The cells know nothing of a line, so after them all neighbours vote against it.
-        refund = self.weights[1] if self.levels else int(LINE_REFUND * self.weights[1])
+        own, near = self.weights
+        refund = min(near, MOST_REFUND * own) if self.levels else int(LINE_REFUND * near)
         return on_lines(evidence, start, stop, (refund, refund if self.faint_lines else 0))
 
 

@@ -1,6 +1,6 @@
 """A map to clean, as the methods of `clean` are given it, and the way from its codes to ids and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Protocol
 
@@ -48,14 +48,14 @@ class Restorer(Protocol):
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None: ...
 
     def restore_pair(self, window: Window, pair: Array, out: Array) -> bool:
-        """A short cut for an unmasked window of just two codes. Says whether it applied."""
+        """Take a short cut for an unmasked window of just two codes, and return whether there is one."""
         return False
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array: ...
 
 
 def unprotected(window: Window, protect: Array) -> Array | None:
-    """A protected pixel is left out like a masked one: it neither changes nor votes."""
+    """Return where a window is used and not protected, or None if everywhere. Only those pixels vote."""
     if not len(protect):
         return window.valid
     # For a few codes, "sort" only compares, which is far quicker than NumPy's default of a table.
@@ -105,7 +105,7 @@ class MapPredictor(Predictor):
         return predictor, predictor.codes.tolist()
 
     def knowing(self, codes: Array) -> "MapPredictor":
-        """The same predictor, with an id for each of `codes`."""
+        """Return the same predictor, with an id for each of `codes`."""
         return replace(self, codes=encode(codes, None, self.codes)[1])
 
     def probabilities(self, window: Window) -> Array:
@@ -114,6 +114,31 @@ class MapPredictor(Predictor):
         fixed = ids[window.core] == 0
         posterior[:, fixed] = window.values[0][window.core][fixed] == codes[:, None]
         return posterior
+
+
+def _as_table(matrix: Any) -> Array:
+    try:
+        return np.array(matrix, float, ndmin=2)
+    except (TypeError, ValueError):
+        raise TypeError("confusion must be a square table of numbers, with a row for each class") from None
+
+
+def _in_order(matrix: Mapping[str, Any], codes: Array) -> Array:
+    """Return the counts of a table with headings, for the map's sorted `codes`, which must all be there."""
+    true, mapped = list(matrix["truth"]), list(matrix["labels"])
+    counts = _as_table(matrix["counts"])
+    if counts.shape != (len(set(true)), len(set(mapped))):
+        raise ValueError("confusion must have one heading for each row and each column, and none twice")
+    if len(codes) < 2:
+        return np.eye(2)
+    missing = [code for code in codes.tolist() if code not in true and code not in mapped]
+    if missing:
+        raise ValueError(f"confusion is headed {mapped}, but the map also has the codes {missing}")
+    # A class that was never mapped, or never true, takes the added zeros.
+    rows = [true.index(code) if code in true else -1 for code in codes.tolist()]
+    columns = [mapped.index(code) if code in mapped else -1 for code in codes.tolist()]
+    ordered: Array = np.pad(counts, (0, 1))[np.ix_(rows, columns)]
+    return ordered
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,24 +150,25 @@ class Confusion:
 
     @classmethod
     def of(cls, matrix: Any, image: Image) -> "Confusion":
-        """From counts or rates, with a row for each true class, in the order of the map's sorted codes."""
-        try:
-            counts = np.array(matrix, float)
-        except (TypeError, ValueError):
-            raise TypeError(
-                "confusion must be a square table of numbers, with a row for each class"
-            ) from None
-        if counts.ndim != 2 or counts.shape[0] != counts.shape[1] or not 2 <= len(counts) <= MOST_CONFUSED:
+        """Return the rates of a table with a row for each true class, for the codes that the map has.
+
+        Its rows and columns are in the order of those codes, unless it has the codes as headings: as the dict
+        that `metrics.score` gives has, or a DataFrame.
+        """
+        codes = np.unique(np.hstack(scan(image, lambda window: encode(window.values[0], window.valid)[1])))
+        if hasattr(matrix, "columns"):
+            matrix = {"truth": matrix.index, "labels": matrix.columns, "counts": matrix}
+        counts = _in_order(matrix, codes) if isinstance(matrix, Mapping) else _as_table(matrix)
+        if counts.shape != (len(counts),) * 2 or not 2 <= len(counts) <= MOST_CONFUSED:
             raise ValueError(
                 f"confusion must be square, for 2 to {MOST_CONFUSED} classes, not {counts.shape}"
             )
         if not (np.isfinite(counts) & (counts >= 0)).all() or not counts.trace():
             raise ValueError("confusion must hold counts or rates: none negative, and some on the diagonal")
-        codes = np.unique(np.hstack(scan(image, lambda window: encode(window.values[0], window.valid)[1])))
-        if len(codes) not in (0, len(counts)):
+        if len(codes) not in (0, 1, len(counts)):
             raise ValueError(
                 f"confusion has {len(counts)} rows, but the map has {len(codes)} codes, from {codes[0]} to "
-                f"{codes[-1]}; give one row for each, or fit a model on a map with every class and apply that"
+                f"{codes[-1]}; give one row for each, or give the codes as headings"
             )
         totals = counts.sum(axis=1, keepdims=True)
         if (counts % 1).any() or totals.max() <= 1:
@@ -153,7 +179,7 @@ class Confusion:
         return cls(codes, counts / counts.sum(axis=1, keepdims=True))
 
     def among(self, codes: Array) -> Array:
-        """The rates for some of the codes, in their order."""
+        """Return the rates for some of the codes, in their order."""
         places = np.searchsorted(self.codes, codes)
         rates: Array = self.rates[np.ix_(places, places)]
         return rates
@@ -170,7 +196,7 @@ class ClassMap:
     has_dates: bool = False
 
     def patches(self, pixels: int, count: int) -> tuple[PatchSample, Array, Array]:
-        """A sample, its ids and their codes. If every pixel is masked, so is the sample."""
+        """Return a sample, its ids and their codes. If every pixel is masked, so is the sample."""
         found = used_pixels(self.image, SAMPLED_PIXELS)
         places, changes = found.places, np.flatnonzero(found.values[0, 1:] != found.values[0, :-1])
         if 0 < len(changes) < FEW_CHANGES * len(places):

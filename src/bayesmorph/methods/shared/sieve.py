@@ -113,7 +113,13 @@ class SmallPatches:
         neighbours = np.array(offsets(26 if sieve.diagonals else 6))
         neighbours = neighbours[(np.abs(neighbours) <= self._border).all(axis=1)]
         steps = neighbours @ (self._shape[1] * self._shape[2], self._shape[2], 1)
-        self._map = self._ids, self._states, steps, self._links() if sieve.rings else _NO_PLACES
+        # As a tuple, the steps have a known number, and the kernels unroll their loops.
+        self._map = (
+            self._ids,
+            self._states,
+            tuple(steps.tolist()),
+            self._links() if sieve.rings else _NO_PLACES,
+        )
 
         # A patch's first pixel has no earlier neighbour of its class.
         first = int(steps.max())

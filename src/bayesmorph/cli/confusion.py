@@ -1,0 +1,92 @@
+"""Reading the table of `--confusion`."""
+
+import csv
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+Rows = list[list[str]]
+_NUMBER = re.compile(r"[-+]?\d*[\d.,'’\s]*\d(e[-+]?\d+)?\s*%?", re.IGNORECASE)
+_IN_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,'’\s]\d{3})+")
+_TRUTH_ACROSS = re.compile(r"[\\/]\s*(tru|ref|act)", re.IGNORECASE)  # a corner such as "label \ truth"
+_TOTALS = "total", "sum", "all"
+
+
+def read_confusion(name: str) -> Any:
+    """Return a CSV's table as `clean` takes it: rows of numbers or, if it has headings, a dict with those."""
+    try:
+        text = Path(name).read_text("utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read {name}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{name} is not text in UTF-8; save it as CSV UTF-8.") from None
+    lines = [line for line in text.splitlines() if not line.startswith("#")]
+    tables = (_cells(lines, delimiter) for delimiter in ";\t, ")
+    rows = next(filter(_is_table, tables), None)
+    if rows is None:
+        raise ValueError(f"{name} must hold a square table of numbers, with a row for each true class.")
+    if _NUMBER.fullmatch(rows[0][0]):
+        return _numbers(rows, name)
+
+    if _TRUTH_ACROSS.search(rows[0][0]):
+        rows = [list(column) for column in zip(*rows, strict=True)]
+    if rows[-1][0].lower() in _TOTALS:
+        rows = rows[:-1]
+    if rows[0][-1].lower() in _TOTALS:
+        rows = [row[:-1] for row in rows]
+    return {
+        "truth": [_code(row[0], name) for row in rows[1:]],
+        "labels": [_code(cell, name) for cell in rows[0][1:]],
+        "counts": _numbers([row[1:] for row in rows[1:]], name),
+    }
+
+
+def _cells(lines: list[str], delimiter: str) -> Rows:
+    """Return the rows that have several cells, which leaves out a title, without any empty columns."""
+    if delimiter == " ":
+        lines = [line.strip() for line in lines]
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ]
+    rows = [row for row in rows if sum(map(bool, row)) > 1]
+    filled = sorted({column for row in rows for column, cell in enumerate(row) if cell})
+    return [[row[column] if column < len(row) else "" for column in filled] for row in rows]
+
+
+def _is_table(rows: Rows) -> bool:
+    return len(rows) > 1 and all(_NUMBER.fullmatch(cell) for row in rows[1:] for cell in row[1:])
+
+
+def _code(heading: str, name: str) -> int:
+    if not re.fullmatch(r"-?\d+(\.0*)?", heading):
+        raise ValueError(f"the headings in {name} must be the map's codes, not {heading!r}.")
+    return int(heading.partition(".")[0])
+
+
+def _numbers(rows: Rows, name: str) -> list[list[float]]:
+    """Return the cells' values. "1,800" is a count, unless reading it as 1.8 gives rows of rates."""
+    rows = [[cell.rstrip("% ") for cell in row] for row in rows]
+    try:
+        decimals = [[float(cell.replace(",", ".")) for cell in row] for row in rows]
+    except ValueError:
+        decimals = None
+    if decimals and _are_rates(decimals):
+        return decimals
+    if all(cell.isdecimal() or _IN_THOUSANDS.fullmatch(cell) for row in rows for cell in row):
+        return [[float(re.sub(r"\D", "", cell)) for cell in row] for row in rows]
+    grouped = [cell for row in rows for cell in row if "," in cell and _IN_THOUSANDS.fullmatch(cell)]
+    if decimals is None or grouped:
+        raise ValueError(f"{name} must hold a square table of numbers: either whole counts, or rates.")
+    return decimals
+
+
+def _are_rates(rows: list[list[float]]) -> bool:
+    """Return whether each row, or else the whole table, adds up to 1 or to 100 %."""
+    sums = [sum(row) for row in rows if any(row)]
+    return any(
+        all(math.isclose(each, whole, rel_tol=0.01) for each in totals)
+        for totals in (sums, [sum(sums)])
+        for whole in (1, 100)
+    )
