@@ -35,7 +35,7 @@ def test_the_score_of_a_small_map():
                 "f1": 8 / 9,
             },
         ],
-        "confusion": {"labels": [2, 5, 9], "truth": [5, 9], "counts": [[1, 0], [2, 0], [1, 4]]},
+        "confusion": {"truth": [5, 9], "labels": [2, 5, 9], "counts": [[1, 2, 1], [0, 0, 4]]},
         "matching": None,
     }
     assert metrics.confusion_matrix(LABELS, TRUTH)[0].tolist() == found["confusion"]["counts"]

@@ -134,10 +134,10 @@ def _counts(labels: _Map, truth: _Map) -> Array:
 
 
 def confusion_matrix(labels: Any, truth: Any, *, mask: Any = None) -> tuple[Array, list[int], list[int]]:
-    """The pixels with each label (rows) and each true class (columns), and the sorted codes of both."""
+    """Return the pixels of each true class (rows) with each label (columns), and the sorted codes of both."""
     given = _class_map(labels, mask, None, None)
     found, true = _on_common_pixels(given, _true_map(truth, given, None))
-    return _counts(found, true), found.codes, true.codes
+    return _counts(found, true).T, true.codes, found.codes
 
 
 def best_matching(counts: Array) -> dict[int, int]:
@@ -251,7 +251,7 @@ def score(
         JSON-ready. `classes` gives each true class's `iou`, `users_accuracy` (precision; None if no pixel has
         its label), `producers_accuracy` (recall) and `f1`, from 0 to 1. `mean_iou` averages over those.
         `kappa` is Cohen's; None where both maps hold just one class, the same.
-        `confusion["counts"][i][j]` is the number of pixels with `labels[i]` and `truth[j]`.
+        `confusion["counts"][i][j]` is the number of pixels with `truth[i]` and `labels[j]`.
         `matching` lists the pairs as `{"label", "truth"}`, or is None if equal codes were paired
         without `match`. For a survey, `points` counts those `scored`, `masked` and `outside` the image.
         With `stratified`, each class has its `mapped_area` and `estimated_area`, and the 95 % margins
@@ -309,7 +309,7 @@ def score(
         **_overall_figures(weights, rows),
         "mean_iou": sum(entry["iou"] for entry in classes) / len(classes),
         "classes": classes,
-        "confusion": {"labels": found.codes, "truth": true.codes, "counts": counts.tolist()},
+        "confusion": {"truth": true.codes, "labels": found.codes, "counts": counts.T.tolist()},
         "matching": pairs if match or any(pair["label"] != pair["truth"] for pair in pairs) else None,
     }
     if survey:

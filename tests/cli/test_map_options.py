@@ -98,3 +98,42 @@ def test_a_batch_has_no_hole_where_a_tile_is_all_nodata(run):
     done = run("clean noisy.tif empty.tif --out-dir out --min-size 5 --plot out/{name}.png")
     assert not done.status, done.err
     assert (io.read("out/empty.tif").data == 9).all()
+
+
+def test_the_matrix_that_score_gives_is_the_one_that_clean_takes(run, truth):
+    io.write("true.tif", truth)
+    draws = np.random.default_rng(0).random(truth.shape)
+    io.write("map.tif", np.where((truth == 1) & (draws < 0.6), 2, truth))
+    confusion = run("score map.tif true.tif --json").json["confusion"]
+    Path("matrix.csv").write_text("\n".join(",".join(map(str, row)) for row in confusion["counts"]))
+    assert not run("clean map.tif out.tif --confusion matrix.csv").status
+    assert np.mean(io.read("out.tif").data != truth) < 0.06
+
+
+@pytest.mark.parametrize("line", ["clean map.tif", "refine scores.tif"])
+@pytest.mark.parametrize("reference", ["points.csv --class-field cover", "{name}_truth.tif --memory 64k"])
+def test_a_reference_of_points_or_a_raster(run, truth, line, reference):
+    noisy = scenes.flip(truth - 1, 0.2) + 1
+    geotiff("map.tif", noisy[None], *UTM)
+    geotiff("scores.tif", np.eye(3, dtype="f4")[noisy - 1].transpose(2, 0, 1), *UTM)
+    for name in "map", "scores":
+        geotiff(f"{name}_truth.tif", truth[None], *UTM)
+    rows, columns = np.random.default_rng(0).integers(0, truth.shape, (80, 2)).T
+    lines = [
+        f"{5e5 + 10 * x + 5},{5e6 - 10 * y - 5},{truth[y, x]}" for y, x in zip(rows, columns, strict=True)
+    ]
+    Path("points.csv").write_text("\n".join(["x,y,cover", *lines]))
+    checked = (rows, columns) if "points" in reference else np.s_[:, :]
+    found = run(f"{line} out.tif --reference {reference} --json").json["reference"]
+    assert found["pixels"] == truth[checked].size
+    assert found["accuracy_before"] == pytest.approx(np.mean((noisy == truth)[checked]))
+    assert found["accuracy_after"] == pytest.approx(np.mean((io.read("out.tif").data == truth)[checked]))
+    assert found["accuracy_after"] > 0.9
+
+
+def test_options_that_need_another(run):
+    assert "--reference" in run("clean noisy.tif out.tif --class-field cover").error
+    assert "--min-size" in run("clean noisy.tif out.tif --connectivity 4").error
+    assert not run("clean noisy.tif out.tif --connectivity 4 --min-size 9 --strength 0").status
+    assert not small_patches(io.read("out.tif").data, 9, diagonals=False)
+    assert "input" in run("clean noisy.tif out.tif --reference out.tif --overwrite").error

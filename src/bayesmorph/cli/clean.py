@@ -14,13 +14,16 @@ Examples:
   bayesmorph clean landcover.tif cleaned.tif --plot changes.png
   bayesmorph clean landcover.tif cleaned.tif --protect 11,21 --strength 2
   bayesmorph clean landcover.tif cleaned.tif --min-size 0.5ha --confusion matrix.csv
+  bayesmorph clean landcover.tif cleaned.tif --reference points.gpkg --class-field cover
   bayesmorph clean mask.png cleaned.png --method morphology --set p0=0.2
   bayesmorph clean tiles/*.tif --out-dir cleaned --co COMPRESS=ZSTD"""
 )
 @options.method("morphology, majority, patterns")
 @options.protect
 @options.strength
+@options.reference
 @options.min_size
+@options.connectivity
 @options.single(
     "--confusion",
     "FILE",
@@ -35,6 +38,7 @@ def clean(
     protect: list[float] | None,
     strength: float,
     min_size: str | None,
+    connectivity: int | None,
     confusion: Any,
     **shared: Any,
 ) -> None:
@@ -43,6 +47,7 @@ def clean(
     OUT keeps the codes, type, nodata and colours of IN. In a map saved as RGB, each colour is a class.
     Other bands, such as one for each year, are cleaned together.
     """
+    from bayesmorph.cli.reference import WithReference
     from bayesmorph.cli.running import Runner
     from bayesmorph.cli.settings import choose
 
@@ -53,6 +58,8 @@ def clean(
         protect=protect or (),
         strength=strength,
         min_size=min_size,
+        connectivity=connectivity,
         confusion=confusion,
     )
-    Runner(verb, options.Options(**shared)).run()
+    given = options.Options(**shared)
+    Runner(WithReference(verb, given), given).run()

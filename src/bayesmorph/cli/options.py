@@ -1,6 +1,5 @@
 """The options that commands share."""
 
-import csv
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,6 +48,7 @@ class Options:
     save_model: Path | None = None
     shared_model: bool = False
     class_field: str | None = None
+    reference: Path | None = None
     priors: tuple[Path, ...] = ()
 
 
@@ -254,46 +254,10 @@ min_size = single(
     str,
     "Join smaller patches to a neighbour. In pixels, or an area or volume such as 0.5ha or 20mm3.",
 )
-
-
-def _number_or_none(cell: str) -> float | None:
-    try:
-        return float(cell)
-    except ValueError:
-        return None
-
-
-def read_confusion(name: str) -> list[list[float]]:
-    """Return a CSV's square table of numbers, in the order of the codes if it has them as headings."""
-    try:
-        text = Path(name).read_text("utf-8-sig")
-    except OSError as error:
-        raise ValueError(f"cannot read {name}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{name} is not text in UTF-8; save it as CSV UTF-8.") from None
-    lines = [
-        line.rstrip(" \t,;") for line in text.splitlines() if line.strip(" \t,;") and not line.startswith("#")
-    ]
-    # Where commas do not part the cells, they are decimal commas.
-    delimiter = next((mark for mark in ";\t," if lines and mark in lines[-1]), " ")
-    if delimiter == " ":
-        lines = [re.sub(r"\s+", " ", line.strip()) for line in lines]
-    rows = [
-        [_number_or_none(cell.replace(",", ".")) for cell in row]
-        for row in csv.reader(lines, delimiter=delimiter)
-    ]
-    if rows and rows[0][0] is None and all(len(row) == len(rows) for row in rows):
-        rows = _in_order_of_codes(rows, name)
-    if not rows or any(len(row) != len(rows) or None in row for row in rows):
-        raise ValueError(f"{name} must hold a square table of numbers, with a row for each true class.")
-    return [[cell or 0.0 for cell in row] for row in rows]
-
-
-def _in_order_of_codes(rows: list[list[float | None]], name: str) -> list[list[float | None]]:
-    """Return a table without its headings, with the rows and the columns sorted by them."""
-    mapped = rows[0][1:]
-    true = [row[0] for row in rows[1:]]
-    codes = sorted({code for code in true if code is not None})
-    if len(codes) != len(true) or set(mapped) != set(codes):
-        raise ValueError(f"the first row and the first column of {name} must list the same codes, once each.")
-    return [[rows[1 + true.index(row)][1 + mapped.index(column)] for column in codes] for row in codes]
+connectivity = single(
+    "--connectivity", "N", int, "The neighbours that join a patch: 8 or 4, and in a volume 26 or 6."
+)
+reference = combined(
+    file("--reference", "True classes, as points, polygons or a raster. They choose how far to smooth."),
+    class_field,
+)

@@ -20,7 +20,9 @@ Examples:
 @click.option("--full-scale", type=float, metavar="VALUE", help="The stored value that means certainty.")
 @options.protect
 @options.strength
+@options.reference
 @options.min_size
+@options.connectivity
 @options.fitting_options
 @options.labelling_options
 def refine(
@@ -30,12 +32,14 @@ def refine(
     protect: list[float] | None,
     strength: float,
     min_size: str | None,
+    connectivity: int | None,
     **shared: Any,
 ) -> None:
     """Turn a classifier's probabilities into a class map.
 
     IN has a band for each class, or one band with the probability of the second of two.
     """
+    from bayesmorph.cli.reference import WithReference
     from bayesmorph.cli.running import Runner
 
     verb = partial(
@@ -46,5 +50,7 @@ def refine(
         protect=protect or (),
         strength=strength,
         min_size=min_size,
+        connectivity=connectivity,
     )
-    Runner(verb, options.Options(**shared)).run()
+    given = options.Options(**shared)
+    Runner(WithReference(verb, given), given).run()

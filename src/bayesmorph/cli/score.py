@@ -173,8 +173,8 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
 
 def _confusion_table(scores: dict[str, Any], names: Mapping[int, str]) -> report.Table:
     confusion = scores["confusion"]
-    rows = zip(confusion["labels"], confusion["counts"], strict=True)
-    header = ["label \\ truth", *map(report.class_name, scores["classes"][: len(confusion["truth"])])]
+    header = ["truth \\ label", *(names.get(label, str(label)) for label in confusion["labels"])]
+    rows = zip(scores["classes"], confusion["counts"], strict=False)
     return report.Table(
-        header, [[names.get(label, str(label)), *map(report.number, counts)] for label, counts in rows]
+        header, [[report.class_name(entry), *map(report.number, counts)] for entry, counts in rows]
     )

@@ -23,6 +23,7 @@ class Task:
     added: tuple[Path, ...]
     mask: Path | None
     seeds: Path | None
+    reference: Path | None
     priors: tuple[Path, ...]
     labels: Path
     probabilities: Path | None
@@ -32,7 +33,9 @@ class Task:
 
     @property
     def inputs(self) -> list[Path]:
-        return list(filter(None, (self.source, *self.added, self.mask, self.seeds, *self.priors)))
+        return list(
+            filter(None, (self.source, *self.added, self.mask, self.seeds, self.reference, *self.priors))
+        )
 
     @property
     def outputs(self) -> list[Path]:
@@ -75,6 +78,7 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
             added=tuple(map(named, options.add_band)),
             mask=options.mask and named(options.mask),
             seeds=seeds and named(seeds),
+            reference=options.reference and named(options.reference),
             priors=tuple(map(named, options.priors)),
             labels=labels,
             probabilities=options.probabilities and named(options.probabilities),

@@ -140,8 +140,8 @@ def _likeliest(
 
 @kernel
 def join_small(
-    ids: Array, states: Array, steps: tuple[int, ...], links: Array, seeds: Array, ends: Array, size: int, classes: int,
-    observed: Array, places: Array, logs: Array,
+    ids: Array, states: Array, steps: tuple[int, ...], links: Array, seeds: Array, ends: Array,
+    size: int, classes: int, observed: Array, places: Array, logs: Array,
 ) -> None:  # fmt: skip
     """Give the patch of each seed a neighbour's id, again and again, until it has `size` pixels or is alone.
 
