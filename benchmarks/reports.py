@@ -5,6 +5,7 @@
 """
 
 import sys
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -128,29 +129,37 @@ def counts():
         print_row(name, len(np.unique(truth)) - 1, *cells)
 
 
+def coverage(labels, truth, per_class, counts=None):
+    """For each class, the share of samples whose margin covers its true area."""
+    true_areas = np.bincount(truth.ravel())
+    covered = []
+    for seed in range(SAMPLES):
+        points = bayesmorph.sample(labels, per_class, counts=counts, rng=seed).table
+        places = points["y"].astype(int), points["x"].astype(int)
+        checked = np.zeros_like(truth)
+        checked[places] = truth[places]
+        classes = metrics.score(labels, checked, stratified=True, truth_nodata=0)["classes"]
+        covered.append(
+            [abs(c["estimated_area"] - true_areas[c["label"]]) <= c["area_margin"] for c in classes]
+        )
+    return [f"{share:.1%}" for share in np.mean(covered, axis=0)]
+
+
 def margins():
+    warnings.filterwarnings("ignore", "a margin of 0")
+    print_head("map", "points in each class", "class 1", "2", "3", "4")
     truth = scenes.blobs((300, 300), 10).clip(0, 3) + 1
-    print_head(
-        "wrong pixels", "points in each class", "margins that cover the true area", "the worst class's"
-    )
-    for wrong in 0.05, 0.2:
+    for wrong, per_class in (0.05, 50), (0.05, 300), (0.2, 50), (0.2, 300):
         labels = scenes.flip(truth - 1, wrong) + 1
-        for per_class in 50, 100, 300:
-            covered = []
-            for seed in range(SAMPLES):
-                points = bayesmorph.sample(labels, per_class, rng=seed).table
-                places = points["y"].astype(int), points["x"].astype(int)
-                checked = np.zeros_like(truth)
-                checked[places] = truth[places]
-                classes = metrics.score(labels, checked, stratified=True, truth_nodata=0)["classes"]
-                covered.append(
-                    [
-                        abs(each["estimated_area"] - (truth == each["label"]).sum()) <= each["area_margin"]
-                        for each in classes
-                    ]
-                )
-            shares = np.mean(covered, axis=0)
-            print_row(f"{wrong:.0%}", per_class, f"{shares.mean():.1%}", f"{shares.min():.1%}")
+        print_row(f"{wrong:.0%} wrong", per_class, *coverage(labels, truth, per_class))
+    # The shares and the errors in the example of Olofsson and others (2014).
+    points = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]])
+    pixels = np.rint(points / points.sum(axis=1, keepdims=True) * [[2000], [1500], [32_000], [64_500]])
+    labels, truth = (
+        np.repeat(codes.ravel() + 1, pixels.astype(int).ravel())[None] for codes in np.indices((4, 4))
+    )
+    print_row("the paper's", "75, 75, 165, 325", *coverage(labels, truth, 75, {3: 165, 4: 325}))
+    print_row("the paper's", "75, 75, 800, 1,600", *coverage(labels, truth, 75, {3: 800, 4: 1600}))
 
 
 if __name__ == "__main__":

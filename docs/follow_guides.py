@@ -33,6 +33,11 @@ def run_command(program, *arguments):
             runpy.run_path(str(script), run_name="__main__")
     elif program == "cd":
         os.chdir(*arguments)
+    elif program == "cat":
+        print(Path(*arguments).read_text("utf-8-sig"), end="")
+    elif program == "head":
+        _, count, name = arguments
+        print(*Path(name).read_text("utf-8-sig").splitlines()[: int(count)], sep="\n")
     elif program not in ("pip", "napari"):
         raise ValueError(f"a guide cannot run {program}")
 

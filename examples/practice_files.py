@@ -30,6 +30,11 @@ def radius(shape):
     return np.sqrt(sum(axis**2 for axis in np.ix_(*(np.linspace(-1, 1, side) for side in shape))))
 
 
+def write_legend(*classes):
+    rows = [f"{code},{name},{colour}" for code, (name, colour) in enumerate(classes, 1)]
+    Path("legend.csv").write_text("\n".join(["code,name,colour", *rows, ""]))
+
+
 def satellite():
     """Three Sentinel-2 bands and a cloud layer, training areas, survey points, and radar of a flood."""
     import rasterio
@@ -80,6 +85,10 @@ def satellite():
     ]
     for name, features in ("training", training), ("survey", survey):
         Path(f"{name}.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    write_legend(
+        ("farmland", "goldenrod"), ("forest", "forestgreen"), ("town", "#555555"), ("water", "royalblue")
+    )
+    save("cover_truth.tif", np.array([2, 1, 1, 3, 4], np.uint8)[ground])
 
     flooded = (to_river + 14 * smooth_noise(shape, 12) < 40) & (ground != 4)
     dry = np.array([-8, -10, -12, -6, -21])[ground]
@@ -107,6 +116,7 @@ def mri():
         image = nibabel.Nifti1Image(values.astype(np.int16), np.diag([2, 2, 2, 1]))
         image.header.set_xyzt_units("mm")
         nibabel.save(image, f"{name}.nii.gz")
+    write_legend(("CSF", "steelblue"), ("grey matter", "darkorange"), ("white matter", "tan"))
 
 
 def micro_ct():

@@ -121,3 +121,20 @@ def test_the_same_from_python(run):
     pd.testing.assert_frame_equal(pd.read_csv("python.csv"), expected)
     with pytest.raises(TypeError, match="read_legend"):
         plain.with_legend("legend.csv")
+
+
+def test_a_saved_model_keeps_the_names(run):
+    assert run("segment grey.tif out.tif -k 3 --legend legend.csv --save-model m.json").status == 0
+    assert run("apply m.json grey.tif again.tif").status == 0
+    assert io.read("again.tif").class_names[2] == "forest"
+
+
+def test_a_class_is_protected_by_the_name_in_its_file(run, truth):
+    io.write("named.tif", io.read("noisy.tif").data, class_names={1: "open water", 2: "forest"})
+    assert bayesmorph.clean(io.read("named.tif"), protect="Open water").summary()["parameters"][
+        "protect"
+    ] == [1]
+    assert "the names are 'open water'" in run("clean named.tif out.tif --protect oak").error
+    scores = np.eye(3, dtype="f4")[truth - 1]
+    io.write("scores.tif", scores, band_names=["water", "forest", "town"])
+    assert run("refine scores.tif out.tif --protect town,1 --json").json["parameters"]["protect"] == [1, 3]

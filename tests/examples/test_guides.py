@@ -6,6 +6,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 
 from bayesmorph import io, metrics
@@ -42,6 +43,9 @@ def test_satellite(follow):
     found, clear = io.read("cover.tif"), io.read("SCL.vrt").data != 9
     assert sorted(found.class_names.values()) == ["farmland", "forest", "town", "water"]
     assert ((found.data > 0) == clear).all() and not clear.all()
+    areas = pd.read_csv("areas.csv")
+    true_areas = 100 * np.bincount(io.read("cover_truth.tif").data[clear])[1:]
+    assert areas.estimated_area.tolist() == pytest.approx(true_areas, rel=0.15)
     assert (io.read("water.tif").data[io.read("flood_truth.tif").data == 2] == 1).mean() > 0.97
 
 
@@ -50,7 +54,7 @@ def test_mri(follow):
     truth, corrected = (nibabel.load(f"{name}.nii.gz").get_fdata() for name in ("truth", "corrected"))
     assert wrong_percents(text)[0] < 3
     millilitres = np.bincount(truth.astype(int).ravel())[1:] * 8 / 1000
-    assert figures(r": (\d+) mL", text) == pytest.approx(millilitres, rel=0.04)
+    assert (pd.read_csv("volumes.csv").volume / 1000).tolist() == pytest.approx(millilitres, rel=0.04)
     back, front = (corrected[:, half][truth[:, half] == 3].mean() for half in (np.s_[:48], np.s_[48:]))
     assert back == pytest.approx(front, rel=0.03)
 
@@ -61,10 +65,12 @@ def test_micro_ct(follow):
     assert wrong_percents(text)[0] < 5
     porosities = figures(r"porosity: ([\d.]+)%", text) + figures(r"\n +1 +[\d,]+ +([\d.]+) %", text)
     assert porosities == pytest.approx([100 * (truth[truth > 0] == 1).mean()] * 2, abs=0.7)
+    assert pd.read_csv("pores.csv").volume.sum() == pytest.approx(pd.read_csv("phases.csv").volume[0])
 
 
 def test_microscopy(follow):
-    assert "\n40 nuclei, with" in follow("microscopy")
+    follow("microscopy")
+    assert len(pd.read_csv("nuclei.csv")) == 40
     truth = io.read("truth.tif").data
     for labels in io.read("labels.tif").data, *io.read("film_labels.tif").data:
         assert metrics.wrong_percent(labels, truth) < 1.5

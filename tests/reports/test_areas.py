@@ -83,6 +83,7 @@ def test_points_are_even_on_the_ground_where_pixels_are_not(tmp_path):
     assert np.mean(points["y"] < 30) == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.filterwarnings("ignore:a margin of 0")
 def test_classes_that_only_the_map_or_only_the_points_have():
     labels = np.repeat([[1, 1, 2]], 10, axis=0)
     truth = np.zeros_like(labels)
@@ -96,6 +97,12 @@ def test_classes_that_only_the_map_or_only_the_points_have():
     truth[0, 2] = 0
     with pytest.raises(ValueError, match=r"no point lies in the map's classes \[2\]"):
         metrics.score(labels, truth, stratified=True, truth_nodata=0)
+
+
+def test_a_margin_of_zero_is_explained():
+    labels = np.repeat([[1, 2]], 5, axis=0)
+    with pytest.warns(UserWarning, match="a margin of 0"):
+        assert metrics.score(labels, labels, stratified=True)["classes"][0]["area_margin"] == 0
 
 
 def test_only_points_out_of_proportion_are_warned_of(tmp_path):

@@ -9,6 +9,7 @@ from bayesmorph.api.reference import Reference
 from bayesmorph.core.codes import representable
 from bayesmorph.inputs.class_maps import as_class_map, as_stack
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, interpret
+from bayesmorph.inputs.values import class_codes
 from bayesmorph.methods.maps.clean import Learned
 from bayesmorph.methods.shared.class_map import ClassMap, Confusion
 from bayesmorph.methods.shared.contract import CleanMethod, check_number
@@ -21,7 +22,7 @@ def clean(
     labels: Any,
     *,
     method: str | CleanMethod = "auto",
-    protect: float | Iterable[float] = (),
+    protect: float | str | Iterable[float | str] = (),
     strength: float = 1.0,
     reference: Any = None,
     min_size: int | str | None = None,
@@ -44,7 +45,7 @@ def clean(
     method
         "auto", "morphology", "majority" or "patterns", or that method's settings.
     protect
-        Codes that neither shrink nor grow.
+        The codes, or the map's names, of classes that neither shrink nor grow.
     strength
         Scales the smoothing; 0 changes nothing, and about 10 leaves only regions tens of pixels wide.
     reference
@@ -76,7 +77,7 @@ def clean(
             raise ValueError(f"only the method 'auto' takes {name}, not {settings.name!r}")
     given = interpret(labels, channel_axis, mask, nodata, spacing, wrap, unknown_axis=None)
     given = as_class_map(as_stack(given))
-    codes = list(protect) if isinstance(protect, Iterable) else [protect]
+    codes = class_codes(protect, given.raster.class_names)
     protected = representable(codes, given.image.data.dtype)
     sieved = partial(MinimumSize(min_size, given, connectivity).on_map, protect=protected)
     rates = None if confusion is None else Confusion.of(confusion, given.image)

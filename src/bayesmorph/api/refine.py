@@ -9,6 +9,7 @@ import numpy as np
 from bayesmorph.api.reference import Reference
 from bayesmorph.core.codes import representable
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, as_scores, interpret
+from bayesmorph.inputs.values import class_codes
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.maps.refine import score_smoother
 from bayesmorph.methods.maps.scores import Scores
@@ -26,7 +27,7 @@ def refine(
     classes: Sequence[float] | None = None,
     logits: bool = False,
     full_scale: float | None = None,
-    protect: float | Iterable[float] = (),
+    protect: float | str | Iterable[float | str] = (),
     strength: float = 1.0,
     reference: Any = None,
     min_size: int | str | None = None,
@@ -52,7 +53,7 @@ def refine(
     full_scale
         The value that means certainty. Integers in one band need it; several bands are only checked by it.
     protect
-        Labels whose classes keep exactly the pixels where they are the most probable.
+        Labels, or bands' names, whose classes keep exactly the pixels where they are the most probable.
     strength
         Scales the smoothing; 0 gives each pixel its most probable class.
     reference, min_size, connectivity
@@ -70,7 +71,8 @@ def refine(
     if count > MOST_CLASSES:
         raise ValueError(f"the limit is {MOST_CLASSES} classes, not {count}; is channel_axis right?")
     codes = _class_codes(classes, count, nodata)
-    protected = _protected(list(protect) if isinstance(protect, Iterable) else [protect], codes[1:])
+    verb = Refine(codes, Bands.of(given))
+    protected = _protected(class_codes(protect, verb.class_names(given.raster)), codes[1:])
     sieved = partial(
         MinimumSize(min_size, given, connectivity).on_classes, codes=codes[1:], protected=protected
     )
@@ -84,7 +86,7 @@ def refine(
     report = fit.report(
         "auto", list(fit.notes), strength=float(strength), protect=codes[1:][protected].tolist()
     )
-    model = Model(Refine(codes, Bands.of(given)), given.image.ndim, fit.predictor, report)
+    model = Model(verb, given.image.ndim, fit.predictor, report)
     return Result(model, given, threads)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class Sheet:
     titles: list[str]
     rows: dict[int, list[str]]
     delimiter: str
+
+
+def tidy(text: str) -> str:
+    """Return a name as one line, in one form of Unicode, and without the NULs that some exports pad with."""
+    return normalize("NFC", " ".join(text.replace("\0", "").split()))
 
 
 def find_column(titles: list[str], pattern: str) -> int | None:
@@ -94,7 +100,7 @@ def read_legend(path: PathLike) -> ClassLegend:
     lines: dict[int, int] = {}
     names, colours = {}, {}
     for line, row in sheet.rows.items():
-        cells = {kind: " ".join(row[column].split()) for kind, column in columns.items()}
+        cells = {kind: tidy(row[column]) for kind, column in columns.items()}
         number = WHOLE_NUMBER.fullmatch(cells["code"])
         if not number:
             raise FileError(f"Line {line} of {path} has {cells['code']!r} for a code. Give a whole number.")

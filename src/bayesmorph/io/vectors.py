@@ -17,7 +17,7 @@ from bayesmorph.core.guards import FileError, decoding, require
 from bayesmorph.inputs.earth import pyproj
 from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame, shapely
 from bayesmorph.inputs.values import codes_by_name
-from bayesmorph.io.tables import WHOLE_NUMBER, find_column, read_sheet
+from bayesmorph.io.tables import WHOLE_NUMBER, find_column, read_sheet, tidy
 
 # How the files that GDAL reads start. It goes by the content, and would follow a disguised file's links.
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0'\n"}
@@ -215,7 +215,7 @@ def _class_text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return str(int(value))
-    return normalize("NFC", " ".join(str(value).replace("\0", "").split()))
+    return tidy(str(value))
 
 
 def _warn_of_spellings(names: Sequence[str], source: str) -> None:

@@ -185,6 +185,12 @@ class Estimates:
         mapped_areas = np.array([sizes[code] for code in strata])
         shares = counts / points
         variances = mapped_areas**2 * shares * (1 - shares) / np.maximum(points - 1, 1)
+        if not variances.any(axis=1).all():
+            warnings.warn(
+                "a margin of 0 means only that no point found an error in that class; errors that are too "
+                "rare for so few points are not ruled out",
+                stacklevel=3,
+            )
         return cls(mapped_areas * shares, variances)
 
     def of_class(self, row: int | None, stratum: int | None) -> dict[str, float | None]:

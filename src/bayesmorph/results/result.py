@@ -185,10 +185,15 @@ class Result:
         return {**self.model.kind.class_names(self._given.raster), **self.legend.names}
 
     def with_legend(self, legend: ClassLegend | None) -> "Result":
-        """Return the same result, with a legend's names and colours in its summary, plot and files."""
+        """Return the same result, with a legend's names and colours in its summary, plot and files.
+
+        A model of `segment` keeps the names.
+        """
         result = copy.copy(self)
         result.legend = as_legend(legend)
-        result.legend.names_over(self.model.kind.class_names(self._given.raster))
+        if result.legend.names:
+            names = result.legend.names_over(self.class_names)
+            result.model = replace(self.model, kind=self.model.kind.named(names))
         return result
 
     @property

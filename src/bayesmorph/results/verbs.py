@@ -235,6 +235,10 @@ class Verb(ABC):
     def class_names(self, raster: Raster) -> Mapping[int, str]:
         return {}
 
+    def named(self, names: Mapping[int, str]) -> Self:
+        """Return the verb with these names for its classes, if it is one that keeps names."""
+        return self
+
     def input_as_classes(self, values: Array, labels: Sequence[Any]) -> tuple[str, Array] | None:
         """Return a title and a class map for (bands, y, x) of the input, or None to draw its values."""
         return None
@@ -376,6 +380,9 @@ class Segment(_Classifying):
     def class_names(self, raster: Raster) -> Mapping[int, str]:
         named = zip(self.codes[1:].tolist(), self.names or (), strict=False)
         return {code: name for code, name in named if name is not None}
+
+    def named(self, names: Mapping[int, str]) -> Self:
+        return replace(self, names=tuple(names.get(code) for code in self.codes[1:].tolist()))
 
     def describe(self, statistics: ClassStatistics) -> tuple[dict[str, Any], list[str]]:
         left_out = [band + 1 for band in range(self.bands.count) if band not in self.bands.used]
