@@ -84,7 +84,7 @@ def test_a_confusion_matrix_on_the_command_line(run, truth):
     assert np.mean(io.read("out.tif").data != truth) < 0.02
     for text, cause in [
         ("1,2\n3", "square"),
-        (",a,b\na,1,0\nb,0,1", "map's codes"),
+        (",a,b\na,1,0\nb,0,1", "no class is named 'a'"),
         ("9,1\n1,9", "3 codes"),
         (",11,21,42\n11,9,1,0\n21,1,9,0\n42,0,1,9", "also has the codes"),
         ('"1,800",0.5,1\n1,9,1\n1,1,9', "whole counts, or rates"),

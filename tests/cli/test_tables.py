@@ -138,3 +138,20 @@ def test_a_class_is_protected_by_the_name_in_its_file(run, truth):
     scores = np.eye(3, dtype="f4")[truth - 1]
     io.write("scores.tif", scores, band_names=["water", "forest", "town"])
     assert run("refine scores.tif out.tif --protect town,1 --json").json["parameters"]["protect"] == [1, 3]
+
+
+def test_options_take_a_legends_names_for_codes(run, truth):
+    Path("legend.csv").write_text("code,name\n1,water\n2,forest\n3,town\n")
+    matrix = ",{2},{0},{1}\n{0},2,90,8\n{1},20,1,79\n{2},95,1,4\n"
+    io.write("scores.tif", (np.eye(3)[io.read("noisy.tif").data - 1] + 0.2).astype("f4"))
+    places = [(y, x) for y in range(0, 60, 5) for x in range(0, 70, 5)]
+    for out, classes in ("codes", ["1", "2", "3"]), ("names", ["water", "forest", "town"]):
+        Path("matrix.csv").write_text(matrix.format(*classes))
+        rows = [f"{x},{y},{classes[truth[y, x] - 1]}" for y, x in places]
+        Path("points.csv").write_text("\n".join(["x,y,cover", *rows]))
+        shared = f"--legend legend.csv --protect {classes[2]} --reference points.csv --class-field cover"
+        assert run(f"clean noisy.tif clean_{out}.tif --confusion matrix.csv {shared}").status == 0
+        assert run(f"refine scores.tif refine_{out}.tif --classes {','.join(classes)} {shared}").status == 0
+    for verb in "clean", "refine":
+        np.testing.assert_array_equal(io.read(f"{verb}_names.tif").data, io.read(f"{verb}_codes.tif").data)
+    assert "no class is named 'oak'" in run("refine scores.tif out.tif --classes oak,2,3").error

@@ -80,7 +80,7 @@ def clean(
     codes = class_codes(protect, given.raster.class_names)
     protected = representable(codes, given.image.data.dtype)
     sieved = partial(MinimumSize(min_size, given, connectivity).on_map, protect=protected)
-    rates = None if confusion is None else Confusion.of(confusion, given.image)
+    rates = None if confusion is None else Confusion.of(confusion, given.image, given.raster.class_names)
     problem = ClassMap(given.image, protected, float(strength), rates, has_dates=given.dates is not None)
     if reference is None:
         fit = sieved(settings.fit_clean(problem))

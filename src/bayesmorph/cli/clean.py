@@ -35,7 +35,7 @@ Examples:
 def clean(
     method: str,
     settings: dict[str, str],
-    protect: list[float] | None,
+    protect: list[float | str] | None,
     strength: float,
     min_size: str | None,
     connectivity: int | None,

@@ -36,8 +36,8 @@ def read_confusion(name: str) -> Any:
     if rows[0][-1].lower() in _TOTALS:
         rows = [row[:-1] for row in rows]
     return {
-        "truth": [_code(row[0], name) for row in rows[1:]],
-        "labels": [_code(cell, name) for cell in rows[0][1:]],
+        "truth": [_class(row[0]) for row in rows[1:]],
+        "labels": [_class(cell) for cell in rows[0][1:]],
         "counts": _numbers([row[1:] for row in rows[1:]], name),
     }
 
@@ -59,10 +59,9 @@ def _is_table(rows: Rows) -> bool:
     return len(rows) > 1 and all(_NUMBER.fullmatch(cell) for row in rows[1:] for cell in row[1:])
 
 
-def _code(heading: str, name: str) -> int:
-    if not re.fullmatch(r"-?\d+(\.0*)?", heading):
-        raise ValueError(f"the headings in {name} must be the map's codes, not {heading!r}.")
-    return int(heading.partition(".")[0])
+def _class(heading: str) -> int | str:
+    """Return the code in a heading, or else the heading as a class's name."""
+    return int(heading.partition(".")[0]) if re.fullmatch(r"-?\d+(\.0*)?", heading) else heading
 
 
 def _numbers(rows: Rows, name: str) -> list[list[float]]:

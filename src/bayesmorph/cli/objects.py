@@ -45,12 +45,7 @@ Examples:
 @options.listed("--classes", "CLASSES", options.code_or_name, "Codes or names; by default all but 0.")
 @options.file("--image", "Measurements on the same grid: add each object's mean in each band.")
 @options.flag("--split", "Part round objects that touch.")
-@click.option(
-    "--connectivity",
-    type=int,
-    metavar="N",
-    help="The neighbours that join an object: 4 or 8, and 6 or 26 in a volume. All by default.",
-)
+@options.connectivity
 @options.spacing
 @_reading_options
 def objects(

@@ -1,7 +1,7 @@
 """`--reference`, which `clean` and `refine` share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,10 @@ from bayesmorph.results.result import Result
 
 @dataclass(frozen=True)
 class WithReference:
-    """A verb that is also given the reference, if there is one, on the grid of each input."""
+    """A verb that is also given the reference, if there is one, on the grid of each input.
+
+    The input gets the legend's names, by which the reference and other options may then call its classes.
+    """
 
     verb: Callable[..., Result]
     options: Options
@@ -26,6 +29,8 @@ class WithReference:
 
     def __call__(self, raster: io.Raster, **keywords: Any) -> Result:
         options = self.options
+        if options.legend:
+            raster = replace(raster, class_names=options.legend.names_over(raster.class_names))
         if options.reference:
             name, _ = split_suffix(raster.origin.paths[0])
             path = Path(str(options.reference).replace("{name}", name))

@@ -15,7 +15,12 @@ Examples:
   bayesmorph refine percent.tif landcover.tif --classes 11,42,95 --nodata 255
   bayesmorph refine water.tif mask.tif --full-scale 255"""
 )
-@options.listed("--classes", "CODES", options.number, "The code of each band; 1 to K by default.")
+@options.listed(
+    "--classes",
+    "CLASSES",
+    options.code_or_name,
+    "The code of each band, or its name in --legend; 1 to K by default.",
+)
 @options.flag("--logits", "The bands are logits, not probabilities.")
 @click.option("--full-scale", type=float, metavar="VALUE", help="The stored value that means certainty.")
 @options.protect
@@ -26,10 +31,10 @@ Examples:
 @options.fitting_options
 @options.labelling_options
 def refine(
-    classes: list[float] | None,
+    classes: list[float | str] | None,
     logits: bool,
     full_scale: float | None,
-    protect: list[float] | None,
+    protect: list[float | str] | None,
     strength: float,
     min_size: str | None,
     connectivity: int | None,
@@ -41,16 +46,19 @@ def refine(
     """
     from bayesmorph.cli.reference import WithReference
     from bayesmorph.cli.running import Runner
+    from bayesmorph.inputs.values import class_codes
+    from bayesmorph.results.legend import as_legend
 
+    given = options.Options(**shared)
+    legend = as_legend(given.legend)
     verb = partial(
         bayesmorph.refine,
-        classes=classes,
+        classes=None if classes is None else class_codes(classes, legend.names),
         logits=logits,
         full_scale=full_scale,
-        protect=protect or (),
+        protect=legend.coded(protect or ()),  # any other name may be a band's
         strength=strength,
         min_size=min_size,
         connectivity=connectivity,
     )
-    given = options.Options(**shared)
     Runner(WithReference(verb, given), given).run()

@@ -118,33 +118,16 @@ def _with_margin(share: float | None, margin: float) -> str:
 
 def _area_table(scores: dict[str, Any]) -> report.Table:
     unit, step = report.handy_unit(scores["stratified"]["unit"], scores["stratified"]["area"])
-    header = [
-        "class",
-        _counted(scores),
-        f"mapped ({unit})" if unit else "mapped",
-        "estimated",
-        "user's",
-        "producer's",
-    ]
+    mapped_title = f"mapped ({unit})" if unit else "mapped"
     rows = []
     for entry in report.listed_classes(scores):
-        mapped, area, margin = (
-            report.number(entry[key] / step) for key in ("mapped_area", "estimated_area", "area_margin")
-        )
-        accuracies = [
-            _with_margin(entry[f"{kind}_accuracy"], entry[f"{kind}_margin"])
-            for kind in ("users", "producers")
-        ]
-        rows.append(
-            [
-                report.class_name(entry),
-                report.number(entry["pixels"]),
-                mapped,
-                f"{area} ± {margin}",
-                *accuracies,
-            ]
-        )
-    return report.Table(header, rows)
+        mapped = report.number(entry["mapped_area"] / step)
+        area = report.number(entry["estimated_area"] / step)
+        margin = report.number(entry["area_margin"] / step)
+        users = _with_margin(entry["users_accuracy"], entry["users_margin"])
+        producers = _with_margin(entry["producers_accuracy"], entry["producers_margin"])
+        rows.append([report.class_name(entry), mapped, f"{area} ± {margin}", users, producers])
+    return report.Table(["class", mapped_title, "estimated", "user's", "producer's"], rows)
 
 
 def _sentence(scores: dict[str, Any]) -> str:

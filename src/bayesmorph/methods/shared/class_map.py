@@ -10,6 +10,7 @@ from bayesmorph.core.codes import MOST_CODES, encode, look_up, representable
 from bayesmorph.core.image import Image, Window
 from bayesmorph.core.sample import PatchSample, draw_patches, used_pixels
 from bayesmorph.core.tiles import Tiling, scan
+from bayesmorph.inputs.values import class_codes
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.schema import (
@@ -123,9 +124,10 @@ def _as_table(matrix: Any) -> Array:
         raise TypeError("confusion must be a square table of numbers, with a row for each class") from None
 
 
-def _in_order(matrix: Mapping[str, Any], codes: Array) -> Array:
+def _in_order(matrix: Mapping[str, Any], codes: Array, names: Mapping[int, str] | None) -> Array:
     """Return the counts of a table with headings, for the map's sorted `codes`, which must all be there."""
-    true, mapped = list(matrix["truth"]), list(matrix["labels"])
+    true = class_codes(matrix["truth"], names)
+    mapped = class_codes(matrix["labels"], names)
     counts = _as_table(matrix["counts"])
     if counts.shape != (len(set(true)), len(set(mapped))):
         raise ValueError("confusion must have one heading for each row and each column, and none twice")
@@ -149,16 +151,16 @@ class Confusion:
     rates: Array
 
     @classmethod
-    def of(cls, matrix: Any, image: Image) -> "Confusion":
+    def of(cls, matrix: Any, image: Image, names: Mapping[int, str] | None = None) -> "Confusion":
         """Return the rates of a table with a row for each true class, for the codes that the map has.
 
         Its rows and columns are in the order of those codes, unless it has the codes as headings: as the dict
-        that `metrics.score` gives has, or a DataFrame.
+        that `metrics.score` gives has, or a DataFrame. A heading may be one of the classes' `names`.
         """
         codes = np.unique(np.hstack(scan(image, lambda window: encode(window.values[0], window.valid)[1])))
         if hasattr(matrix, "columns"):
             matrix = {"truth": matrix.index, "labels": matrix.columns, "counts": matrix}
-        counts = _in_order(matrix, codes) if isinstance(matrix, Mapping) else _as_table(matrix)
+        counts = _in_order(matrix, codes, names) if isinstance(matrix, Mapping) else _as_table(matrix)
         if counts.shape != (len(counts),) * 2 or not 2 <= len(counts) <= MOST_CONFUSED:
             raise ValueError(
                 f"confusion must be square, for 2 to {MOST_CONFUSED} classes, not {counts.shape}"
