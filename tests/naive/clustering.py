@@ -36,7 +36,7 @@ def separation(points, ids, resolution):
         distances = (normals * (means - mean)).sum(axis=1)
         rival = np.argsort(distances)[1]
         along = (points.T[np.isin(ids, (k, rival))] - mean) @ normals[rival] / distances[rival]
-        counts = np.convolve(np.histogram(along, 17, (-0.35, 1.35))[0], [1, 2, 1], "same") + 4
+        counts = np.convolve(np.histogram(along, 17, (-0.35, 1.35))[0], [0.25, 1, 1.5, 1, 0.25], "same") + 8
         depth = max(np.log(min(counts[: j + 1].max(), counts[j:].max()) / counts[j]) for j in range(17))
         valleys.append(min(depth, max(((means[rival] - mean) ** 2 / resolution).sum() / 8 - np.log(2), 0)))
     return within, gain, valleys

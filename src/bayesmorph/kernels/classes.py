@@ -12,7 +12,8 @@ from bayesmorph.kernels.compiler import Array, helper, kernel
 LANES = simd.REGISTER_BYTES
 # The histogram between two means has ten bins, and runs on for three and a half beyond each.
 BINS, BINS_BETWEEN = 17, 10
-CHANCE = 4  # points added to each smoothed bin, so that a handful makes no valley
+SMOOTHING = (1.5, 1.0, 0.25)  # the binomial weights of a bin and of those beside it
+CHANCE = 8  # points added to each smoothed bin, so that a handful makes no valley
 
 
 @helper
@@ -167,8 +168,9 @@ def valleys(counts: Array, rivals: Array, means: Array, resolution: Array) -> Ar
     depths, smooth = memory.empty(len(counts), np.float64), memory.empty(BINS, np.float64)
     for k in range(len(counts)):
         for j in range(BINS):
-            smooth[j] = CHANCE + 2 * counts[k, j] + (counts[k, j - 1] if j else 0)
-            smooth[j] += counts[k, j + 1] if j + 1 < BINS else 0
+            smooth[j] = CHANCE
+            for other in range(max(j - 2, 0), min(j + 3, BINS)):
+                smooth[j] += SMOOTHING[abs(other - j)] * counts[k, other]
         ratio, left = 1.0, 0.0
         for j in range(BINS):
             left = smooth[j] if smooth[j] > left else left

@@ -71,11 +71,27 @@ NOISES = {
 }
 
 
+GRAINY = ["correlated"]
+
+
 @pytest.mark.parametrize("case", NOISES)
-@pytest.mark.parametrize("asked", [None, 3])
-def test_noise_is_one_class_with_a_note(case, asked):
+def test_noise_is_one_class_with_a_note(case):
     with pytest.warns(UserWarning, match="only noise"):
-        assert bayesmorph.segment(NOISES[case], asked, channel_axis=None).classes == [1]
+        assert bayesmorph.segment(NOISES[case], channel_axis=None).classes == [1]
+
+
+@pytest.mark.parametrize("case", [case for case in NOISES if case not in GRAINY])
+def test_white_noise_overrules_the_classes_asked_for(case):
+    with pytest.warns(UserWarning, match="only noise"):
+        assert bayesmorph.segment(NOISES[case], 3, channel_axis=None).classes == [1]
+
+
+@pytest.mark.parametrize(
+    "image", [*map(NOISES.get, GRAINY), noise(2, 8) + noise(), (TRUTH > 0) + 0.2 * noise()]
+)
+def test_more_classes_than_the_image_shows_come_with_a_warning(image):
+    with pytest.warns(UserWarning, match="may hold fewer than 3 classes"):
+        assert len(bayesmorph.segment(image, 3).classes) == 3
 
 
 def test_regions_far_fainter_than_the_noise_are_not_noise():
@@ -121,3 +137,40 @@ def test_a_background_cut_off_at_zero_is_no_border():
 def test_a_small_class_just_beyond_three_large_ones_is_not_traded_for_half_of_one():
     truth = np.where(np.hypot(DOWN, ACROSS) < 0.07, 3, scenes.blobs(SHAPE, 3, 10).astype(int))
     assert iou(bayesmorph.segment(truth + 0.2 * noise(blur=1), 4), truth) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:one class is only", "ignore:a constant region")
+@pytest.mark.parametrize("width", [7, 23, 41, 77])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_straight_border_is_found_at_any_width(width, axis):
+    truth = scenes.blobs((900, 900), 2, 30).astype(int)
+    image = (500 + 60 * truth + 14 * noise(1, 1, truth.shape)).astype("u2")
+    image.swapaxes(0, axis)[:width] = 0
+    assert iou(bayesmorph.segment(image, 2), np.where(image, truth + 1, 0)) > 0.93
+
+
+@pytest.mark.parametrize("brightness", [150, 600, 4000])
+def test_two_bright_cells_do_not_hide_forty_dim_ones(brightness):
+    cells = discs((600, 600), 42, 17)
+    numbers = ndimage.label(cells)[0]
+    light = np.append([0, brightness, brightness], np.linspace(25, 50, numbers.max() - 2))[numbers]
+    found = bayesmorph.segment(10 + blurred(light, 2) + 2 * noise(1, 1, light.shape), 2).labels == 2
+    assert found[cells].mean() > 0.85 and found[~cells].mean() < 0.04
+
+
+def test_single_bright_pixels_of_any_height_are_objects():
+    spots = discs(SHAPE, 20, 0.5)
+    image = noise() + spots * np.random.default_rng(0).uniform(40, 60, SHAPE)
+    np.testing.assert_array_equal(bayesmorph.segment(image, 2).labels == 2, spots)
+
+
+def test_a_small_change_among_mottled_fields_is_all_that_is_mapped():
+    change = np.hypot(*np.indices((700, 700)) - 250) < 30
+    image = 1.4 * noise(2, 8, change.shape) + 3 * noise(3, 0.5, change.shape) + 10 * change
+    assert np.mean((bayesmorph.segment(image, 2).labels == 2) != change) < 0.002
+
+
+def test_two_large_classes_in_twenty_noisy_bands():
+    truth = scenes.blobs((240, 240), 2, 12).astype(int)
+    image = truth[..., None] * np.linspace(-0.4, 0.4, 20) + noise(shape=(*truth.shape, 20))
+    assert iou(bayesmorph.segment(image, 2, channel_axis=-1), truth) > 0.9

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 from scenery import SHAPE, TRUTH, blurred, chosen, iou, noise
 
 import bayesmorph
@@ -28,7 +29,7 @@ def test_directions_in_a_volume_with_gaps():
     truth = scenes.blobs((56, 64, 72), 2, 10).astype(int)
     image = np.where(truth, noise(2, (2, 0.5, 0.5), truth.shape), noise(3, (0.5, 0.5, 2), truth.shape))
     used = noise(4, 0, truth.shape) < 2
-    labels = bayesmorph.segment(image, 2, channel_axis=None, mask=used).labels
+    labels = bayesmorph.segment(image, 2, channel_axis=None, mask=used, method=Auto(texture=True)).labels
     assert max(np.mean((labels == 1 + side)[used] == truth[used]) for side in (0, 1)) > 0.93
 
 
@@ -62,3 +63,23 @@ def test_the_steps_of_a_smooth_colour_cast_are_no_classes():
     cast = np.sign(noise(7, 40))[..., None] * [1, 0, -1]
     labels = bayesmorph.segment(np.rint(grey[..., None] + cast).astype("u1"), 2, channel_axis=-1).labels
     assert np.corrcoef(labels.ravel(), grey.ravel())[0, 1] > 0.5
+
+
+def test_a_volume_is_split_by_its_values_unless_texture_is_asked_for():
+    truth = scenes.blobs((48, 64, 64), 2, 10)
+    image = noise(2, 1, truth.shape) * (1 + 2 * truth)
+    assert not chosen(bayesmorph.segment(image, 2, channel_axis=None))["texture"]
+
+
+@pytest.mark.parametrize("lines", [1, 4, 14])
+@pytest.mark.parametrize("grain", [0, 6])
+def test_a_block_of_text_is_no_texture(lines, grain):
+    page = Image.new("L", (900, 900), 240)
+    for line in range(lines):
+        font = ImageFont.load_default(15)
+        ImageDraw.Draw(page).text(
+            (60, 80 + 22 * line), "Pack my box with five dozen jugs. " * 2, 20, font=font
+        )
+    clean = np.array(page)
+    is_ink = bayesmorph.segment(clean + grain * noise(shape=clean.shape), 2).labels == 1
+    assert is_ink[clean < 60].mean() > 0.9 and is_ink[clean > 225].mean() < 0.002

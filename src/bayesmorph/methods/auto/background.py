@@ -1,7 +1,7 @@
 """An image that is nearly all background: is there anything in it but noise and uneven light?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,167 +11,181 @@ from bayesmorph.core.points import as_bands, smoothed_points
 from bayesmorph.core.sample import quantile, spread
 from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.auto import constants as c
-from bayesmorph.methods.auto.account import Finished
-from bayesmorph.methods.auto.constancy import looks_white
-from bayesmorph.methods.auto.finish import weak_field
-from bayesmorph.methods.auto.proposals import Proposer
+from bayesmorph.methods.auto.candidates import Candidate, Recipe, Spaces, resolution
+from bayesmorph.methods.auto.constant import CORRELATED, FAR, is_constant
+from bayesmorph.methods.auto.fitted import Fitted
+from bayesmorph.methods.auto.potts import weak_field
+from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.spaces import Space, resolution
-from bayesmorph.methods.shared.feature_sample import (
-    FeatureSample,
-    calm_correlation,
-    correlation,
-    deviation,
-    interior,
-)
+from bayesmorph.methods.published.meanfield import PATTERN
+from bayesmorph.methods.shared.clusters import Clusterer
+from bayesmorph.methods.shared.feature_sample import deviation, interior, robust_correlation
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.separation import principal_axes, skewness
 
 ONLY_NOISE = "the image holds only noise, so it gets one class"
-ONE_KIND = "the image holds only a background and one kind of object, so it gets two classes"
+FEWEST_SITES = 256  # with fewer, nothing is beyond doubt
+SCENERY = 2.0  # pixels four apart that differ so much more than two apart are not just noise
+MOTTLED = 0.2  # the correlation that a background may have, since objects add to it
+STRONG_LIGHT = 4  # a local shading that varies less than this many times the noise may be faint regions
+SINGLE_PIXEL = 1.5  # times as far out as noise reaches: a single pixel that stands there is an object
 
 
-@dataclass(frozen=True, eq=False)
-class Background:
-    """One class, at a `level` in a `space`. `noise` is each feature's deviation from that before any blur."""
-
-    proposer: Proposer
-    space: Space
-    level: Array
-    noise: Array
-
-    @classmethod
-    def of(cls, proposer: Proposer) -> "Background | None":
-        """Under the least shading that leaves only noise in the sites, if any does."""
-        sample = proposer.sample
-        if sample.noise_at(4) > c.SCENERY * sample.noise_at(2):
+def find_background(settings: AutoSettings, spaces: Spaces) -> Candidate | None:
+    """Return the one class of the sites, under the least shading that leaves it constant, if any does."""
+    sample = spaces.sites.clipped
+    if len(sample.sites) < FEWEST_SITES or sample.noise_at(4) > SCENERY * sample.noise_at(2):
+        return None
+    for kind in "none", "broad", "medium":
+        (alone,) = spaces.candidates([Recipe(shading=kind, shading_is_gain=False)], settings, 1)
+        noise = alone.clusters.separation.variance_within
+        if kind == "medium" and alone.space.shading_variance < STRONG_LIGHT * noise:
             return None
-        if not cls._judged(proposer, sample, blurred := sample.smoothed(proposer.sites.smoothing)):
-            return None
-        # A few pairs rule out most images. That there is only noise is said on all of them.
-        return cls._judged(proposer, sample.with_all_pairs(), blurred.with_all_pairs())
+        if is_constant(spaces.sites, alone, MOTTLED):
+            return alone if _is_even(spaces.sites) else None
+    return None
 
-    @classmethod
-    def _judged(
-        cls, proposer: Proposer, sample: FeatureSample, blurred: FeatureSample
-    ) -> "Background | None":
-        sites, plain = proposer.sites, proposer.plain
-        pairs = sample.pairs(lag := min(round(4 * sites.smoothing), 4))
-        if len(pairs.sites) < 256:
-            return None
-        allowed = max(c.STRUCTURE, 4 / math.sqrt(len(pairs.sites)))
-        if _size_correlation(sample, blurred, lag) > allowed * (1 if looks_white(sample) else 2):
-            return None
-        for kind in proposer.shadings[:3]:
-            space = plain
-            if kind != "none":
-                space = proposer.shader.without_trend(kind, False, 2 * c.NARROWEST_SHADING)
-            if kind == "medium" and space.shading_variance < 4 * space.points.var(axis=1).sum():
-                break  # so slight a field may just as well be faint regions
-            level = quantile(space.points, 0.5)
-            expected = plain.points - space.points + level[:, None]
-            rest = [end - expected.take(pairs.sites, axis=1) for end in sample.paired(lag)]
-            if calm_correlation(*rest) < allowed and not _has_faint_regions(
-                sites, space.points - level[:, None]
-            ):
-                is_noise = not _has_narrow_regions(sample, allowed / 2)
-                return cls(proposer, space, level, deviation(rest[0])) if is_noise else None
+
+def _is_even(sites: Sites) -> bool:
+    """Return whether the noise has one size. Classes that differ only in spread would pass for constant."""
+    sizes = np.linalg.norm(sites.clipped.at_sites - sites.blurred, axis=0, keepdims=True)
+    sizes -= sizes.mean()
+    firsts, seconds = sites.neighbours(FAR * sites.smoothing)
+    return robust_correlation(sizes.take(firsts, axis=1), sizes.take(seconds, axis=1)) < CORRELATED / 2
+
+
+def noise_model(settings: AutoSettings, sites: Sites, background: Candidate, is_asked: bool) -> Fitted | None:
+    """Return a model of one class, or None if the background may hold fine detail.
+
+    If more classes are asked for, the noise must be white. Otherwise it may have a grain.
+    """
+    space = background.space
+    sample = sites.in_features(space.features).clipped().with_all_pairs()
+    axis = principal_axes(background.clusters.separation.total)[:1].astype(np.float32)
+    light = sample.blurred_sites(sites.smoothing) - space.points
+
+    def correlation_at(lag: int) -> float:
+        under = light.take(sample.pairs(lag).sites, axis=1) + background.clusters.centres.T.astype(np.float32)
+        first, second = sample.paired(lag)
+        return robust_correlation(axis @ (first - under), axis @ (second - under))
+
+    chance = max(PATTERN, 4 / math.sqrt(len(sample.sites)))
+    near = correlation_at(1)
+    # A grain falls off faster than the correlation of narrow regions, which is about a geometric series.
+    has_detail = abs(near) > chance if is_asked else correlation_at(2) > max(near, 0) ** 2 + chance
+    # A blur lessens the skewness of noise, and raises that of small objects.
+    blur_area = (4 * math.pi * sites.smoothing**2) ** (sites.image.ndim / 2)
+    independent = min(len(sample.sites), sites.image.size / blur_area)
+    skewness_by_chance = 4 * math.sqrt(6 / independent)
+    has_objects = skewness(space.points) > skewness(sample.at_sites - light) + skewness_by_chance
+    if has_detail or has_objects:
+        return None
+    predictor = _predictor(settings, sites, background, settings.smoothing or 0.0)
+    ids = np.ones(len(sample.sites), np.uint8)
+    return Fitted(predictor, 1, (sites.values, ids), background.recipe, notes=(ONLY_NOISE,))
+
+
+def objects_model(settings: AutoSettings, sites: Sites, background: Candidate, classes: int) -> Fitted | None:
+    """Return a model of the background and of the objects that a search of every pixel finds, if any.
+
+    The search takes the least blur that shows them. Single pixels, which may be hot, count only after that.
+    """
+    blurs = [SITE_SMOOTHING[sites.image.ndim], sites.smoothing, 0.0]
+    if settings.smoothing is not None or sites.clipped.noise == 0:
+        blurs = [settings.smoothing or 0.0]
+    for smoothing in dict.fromkeys(blurs):
+        alone = _predictor(settings, sites, background, smoothing)
+        found, values = _search(sites, alone, _residuals(sites, background, smoothing))
+        if found.size:
+            break
+    else:
         return None
 
-    def finished(self, classes: int) -> Finished:
-        """With a second class if a search finds objects, under the least blur that shows them."""
-        sites, asked = self.proposer.sites, self.proposer.settings.smoothing
-        values, ids = sites.values, np.ones(sites.values.shape[1], np.uint8)
-        blurs = sorted({SITE_SMOOTHING[sites.image.ndim], sites.smoothing}) if self.noise.any() else [0.0]
-        for smoothing in blurs if asked is None else [asked]:
-            alone = self._predictor(self.level[None], smoothing)
-            if (objects := self._search(alone)) is not None:
-                predictor = self._predictor(np.vstack([self.level, objects[0]]), smoothing)
-                some = np.resize(objects[1].T, (len(ids), len(values))).T
-                labelled = np.hstack([values, some]), np.append(ids, ids + 1)
-                return Finished(predictor, 2, self.space.parts, labelled, notes=(ONE_KIND,) * (classes > 2))
-        return Finished(alone, 1, self.space.parts, (values, ids), notes=(ONLY_NOISE,))
+    clusters = Clusterer(found, resolution(alone.features)).k_means(classes - 1)
+    level = alone.gaussians.means
+    means = np.vstack([level, level + (clusters.centres if classes > 2 else np.median(found, axis=1))])
+    weights = np.append(len(sites.values.T), np.ones(classes - 1))
+    gaussians = Gaussians(weights / weights.sum(), means, alone.gaussians.covariances.repeat(classes, axis=0))
+    some = spread(len(clusters.ids), sites.values.shape[1])
+    ids = np.append(np.ones(len(some), np.uint8), clusters.ids + 2)
+    labelled = np.hstack([sites.values[:, some], values]), ids
+    shown = clusters.separation if classes > 2 else None
+    return Fitted(replace(alone, gaussians=gaussians), classes, labelled, background.recipe, separation=shown)
 
-    def _residuals(self, smoothing: float) -> Array:
-        sites = self.proposer.sites
-        blurred = self.proposer.sample.blurred_sites(min(smoothing, sites.smoothing))
-        residuals: Array = sites.even(blurred, self.space.shading) - self.level[:, None]
-        return residuals
 
-    def _predictor(self, means: Array, smoothing: float) -> FieldPredictor:
-        sites, (features, shading) = self.proposer.sites, (self.space.features, self.space.shading)
-        covariance = np.diag(deviation(self._residuals(smoothing)) ** 2 + resolution(features))
-        gaussians = Gaussians(np.array([1, c.RARE][: len(means)]), means, np.array([covariance] * len(means)))
-        field = weak_field(self.proposer.settings, sites)
-        outliers = (
-            sites.levelled(features, np.zeros(len(sites.mosaic.cells), np.uint8))[1].unbounded()
-            if sites.has_spikes
-            else None
-        )
-        return FieldPredictor(features, gaussians, field, outliers, sites.marked(shading), smoothing)
+def _residuals(sites: Sites, background: Candidate, smoothing: float) -> Array:
+    """Return how the sites differ from the background's level under a blur, as (features, sites)."""
+    space = background.space
+    blurred = sites.in_features(space.features).blurred_sites(min(smoothing, sites.smoothing))
+    rest: Array = sites.without(space.shading, blurred) - quantile(space.points, 0.5)[:, None]
+    return rest
 
-    def _search(self, alone: FieldPredictor) -> tuple[Array, Array] | None:
-        """The features of the objects' class, and some of their measurements.
 
-        An object stands out further than the noise of so many pixels would, over most of the blur's width.
-        A hot pixel does not, however bright.
-        """
-        image, level = self.proposer.sites.image, self.level.astype(np.float32)[:, None]
-        # The tail is taken to fall exponentially from its 90 % and 97 % points, as real noise's may.
-        near, further = np.quantile(np.abs(self._residuals(alone.smoothing)), [0.9, 0.97], axis=1)
-        beyond = (further - near) * math.log(0.03 * image.size * len(level)) / math.log(0.1 / 0.03)
-        far = (further + beyond + np.sqrt(alone.features.floor)).astype(np.float32)[:, None]
-        most = np.maximum(1.3 * far, 2 * self.noise[:, None], dtype=np.float32)
+def _predictor(
+    settings: AutoSettings, sites: Sites, background: Candidate, smoothing: float
+) -> FieldPredictor:
+    """Return the predictor that has only the background's class."""
+    space = background.space
+    level = quantile(space.points, 0.5).astype(float)
+    variances = deviation(_residuals(sites, background, smoothing)) ** 2 + resolution(space.features)
+    gaussians = Gaussians(np.ones(1), level[None], np.diag(variances)[None])
+    outliers = sites.spikes() if sites.has_spikes else None
+    field = weak_field(settings, sites)
+    return FieldPredictor(space.features, gaussians, field, outliers, sites.own(space.shading), smoothing)
 
-        def visit(window: Window) -> tuple[Array, Array]:
-            rest = alone.corrected(window) - level
-            capped = smoothed_points(rest.clip(-most, most), window, alone.smoothing, image.ndim)
-            stands_out = as_bands(np.abs(capped) > far, window.shape).any(axis=0) & window.used
+
+def _search(sites: Sites, alone: FieldPredictor, residuals: Array) -> tuple[Array, Array]:
+    """Return how some pixels of objects differ from the background (features, n), and their measurements.
+
+    An object stands out further than the noise of so many pixels would, over most of the blur's width.
+    """
+    image = sites.image
+    level = alone.gaussians.means.T.astype(np.float32)
+    # The tail is taken to fall exponentially from its 90 % and 97 % points, as real noise's may.
+    near, further = np.quantile(np.abs(residuals), [0.9, 0.97], axis=1)
+    beyond = (further - near) * math.log(0.03 * image.size * len(level)) / math.log(0.1 / 0.03)
+    far = (further + beyond + np.sqrt(alone.features.floor)).astype(np.float32)[:, None]
+    # Under a blur, no single pixel may carry its neighbours past that, however bright it is.
+    cap = np.maximum(1.3 * far, math.sqrt(4 * sites.clipped.noise / len(level)))
+    if not alone.smoothing:
+        far, cap = SINGLE_PIXEL * far, np.full_like(cap, np.inf)
+
+    def visit(window: Window) -> tuple[Array, Array]:
+        rest = alone.corrected(window) - level
+        capped = smoothed_points(rest.clip(-cap, cap), window, alone.smoothing, image.ndim)
+        stands_out = as_bands(np.abs(capped) > far, window.shape).any(axis=0) & window.used
+        if alone.smoothing and stands_out.any():
             # At an edge the blur has fewer pixels to average, and leaves more noise.
-            hits = np.flatnonzero(
-                stands_out & _clear_of_edges(window.used) if stands_out.any() else stands_out
-            )
-            hits = hits[spread(4096, len(hits))]
-            rest = smoothed_points(rest, window, alone.smoothing, image.ndim) if len(hits) else rest
-            return rest.take(hits, axis=1), window.at(hits)
+            stands_out &= _clear_of_edges(window.used)
+            rest = smoothed_points(rest, window, alone.smoothing, image.ndim)
+        hits = np.flatnonzero(stands_out)
+        hits = hits[spread(4096, len(hits))]
+        return rest.take(hits, axis=1), window.at(hits)
 
-        found, values = (np.hstack(each) for each in zip(*scan(image, visit, pixels=1 << 20), strict=True))
-        if not found.size:
-            return None
-        # Objects fade into the background, so the class is what lies beyond half of the way to a strong one.
-        scaled = found / far
-        # Where some are bright and some dark, it is the side with more.
-        along = scaled.mean(axis=1) @ scaled
-        ranked = np.argsort(along)[min(int(np.count_nonzero(along <= 0)), len(along) - 1) :]
-        strong = scaled[:, ranked[9 * len(ranked) // 10]]
-        inside = strong @ scaled > strong @ strong / 2
-        return self.level + np.median(found[:, inside], axis=1), values[:, inside]
+    found, values = map(np.hstack, zip(*scan(image, visit, pixels=1 << 20), strict=True))
+    if not found.size:
+        return found, values
+    inside = _beyond_half_way(found / far)
+    return np.ascontiguousarray(found[:, inside]), values[:, inside]
+
+
+def _beyond_half_way(points: Array) -> Array:
+    """Return which (features, n) points lie more than half of the way from 0 to a strong one.
+
+    Objects fade into the background, and these are their cores. Where some objects are bright and some
+    dark, it is the side with more.
+    """
+    along = points.mean(axis=1) @ points
+    ranked = np.argsort(along)[min(int(np.count_nonzero(along <= 0)), len(along) - 1) :]
+    strong = points[:, ranked[9 * len(ranked) // 10]]
+    inside: Array = strong @ points > strong @ strong / 2
+    return inside
 
 
 def _clear_of_edges(used: Array) -> Array:
-    padded = np.pad(
-        used.astype(np.uint8) + 1, [(int(length > 2),) * 2 for length in used.shape], constant_values=1
-    )
-    return interior(padded)[tuple(slice(1, -1) if length > 2 else slice(None) for length in used.shape)]
-
-
-def _has_faint_regions(sites: Sites, residuals: Array) -> bool:
-    """Under the blur, wide regions show that are far too faint for single pixels: distant sites are alike."""
-    firsts, seconds = sites.neighbours(4 * sites.smoothing)
-    independent = sites.image.size / (4 * math.pi * sites.smoothing**2) ** (sites.image.ndim / 2)
-    allowed = c.FAINT_STRUCTURE + 3 / math.sqrt(independent)
-    return len(firsts) > 0 and calm_correlation(residuals[:, firsts], residuals[:, seconds]) > allowed
-
-
-def _has_narrow_regions(sample: FeatureSample, chance: float) -> bool:
-    """Their correlation is gone at four pixels. But at two, that of noise is below its square at one."""
-    one, two = (calm_correlation(*sample.paired(lag)) for lag in (1, 2))
-    return two - max(one, 0) ** 2 > chance and correlation(*sample.paired(4)) < c.FINE * two
-
-
-def _size_correlation(sample: FeatureSample, blurred: FeatureSample, lag: int) -> float:
-    """Classes that differ only in spread show in the size of the noise."""
-    most = 2 * deviation(sample.differences(lag))[:, None]
-    ends = zip(sample.paired(lag), blurred.paired(lag), strict=True)
-    return correlation(*(np.minimum(np.abs(raw - mean), most) for raw, mean in ends))
+    """Return which pixels have no masked neighbour, and do not lie at the end of an axis."""
+    margins = [int(length > 2) for length in used.shape]
+    padded = np.pad(used.astype(np.uint8) + 1, [(margin, margin) for margin in margins], constant_values=1)
+    inner = tuple(slice(margin, margin + length) for margin, length in zip(margins, used.shape, strict=True))
+    return interior(padded)[inner]

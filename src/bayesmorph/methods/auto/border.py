@@ -6,17 +6,19 @@ from typing import Annotated, Any
 import numpy as np
 
 from bayesmorph.core.image import Image, Window
-from bayesmorph.core.mosaic import Mosaic
-from bayesmorph.core.sample import quantile, thinned
+from bayesmorph.core.points import as_bands
+from bayesmorph.core.sample import quantile, spread
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.shared.feature_sample import FeatureSample
+from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.schema import BANDS, CLASSES, FINITE, Facts, Numbers, Part, Whole, stored
 from bayesmorph.methods.shared.shading import Illumination
 
 REACH = 2  # of `constant_region`, within a slice
-FEWEST = 16  # sites inside the region, and pairs of pixels across its edge
+FEWEST = 16  # sites inside the region, and pixels along its edge
+LINES = {2: 48, 3: 12}  # along each axis, by the number of axes, on which that edge is looked for
+LONG_RUN = 10  # pixels; noise that is cut off at 0 makes flat patches too, but ragged ones
 
 
 def _spread(flags: Array, combine: np.ufunc) -> Array:
@@ -35,41 +37,61 @@ def constant_region(same: Array, used: Array) -> Array:
     return region
 
 
-def constant_value(mosaic: Mosaic, sample: FeatureSample) -> Array | None:
-    """The measurements of such a region in a sample of the mosaic, if it has one.
+def constant_value(sites: Sites) -> Array | None:
+    """Return the measurements of such a region, if the image has one.
 
     It must end in a step. Where the values run up to it, it is only the saturated end of a class. And in a
     drawing every class is constant, so none is special.
     """
-    (first, second), window = sample.paired(2), mosaic.window
+    sample = sites.measured
+    first, second = sample.paired(2)
     is_flat = (first == second).all(axis=0)
     levels, counts = np.unique(first[0, is_flat], return_counts=True)
     if counts.max(initial=0) <= FEWEST * len(is_flat) // len(sample.sites):
         return None
-    is_level = is_flat & (first[0] == levels[counts.argmax()])
-    if 4 * counts.max() < np.count_nonzero(first[0] == levels[counts.argmax()]):
+    has_level = first[0] == levels[counts.argmax()]
+    is_inside = is_flat & has_level
+    if 4 * counts.max() < np.count_nonzero(has_level):
         return None  # whole numbers often repeat by chance
-    if 2 * np.count_nonzero(is_flat & ~is_level) >= np.count_nonzero(~is_level):
+    if 2 * np.count_nonzero(is_flat & ~is_inside) >= np.count_nonzero(~is_inside):
         return None
-    pixel = sample.pairs(2).firsts[is_level][counts.max() // 2]
-    value, point = window.at(pixel[None])[:, 0].astype(float), sample.points[:, pixel, None]
-    region = constant_region((sample.bands == point[..., None, None]).all(axis=0), window.used)
-    inside, rim = region.reshape(-1)[sample.sites], np.zeros_like(region)
-    for axis, lines in enumerate(mosaic.lines):
-        along, joined = region.swapaxes(axis, 2), np.diff(lines) == 1
-        rim.swapaxes(axis, 2)[..., 1:] |= along[..., :-1] & joined
-        rim.swapaxes(axis, 2)[..., :-1] |= along[..., 1:] & joined
-    rim = np.flatnonzero(rim & ~region & window.used)
-    if np.count_nonzero(inside) < FEWEST or len(rim) < FEWEST or inside.all():
+
+    pixel = sample.pairs(2).firsts[is_inside][counts.max() // 2]
+    point = sample.points[:, pixel, None]
+    beside, length = _beside_runs(sites, point)
+    if beside.shape[1] < FEWEST or length < LONG_RUN:
         return None
-    near, anywhere = (
-        quantile(np.abs(sample.points.take(thinned(pixels, 2048), axis=1) - point).sum(axis=0), 0.5)
-        for pixels in (rim, sample.sites[~inside])
-    )
-    noise = 0.0 if is_flat.all() else quantile(np.abs(first - second).sum(axis=0)[~is_flat], 0.5)
-    # Noise that is cut off at 0 makes flat patches too, but ragged ones, and ends in steps of its own size.
-    is_ragged = 2 * len(rim) > np.count_nonzero(region)
-    return value if near > max(anywhere / 2, 1.01 * noise) and not is_ragged else None
+    step = quantile(np.abs(beside - point).sum(axis=0), 0.5)
+    usual = quantile(np.abs(first[:, ~is_inside] - point).sum(axis=0), 0.5)
+    noise = quantile(np.abs(first - second).sum(axis=0)[~is_flat], 0.5)
+    if step <= max(usual / 2, 1.01 * noise):
+        return None
+    return sample.window.at(pixel[None])[:, 0].astype(float)
+
+
+def _beside_runs(sites: Sites, point: Array) -> tuple[Array, float]:
+    """Return the (features, n) points at both ends of the runs of one `point`, and the runs' mean length.
+
+    The runs are those along the whole rows and columns through some sites, which meet a straight edge
+    wherever it lies.
+    """
+    image = sites.image
+    ends = []
+    pixels = 0
+    for axis in range(3 - image.ndim, 3):
+        lines = [each[spread(LINES[image.ndim], len(each))] for each in sites.mosaic.sites]
+        lines[axis] = np.arange(image.shape[axis])
+        window = image.take(lines).window()
+        points = np.moveaxis(as_bands(sites.measured.features(window), window.shape), 1 + axis, 3)
+        used = np.moveaxis(window.used, axis, 2)
+        same = (points == point[..., None, None]).all(axis=0) & used
+        is_run = same[..., :-2] & same[..., 1:-1] & same[..., 2:]
+        is_other = used & ~same
+        ends.append(points[..., 3:][:, is_run[..., :-1] & is_other[..., 3:]])
+        ends.append(points[..., :-3][:, is_run[..., 1:] & is_other[..., :-3]])
+        pixels += int(np.count_nonzero(same))
+    beside = np.hstack(ends)
+    return beside, 2 * pixels / max(beside.shape[1], 1)
 
 
 class _WithOneClassFewer(Part):

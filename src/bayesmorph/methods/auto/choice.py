@@ -1,123 +1,156 @@
-"""Proposals, and the rule that chooses among them."""
+"""How the default chooses among its candidates.
+
+Classes that are constant but for noise are the plainest model, and win wherever they hold. Otherwise every
+candidate gets one score. Likelihood would be a poor one on real images, because it spends a broad class on
+edges and stains. So the score asks how well the classes stand apart, and each further part has a price.
+"""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.auto import constants as c
-from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.spaces import Space
-from bayesmorph.methods.shared.clusters import CLASS_VALLEY, Clusters
+from bayesmorph.methods.auto.candidates import CONSTANT_RECIPES, Candidate, Spaces, usual_recipes
+from bayesmorph.methods.auto.constant import is_constant
+from bayesmorph.methods.auto.settings import AutoSettings
+from bayesmorph.methods.auto.texture import TextureCandidate, TextureSample
+from bayesmorph.methods.published.meanfield import PATTERN
+from bayesmorph.methods.shared.feature_sample import correlation
 from bayesmorph.methods.shared.separation import Separation
+
+# Scores and prices are in nats for each site.
+VALLEY_WEIGHT = 0.7  # of the depth of the valleys between the classes, beside their gain over one Gaussian
+DEEP_VALLEY = 2.5  # more depth is no more evidence
+SMALL_SHARE = 0.1  # of the image: a split that sets less apart counts in proportion
+RARE = 0.01  # of the image: classes that set less apart are objects on a background
+PRICE = 0.05  # of each part of a recipe, so that the plainer of two similar models wins
+PRICES = {
+    "root": -0.03,  # real classes spread more as they get brighter, so it wins a tie
+    "hue": 0.1,  # it throws away the brightness, which users expect to count
+}
+CHANCE_GAIN = 0.01  # a mixture can gain this much from the few points in any tail
+SLIGHT_SHADING = 0.25  # the further price of a shading that hardly varies, beside the classes under it
+NARROW_TEXTURE = 1.2  # the price of textures that change from cell to cell, as the edges of any object do
+BRIGHT_TEXTURE = 2.5  # the price of textures that their brightness tells apart anyway, with sharper edges
+BEST_TEXTURE = 0.4  # no texture scores more, so classes of values that do always win
+CLEAR_GAIN = 0.35  # classes that gain this much are clear even without a valley, as ink is on paper
+INK_EDGES = 0.2  # ink accounts for this much more of the image's edges than the stains under it
+NO_CLASSES = -1.0  # the score of a candidate that has found none
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
-    """Classes in a space. `parts` names all that it needs beyond k-means on the measurements."""
+class Choice:
+    """The `winner`, and all candidates with their `scores`. `is_constant` says that its classes are."""
 
-    space: Space
-    clusters: Clusters
-    parts: tuple[str, ...]
-    surcharge: float = 0.0
+    winner: Candidate | TextureCandidate
+    scores: list[tuple[Candidate | TextureCandidate, float]]
+    is_constant: bool = False
 
-    @classmethod
-    def by_k_means(cls, space: Space, classes: int) -> "Proposal":
-        return cls(space, space.clusterer.k_means(classes), space.parts)
 
-    @classmethod
-    def with_rare_class(cls, space: Space, classes: int) -> "Proposal":
-        return cls(space, space.clusterer.with_rare_class(classes), (*space.parts, "rare"))
+def choose(settings: AutoSettings, spaces: Spaces, classes: int) -> Choice:
+    """Return the candidate that suits the sites best, among those that the settings allow."""
+    sites = spaces.sites
+    if settings.texture:
+        texture = TextureSample.required(sites).candidate(classes)
+        return Choice(texture, [(texture, texture_score(texture))])
+    found = _constant_candidates(settings, spaces, classes)
+    are_constant = bool(found)
+    if not are_constant:
+        found = spaces.candidates(usual_recipes(sites.image.ndim, classes), settings, classes)
+    scores = [score(candidate) for candidate in found]
+    winner = _ink_or_stains(found[int(np.argmax(scores))], found, spaces)
+    choice = Choice(winner, list(zip(found, scores, strict=True)), are_constant)
 
-    @classmethod
-    def by_either(cls, space: Space, classes: int) -> "Proposal":
-        return cls(space, space.clusterer.most_clustered(classes), space.parts)
+    separation = winner.clusters.separation
+    # A block of text or a clump of cells has a texture too, but the values show what it is made of.
+    has_objects = separation.gain > (0 if separation.minority < RARE else CLEAR_GAIN)
+    # White noise of two sizes would pass for two textures, but EM draws their edge better.
+    is_white = are_constant and correlation(*sites.clipped.paired(1)) < PATTERN
+    if classes == 1 or has_objects or is_white or max(scores) >= BEST_TEXTURE:
+        return choice
+    textures = TextureSample.draw(sites) if settings.may_use_texture(sites.image.ndim) else None
+    if textures is None:
+        return choice
+    texture = textures.candidate(classes)
+    all_scores = [*choice.scores, (texture, texture_score(texture))]
+    if texture_score(texture) > max(*scores, 0):
+        return Choice(texture, all_scores)
+    return replace(choice, scores=all_scores)
 
-    @classmethod
-    def as_tail(cls, space: Space) -> "Proposal":
-        """Two classes as a mixture with unequal shares, for one too faint to leave a valley."""
-        return cls(
-            space, space.clusterer.as_mixture(space.clusterer.with_rare_class(2)), (*space.parts, "tail")
+
+def _constant_candidates(settings: AutoSettings, spaces: Spaces, classes: int) -> list[Candidate]:
+    """Return the candidates under the least shading that leaves constant classes, or none."""
+    if settings.wants_constant is False:
+        return []
+    for recipes in CONSTANT_RECIPES:
+        (first,) = spaces.candidates(recipes[:1], settings, classes)
+        if is_constant(spaces.sites, first):
+            return spaces.candidates(recipes, settings, classes)
+    if settings.wants_constant:
+        return spaces.candidates(
+            [recipe for recipes in CONSTANT_RECIPES for recipe in recipes], settings, classes
         )
-
-    @property
-    def classes(self) -> int:
-        return len(self.clusters.centres)
-
-    @property
-    def separation(self) -> Separation:
-        return self.clusters.separation
-
-    @cached_property
-    def valley(self) -> float:
-        return min(sum(self.separation.valleys) / self.classes, c.DEEP_VALLEY)
-
-    def has_valleys(self, depth: float = c.VALLEY) -> bool:
-        """Around every class."""
-        return min(self.separation.valleys) > depth
-
-    def narrowness(self, firsts: Array, seconds: Array) -> float:
-        """How often the class differs between those pairs of points, against how often it would by chance."""
-        ids, shares = self.clusters.ids, self.separation.shares
-        return float(
-            np.count_nonzero(ids[firsts] != ids[seconds]) / max((1 - shares @ shares) * len(firsts), 1)
-        )
-
-    @cached_property
-    def merit(self) -> float:
-        """How clustered the classes are, less the price of the parts."""
-        price = self.surcharge + sum(c.PRICES.get(part, 0.0) for part in self.parts)
-        return self.separation.gain + c.VALLEY_WEIGHT * math.sqrt(self.valley + c.CHANCE_VALLEY) - price
-
-    @property
-    def is_admissible(self) -> bool:
-        """Shading must vary more than the classes under it do, and colour alone must leave a valley."""
-        if self.space.shading is not None:
-            return self.space.shading_variance > self.separation.variance_within
-        is_clustered = self.valley >= c.COLOUR_VALLEY and self.separation.gain > -c.COLOUR_VALLEY / 2
-        return is_clustered or not {"hue", "whitened"} & set(self.parts)
+    return []
 
 
-def choose(proposals: list[Proposal], sites: Sites) -> Proposal:
-    """The admissible proposal of highest merit. If even that shows no clusters, the plainest."""
-    admitted = [each for each in proposals if each.is_admissible] or proposals
-    # Where classes are plain as they are, a field can swap them in places and cluster just as well.
-    plain = [
-        each.separation.gain for each in admitted if not each.space.shading and each.has_valleys(CLASS_VALLEY)
-    ]
-    needed = max(plain, default=-math.inf) + c.EVIDENCE / 2
-    contenders = [each for each in admitted if not each.space.shading or each.separation.gain > needed]
-    best = max(contenders, key=lambda each: each.merit)
-    if best.merit < c.EVIDENCE:
-        # With no objects in the values, there are no edges to mistake for a narrow texture.
-        textures = [each for each in admitted if each.space.texture and each.has_valleys()]
-        tails = [each for each in admitted if "tail" in each.parts and each.separation.gain > 0]
-        tails.sort(key=lambda each: -each.merit)
-        best = (textures or tails or [each for each in admitted if each.parts == ("root",)] or admitted)[0]
-    local = [each for each in admitted if each.space.shading and each.space.shading.width]
-    if not local or best.space.texture:
+def clustering(separation: Separation) -> float:
+    """Return how plainly some classes stand apart: 0 for a flat histogram, and less for a single peak."""
+    if not separation.entropy:
+        return NO_CLASSES
+    valley = sum(min(depth, DEEP_VALLEY) for depth in separation.valleys) / len(separation.valleys)
+    weight = min(separation.minority / SMALL_SHARE, 1)
+    if separation.gain > 0:
+        return weight * (separation.gain + VALLEY_WEIGHT * valley)
+    # Cutting a little off a peak loses little, so the loss is scaled to that of classes of equal size.
+    loss = separation.gain * math.log(len(separation.shares)) / separation.entropy
+    return loss + weight * VALLEY_WEIGHT * valley
+
+
+def score(candidate: Candidate) -> float:
+    """Return a candidate's clustering, less the price of its parts."""
+    recipe = candidate.recipe
+    separation = candidate.clusters.separation
+    price = sum(PRICES.get(part, PRICE) for part in recipe.parts)
+    if candidate.space.shading is not None:
+        within = separation.variance_within
+        price += SLIGHT_SHADING * within / (within + candidate.space.shading_variance)
+    if recipe.clustering == "mixture" and separation.gain < CHANCE_GAIN:
+        return NO_CLASSES
+    shows_rounding = recipe.bands != "plain" or recipe.clustering == "unblurred"
+    if shows_rounding and separation.gain < -PRICE:
+        return NO_CLASSES  # the steps between whole numbers leave valleys too
+    return clustering(separation) - price
+
+
+def texture_score(candidate: TextureCandidate) -> float:
+    """Return a candidate's clustering, less what speaks against its textures."""
+    price = PRICE + NARROW_TEXTURE * candidate.narrowness + BRIGHT_TEXTURE * candidate.brightness**2
+    return min(clustering(candidate.clusters.separation) - price, BEST_TEXTURE)
+
+
+def _ink_or_stains(best: Candidate, found: list[Candidate], spaces: Spaces) -> Candidate:
+    """Return the best candidate, unless it has split a page by its stains.
+
+    Stains can cluster as well as the ink on them, but the image's edges are the ink's.
+    """
+    ink = next((candidate for candidate in found if candidate.recipe.shading == "fine"), best)
+    separation = ink.clusters.separation
+    least_gain = max(CLEAR_GAIN, best.clusters.separation.gain - 2 * PRICE)
+    if ink is best or separation.gain < least_gain or separation.minority < 2 * RARE:
         return best
-    rival = max(local, key=lambda each: each.merit)
-    return rival if rival is not best and _is_ink_on_stains(rival, best, sites) else best
+    return ink if _edge_share(ink, spaces) > _edge_share(best, spaces) + INK_EDGES else best
 
 
-def _is_ink_on_stains(ink: Proposal, stains: Proposal, sites: Sites) -> bool:
-    """Stains can cluster as well as the ink on them, but the image's edges are the ink's."""
-    if ink.separation.gain < max(c.INK_GAIN, stains.separation.gain - c.EVIDENCE / 2):
-        return False
-    pairs = sites.mosaic.neighbours()
-    own, other = (_edge_share(sites.blurred, each.clusters, *pairs) for each in (ink, stains))
-    return own > other + c.INK_EDGES
-
-
-def _edge_share(points: Array, clusters: Clusters, firsts: Array, seconds: Array) -> float:
-    """The share of the squared steps between pairs of points that their change of class predicts."""
+def _edge_share(candidate: Candidate, spaces: Spaces) -> float:
+    """Return the share of the squared steps between neighbouring sites that their classes predict."""
+    points = spaces.plain.points
+    firsts, seconds = spaces.sites.mosaic.neighbours()
     steps = points.take(seconds, axis=1) - points.take(firsts, axis=1)
-    before, after, each = clusters.ids[firsts], clusters.ids[seconds], np.eye(len(clusters.centres))
+    before = candidate.clusters.ids[firsts]
+    after = candidate.clusters.ids[seconds]
     parted = np.flatnonzero(before != after)
-    changes = each[after[parted]] - each[before[parted]]
+    identity = np.eye(len(candidate.clusters.centres))
+    changes = identity[after[parted]] - identity[before[parted]]
     sums = changes.T @ steps[:, parted].T
-    predicted = np.vdot(np.linalg.solve(changes.T @ changes + 1e-3 * each, sums), sums)
+    predicted = np.vdot(np.linalg.solve(changes.T @ changes + 1e-3 * identity, sums), sums)
     return float(predicted / max(np.vdot(steps, steps), 1e-12))

@@ -1,4 +1,4 @@
-"""The default of `segment`: stages propose models, and one rule chooses among them."""
+"""The default of `segment`, step by step."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -6,16 +6,24 @@ from typing import ClassVar
 import numpy as np
 
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.auto.background import find_background, noise_model, objects_model
 from bayesmorph.methods.auto.border import BorderPredictor, constant_value
-from bayesmorph.methods.auto.proposals import Proposer
-from bayesmorph.methods.auto.search import best_model
+from bayesmorph.methods.auto.candidates import Candidate, Spaces
+from bayesmorph.methods.auto.choice import CLEAR_GAIN, RARE, Choice, choose
+from bayesmorph.methods.auto.constant import constant_model
+from bayesmorph.methods.auto.count import count_classes, count_textures
+from bayesmorph.methods.auto.levels import find_levels
+from bayesmorph.methods.auto.potts import blurred_model, plain_model
+from bayesmorph.methods.auto.report import as_fit
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
+from bayesmorph.methods.auto.texture import TextureCandidate
 from bayesmorph.methods.seeded.atlas import fit_atlas
 from bayesmorph.methods.seeded.method import fit_seeded
 from bayesmorph.methods.shared.contract import Fit, Measurements
 from bayesmorph.methods.shared.preparation import constant_class_note
 from bayesmorph.methods.shared.seeds import MOST_CLASSES
+from bayesmorph.methods.shared.separation import VALLEY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,21 +33,31 @@ class Auto(AutoSettings):
     Parameters
     ----------
     texture
-        Whether the classes differ in grain, direction or local energy, and not in their values.
-    noise
-        "white" fits constant classes by mean-field EM; "correlated" (or "textured") rules that out.
+        Whether the classes differ in grain, direction or local energy, and not in their values. In a volume
+        they do only if this is True. The settings from `noise` to `max_iterations` do not act on textures.
     stabilise
         A root or log of the values above the darkest, for noise that grows with them, such as speckle.
-    outliers
-        Whether to level isolated extreme pixels.
+    bands
+        The bands as they are, mixed so that their noise is equal and independent, or only their ratios.
     shading
-        A smooth offset or gain under all classes: one quadratic ("broad"), or local ("medium", "fine").
+        A smooth field under all classes: one quadratic ("broad"), or local ("medium", "fine").
+    shading_is_gain
+        Whether that field multiplies the values. Otherwise it is added to them.
+    clustering
+        How the classes are first found: by k-means, as a mixture with unequal shares, or without a blur.
+    components
+        How many principal components of the bands to keep.
+    noise
+        "white" gives each pixel's evidence its full weight, and implies `constant`. "correlated" gives it
+        less, and rules `constant` out unless that is set.
+    constant
+        Whether the classes are constant but for noise, and so are fitted by mean-field EM.
+    outliers
+        Whether to level isolated extreme pixels. "clipped" only holds extreme values near the rest.
     smoothing
         The deviation, in pixels, of a Gaussian blur of the features.
     rims
         Whether to dissolve a thin band of a middle class where an edge between two others is blurred.
-    components
-        How many principal components of the bands to keep.
     covariance, beta, sweeps, max_iterations
         As for `MeanField`.
     """
@@ -48,49 +66,97 @@ class Auto(AutoSettings):
 
     def fit_segment(self, problem: Measurements) -> Fit:
         if problem.seeds is not None:
-            return fit_seeded(problem, problem.seeds, self.fit_segment, insist=self != Auto())
+            return fit_seeded(problem, problem.seeds, self.fit_segment, insist=self.corrects_values)
         if problem.image.priors is not None:
             return fit_atlas(problem, self, self.fit_segment)
         if problem.features.steps and self.stabilise not in (None, "none"):
             raise ValueError("stabilise and transform both change the values; give only one")
-        proposer, has_room = self._proposer(problem), problem.n_classes not in (1, MOST_CLASSES)
-        border = constant_value(proposer.sites.mosaic, proposer.sites.measured) if has_room else None
+        sites = Sites.draw(problem, self)
+        border = None
+        if problem.n_classes not in (1, MOST_CLASSES):
+            border = constant_value(sites)
         if border is None:
-            return _fit(proposer, problem.n_classes)
-        return _fit_with_border(self._proposer(problem.without(border)), problem.n_classes, border)
-
-    def _proposer(self, problem: Measurements) -> Proposer:
-        features = problem.features
-        if self.components:
-            features = features.compact(problem.pixels.values, self.components)
-        return Proposer(Sites.draw(problem.image, features, problem.pixels.places, self.outliers), self)
+            return _fit(self, sites, problem.n_classes)
+        return _fit_with_border(self, Sites.draw(problem.without(border), self), problem.n_classes, border)
 
 
-def _fit(proposer: Proposer, asked: int | None) -> Fit:
-    """A count that was found goes the same way as one that was given, and so gives the same labels."""
-    count, table = (asked, None) if asked else proposer.count()
-    model, proposals = best_model(proposer, asked or max(count, 2))
-    fit = model.as_fit(proposals)
-    if table is None:
-        return fit
-    return replace(
-        fit, details=fit.details | {"n_classes_scores": table}, notes=fit.notes * (fit.classes == 1)
+def _fit(settings: AutoSettings, sites: Sites, asked: int | None) -> Fit:
+    """Return the fit of the classes asked for. A count that is found is then treated as if given."""
+    if settings.allows_plain_levels and asked != 1:
+        levels = find_levels(sites, asked)
+        if levels is not None:
+            return as_fit(plain_model(settings, sites, levels), settings, sites)
+
+    spaces = Spaces(sites.tamed())
+    if asked is not None:
+        return _fit_choice(settings, spaces, choose(settings, spaces, asked), is_expected=True)
+    count, table = count_classes(settings, spaces)
+    choice = choose(settings, spaces, max(count, 2))
+    if isinstance(choice.winner, TextureCandidate):
+        count, table = count_textures(choice.winner.sample)
+        choice = choose(settings, spaces, max(count, 2))
+    fit = _fit_choice(settings, spaces, choice, is_expected=count > 1)
+    return replace(fit, details=fit.details | {"n_classes_scores": table})
+
+
+def _fit_choice(settings: AutoSettings, spaces: Spaces, choice: Choice, is_expected: bool) -> Fit:
+    """Return the fit of the chosen classes. Unless they are expected, it takes less to find only noise."""
+    sites = spaces.sites
+    winner = choice.winner
+    if isinstance(winner, TextureCandidate):
+        return as_fit(winner.fitted(), settings, sites, choice)
+
+    classes = len(winner.clusters.centres)
+    background = None
+    if classes > 1 and not (is_expected and _shows_classes(winner)) and settings.covariance != "separate":
+        background = find_background(settings, spaces)
+    if background is not None:
+        fitted = objects_model(settings, sites, background, classes)
+        fitted = fitted or noise_model(settings, sites, background, is_expected)
+        if fitted is not None:
+            return as_fit(fitted, settings, sites, choice)
+
+    fitted = (
+        constant_model(settings, sites, winner)
+        if choice.is_constant
+        else blurred_model(settings, sites, winner)
     )
+    if fitted is None:
+        settings = replace(settings, constant=False)
+        return _fit_choice(settings, spaces, choose(settings, spaces, classes), is_expected)
+    fitted = replace(fitted, separation=winner.clusters.separation, is_doubtful=background is not None)
+    return as_fit(fitted, settings, sites, choice)
 
 
-def _fit_with_border(proposer: Proposer, asked: int | None, border: Array) -> Fit:
-    """The border is one of the classes asked for, unless that would merge two that plainly differ."""
-    is_extra = asked is not None and proposer.count()[0] >= asked
-    fit = _fit(proposer, asked and asked - (not is_extra))
+def _shows_classes(candidate: Candidate) -> bool:
+    """Return whether a candidate's classes are common and clear enough to be judged from the sites alone."""
+    separation = candidate.clusters.separation
+    least_gain = 0 if candidate.recipe.clustering == "mixture" else CLEAR_GAIN
+    is_clear = separation.gain > least_gain or max(separation.valleys) > VALLEY
+    return is_clear and separation.minority > RARE
+
+
+def _fit_with_border(settings: AutoSettings, sites: Sites, asked: int | None, border: Array) -> Fit:
+    """Return the fit of the `sites`, which leave out a constant `border`, with a class for that.
+
+    The border is one of the classes asked for, unless that would merge two that plainly differ.
+    """
+    notes = [constant_class_note(border)]
+    if asked is not None:
+        if find_levels(sites, asked) or count_classes(settings, Spaces(sites.tamed()))[0] >= asked:
+            notes.append(f"a constant region got a class beside the {asked} that were asked for")
+        else:
+            asked -= 1
+    fit = _fit(settings, sites, asked)
     assert fit.labelled is not None
-    (values, ids), classes = fit.labelled, fit.classes + 1
-    extra = [f"a constant region got a class beside the {asked} that were asked for"] * is_extra
-    some = np.tile(border[: len(values), None], len(ids))
+    values, ids = fit.labelled
+    classes = fit.classes + 1
+    border_values = np.tile(border[: len(values), None], len(ids))
     return replace(
         fit,
         predictor=BorderPredictor(classes, border, fit.predictor),
         classes=classes,
-        labelled=(np.hstack([values, some]), np.append(ids, np.full_like(ids, classes))),
+        labelled=(np.hstack([values, border_values]), np.append(ids, np.full_like(ids, classes))),
         details=fit.details | {"explanation": f"{fit.details['explanation']} One more is a constant region."},
-        notes=(*fit.notes, constant_class_note(border), *extra),
+        notes=(*fit.notes, *notes),
     )

@@ -1,151 +1,159 @@
-"""The sample that every proposal is made and judged on."""
+"""The sample on which the default finds and compares its candidates."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bayesmorph.core.image import Image
 from bayesmorph.core.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
-from bayesmorph.core.sample import draw_patches, spread, thinned
-from bayesmorph.core.smoothing import radii
+from bayesmorph.core.sample import draw_patches, quantile, spread
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.auto.constants import NOISY, NOISY_BANDS, PAIRS
+from bayesmorph.methods.auto.settings import AutoSettings
+from bayesmorph.methods.auto.stabilising import is_speckled, ranked, removes_speckle, stabilised
 from bayesmorph.methods.published.meanfield import PATCHES, SAMPLE_PIXELS, probes
+from bayesmorph.methods.shared.contract import Measurements
 from bayesmorph.methods.shared.feature_sample import FeatureSample
-from bayesmorph.methods.shared.features import MOST_FEATURES, Features
+from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.outliers import Outliers, despike, has_spikes, spike_height
 from bayesmorph.methods.shared.shading import Shading
 from bayesmorph.methods.shared.shading_estimation import scene_checksum
 
+PAIRS = 3072  # of pixels: enough for the size of the noise, and for a correlation within 0.02
+# The share of noise in the variance from which the sites get twice the blur. Noise in each of several bands
+# hides less, so the share grows with their number, up to a limit.
+NOISY, NOISY_BANDS = 0.25, 0.6
+FEWEST_PATCHES = 4  # of each class, so that a rare one has a say in EM
+
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """A mosaic with room for a blur of `smoothing` pixels, as `measured`. `has_spikes` has them levelled."""
+    """A grid of pixels over the whole `image`, in a `mosaic` that has room to blur them by `smoothing`.
+
+    `values` holds the (bands, sites) measurements, and `measured` the mosaic's features as they are, or their
+    logs if `is_logged`. In `clipped`, extreme values are held near the rest, so that they take no class from
+    it, and spikes are levelled if `has_spikes`.
+    """
 
     image: Image
     mosaic: Mosaic
     smoothing: float
+    values: Array
     measured: FeatureSample
-    _calm: FeatureSample
-    has_spikes: bool
+    clipped: FeatureSample
+    settings: AutoSettings
+    is_logged: bool = False
+    has_spikes: bool = False
+    _samples: dict[Features, FeatureSample] = field(default_factory=dict, init=False)
 
     @classmethod
-    def draw(cls, image: Image, features: Features, used: Array, outliers: bool | None) -> "Sites":
-        """`used` holds the flat places of some pixels that are not masked."""
-        for smoothing in SITE_SMOOTHING[image.ndim], 2 * SITE_SMOOTHING[image.ndim]:
-            mosaic = draw_mosaic(image, smoothing, used)
+    def draw(cls, problem: Measurements, settings: AutoSettings) -> "Sites":
+        """Return the sites of an image, with twice the usual blur if it is noisy."""
+        image = problem.image
+        features = problem.features
+        if settings.components:
+            features = features.compact(problem.pixels.values, settings.components)
+        usual = SITE_SMOOTHING[image.ndim]
+        for smoothing in usual, 2 * usual:
+            mosaic = draw_mosaic(image, smoothing, problem.pixels.places)
             measured = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels, PAIRS)
-            # Noise in each of several bands hides less.
-            calm = measured.calmed()
-            if calm.noise_share < min(NOISY * len(features.floor), NOISY_BANDS):
+            clipped = measured.clipped()
+            if clipped.noise_share < min(NOISY * len(features.floor), NOISY_BANDS):
                 break
-        is_spiky = has_spikes(measured) if outliers is None else outliers
-        return cls(image, mosaic, smoothing, measured, calm, is_spiky)
+        values = mosaic.window.at(mosaic.pixels)
+        return cls(image, mosaic, smoothing, values, measured, clipped, settings)
+
+    def tamed(self) -> "Sites":
+        """Return the sites with any speckle logged and any spikes levelled, or the blur would spread them."""
+        settings = self.settings
+        measured, clipped = self.measured, self.clipped
+        is_logged = settings.stabilise == "log"
+        may_be_logged = settings.stabilise is None and not measured.features.steps
+        if is_logged or (may_be_logged and is_speckled(clipped, self.smoothing)):
+            features = stabilised(ranked(self.values), "log").compact(self.values, settings.components)
+            logs = measured.with_features(features)
+            is_logged = is_logged or removes_speckle(clipped, logs.clipped(), self.smoothing)
+            if is_logged:
+                measured, clipped = logs, logs.clipped()
+        is_spiky = has_spikes(measured) if settings.outliers is None else settings.outliers is True
+        if is_spiky:
+            clipped = _despiked(measured).clipped()
+        return replace(self, measured=measured, clipped=clipped, is_logged=is_logged, has_spikes=is_spiky)
 
     @property
     def is_noisy(self) -> bool:
         return self.smoothing > SITE_SMOOTHING[self.image.ndim]
 
-    def despiked(self, features: Features) -> FeatureSample:
-        sample = (
-            self.measured if features is self.measured.features else self.measured.with_features(features)
-        )
-        if self.has_spikes:
-            height, sample = spike_height(sample), replace(sample, points=sample.points.copy())
-            despike(sample.bands, sample.window.valid, height)
-        return sample
-
-    def levelled(self, features: Features, ids: Array) -> tuple[FeatureSample, Outliers, bool]:
-        """The mosaic within limits that leave room for each class of the sites' `ids`, however far out.
-
-        Also those limits, and whether they are worth a pass over the image, as for a dead row.
-        """
-        sample = self.despiked(features)
-        points, (low, high) = sample.at_sites, sample.limits
-        margin, is_beyond = (high - low) / 3, ((points < low[:, None]) | (points > high[:, None])).any(axis=0)
-        for label in np.bincount(ids[is_beyond]).nonzero()[0]:
-            middle = np.median(points[:, ids == label], axis=1)
-            low, high = np.minimum(low, middle - margin), np.maximum(high, middle + margin)
-        beyond = np.maximum(low - sample.extremes[0], sample.extremes[1] - high)
-        height = spike_height(sample) if self.has_spikes else 0.0
-        outliers = Outliers(height, low.astype(float), high.astype(float))
-        return sample.within(low, high), outliers, self.has_spikes or bool((beyond > high - low).any())
-
-    def neighbours(self, distance: float) -> tuple[Array, Array]:
-        """The nearest pairs of sites that are about that many pixels apart, or more."""
-        return self.mosaic.neighbours(math.ceil(distance * self.mosaic.grid[2] / self.image.shape[2]))
-
-    def twins(self, features: Features, shading: Shading | None, distance: int) -> tuple[Array, Array]:
-        """The blurred features at a few sites, and that many pixels along their rows."""
-        (z, y, x), image = self.mosaic.sites, self.image
-        rows, columns = (np.arange(0, len(each), 2) for each in (y, x))
-        both = x[columns, None] + (0, distance)
-        both[both >= image.shape[2]] -= 2 * distance
-        reach = radii(self.smoothing, image.spacing, image.ndim)
-        mosaic = Mosaic.around(image, (z, y[rows], both.ravel()), reach)
-        sample = FeatureSample.of(mosaic.window, image.ndim, features, mosaic.pixels)
-        points = sample.blurred_sites(self.smoothing)
-        # Twins are cells 2 i and 2 i + 1, of which either may be masked.
-        firsts = np.flatnonzero(mosaic.cells[:-1] ^ mosaic.cells[1:] == 1)
-        cells = np.arange(math.prod(self.mosaic.grid)).reshape(self.mosaic.grid)[:, rows[:, None], columns]
-        own = cells.reshape(-1)[mosaic.cells[firsts] // 2]
-        first, second = (points.take(firsts + end, axis=1) for end in (0, 1))
-        return (shading.without(first, own), shading.without(second, own)) if shading else (first, second)
-
-    def even(self, points: Array, shading: Shading | None) -> Array:
-        """The sites' points without any shading."""
-        cells = None if self.mosaic.window.valid is None else self.mosaic.cells
-        return points if shading is None else shading.without(points, cells)
-
-    def marked(self, shading: Shading | None) -> Shading | None:
-        """The shading as that of this image, which then needs no new estimate."""
-        return shading and replace(shading, scene=scene_checksum(self.image))
-
-    def patches(self, predictor: FieldPredictor, ids: Array, share: float) -> FeatureSample:
-        """A `share` of the usual patches, as a predictor corrects them. A rare class gets some more."""
-        image, places = self.image, self.mosaic.places(self.image.shape)
-        count, pixels = (round(usual[image.ndim] * share) for usual in (PATCHES, SAMPLE_PIXELS))
-        rare = [places[ids == label] for label in np.flatnonzero(np.bincount(ids) * count < 4 * len(ids))]
-        extra = [place for own in rare for place in own[spread(4, len(own))].tolist()]
-        window, corners = (drawn := draw_patches(image, places, pixels, count, extra)).window, drawn.corners
-        return FeatureSample(
-            window, image.ndim, predictor.features, predictor.corrected(window, corners), probes(window)
-        )
-
-    @cached_property
-    def plain(self) -> FeatureSample:
-        """Without the extreme values that would take a class from the others."""
-        return self.despiked(self.measured.features).calmed() if self.has_spikes else self._calm
-
     @property
     def blurred(self) -> Array:
-        """Its sites after the blur."""
-        return self.plain.blurred_sites(self.smoothing)
+        """The clipped features at the sites after the blur, as (features, sites)."""
+        return self.clipped.blurred_sites(self.smoothing)
 
-    @cached_property
-    def _blurred_and_paired(self) -> Array:
-        """The measurements at the blurred sites, and then at each end of the pairs two apart."""
-        points = np.concatenate([self.blurred, *self.plain.paired(2)], axis=1)
-        return self.plain.features.moved(None, points.astype(np.result_type(self.values, points), copy=False))
+    def in_features(self, features: Features) -> FeatureSample:
+        """Return the mosaic in some features, without any spikes, but not clipped."""
+        if features not in self._samples:
+            sample = self.measured
+            if features is not sample.features:
+                sample = sample.with_features(features)
+            self._samples[features] = _despiked(sample) if self.has_spikes else sample
+        return self._samples[features]
 
-    def converted(self, features: Features) -> tuple[Array, Array]:
-        """The blurred sites in other `features`, and the steps of those pairs. It spares the mosaic."""
-        points = features.of_values(self._blurred_and_paired)
-        sites, pairs = len(self.plain.sites), len(self.plain.pairs(2).sites)
-        first, second = (points[:, start : start + pairs] for start in (sites, sites + pairs))
-        return np.ascontiguousarray(points[:, :sites]), second - first
+    def within_limits(self, features: Features, ids: Array) -> tuple[FeatureSample, Outliers]:
+        """Return that within limits that leave room for each class of the sites' `ids`; and those limits."""
+        sample = self.in_features(features)
+        points = sample.at_sites
+        low, high = sample.limits
+        margin = (high - low) / 3
+        is_beyond = ((points < low[:, None]) | (points > high[:, None])).any(axis=0)
+        for label in np.bincount(ids[is_beyond]).nonzero()[0]:
+            own = points[:, ids == label]
+            low = np.minimum(low, quantile(own, 0.25) - margin)
+            high = np.maximum(high, quantile(own, 0.75) + margin)
+        height = spike_height(sample) if self.has_spikes else 0.0
+        return sample.within(low, high), Outliers(height, low.astype(float), high.astype(float))
 
-    @cached_property
-    def ranked(self) -> Array:
-        """Each band of the `values` in order."""
-        some = self.values if len(self.values) <= MOST_FEATURES else thinned(self.values, 2048)
-        floats = some.astype(np.result_type(some, np.float32), order="C")  # which sort quickest
-        return np.sort(floats, axis=1)
+    def needs(self, limits: Outliers, features: Features) -> bool:
+        """Return whether such limits are worth a pass over the image, as they are for a dead row."""
+        if self.settings.outliers is not None:
+            return bool(self.settings.outliers)
+        lowest, highest = self.in_features(features).extremes
+        beyond = np.maximum(limits.low - lowest, highest - limits.high)
+        return self.has_spikes or bool((beyond > limits.high - limits.low).any())
 
-    @cached_property
-    def values(self) -> Array:
-        """The measurements at the sites."""
-        return self.mosaic.window.at(self.mosaic.pixels)
+    def spikes(self) -> Outliers:
+        """Return what levels the spikes of the measured features, and sets them no limits."""
+        return Outliers(spike_height(self.measured), *self.measured.limits).unbounded()
+
+    def neighbours(self, distance: float) -> tuple[Array, Array]:
+        """Return both ends of the nearest pairs of sites that are about that many pixels apart, or more."""
+        return self.mosaic.neighbours(math.ceil(distance * self.mosaic.grid[2] / self.image.shape[2]))
+
+    def without(self, shading: Shading | None, points: Array) -> Array:
+        """Return (features, sites) points with any shading removed."""
+        if shading is None:
+            return points
+        return shading.without(points, None if self.mosaic.window.valid is None else self.mosaic.cells)
+
+    def own(self, shading: Shading | None) -> Shading | None:
+        """Return the shading marked as that of this image, which then needs no new estimate."""
+        return None if shading is None else replace(shading, scene=scene_checksum(self.image))
+
+    def patches(self, predictor: FieldPredictor, ids: Array, share: float) -> FeatureSample:
+        """Return a `share` of the usual patches as a predictor corrects them, and some of each rare class."""
+        image = self.image
+        places = self.mosaic.places(image.shape)
+        count = round(PATCHES[image.ndim] * share)
+        extra: list[int] = []
+        for label in np.flatnonzero(np.bincount(ids) * count < FEWEST_PATCHES * len(ids)):
+            own = places[ids == label]
+            extra += own[spread(FEWEST_PATCHES, len(own))].tolist()
+        drawn = draw_patches(image, places, round(SAMPLE_PIXELS[image.ndim] * share), count, extra)
+        points = predictor.corrected(drawn.window, drawn.corners)
+        return FeatureSample(drawn.window, image.ndim, predictor.features, points, probes(drawn.window))
+
+
+def _despiked(sample: FeatureSample) -> FeatureSample:
+    levelled = replace(sample, points=sample.points.copy())
+    despike(levelled.bands, sample.window.valid, spike_height(sample))
+    return levelled

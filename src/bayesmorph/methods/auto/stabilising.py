@@ -5,27 +5,34 @@ from functools import cache
 
 import numpy as np
 
-from bayesmorph.core.sample import thinned
+from bayesmorph.core.sample import quantile, thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.summaries import scaling
 from bayesmorph.methods.shared.feature_sample import FeatureSample
-from bayesmorph.methods.shared.features import Features, Stabiliser
+from bayesmorph.methods.shared.features import MOST_FEATURES, Features, Stabiliser
 from bayesmorph.methods.shared.separation import covariance, skewness
 
-# Of a band's range: it keeps the darkest values from being stretched far.
+# A share of each band's range that is added first. It keeps the darkest values from being stretched far.
 PEDESTAL = {"root": 0.05, "log": 0.01, "hue": 0.02}
-# Speckle's noise grows as the level itself, and has a long upper tail. Counts give a power of 1/2.
-SPECKLE_GROWTH, SPECKLE_SKEWNESS = 0.75, 0.7
+SPECKLE_SKEWNESS = 0.7  # speckle has a long upper tail,
+SPECKLE_LEFT = 0.3  # of which a log leaves less than this share,
+SPECKLE_GROWTH = 0.75  # and grows as the level to the power of 1. The noise of counts has a power of 1/2.
 
 
-def stabilised(ranked: Array, kind: str) -> Features:
-    """The "root" or "log" of the height above the darkest of a (bands, n) sample with sorted bands."""
-    return _curved(ranked, f"shifted-{kind}", PEDESTAL[kind], np.inf)
+def ranked(values: Array) -> Array:
+    """Return (bands, n) values as floats with each band in order. Of many bands it takes fewer values."""
+    some = values if len(values) <= MOST_FEATURES else thinned(values, 2048)
+    return np.sort(some.astype(np.result_type(some, np.float32), order="C"), axis=1)
 
 
-def hue(values: Array, ranked: Array) -> Features:
-    """The differences between the logs of the bands. More or less light does not change them."""
-    logs = _curved(ranked, "shifted-log", PEDESTAL["hue"], 0.0)
+def stabilised(in_order: Array, kind: str) -> Features:
+    """Return the "root" or "log" of the height above the darkest of some `ranked` values."""
+    return _curved(in_order, f"shifted-{kind}", PEDESTAL[kind], np.inf)
+
+
+def hue(values: Array, in_order: Array) -> Features:
+    """Return the differences between the logs of the bands. More or less light does not change them."""
+    logs = _curved(in_order, "shifted-log", PEDESTAL["hue"], 0.0)
     contrasts = _contrasts(len(values)) / logs.scale
     between = covariance(logs.of_values(values)[:, : values.shape[1]])
     spread = math.sqrt(max((contrasts @ between * contrasts).sum(axis=1).max(), 0))
@@ -34,47 +41,54 @@ def hue(values: Array, ranked: Array) -> Features:
 
 @cache
 def _contrasts(bands: int) -> Array:
-    """Orthonormal rows that each sum to 0."""
+    """Return orthonormal rows that each sum to 0."""
     rows: Array = np.linalg.svd(np.ones((1, bands)))[2][1:]
     return rows
 
 
-def _curved(ranked: Array, name: str, pedestal: float, highest_origin: float) -> Features:
-    count, nothing = ranked.shape[1], np.zeros(len(ranked))
-    low, high = (
-        np.minimum(ranked[:, count // 1000], highest_origin, dtype=float),
-        ranked[:, -1 - count // 100],
-    )
+def _curved(in_order: Array, name: str, pedestal: float, highest_origin: float) -> Features:
+    """Return the features of a curve that starts at the darkest value, or at `highest_origin` if lower."""
+    bands, count = in_order.shape
+    low = np.minimum(in_order[:, count // 1000], highest_origin, dtype=float)
+    high = in_order[:, -1 - count // 100]
     step = Stabiliser(name, np.array([low, np.where(high > low, high - low, 1.0) * pedestal]))
-    ranked = thinned(ranked, 1024)
-    curved = Features((step,), nothing, nothing + 1, nothing).of_values(ranked)[:, : ranked.shape[1]]
+    some = thinned(in_order, 1024)
+    unscaled = Features((step,), np.zeros(bands), np.ones(bands), np.zeros(bands))
+    curved = unscaled.of_values(some)[:, : some.shape[1]]
     return Features((step,), *scaling(curved.astype(np.float64)))
 
 
-def noise_skewness(sample: FeatureSample, sigma: float) -> float:
+def _noise_skewness(sample: FeatureSample, sigma: float) -> float:
     return skewness(sample.at_sites - sample.blurred_sites(sigma))
 
 
 def is_speckled(sample: FeatureSample, sigma: float) -> bool:
-    """Whether the noise is like that of radar power or ultrasound."""
-    return noise_skewness(sample, sigma) > SPECKLE_SKEWNESS and _noise_growth(sample) > SPECKLE_GROWTH
+    """Return whether the noise, which a blur of `sigma` removes, is like that of radar or ultrasound."""
+    return _noise_skewness(sample, sigma) > SPECKLE_SKEWNESS and _noise_growth(sample) > SPECKLE_GROWTH
 
 
 def _noise_growth(sample: FeatureSample) -> float:
-    """The power of the level that the noise grows with."""
-    # Cut to principal components, the bands' brightness is the first of them.
-    first, second = (
-        each.mean(axis=0) if sample.features.matrix is None else each[0] for each in sample.paired(1)
-    )
-    if len(first) < 256:
+    """Return the power of the level that the noise grows with, from the darkest quarter to the brightest."""
+    first, second = (_brightness(sample.features, points) for points in sample.paired(1))
+    quarter = len(first) // 4
+    if not quarter:
         return 0.0
-    order, quarter = np.argsort(first + second), len(first) // 4
-    levels, steps = (first + second)[order] / 2, np.abs(first - second)[order]
-    darkest = np.partition(first, len(first) // 1000)[len(first) // 1000]
-    dark, bright = (
-        (levels[part][quarter // 2] - darkest, np.sort(steps[part])[quarter // 2])
-        for part in (slice(quarter), slice(-quarter, None))
-    )
-    if min(*dark, *bright) <= 0 or bright[0] < 1.2 * dark[0]:
+    order = np.argsort(first + second)
+    levels = (first + second)[order] / 2 - quantile(first, 0.001)
+    steps = np.abs(first - second)[order]
+    dark_level, bright_level = levels[quarter // 2], levels[-1 - quarter // 2]
+    dark_step, bright_step = quantile(steps[:quarter], 0.5), quantile(steps[-quarter:], 0.5)
+    if min(dark_level, dark_step, bright_step) <= 0 or bright_level <= dark_level:
         return 0.0
-    return float(np.log(bright[1] / dark[1]) / np.log(bright[0] / dark[0]))
+    return math.log(bright_step / dark_step) / math.log(bright_level / dark_level)
+
+
+def _brightness(features: Features, points: Array) -> Array:
+    """Return the mean of some points' bands or, of principal components, the first."""
+    brightness: Array = points.mean(axis=0) if features.matrix is None else points[0]
+    return brightness
+
+
+def removes_speckle(sample: FeatureSample, logs: FeatureSample, sigma: float) -> bool:
+    """Return whether the logs of a sample have lost most of that tail."""
+    return _noise_skewness(logs, sigma) < SPECKLE_LEFT * _noise_skewness(sample, sigma)

@@ -1,8 +1,7 @@
-"""The proposal that classes differ in texture."""
+"""The candidate whose classes differ in texture."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,12 @@ from bayesmorph.core.points import ones
 from bayesmorph.core.sample import box_sides, quantile, thinned
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.summaries import products
-from bayesmorph.methods.auto import constants as c
-from bayesmorph.methods.auto.account import Finished
-from bayesmorph.methods.auto.choice import Proposal
+from bayesmorph.methods.auto.fitted import Fitted
 from bayesmorph.methods.auto.sites import Sites
-from bayesmorph.methods.auto.spaces import Space
 from bayesmorph.methods.auto.texture_predictor import TexturePredictor
-from bayesmorph.methods.shared.clusters import CLASS_VALLEY
+from bayesmorph.methods.shared.clusters import Clusterer, Clusters
 from bayesmorph.methods.shared.feature_sample import limits
+from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.separation import (
     Separation,
     covariance,
@@ -32,7 +29,7 @@ from bayesmorph.methods.shared.texture import Texture, energies, masked_image, s
 
 CELLS = 5184  # that are sampled
 PATCH = 8  # cells along each axis
-MOST_TEXTURES = 8  # that are counted
+COARSE = 0.2  # of the pixels' variance: with less in the cells' means, an image has no objects with edges
 
 
 def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
@@ -55,90 +52,107 @@ def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
 
 @dataclass(frozen=True, eq=False)
 class TextureSample:
-    """A `space` of cells, in order of how much more each direction varies over the image than nearby.
+    """The `texture` of the `grey` feature in the `used` cells of a `window`, as (directions, cells) `points`.
 
-    `used` says which cells of the `window` those are, and `brightness` holds their means. `coarseness` is
-    the share of the pixels' variance that is left in those.
+    The first direction varies most over the image, against how it varies nearby. `means` holds each cell's
+    mean of the feature, and `coarseness` is the share of the pixels' variance that is left in those.
     """
 
-    space: Space
+    grey: Features
+    texture: Texture
     window: Window
     ndim: int
     used: Array
-    brightness: Array
+    points: Array
+    means: Array
     coarseness: float
 
     @classmethod
     def draw(cls, sites: Sites) -> "TextureSample | None":
-        """None if the image has too few cells."""
-        image, plain, cell = sites.image, sites.plain, texture_cell(sites.image.spacing, sites.image.ndim)
-        lines, clear = _lines(image, len(plain.features.centre))
-        axis, window = principal_axes(plain.covariance)[:1], image.take(lines).window()
-        grey = plain.features.projected(axis) if axis.size > 1 else plain.features
-        low, high = (float(end[0]) for end in limits(axis @ plain.at_sites))
+        """Return the sample of an image, or None if that has too few cells."""
+        image = sites.image
+        clipped = sites.clipped
+        cell = texture_cell(image.spacing, image.ndim)
+        lines, clear = _lines(image, len(clipped.features.centre))
+        window = image.take(lines).window()
+        axis = principal_axes(clipped.covariance)[:1]
+        grey = clipped.features.projected(axis) if axis.size > 1 else clipped.features
+        low, high = (float(end[0]) for end in limits(axis @ clipped.at_sites))
         pixels = masked_image(grey(window)[0], window, low, high)
         found = energies(pixels, cell, image.ndim)
         used = clear & ~np.isnan(found.sum(axis=0))
-        (firsts, seconds), places = grid_pairs(used, 2), np.flatnonzero(used)
+        firsts, seconds = grid_pairs(used, 2)
         if len(firsts) < 8 * len(found):
             return None
+
+        places = np.flatnonzero(used)
         typical = quantile(found.reshape(len(found), -1).take(thinned(places, 512), axis=1), 0.5)
         floor = typical.astype(float) / 10 + math.sqrt(grey.floor[0])
         logs = smoothed_logs(found, floor, image.ndim).reshape(len(found), -1).take(places, axis=1)
-        steps, centre = logs.take(seconds, axis=1) - logs.take(firsts, axis=1), logs.mean(axis=1)
+        steps = logs.take(seconds, axis=1) - logs.take(firsts, axis=1)
         white = inverse_root(products(steps, ones(len(firsts)), steps) / len(firsts))
         matrix = principal_axes(white @ covariance(logs) @ white.T) @ white
+        centre = logs.mean(axis=1)
         points = matrix.astype(np.float32) @ (logs - centre[:, None])
-        brightness = pooled(pixels, cell).reshape(1, -1).take(places, axis=1)
+        means = pooled(pixels, cell).reshape(1, -1).take(places, axis=1)
+        coarseness = variance(means) / max((axis @ clipped.covariance @ axis.T).item(), 1e-9)
         texture = Texture(low, high, floor, centre.astype(float), matrix)
-        return cls(
-            Space(grey, points, ("texture",), texture=texture),
-            window,
-            image.ndim,
-            used,
-            brightness,
-            variance(brightness) / max((axis @ plain.covariance @ axis.T).item(), 1e-9),
-        )
+        return cls(grey, texture, window, image.ndim, used, points, means, coarseness)
 
-    def proposal(self, classes: int) -> Proposal:
-        """It pays for narrow classes, since the energy along the edges of any object makes one."""
-        leading = replace(self.space, points=self.space.points[: max(1, classes - 1)])
-        found = Proposal.by_k_means(leading, classes)
-        narrowness = found.narrowness(*grid_pairs(self.used, 3))
-        # A pattern that is all finer than a cell has no such objects.
-        has_objects = min(self.coarseness / c.COARSE, 1.0)
-        return replace(found, surcharge=c.NARROW_TEXTURE * narrowness * has_objects)
+    @classmethod
+    def required(cls, sites: Sites) -> "TextureSample":
+        """Return the sample of an image whose texture was asked for."""
+        sample = cls.draw(sites)
+        if sample is None:
+            raise ValueError("the image is too small to measure texture in; leave out texture=True")
+        return sample
 
-    def count(self) -> tuple[int, list[dict[str, Any]]] | None:
-        """The most wide textures with valleys all round, and the shallowest valley at each count."""
-        if self.is_brightness(two := self.proposal(2)) or two.surcharge > 0.5 or not two.has_valleys():
-            return None
-        found = [self.proposal(classes) for classes in range(2, MOST_TEXTURES + 1)]
-        table = [{"n_classes": each.classes, "valley": min(each.separation.valleys)} for each in found]
-        clear = [each.classes for each in found if each.has_valleys(CLASS_VALLEY) and each.surcharge < 0.5]
-        return max(clear, default=1), table
+    def candidate(self, classes: int) -> "TextureCandidate":
+        """Return so many classes, which k-means finds in one direction fewer."""
+        leading = self.points[: max(1, classes - 1)]
+        clusters = Clusterer(leading, np.full(len(leading), 1e-6)).k_means(classes)
+        shares = clusters.separation.shares
+        firsts, seconds = grid_pairs(self.used, 3)
+        changes = np.count_nonzero(clusters.ids[firsts] != clusters.ids[seconds])
+        by_chance = max((1 - shares @ shares) * len(firsts), 1)
+        narrowness = float(changes / by_chance) * min(self.coarseness / COARSE, 1)
+        brightness = Separation(self.means, clusters.ids, classes, np.full(1, 1e-9)).explained
+        return TextureCandidate(self, clusters, narrowness, brightness)
 
-    def is_brightness(self, proposal: Proposal) -> bool:
-        """Whether the values tell its classes apart anyway, and with sharper edges."""
-        ids, classes = proposal.clusters.ids, len(proposal.clusters.centres)
-        return Separation(self.brightness, ids, classes, np.full(1, 1e-9)).explained > c.BRIGHTNESS
 
-    def finished(self, proposal: Proposal) -> Finished:
-        """Round Gaussians of one size, whose log likelihoods are linear in the log energies."""
-        space, clusters, within = proposal.space, proposal.clusters, proposal.separation.within
-        assert space.texture is not None
+@dataclass(frozen=True, eq=False)
+class TextureCandidate:
+    """The `clusters` of a `sample` of cells, and what may speak against them.
+
+    `narrowness` is how often cells three apart differ in class, against how often they would by chance.
+    `brightness` is the share of the variance of the cells' means that the classes explain.
+    """
+
+    sample: TextureSample
+    clusters: Clusters
+    narrowness: float
+    brightness: float
+
+    def fitted(self) -> Fitted:
+        """Return the model of spherical Gaussians of one size, whose log likelihoods are linear."""
+        sample, clusters = self.sample, self.clusters
+        within = clusters.separation.within
         slopes = clusters.centres * len(within) / within.trace()
-        scores = replace(space.texture, matrix=slopes @ space.texture.matrix[: len(within)])
+        scores = replace(sample.texture, matrix=slopes @ sample.texture.matrix[: len(within)])
         offsets = (slopes * clusters.centres).sum(axis=1) / 2
-        predictor = TexturePredictor(space.features, scores, offsets, self.ndim)
-        labelled = self._first_band(), clusters.ids + 1
-        return Finished(
-            predictor, proposal.classes, proposal.parts, labelled, clusters.iterations, clusters.converged
+        return Fitted(
+            TexturePredictor(sample.grey, scores, offsets, sample.ndim),
+            len(offsets),
+            (self._first_band(), clusters.ids + 1),
+            iterations=clusters.iterations,
+            converged=clusters.converged,
+            separation=clusters.separation,
         )
 
     def _first_band(self) -> Array:
-        """Its mean in each cell, which numbers the classes."""
-        window, cell = self.window, texture_cell(self.window.spacing, self.ndim)
+        """Return the mean of the first band in each cell, as (1, cells). It numbers the classes."""
+        window = self.sample.window
         band = unpacked(window.flat()[:1], None if window.packing is None else window.packing[:1])[0]
-        means: Array = pooled(masked_image(band.astype(np.float32), window), cell)[self.used][None]
+        pixels = masked_image(band.astype(np.float32), window)
+        means: Array = pooled(pixels, texture_cell(window.spacing, self.sample.ndim))[self.sample.used][None]
         return means

@@ -162,7 +162,7 @@ class FeatureSample:
             self, points=self.points.clip(*(end.astype(np.float32)[:, None] for end in (low, high)))
         )
 
-    def calmed(self) -> "FeatureSample":
+    def clipped(self) -> "FeatureSample":
         """With every value held within the `limits`."""
         return self.within(*self.limits)
 
@@ -189,7 +189,7 @@ def _measured(window: Window, features: Features) -> Array:
 
 def limits(points: Array) -> tuple[Array, Array]:
     """As far beyond the bulk of (features, n) points as it is wide. A bulk of one value sets none."""
-    ranked = np.sort(points.take(spread(2048, points.shape[1]), axis=1), axis=1)
+    ranked = np.sort(points, axis=1)
     tail = int(TAIL * ranked.shape[1])
     low, high = ranked[:, tail], ranked[:, -1 - tail]
     width = np.where(high > low, high - low, np.float32(1e7))
@@ -229,7 +229,7 @@ def deviation(values: Array) -> Array:
     return deviations
 
 
-def calm_correlation(first: Array, second: Array) -> float:
+def robust_correlation(first: Array, second: Array) -> float:
     """Of residuals, with those of a few bright objects held near the rest."""
     if first.shape[1] < FEWEST_PAIRS:
         return 0.0
@@ -268,4 +268,4 @@ class Residuals:
         both = inside.take(firsts) & inside.take(seconds)
         first, second = whitened(firsts.compress(both)), whitened(seconds.compress(both))
         sizes = (np.sqrt(np.square(each).sum(axis=0, keepdims=True)) for each in (first, second))
-        return cls(correlation(first, second), correlation(*sizes), skewness(whitened(sample.sites)))
+        return cls(correlation(first, second), correlation(*sizes), skewness(first) if first.size else 0.0)

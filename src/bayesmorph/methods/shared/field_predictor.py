@@ -74,7 +74,7 @@ class FieldPredictor(Predictor):
         points = replace(self, shading=None).corrected(mosaic.window)
         sample = FeatureSample(mosaic.window, image.ndim, self.features, points, mosaic.pixels)
         sample = sample.smoothed(sigma, self.blur_radius)
-        estimator = ShadingEstimator(image, mosaic, sample.calmed().at_sites)
+        estimator = ShadingEstimator(image, mosaic, sample.clipped().at_sites)
         shading = estimator.refit(self.shading, self.gaussians.means, self.gaussians.weights)
         return replace(self, shading=replace(shading, scene=scene))
 

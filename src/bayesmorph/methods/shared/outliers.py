@@ -28,7 +28,7 @@ class Outliers:
 
     def unbounded(self) -> "Outliers":
         """Only the spikes."""
-        return Outliers(self.height, np.full_like(self.low, -FAR), np.full_like(self.high, FAR))
+        return Outliers(self.height, np.full(len(self.low), -FAR), np.full(len(self.high), FAR))
 
     def level(self, bands: Array, valid: Array | None) -> None:
         """In place, for (features, z, y, x)."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from bayesmorph.methods.shared.gaps import gaps_note, with_gaps_filled
 from bayesmorph.methods.shared.seeds import MOST_CLASSES, read_seeds
 
 SAMPLED_PIXELS = 1 << 15  # a class of 0.1 % of the pixels gets about 30 of them
+RARE_PIXELS = 64  # that join the sample from each search for other values
 
 
 def _bands_with_values(image: Image) -> tuple[int, ...]:
-    """Leave out a band that is missing everywhere, since it would mask every pixel."""
+    """Return the bands that have any value. One that is missing everywhere would mask every pixel."""
 
     def present(part: Image) -> Array:
         values, valid = part.values_and_validity()
@@ -33,34 +35,45 @@ def _bands_with_values(image: Image) -> tuple[int, ...]:
     return tuple(np.flatnonzero(found | ~found.any()).tolist())
 
 
-def _varied_sample(image: Image) -> PixelSample:
-    """The pixel sample, with some of the pixels that differ if it met just one value."""
+def _varied_sample(image: Image, wanted: int) -> PixelSample:
+    """Return the pixel sample. While it has fewer distinct values than `wanted`, others are searched for."""
     found = sample_pixels(image, SAMPLED_PIXELS)
-    first = found.values[:, :1]
-    if (
-        image.size == len(found.places)
-        or (found.values[:, :64] != first).any()
-        or (found.values != first).any()
+    while (
+        len(found.places) < image.size and (met := _distinct_values(found.values, wanted)).shape[1] < wanted
     ):
-        return found
+        others = search(image, partial(_differs_from_all, met), RARE_PIXELS)
+        if not len(others.places):
+            break
+        found = PixelSample(
+            np.hstack([found.values, others.values]), np.hstack([found.places, others.places])
+        )
+    return found
 
-    def differs(window: Window) -> Array:
-        everywhere = np.ones(window.shape, bool)
-        other: Array = (window.pixels(everywhere) != first).any(axis=0).reshape(window.shape) & window.used
-        return other
 
-    rare = search(image, differs, 64)
-    return PixelSample(np.hstack([found.values, rare.values]), np.hstack([found.places, rare.places]))
+def _differs_from_all(values: Array, window: Window) -> Array:
+    """Return which used pixels of a window have none of some (bands, n) values."""
+    differs = window.used.copy()
+    for value in values.T.astype(float):
+        differs &= ~window.equals(value)
+    return differs
+
+
+def _distinct_values(values: Array, enough: int) -> Array:
+    """Return the different pixels among (bands, n) values, but no more than `enough`."""
+    some = values[:, :: 1 + values.shape[1] // 256]
+    places = np.unique(some[0], return_index=True)[1]
+    if len(places) >= enough:
+        return some[:, places[:enough]]
+    found = values[:, :0]
+    while values.shape[1] and found.shape[1] < enough:
+        found = np.hstack([found, values[:, :1]])
+        values = values.compress((values != values[:, :1]).any(axis=0), axis=1)
+    return found
 
 
 def _distinct(values: Array, enough: int) -> int:
-    """How many different pixels there are, counted no further than needed."""
-    if len(set(values[0, :: 1 + values.shape[1] // 256].tolist())) >= enough:
-        return enough
-    count = 0
-    while values.shape[1] and count < enough:
-        values, count = values.compress((values != values[:, :1]).any(axis=0), axis=1), count + 1
-    return count
+    """Return how many different pixels there are, counted no further than `enough`."""
+    return int(_distinct_values(values, enough).shape[1])
 
 
 def _classes_of_priors(count: int, asked: int | None) -> int:
@@ -74,13 +87,13 @@ def _classes_of_priors(count: int, asked: int | None) -> int:
 def prepare(
     image: Image, n_classes: int | None, transform: Transform, seeds: Any, rng: int, fills: bool = False
 ) -> tuple[Measurements, list[str]]:
-    """The problem to fit, and what the user should be told."""
+    """Return the problem to fit, and what the user should be told."""
     image = replace(image, bands=_bands_with_values(image) if image.n_bands > 1 else (0,))
     image = with_gaps_filled(image) if fills else image
     lost = gaps_note(image)
     if lost and not used_pixels(image, SAMPLED_PIXELS).places.size:
         raise ValueError(lost)
-    found = _varied_sample(image)
+    found = _varied_sample(image, n_classes or 2)
     varies = found.values.min(axis=1) < found.values.max(axis=1)
     if varies.any() and not varies.all():
         image = replace(image, bands=tuple(np.compress(varies, image.bands or ()).tolist()))
@@ -107,7 +120,7 @@ def prepare(
 
 
 def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit | None:
-    """The `fit` without the seeds and priors; None unless the image alone gives as many classes as they."""
+    """Return the `fit` without the seeds and priors, or None unless that gives as many classes as they."""
     count = problem.n_classes or 1
     if count == 1 or _distinct(problem.pixels.values, count) < count:
         return None
@@ -116,7 +129,7 @@ def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit
 
 
 def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
-    """Say so if a class is just the constant value that two of the image's `corners` have."""
+    """Return a note if a class is just the constant value that two of the image's `corners` have."""
     for corner in corners.T:
         if (corner == corners.T).all(axis=1).sum() < 2:
             continue

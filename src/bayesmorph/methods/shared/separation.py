@@ -12,6 +12,9 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.gaussian import factorise
 from bayesmorph.kernels.summaries import products, variance_and_skewness
 
+VALLEY = 0.5  # a depth at which two classes are really there
+PEAK = 0.75  # of the density at the means: less than is left midway where a Gaussian is cut in three
+
 
 def inverse_root(square: Array) -> Array:
     """A matrix that whitens that covariance. A direction with next to no variance is not blown up."""
@@ -67,7 +70,17 @@ class Separation:
         No linear change of the features affects it. Cutting one Gaussian in two makes it negative.
         """
         total, within = self._factors[1].tolist()
-        return float(within - total + sum(share * math.log(share) for share in self.shares.tolist() if share))
+        return float(within - total - self.entropy)
+
+    @cached_property
+    def entropy(self) -> float:
+        """What it takes to name a point's class, in nats."""
+        return -math.fsum(share * math.log(share) for share in self.shares.tolist() if share)
+
+    @property
+    def minority(self) -> float:
+        """The share of the points outside the largest class."""
+        return 1 - float(self.shares.max())
 
     @property
     def variance_within(self) -> float:
@@ -84,8 +97,25 @@ class Separation:
         """For each class and the nearest other: the log of the lower peak over the valley between them."""
         if len(self.means) == 1:
             return [0.0]
-        rivals, counts = kernels.profiles(self._points, self._ids, self.means, self._factors[0][1])
+        rivals, counts = self._profiles
         return list(kernels.valleys(counts, rivals, self.means, self._resolution).tolist())
+
+    @cached_property
+    def _profiles(self) -> tuple[Array, Array]:
+        return kernels.profiles(self._points, self._ids, self.means, self._factors[0][1])
+
+    @property
+    def cuts_a_peak(self) -> bool:
+        """Whether the points midway between two classes are about as dense as those at either mean."""
+        if len(self.means) == 1:
+            return False
+        counts = self._profiles[1]
+        middle = kernels.BINS // 2
+        own, midway, other = (
+            counts[:, place - 1 : place + 2].sum(axis=1)
+            for place in (middle - kernels.BINS_BETWEEN // 2, middle, middle + kernels.BINS_BETWEEN // 2)
+        )
+        return bool((midway >= PEAK * np.maximum(own, other)).any())
 
 
 def covariance(points: Array) -> Array:

@@ -1,0 +1,172 @@
+"""Classes that are constant but for noise: the test for them, and their hidden Potts model by EM."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmorph.core.mosaic import FEW_BANDS
+from bayesmorph.core.points import pad
+from bayesmorph.kernels.classes import residuals
+from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.auto.candidates import Candidate
+from bayesmorph.methods.auto.fitted import Fitted
+from bayesmorph.methods.auto.potts import with_rims
+from bayesmorph.methods.auto.settings import AutoSettings
+from bayesmorph.methods.auto.sites import Sites
+from bayesmorph.methods.published.meanfield import PATTERN, FieldFit, MeanField, first_ids, starting_blur
+from bayesmorph.methods.shared.clusters import Clusterer, nearest
+from bayesmorph.methods.shared.feature_sample import FeatureSample, correlation, robust_correlation
+from bayesmorph.methods.shared.field import PottsField
+from bayesmorph.methods.shared.field_predictor import FieldPredictor
+from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
+from bayesmorph.methods.shared.separation import principal_axes
+
+FAR = 5  # blurs: at this distance, noise has no correlation left
+CORRELATED = 0.13  # residuals that correlate this much have some structure
+SKEWED = 0.5  # noise with more skewness pulls a Gaussian class into its tail
+FAINT_GAP = 1.0  # deviations between means, below which EM loses a middle class
+APART = 5.0  # deviations between means, from which the classes' spreads no longer matter
+FAINT_BLUR = 0.7  # pixels; it brings such a class back
+
+
+def is_constant(sites: Sites, candidate: Candidate, most: float = CORRELATED) -> bool:
+    """Return whether the residuals, which the classes leave, have no correlation beyond a few pixels."""
+    space, clusters = candidate.space, candidate.clusters
+    distance = round(FAR * max(sites.smoothing, 1))
+    # Structure shows most where the image varies most. Among many bands of noise, it would be lost.
+    axis = principal_axes(clusters.separation.total)[:1].astype(np.float32)
+    rest = np.dot(axis, residuals(space.points, clusters.ids, clusters.centres))
+    if _correlation_within(rest, clusters.ids, *sites.neighbours(distance)) > most:
+        return False
+    if sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
+        return True
+    # The sites of a large image lie so far apart that most scenery passes.
+    unfitted = _without_field(sites, candidate, Gaussians.spherical(clusters.centres))
+    patches = sites.patches(unfitted, clusters.ids, 0.5).smoothed(sites.smoothing)
+    points = np.hstack(patches.paired(distance))
+    ids = nearest(points, clusters.centres)[0]
+    rest = np.dot(axis, residuals(points, ids, clusters.centres))
+    return _correlation_within(rest, ids, *np.arange(len(ids)).reshape(2, -1)) < most
+
+
+def _correlation_within(rest: Array, ids: Array, firsts: Array, seconds: Array) -> float:
+    """Return the correlation of (1, n) residuals, over those of the pairs whose ends have one class."""
+    same = np.flatnonzero(ids.take(firsts) == ids.take(seconds))
+    return robust_correlation(rest.take(firsts.take(same), axis=1), rest.take(seconds.take(same), axis=1))
+
+
+def _without_field(sites: Sites, candidate: Candidate, gaussians: Gaussians) -> FieldPredictor:
+    """Return a predictor that corrects the features as the candidate does, and has no prior yet."""
+    space = candidate.space
+    return FieldPredictor(
+        space.features, gaussians, PottsField(sites.image.ndim, 0.0, 0), None, space.shading
+    )
+
+
+def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -> Fitted | None:
+    """Return the model that mean-field EM reaches from the candidate, or None if its noise does not suit."""
+    space, ids = candidate.space, candidate.clusters.ids
+    classes = len(candidate.clusters.centres)
+    clipped, limits = sites.within_limits(space.features, ids)
+    points = pad(sites.without(space.shading, clipped.blurred_sites(sites.smoothing)))
+    start = Gaussians.from_moments(moments_of_ids(points, ids + 1, classes), True, space.features.floor)
+    predictor = replace(_without_field(sites, candidate, start), outliers=limits)
+    # Many bands cost more, and tell more, for each pixel.
+    patches = sites.patches(predictor, ids, 0.5 if len(points) > FEW_BANDS else 1.0)
+    blurred = patches.smoothed(sites.smoothing)
+
+    smoothing = settings.smoothing or 0.0
+    found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
+    if (
+        settings.smoothing is None
+        and classes > 2
+        and found.shared
+        and _least_gap(found.gaussians) < FAINT_GAP
+    ):
+        smoothing = FAINT_BLUR
+        found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
+    likeness = max(found.residuals.correlation, 0)
+    if found.residuals.skewness > SKEWED and likeness > PATTERN and not settings.wants_constant:
+        return None
+
+    is_white = likeness < CORRELATED if settings.noise is None else settings.noise == "white"
+    field = found.field
+    if not is_white and not smoothing:
+        # Neighbours repeat each other's noise, so a row of them says this much less.
+        field = replace(field, trust=1 / (1 + 2 * likeness))
+    if settings.beta is not None:
+        field = replace(field, beta=settings.beta)
+    found = replace(found, field=field).with_enough_sweeps(settings.sweeps)
+    predictor = FieldPredictor(
+        space.features,
+        found.gaussians,
+        found.field,
+        limits if sites.needs(limits, space.features) else None,
+        sites.own(space.shading),
+        smoothing,
+    )
+    predictor = with_rims(settings, predictor, found.sample, found.ids)
+    return Fitted(
+        predictor.reduced() if found.shared else predictor,
+        classes,
+        found.labelled_sites(),
+        candidate.recipe,
+        found.iterations,
+        # EM that was cut short on purpose is not short of iterations.
+        converged=found.converged or found.iterations < settings.max_iterations,
+        is_constant=True,
+        is_white=is_white,
+        is_shared=found.shared,
+    )
+
+
+def _by_em(
+    settings: AutoSettings, sample: FeatureSample, blurred: FeatureSample, start: Gaussians
+) -> FieldFit:
+    """Return the fit with one covariance, or with one for each class if the size of the noise varies."""
+    classes = len(start)
+    if classes > 2 and starting_blur(sample) < 1:
+        # More blur than the noise calls for would line every edge with the classes in between.
+        ids = first_ids(sample.smoothed(starting_blur(sample)), start)
+    else:
+        ids = first_ids(blurred, start)
+    method = MeanField(covariance="shared", max_iterations=settings.max_iterations)
+    shared = method.run_em(sample, ids, classes, None, start, _is_drifting)
+    if settings.covariance == "shared":
+        return shared
+
+    starts = []
+    # Classes that lie far apart need no more, and their own spreads would only swallow blurred edges.
+    is_settled = _least_gap(shared.gaussians) > APART or _is_drifting(shared)
+    if settings.covariance == "separate" or (shared.residuals.size_correlation > PATTERN and not is_settled):
+        starts.append(shared.ids)
+    if classes > 1 and correlation(*sample.paired(1)) < PATTERN:
+        starts.append(_ids_by_spread(sample, classes))
+    method = replace(method, covariance="separate")
+    fits = [method.run_em(sample, ids, classes, None, None, _is_drifting) for ids in starts]
+    if settings.covariance is None:
+        fits.append(shared)
+    # A hundredth of a nat for each pixel is within chance.
+    return max(fits, key=lambda fit: (not _is_drifting(fit), fit.plic + 0.01 * fit.shared))
+
+
+def _least_gap(classes: Gaussians) -> float:
+    """Return the least distance between two means, in deviations of a shared covariance."""
+    white = classes.means @ classes.whitening().T
+    gaps = np.linalg.norm(white[:, None] - white, axis=-1)
+    return float(gaps[np.triu_indices(len(white), 1)].min(initial=np.inf))
+
+
+def _is_drifting(found: FieldFit) -> bool:
+    """Return whether further steps would spend classes on the grain of the noise, or on its tail."""
+    return found.residuals.correlation > 2.5 * CORRELATED or found.residuals.skewness > SKEWED
+
+
+def _ids_by_spread(sample: FeatureSample, classes: int) -> Array:
+    """Return ids by the local size of the noise, for classes that have the same mean."""
+    middle = sample.at_sites.mean(axis=1, keepdims=True)
+    sizes = replace(sample, points=np.linalg.norm(sample.points - middle, axis=0, keepdims=True)).smoothed(
+        2.0
+    )
+    centres = Clusterer(sizes.at_sites, np.full(1, 1e-6)).k_means(classes).centres
+    return first_ids(sizes, Gaussians.spherical(centres))
