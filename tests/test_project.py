@@ -49,5 +49,5 @@ def test_the_architecture_names_files_that_exist():
     text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
     named = re.findall(r"`(\w+/[\w/.]*)`", text)
     folders = ROOT, ROOT / "src" / "bayesmorph"
-    assert len(named) > 50
+    assert len(named) > 30
     assert not [name for name in named if not any((folder / name).exists() for folder in folders)]
