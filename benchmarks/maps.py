@@ -1,15 +1,17 @@
-"""`clean` and `refine` on real classifiers' maps: speed on one core, and what a confusion matrix gains.
+"""`clean` and `refine` on real classifiers' maps: speed on one core, and what points and a matrix gain.
 
-    python benchmarks/maps.py [speed] [confusion] --data FOLDER
+    python benchmarks/maps.py [speed] [tiles] [sieve] [reference] [confusion] --data FOLDER
 
-The maps are those of the wide board. For speed, each is mirrored out to 4096².
+The maps are those of the wide board. For `speed`, each is mirrored out to 4096².
 """
 
 from timing import milliseconds, print_head, print_row, race  # isort: skip
 
 import argparse
+import itertools
 import os
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -17,38 +19,95 @@ from statistics import mean
 import filters
 import numpy as np
 from rasterio.features import sieve
+from scipy import ndimage
 from speed import spare_bytes
 
 from bayesmorph import clean, refine
 
 sys.path.append(str(Path(__file__).with_name("accuracy")))
 import wide_cases
+from cases import generator
 
 SIDE = 4096
 TIMED = "crackforest", "beijing_change", "polsf_airsar", "cwfid"
 SIGMA = 3  # the best for the vote over the whole board
 HELD_OUT = 1000
+POINTS = 100
 
 
 def mirrored(array):
     return np.pad(array, [(0, SIDE - side) for side in array.shape[:2]] + [(0, 0)], "symmetric")
 
 
+def checked_points(truth, rng):
+    """Return the truth at some random pixels that have one, and NaN elsewhere."""
+    reference = np.full(truth.shape, np.nan, np.float32)
+    places = rng.choice(np.flatnonzero(truth >= 0), POINTS, replace=False)
+    reference.flat[places] = truth.flat[places]
+    return reference
+
+
 def speed(folder):
     print_head("map", "our call", "ms", "peer", "ms", "speed-up", "target", "bytes a pixel")
     for name in TIMED:
-        chances = mirrored(next(wide_cases.load(folder, 0, {"refine"}, name)).data)
+        case = next(wide_cases.load(folder, 0, {"refine"}, name))
+        chances = mirrored(case.data)
+        points = checked_points(mirrored(case.truth[..., None])[..., 0], np.random.default_rng(0))
         labels, classes = chances.argmax(axis=-1).astype(np.uint8), chances.shape[-1]
-        vote, blur = partial(filters.gaussian_vote, labels, classes), partial(filters.blurred_argmax, chances)
+        vote = partial(filters.gaussian_vote, labels, classes, SIGMA)
+        blur = partial(filters.blurred_argmax, chances, SIGMA)
         sieved = partial(sieve, labels, 25, connectivity=8)
         for call, ours, peer_name, peer, target in (
-            ("clean", partial(clean, labels), "Gaussian vote", partial(vote, sigma=SIGMA), 2),
-            ("refine", partial(refine, chances, channel_axis=-1), "blur", partial(blur, sigma=SIGMA), 2),
+            ("clean", partial(clean, labels), "Gaussian vote", vote, 2),
+            ("refine", partial(refine, chances, channel_axis=-1), "blur", blur, 2),
             ("clean, min_size=25", partial(clean, labels, min_size=25), "sieve", sieved, 3),
+            ("clean, 100 points", partial(clean, labels, reference=points), "Gaussian vote", vote, 1),
         ):  # fmt: skip
             (own, theirs), _ = race(ours := partial(ours, threads=1), peer)
             cells = milliseconds(own), peer_name, milliseconds(theirs), f"{theirs / own:.1f}×", f"{target}×"
             print_row(f"{name}, {classes} classes", call, *cells, f"{spare_bytes(ours):.1f}")
+
+
+def tiles(folder):
+    print_head("side", "clean, ms", "Gaussian vote, ms", "refine, ms", "blur, ms")
+    whole = next(wide_cases.load(folder, 0, {"refine"}, "polsf_airsar")).data
+    for side in 32, 64, 128, 256, 512:
+        chances = np.ascontiguousarray(whole[300 : 300 + side, 300 : 300 + side])
+        labels = chances.argmax(axis=-1).astype(np.uint8)
+        times, _ = race(
+            partial(clean, labels, threads=1),
+            partial(filters.gaussian_vote, labels, chances.shape[-1], SIGMA),
+            partial(refine, chances, channel_axis=-1, threads=1),
+            partial(filters.blurred_argmax, chances, SIGMA),
+            seconds=1,
+        )
+        print_row(side, *map(milliseconds, times))
+
+
+def small_patches(folder):
+    """The map is generated, with half of its pixels in patches of under 25."""
+    print_head("min_size", "connectivity", "ms", "rasterio's sieve, ms", "speed-up")
+    fields = np.random.default_rng(0).normal(size=(4, 2048, 2048))
+    labels = ndimage.gaussian_filter(fields, (0, 0.8, 0.8)).argmax(axis=0).astype(np.uint8)
+    for size, connectivity in itertools.product((12, 25, 100), (4, 8)):
+        ours = partial(clean, labels, strength=0, min_size=size, connectivity=connectivity, threads=1)
+        (own, theirs), _ = race(ours, partial(sieve, labels, size, connectivity=connectivity))
+        print_row(size, connectivity, milliseconds(own), milliseconds(theirs), f"{theirs / own:.1f}×")
+
+
+def reference(folder):
+    """Each source counts once in the mean."""
+    print_head("wrong pixels %", "input", "clean", "with points", "refine", "with points")
+    sources = defaultdict(list)
+    for case in wide_cases.load(folder, 0, {"refine"}):
+        mapped = case.data.argmax(axis=-1)
+        points = checked_points(case.truth, generator(case.name, 1))
+        verbs = partial(clean, mapped), partial(refine, case.data, channel_axis=-1, classes=range(case.k))
+        results = [verb(reference=given).labels for verb in verbs for given in (None, points)]
+        sources[case.family].append([case.score(labels) for labels in (mapped, *results)])
+    rows = {source: np.mean(each, axis=0) for source, each in sources.items()}
+    for source, row in (rows | {"mean": np.mean(list(rows.values()), axis=0)}).items():
+        print_row(source, *(f"{value:.1f}" for value in row))
 
 
 def confusion(folder):
@@ -69,8 +128,15 @@ def confusion(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    data, tables = os.environ.get("BAYESMORPH_DATA"), {"speed": speed, "confusion": confusion}
-    parser.add_argument("tables", nargs="*", help="both by default")
+    data = os.environ.get("BAYESMORPH_DATA")
+    tables = {
+        "speed": speed,
+        "tiles": tiles,
+        "sieve": small_patches,
+        "reference": reference,
+        "confusion": confusion,
+    }
+    parser.add_argument("tables", nargs="*", help="all by default")
     parser.add_argument("--data", type=Path, default=data, required=not data, help="or BAYESMORPH_DATA")
     arguments = parser.parse_args()
     if not set(arguments.tables) <= set(tables):

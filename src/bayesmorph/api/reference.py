@@ -17,7 +17,7 @@ from bayesmorph.inputs.interpretation import Input, interpret
 from bayesmorph.inputs.shapes import is_geo_data_frame
 from bayesmorph.inputs.values import codes_by_name
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.maps.reach import Smoother
+from bayesmorph.methods.maps.reach import Smoother, holding_back
 from bayesmorph.methods.shared.contract import Fit
 from bayesmorph.results.labelling import Labelling
 from bayesmorph.results.report import counted, percent
@@ -27,7 +27,6 @@ Found = TypeVar("Found")
 # The strengths that are tried go up in steps of √2, between these weights of the neighbours.
 LEAST_NEAR, MOST_NEAR = 0.5, 32.0
 HEAD_START = 0.3  # wrong points: what it takes to double or halve the default, or to hold classes back
-MOST_HANDICAP = 0.9  # so that a region wholly of one class still speaks for it
 SCANNED_PIXELS = 1 << 20
 BLOCK = np.array([[32], [256], [256]])  # the points in such a block are labelled together
 NOT_INDEPENDENT = (
@@ -186,14 +185,12 @@ class Agreement:
         return sum(count for (true, mapped), count in self.pairs.items() if true == mapped)
 
     def handicaps(self, classes: list[Any]) -> Array:
-        """Return for each class, and then for any other, by what share it is mapped too often."""
+        """Return the handicaps that hold back each of the `classes` that is mapped too often."""
         excess = Counter[int]()
         for (true, mapped), count in self.pairs.items():
             excess[mapped] += count
             excess[true] -= count
-        shares = np.array([*(excess[code] for code in classes), 0]) / self.pixels
-        handicaps: Array = np.minimum(shares - shares.min(), MOST_HANDICAP)
-        return handicaps
+        return holding_back(np.array([excess[code] for code in classes]) / self.pixels)
 
 
 def _pairs(true: Array, labels: Iterator[Array]) -> Counter[tuple[int, int]]:

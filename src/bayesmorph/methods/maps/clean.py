@@ -205,15 +205,14 @@ class Learned:
         diagnosis = Diagnosis(layout, layout.plane(ids), classes)
         rates = problem.confusion.among(codes) if problem.confusion and len(codes) > 1 else None
         is_told_of_errors = self.p or self.passes or rates is not None
-        # What every date shows is real, however fine, so only the changes between them tell of errors.
-        dates_repeat = problem.has_dates and diagnosis.slices_repeat()
+        repeats = diagnosis.slices_repeat(problem.has_dates)
 
         fine: _Specks | _Flips
         if self.p == 0 or not ids.any() or (not is_told_of_errors and diagnosis.is_pattern()):
             fine = _Specks(0, ndim)
         elif not is_told_of_errors and diagnosis.is_drawing():
             fine = _Specks(LARGEST_SPECK, ndim)
-        elif self.p or _are_flips(diagnosis, dates_repeat, rates):
+        elif self.p or _are_flips(diagnosis, repeats, rates):
             stencil = "solid" if ndim == 3 else "flat" if classes <= FEW_CLASSES else "compact"
             places = _fitted_places(sample, diagnosis.noisy_pixels(), ids, problem.image.shape)
             around = Surroundings(ids, ids, classes, stencil, places)
@@ -221,16 +220,16 @@ class Learned:
             fine = _Flips(noise, around.prior(noise, rates), len(codes), rates, self.passes)
         else:
             found, table = _against_clumps(layout, ids, len(codes), diagnosis, rates)
-            if dates_repeat:  # cells would hide the detail
+            if repeats:  # cells would hide the detail
                 found = replace(found, least_near=found.near)
             found = replace(found, sweeps=self.passes or found.sweeps)
             return _MapSmoother(problem, codes, None, found, diagnosis.speck_rate, table)
         return _MapSmoother(problem, codes, fine, Reach(IDLE_NEAR, MAP_NATS, np.zeros(1), faint_lines=True))
 
 
-def _are_flips(diagnosis: Diagnosis, dates_repeat: bool, rates: Array | None) -> bool:
+def _are_flips(diagnosis: Diagnosis, repeats: bool, rates: Array | None) -> bool:
     """Return whether errors are scattered. With a confusion's `rates`, they need not go to every class."""
-    if dates_repeat:
+    if repeats:
         return diagnosis.slices_differ_by_flips()
     if rates is not None and rates.diagonal().min() > MOSTLY_RIGHT and diagnosis.clumping < INDEPENDENT:
         return True
@@ -241,13 +240,15 @@ def _against_clumps(
     layout: Layout, ids: Array, classes: int, diagnosis: Diagnosis, rates: Array | None
 ) -> tuple[Reach, Array | None]:
     """Return the region prior for a sample's ids, and the evidence of a confusion's `rates`, if any."""
-    table, typical = None, 1.0
+    table, typical, handicaps = None, 1.0, np.zeros(1)
     even = reach.even_share(diagnosis)
-    if rates is not None:
+    if rates is not None and diagnosis.clumping < reach.CLUMPED:
+        # The likelihoods of independent errors multiply, and account for a class with more than others.
         table, typical = _confusion_evidence(rates)
-        even = 1.0  # the matrix accounts for any class that has more errors than others
-    handicaps = np.zeros(1)
-    if classes <= MOST_CONFUSED:
+        even = 1.0
+    if rates is not None and table is None:
+        handicaps = reach.holding_back(_excess(rates, ids))
+    elif classes <= MOST_CONFUSED:
         handicaps = reach.handicaps(Evidence.of_map(layout, ids, classes, table))
     found = Reach.of(diagnosis, even, reach.RULE_FOR_MAPS, MAP_NATS / typical, handicaps)
     near = max(found.near, IDLE_NEAR)
@@ -268,6 +269,16 @@ def _confusion_evidence(rates: Array) -> tuple[Array, float]:
     behind /= max(float(behind.max()), 1e-6)
     typical = float(behind.sum()) / (behind.size - len(behind))
     return np.rint(FULL * (1 - behind)).astype(np.uint8), max(typical, 1e-6)
+
+
+def _excess(rates: Array, ids: Array) -> Array:
+    """Return each class's share of a sample's ids, less the true share that these rates imply."""
+    from scipy.optimize import nnls
+
+    mapped = np.bincount(ids.ravel(), minlength=len(rates) + 1)[1:] / np.count_nonzero(ids)
+    true, _ = nnls(rates.T, mapped)
+    excess: Array = mapped - true / true.sum()
+    return excess
 
 
 def _fitted_places(sample: PatchSample, wanted: Array, ids: Array, shape: tuple[int, ...]) -> Array:

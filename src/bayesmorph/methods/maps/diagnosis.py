@@ -111,7 +111,11 @@ class Diagnosis:
         # A class with hardly any specks, such as a border's, takes no part in the noise.
         specks = histogram(self._groups[np.flatnonzero(self._specks)], classes + 1)[1:]
         takes_part = (specks >= LEAST_KEPT * np.median(specks)) | (classes == 2)
-        self.strays = Strays.of(self.tallies[takes_part])
+        self.tallies = self.tallies[takes_part]
+        self._classes = 1 + np.flatnonzero(takes_part)
+        for left_out in 1 + np.flatnonzero(~takes_part):
+            self._used &= self._groups != left_out
+        self.strays = Strays.of(self.tallies)
         self.evenness, self.clumping = self._errors_deep_inside()
         self.fragmentation, self.persistence = self._size_of_regions()
 
@@ -181,7 +185,7 @@ class Diagnosis:
         The first is 1 where pixels 4 apart are unrelated. The second is the share of their correlation that
         is left at 8 pixels, which noise does not alter.
         """
-        shares = np.array([_share(self._groups == k + 1, self._used) for k in range(len(self.tallies))])
+        shares = np.array([_share(self._groups == k, self._used) for k in self._classes])
         near, far = self.variogram(4), self.variogram(8)
         unrelated = max(1 - float(shares @ shares), near)
         persistence = (unrelated - far) / max(unrelated - near, 1e-4)
@@ -201,9 +205,16 @@ class Diagnosis:
         variance = (pairs * rates * (1 - rates)).sum()
         return float(rates.min() / max(rates.max(), 1e-9)), float(covariance / max(variance, 1e-9))
 
-    def slices_repeat(self) -> bool:
-        """Return whether a pixel is more like that of the next slice than like its neighbours."""
-        return self._differing([self._layout.step(1, 0, 0)]) < self.variogram(1)
+    def slices_repeat(self, are_dates: bool) -> bool:
+        """Return whether the next slice shows a slice's fine detail again, which is then real.
+
+        Dates need only be more alike than neighbours are. In any other volume, errors run on through the
+        slices too, so there they must differ in fewer pixels than are specks.
+        """
+        if self._layout.ndim == 2:
+            return False
+        changed = self._differing([self._layout.step(1, 0, 0)])
+        return changed < (self.variogram(1) if are_dates else self.speck_rate)
 
     def slices_differ_by_flips(self) -> bool:
         """Return whether the changes from slice to slice are scattered, and do not come in clumps."""

@@ -16,16 +16,17 @@ from bayesmorph.methods.shared.contract import Fit
 SAMPLES = {2: (100_000, 64), 3: (200_000, 12)}
 
 # The weights of `rule_terms` in the log of the neighbours' weight. benchmarks/fit_smoothing.py fits them.
-RULE_FOR_MAPS = 1.14, 4.86, -1.07, 0.96, -0.56, 0.22
-RULE_FOR_SCORES = 1.41, 2.97, 1.19, 0.33, -0.42, 1.1
+RULE_FOR_MAPS = 1.19, 5.02, -1.28, 0.99, -0.58, 0.12
+RULE_FOR_SCORES = 1.23, 3.26, 0.87, 0.31, -0.49, 1.23
 
 # Errors count as even from the second evenness on, and not at all up to the first. Where each class is taken
 # only for the next, as among levels of grey, the first and the last have half the errors of the others.
-EVEN_FROM = 0.3, 0.5
+EVEN_FROM = 0.4, 0.5
 NO_REGIONS_FROM = 0.85, 0.95  # the same for the fragmentation
 CLUMPED = 0.1  # the correlation between neighbours' errors from which they are not independent at all
 LEAST_NEAR = 0.3  # cells whose neighbours weigh less change too little to be worth their halo
 CROWDED = 0.02  # specks of one class for each pixel: so many make faint lines by chance
+MOST_HANDICAP = 0.9  # so that a region wholly of one class still speaks for it
 SUREST = 7.0  # nats, where a pixel and all its neighbours agree
 # See `handicaps`: the most shortfall, one that outweighs any excess, and how much of each is made good.
 MOST_SHORTFALL, CLEAR_SHORTFALL = 0.4, 0.15
@@ -87,8 +88,13 @@ def handicaps(evidence: Evidence) -> Array:
     excess = np.maximum(means - won, 0) * np.maximum(1 - shortfall / CLEAR_SHORTFALL, 0)
 
     # Among many classes these signs are less sure.
-    favour = np.append(SHORTFALL_ADDED * shortfall - EXCESS_REMOVED * excess, 0) / (classes - 1)
-    found: Array = np.minimum(favour.max() - favour, 1)
+    return holding_back((EXCESS_REMOVED * excess - SHORTFALL_ADDED * shortfall) / (classes - 1))
+
+
+def holding_back(excess: Array) -> Array:
+    """Return the handicaps of classes that are mapped too often by these shares, and then of any other."""
+    excess = np.append(excess, 0)
+    found: Array = np.minimum(excess - excess.min(), MOST_HANDICAP)
     return found
 
 
