@@ -1,5 +1,7 @@
 """Each kind of layer gets the labels that the library gives its array, in the right place."""
 
+import warnings
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -177,3 +179,58 @@ def test_a_saved_model_of_clean_applies_to_the_labels_layer(user, tmp_path, monk
     user.press("open")
     user.press("apply")
     assert (user.data("map cleaned") == result.labels).all()
+
+
+def test_the_volume_of_a_sheared_voxel_is_its_determinant(user):
+    tilt = [[2, 0, 0, 0], [1.5, 0.5, 0, 0], [0, 0.2, 0.5, 0], [0, 0, 0, 1]]
+    with warnings.catch_warnings(action="ignore"):  # napari cannot draw oblique slices, and says so
+        user.viewer.add_image(VOLUME, name="scan", affine=tilt, units=("mm",) * 3)
+        entry = segment(user, "scan", 2).metadata["bayesmorph"].summary()["classes"][0]
+    assert entry["volume"] == pytest.approx(entry["pixels"] * 0.5)
+
+
+def test_the_frame_on_view_is_found_where_layers_differ_in_units(user):
+    user.viewer.add_image(FILM, name="film", units=("s", "µm", "µm"))
+    user.viewer.add_image(FILM, name="other", scale=(1000, 1, 1), units=("ms", "µm", "µm"))
+    user.viewer.dims.set_current_step(0, 1)
+    segment(user, "film")
+    assert "In frame 1" in user.report()
+
+
+@pytest.mark.parametrize("image", [IMAGE, VOLUME, [IMAGE, IMAGE[::2, ::2]]], ids=["flat", "stack", "levels"])
+def test_a_mask_of_one_plane_leaves_the_rest_unlabelled(user, image):
+    used = np.tri(*user.viewer.add_image(image, name="part").data.shape[-2:], 20, np.uint8)
+    user.viewer.add_labels(7 * used, name="region")
+    user.panel.mask_layer.setCurrentText("region")
+    labels = segment(user, "part", 2)
+    levels = labels.data if labels.multiscale else [labels.data]
+    assert ((np.asarray(levels[0]) > 0) == used).all()
+    assert np.mean(np.asarray(levels[-1]) > 0) == pytest.approx(used.mean(), abs=0.02)
+
+
+def test_a_minimum_size_and_names_take_effect_at_once_and_are_saved(user, tmp_path, monkeypatch):
+    user.viewer.add_image(IMAGE, name="rock")
+    layer = segment(user, "rock")
+    user.panel.min_size.setValue(150)
+    user.wait()
+    assert (layer.data == bayesmorph.segment(IMAGE, 3, min_size=150).labels).all()
+    user.panel.names.setText("pore, 3 = <b>quartz")
+    user.panel.names.editingFinished.emit()
+    user.wait()
+    assert "pore" in user.report() and "<b>quartz" in user.report()
+    assert layer.features["name"].tolist() == ["pore", "<b>quartz"]
+    monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getSaveFileName", lambda *_: (tmp_path / "m.json", ""))
+    user.press("save")
+    assert user.notifications() == ["The model is saved."]
+    again = bayesmorph.load_model(tmp_path / "m.json").apply(IMAGE)
+    assert again.class_names == {1: "pore", 3: "<b>quartz"} and (again.labels == layer.data).all()
+
+
+def test_normalise_brings_a_layer_to_the_fitted_brightness(user):
+    user.viewer.add_image(IMAGE, name="first")
+    expected = segment(user, "first").data
+    user.viewer.add_image(3 * IMAGE + 1000, name="brighter")
+    user.pick_images("brighter")
+    user.panel.normalise.setChecked(True)
+    user.press("apply")
+    assert (user.data("brighter classes") == expected).mean() > 0.999

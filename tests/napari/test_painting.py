@@ -206,3 +206,56 @@ def test_compiling_is_shown_while_the_window_goes_on(user, monkeypatch):
     gate.opened.set()
     user.wait()
     assert user.panel.status.text() == ""
+
+
+def test_one_stroke_corrects_a_result_and_undo_brings_it_back(user):
+    rows, columns = np.indices((160, 160))
+    cells = (np.hypot(rows % 30 - 15, columns % 30 - 15) < 8) & (rows < 90)
+    debris = np.hypot(rows - 135, columns - 130) < 10
+    image = scenes.add_noise(1 * (cells | debris), 0.12)
+    user.viewer.add_image(image, name="dish")
+    user.panel.n_classes.setValue(2)
+    user.press("segment")
+    user.press("paint")
+    strokes, before = user.viewer.layers["dish strokes"], user.data("dish classes")
+    strokes.brush_size = 2
+    user.stroke(1, (135, 124), (135, 136))
+    after = user.data("dish classes")
+    assert (
+        after == bayesmorph.segment(image, seeds=strokes.data, start=bayesmorph.segment(image, 2)).labels
+    ).all()
+    assert (before[debris] == 2).all() and (after[debris] == 1).mean() > 0.5
+    assert (after[cells] == 2).mean() > 0.93
+    for step, expected in (strokes.undo, before), (strokes.redo, after):
+        step()
+        user.wait()
+        assert (user.data("dish classes") == expected).all()
+
+
+def test_an_erased_stroke_is_forgotten(painter):
+    for stripe in range(3):
+        paint_stripe(painter, stripe + 1, stripe)
+    painter.stroke(1, (90, 90), (90, 110))
+    painter.stroke(2, (5, 50), (5, 70))
+    assert painter.data("rock classes")[90, 100] == 1
+    strokes = painter.viewer.layers["rock strokes"]
+    strokes.mode = "erase"
+    strokes.brush_size = 12
+    painter.stroke(1, (90, 90), (90, 110))
+    assert (painter.data("rock classes")[85:95, 90:110] == 3).mean() > 0.95
+
+
+def test_the_strokes_of_all_images_teach_one_model(user):
+    for name, stripes in ("left", (0, 1)), ("right", (1, 2)):
+        image = user.viewer.add_image(scenes.add_noise(TRUTH, 0.3, rng=stripes[0]), name=name)
+        user.pick_images(name)
+        user.press("paint")
+        user.viewer.layers[f"{image.name} strokes"].brush_size = 4
+        for stripe in stripes:
+            paint_stripe(user, 3 - stripe, stripe)
+    user.press("learn")
+    user.viewer.add_image(scenes.add_noise(TRUTH, 0.3, rng=5), name="unseen")
+    user.pick_images("unseen")
+    user.press("apply")
+    for name in "left", "right", "unseen":
+        assert share(user.data(f"{name} classes"), [3, 2, 1]) > 0.97

@@ -1,6 +1,7 @@
 """What each axis of a layer is, where its pixels lie, and the way to our axes: (time, *space, channels)."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Labels
+
+from bayesmorph.napari import files
 
 _PLACEMENT = ("scale", "translate", "rotate", "shear")
 
@@ -31,38 +34,52 @@ _NAMES = {
 _USUAL = [(), (Role.DEPTH,), (Role.TIME, Role.DEPTH), (Role.TIME, Role.CHANNELS, Role.DEPTH)]
 
 
-def _stated(label: str, unit: Any) -> Role | None:
-    if unit.is_compatible_with("second"):
-        return Role.TIME
+def _named(label: str) -> Role | None:
     return next((role for role, names in _NAMES.items() if label.lower() in names), None)
 
 
-def readings(layer: Any) -> list[Roles]:
-    """Every way to read the layer's axes that its labels and units allow, the most usual first."""
-    stated = list(map(_stated, layer.axis_labels, layer.units))
-    unnamed = [axis for axis, role in enumerate(stated) if role is None]
-    while unnamed and stated.count(Role.PLANE) < 2:
-        stated[unnamed.pop()] = Role.PLANE
-    if stated.count(Role.PLANE) != 2 or len(stated) - 2 >= len(_USUAL):
-        return []
-    sliders = [role for role in stated if role != Role.PLANE]
-    orders = sorted(itertools.permutations(LETTERS, len(sliders)), key=lambda order: order not in _USUAL)
-    found = [
-        _filled(stated, order)
-        for order in orders
-        if all(said in (None, role) for said, role in zip(sliders, order, strict=True))
+def _stated_roles(layer: Any) -> list[Role | None]:
+    """Return the role that each axis's label or unit gives it. The last without one make up the plane."""
+    roles = [
+        Role.TIME if unit.is_compatible_with("second") else _named(label)
+        for label, unit in zip(layer.axis_labels, layer.units, strict=True)
     ]
-    return [roles for roles in found if Role.CHANNELS not in roles or _takes_channels(layer, roles)]
+    unnamed = [axis for axis, role in enumerate(roles) if role is None]
+    while unnamed and roles.count(Role.PLANE) < 2:
+        roles[unnamed.pop()] = Role.PLANE
+    return roles
+
+
+def readings(layer: Any) -> list[Roles]:
+    """Return every way to read the layer's axes that its labels and units allow.
+
+    That of its file comes first, and then the most usual.
+    """
+    stated = _stated_roles(layer)
+    sliders = [role for role in stated if role != Role.PLANE]
+    if stated.count(Role.PLANE) != 2 or len(sliders) >= len(_USUAL):
+        return []
+    found = []
+    for order in sorted(itertools.permutations(LETTERS, len(sliders)), key=lambda order: order not in _USUAL):
+        roles = _filled(stated, order)
+        agrees = all(said in (None, role) for said, role in zip(sliders, order, strict=True))
+        if agrees and (Role.CHANNELS not in roles or _takes_channels(layer, roles)):
+            found.append(roles)
+    if len(found) > 1 and (stored := files.description(layer)):
+        stored_roles = tuple(map(_named, stored.axes[: layer.ndim]))
+        found.sort(key=lambda roles: roles != stored_roles)
+    return found
 
 
 def _takes_channels(layer: Any, roles: Roles) -> bool:
-    """RGB has its channels already. A class map has just the one that `Grid` gives it."""
+    """Return whether a slider can hold channels. RGB has its own, and a class map has only one."""
     if isinstance(layer, Labels):
         return bool(layer.data.shape[roles.index(Role.CHANNELS)] == 1)
     return not layer.rgb
 
 
 def _filled(stated: Sequence[Role | None], sliders: Roles) -> Roles:
+    """Return the roles of all axes, given those of the sliders in their order."""
     rest = iter(sliders)
     return tuple(Role.PLANE if role == Role.PLANE else next(rest) for role in stated)
 
@@ -75,9 +92,10 @@ _ORDER = {Role.TIME: 0, Role.DEPTH: 1, Role.PLANE: 1, Role.CHANNELS: 2}
 
 
 def placement(layer: Any, steps: Any = 1) -> dict[str, Any]:
-    """A new layer's keywords, so that it lies on `layer` with one pixel for each `steps` of that one."""
+    """Return the keywords of a new layer that lies on `layer`, with a pixel for each `steps` of that one."""
     found = {name: np.asarray(getattr(layer, name), float) for name in _PLACEMENT}
-    affine, centre = layer.affine.affine_matrix, np.broadcast_to((np.asarray(steps) - 1) / 2, layer.ndim)
+    affine = layer.affine.affine_matrix
+    centre = np.broadcast_to((np.asarray(steps) - 1) / 2, layer.ndim)
     shift = np.subtract(layer.data_to_world(centre), layer.data_to_world(0 * centre))
     found["translate"] = found["translate"] + np.linalg.solve(affine[:-1, :-1], shift)
     found["scale"] = found["scale"] * steps
@@ -85,6 +103,7 @@ def placement(layer: Any, steps: Any = 1) -> dict[str, Any]:
 
 
 def lies_at(layer: Any, wanted: dict[str, Any]) -> bool:
+    """Return whether a layer has the `wanted` placement."""
     return all(np.allclose(value, wanted[name], atol=0) for name, value in placement(layer).items())
 
 
@@ -106,7 +125,7 @@ class Grid:
             {Role.CHANNELS: size, Role.PLANE: plane_step}.get(role, 1)
             for role, size in zip(roles, sizes, strict=True)
         ]
-        shape = tuple(-(-size // step) for size, step in zip(sizes, steps, strict=True))
+        shape = tuple(math.ceil(size / step) for size, step in zip(sizes, steps, strict=True))
         # Our layers say what their sliders are, so nobody is asked twice.
         labels = [LETTERS.get(role, label) for role, label in zip(roles, layer.axis_labels, strict=True)]
         units = [str(unit) for unit in layer.units]
@@ -117,15 +136,16 @@ class Grid:
         return [axis for axis, role in enumerate(self.roles) if role in (Role.DEPTH, Role.PLANE)]
 
     def arrange(self, array: Any) -> Any:
-        """A view of a layer's array as (time, *space, channels). RGB has an axis past the roles."""
+        """Return a view of a layer's array as (time, *space, channels). RGB has an axis past the roles."""
         roles = self.roles + (Role.CHANNELS,) * (array.ndim - len(self.roles))
         for role in Role.TIME, Role.CHANNELS:
             if role not in roles:
-                array, roles = array[..., None], (*roles, role)
+                array = array[..., None]
+                roles = (*roles, role)
         return array.transpose(_our_order(roles))
 
     def restore(self, array: Any) -> Any:
-        """A (time, *space) array with the layer's axes."""
+        """Return a (time, *space) array with the layer's axes."""
         if Role.TIME not in self.roles:
             array = array[0]
         if Role.CHANNELS in self.roles:

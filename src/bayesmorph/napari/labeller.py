@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from napari.utils.notifications import show_warning
 
 import bayesmorph
-from bayesmorph.napari import source as lazy
-from bayesmorph.napari.source import Source
+from bayesmorph.napari.source import Source, with_chunks
 
 # Gives the array of a frame at a level.
 ArrayAt = Callable[[int, int], Any]
@@ -18,7 +17,7 @@ remembering = functools.lru_cache(4)  # enough to go back and forth between fram
 
 
 def as_levels(source: Source, array_at: ArrayAt) -> list[Any]:
-    """An array for each of the source's levels, on the layer's axes."""
+    """Return an array for each of the source's levels, on the layer's axes."""
     levels = [_stacked(source, level, array_at) for level in range(len(source.levels))]
     # napari computes what is on view in the main thread, so whatever must be compiled is met here first.
     place = np.multiply(source.position[1:], source.shape(-1)) // source.shape()
@@ -27,7 +26,7 @@ def as_levels(source: Source, array_at: ArrayAt) -> list[Any]:
 
 
 def _stacked(source: Source, level: int, array_at: ArrayAt) -> Any:
-    """A level as (time, *space)."""
+    """Return a level as (time, *space)."""
     on_view = array_at(source.frame_on_view, level)
     if source.n_frames == 1:
         return on_view[None]
@@ -42,39 +41,25 @@ def _stacked(source: Source, level: int, array_at: ArrayAt) -> Any:
             return np.broadcast_to(np.zeros((), on_view.dtype), on_view.shape)
 
     chunks = on_view.chunks if source.is_lazy else [(size,) for size in on_view.shape]
-    return lazy.with_chunks(
+    return with_chunks(
         lambda box: frame(box[0].start)[box[1:]][None], ((1,) * source.n_frames, *chunks), on_view.dtype
     )
 
 
 class Labeller:
-    """The model suits the `references` as they are. Any other frame follows the nearest of those as it fades.
+    """The result of any frame and level. Each frame follows the nearest that is among the `results`.
 
-    `fitted` is the result of the model's fit, on the references joined together.
+    `seeded` says whether strokes had a part in the classes, as for `TimeLapse`.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        model: bayesmorph.Model,
-        references: Sequence[int],
-        fitted: bayesmorph.Result | None = None,
-        *,
-        seeded: bool = True,
-    ) -> None:
-        self.source, self.model = source, model
-        self._references, self._fitted, self._seeded = references, fitted, seeded
+    def __init__(self, source: Source, results: Mapping[int, bayesmorph.Result], seeded: bool = True) -> None:
+        self.source = source
+        self._results = results
+        self._seeded = seeded
         self.result_at = remembering(self._result_at)
 
     def nearest_reference(self, frame: int) -> int:
-        return min(self._references, key=lambda reference: abs(reference - frame))
-
-    def labels_at(self, frame: int, level: int) -> Any:
-        """A painted frame takes the labels of the fit, which saw its strokes."""
-        if self._fitted is None or level or frame not in self._references:
-            return self.result_at(frame, level).labels
-        rows, place = self.source.shape()[0], self._references.index(frame)
-        return self._fitted.labels[place * rows : (place + 1) * rows]
+        return min(self._results, key=lambda reference: abs(reference - frame))
 
     def warm_up(self) -> None:
         """Label the next frame, so that what following needs is compiled before the slider moves."""
@@ -82,10 +67,14 @@ class Labeller:
             self.result_at((self.source.frame_on_view + 1) % self.source.n_frames, 0)
 
     def _result_at(self, frame: int, level: int) -> bayesmorph.Result:
-        if self._fitted is not None and not level and self._references == [frame]:
-            return self._fitted
-        raster, reference = self.source.raster([frame], level), self.nearest_reference(frame)
-        if frame == reference or self.source.is_lazy or self.model.verb != "segment":
-            return self.model.apply(raster)
+        if frame in self._results and level == 0:
+            return self._results[frame]
+        reference = self._results[self.nearest_reference(frame)]
+        raster = self.source.raster(frame, level)
+        if self.source.is_lazy or reference.model.verb != "segment":
+            return reference.model.apply(raster, warn=False)
         # A new one each time, so that a frame's labels do not depend on which were viewed before it.
-        return bayesmorph.TimeLapse(self.result_at(reference, 0), seeded=self._seeded).apply(raster)
+        refit = functools.partial(
+            bayesmorph.segment, min_size=reference.model.report["parameters"].get("min_size")
+        )
+        return bayesmorph.TimeLapse(reference, refit, seeded=self._seeded).apply(raster)

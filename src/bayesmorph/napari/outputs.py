@@ -28,11 +28,15 @@ class Outputs:
     def owns(self, layer: Any) -> bool:
         return any(layer.unique_id == own.unique_id for own, _ in self._own.values())
 
+    def has_classes(self, layer_ids: tuple[Any, ...]) -> bool:
+        """Return whether one of our layers shows the classes of these layers."""
+        return ("classes", layer_ids) in self._own
+
     def show_labels(self, source: Source, suffix: str, levels: list[Any]) -> Any:
         return self._show(source, suffix, levels, self._viewer.add_labels, True, opacity=LABELS_OPACITY)
 
     def show_uncertainty(self, source: Source, levels: list[Any], *, reveal: bool) -> Any:
-        """`reveal` decides for a new layer. After that, the user does."""
+        """Return the layer of the uncertainty. `reveal` says whether a new one is visible."""
         return self._show(source, "uncertainty", levels, self._viewer.add_image, reveal, **_UNCERTAINTY)
 
     def reveal_uncertainty(self, layer_ids: tuple[Any, ...]) -> None:
@@ -53,7 +57,9 @@ class Outputs:
     def _show(
         self, source: Source, suffix: str, levels: list[Any], add: Any, visible: bool, **looks: Any
     ) -> Any:
-        key, data = (suffix, source.layer_ids), levels if len(levels) > 1 else levels[0]
+        """Return our layer for that source and suffix with the new data, or `add` one if there is none."""
+        key = suffix, source.layer_ids
+        data = levels if len(levels) > 1 else levels[0]
         layer, grid = self._own.get(key, (None, None))
         if layer is not None and grid == source.grid:
             with layer.events.data.blocker(self._on_edit):
@@ -61,7 +67,8 @@ class Outputs:
             return layer
         layers = self._viewer.layers
         active = layers.selection.active
-        name, multiscale = f"{source.name} {suffix}", len(levels) > 1
+        name = f"{source.name} {suffix}"
+        multiscale = len(levels) > 1
         # A layer that starts visible computes its first slice, whichever is on view.
         layer = add(data, name=name, multiscale=multiscale, visible=False, **source.grid.keywords, **looks)
         layer.visible = visible

@@ -39,7 +39,9 @@ class Runner(QObject):
         return bool(self._latest)
 
     def start(self, kind: Hashable, job: Iterator[Any], show: Callable[[Any], object]) -> None:
-        self._latest[kind] = run = _Run(kind, job, show)
+        """Run a job in place of any other of its `kind`."""
+        run = _Run(kind, job, show)
+        self._latest[kind] = run
         self._worker.submit(self._work, run)
         self.busy_changed.emit(True)
 
@@ -53,7 +55,10 @@ class Runner(QObject):
     def _work(self, run: _Run) -> None:
         try:
             with on_compile(self.compiling.emit):
-                while self._is_current(run) and (outcome := next(run.job, None)) is not None:
+                while self._is_current(run):
+                    outcome = next(run.job, None)
+                    if outcome is None:
+                        break
                     self._in_main_thread(run, run.show, outcome)
         except Exception as error:
             self._in_main_thread(run, self.failed.emit, error)
@@ -98,7 +103,9 @@ class Watcher(QObject):
         if self._layer is not None:
             for emitter, slot in self._connections():
                 emitter.disconnect(slot)
-        self._layer, self._checksum, self._slice = layer, None, self._slice_on_view()
+        self._layer = layer
+        self._checksum = None
+        self._slice = self._slice_on_view()
         if layer is not None:
             for emitter, slot in self._connections():
                 emitter.connect(slot)

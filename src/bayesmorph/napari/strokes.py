@@ -1,16 +1,14 @@
-"""A Labels layer's strokes as the seeds of a source."""
+"""What is painted in a Labels layer, as the seeds or the mask of a source."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayesmorph.napari import source as lazy
 from bayesmorph.napari.grid import Grid, Role, Roles, lies_at, placement
-from bayesmorph.napari.source import Source, joined
+from bayesmorph.napari.source import Box, Source, from_boxes
 
 LONGEST_SIDE = 8192  # napari paints only on a layer that is whole in memory, and slowly past one texture
 
@@ -21,53 +19,68 @@ def _plane_step(image: Any, roles: Roles) -> int:
 
 
 def canvas(image: Any, roles: Roles) -> Grid:
-    """The grid to paint on: the image's, or a coarser one for a very large image."""
+    """Return the grid to paint on: the image's, or a coarser one for a very large image."""
     return Grid.of(image, roles, _plane_step(image, roles))
 
 
 @dataclass(frozen=True, eq=False)
-class Strokes:
-    """`painted` views the layer as (time, *space, channels). Its pixels are `steps` of the image's."""
+class Painting:
+    """A Labels layer as (*space, channels) `frames`, by index. Its pixels are `steps` of the image's."""
 
-    painted: Any
+    frames: dict[int, Any]
     steps: tuple[int, ...]
 
     @classmethod
-    def of(cls, layer: Any, image: Any, roles: Roles) -> "Strokes":
-        """The layer may be on the image's `canvas`, or on all of the image's own pixels."""
-        grid, shape, own_shape = canvas(image, roles), layer.data.shape, image.data.shape[: image.ndim]
-        if shape not in (grid.shape, own_shape):
-            raise ValueError(
-                f"the strokes have shape {shape}, but the image has {own_shape}; "
-                "set Strokes to none, and press Paint"
+    def of(cls, layer: Any, image: Any, roles: Roles, name: str) -> "Painting":
+        """Return a view of a layer that lies on the image's `canvas` or on its own pixels.
+
+        A mask may also be one plane, which serves them all. `name` is "strokes" or "mask".
+        """
+        grid, own_shape = canvas(image, roles), image.data.shape[: image.ndim]
+        painted, step = layer.data, 1
+        if painted.shape == grid.shape:
+            step = _plane_step(image, roles)
+            lies_on_it = lies_at(layer, grid.keywords)
+        elif painted.shape == own_shape:
+            lies_on_it = lies_at(layer, placement(image))
+        elif name == "mask" and painted.shape == own_shape[-2:]:
+            painted = np.broadcast_to(painted, own_shape)
+            corners = [[0] * (image.ndim - 2) + corner for corner in ([0, 0], [0, 1], [1, 0])]
+            lies_on_it = all(
+                np.allclose(layer.data_to_world(at[-2:]), image.data_to_world(at)[-2:]) for at in corners
             )
-        if not lies_at(layer, grid.keywords if shape == grid.shape else placement(image)):
-            raise ValueError("the strokes must lie on the image, but the layers differ in scale or position")
-        step = _plane_step(image, roles) if shape == grid.shape else 1
+        else:
+            raise ValueError(
+                f"the layer of the {name} has shape {painted.shape}, but the image has {own_shape}; "
+                f"set {name.title()} to none, or pick another"
+            )
+        if not lies_on_it:
+            raise ValueError(f"the {name} must lie on the image, but the layers differ in scale or position")
         steps = tuple(step if roles[axis] == Role.PLANE else 1 for axis in grid.spatial_axes)
-        return cls(grid.arrange(layer.data), steps)
+        return cls(dict(enumerate(grid.arrange(painted))), steps)
 
-    @cached_property
-    def frames(self) -> list[int]:
-        """Those that have strokes."""
-        return [t for t, frame in enumerate(self.painted) if frame.any()]
+    def snapshot(self) -> "Painting":
+        """Return a copy of the frames that have strokes, as the user goes on painting."""
+        return replace(self, frames={t: frame.copy() for t, frame in self.frames.items() if frame.any()})
 
-    def has_one_class(self) -> bool:
-        codes = {code for t in self.frames for code in np.unique(self.painted[t][self.painted[t] != 0])}
-        return len(codes) == 1
-
-    def seeds(self, source: Source, frames: Sequence[int]) -> Any:
-        """Those of `source.raster(frames)`. In memory they are a copy, as the user goes on painting."""
-        shape, dtype = source.shape(), self.painted.dtype
+    def on(self, source: Source, frame: int, level: int = 0) -> Any:
+        """Return a frame's codes on a level of the source, and as lazy as that."""
+        shape = source.shape(level)
+        zooms = np.divide(source.shape(), shape) / self.steps
+        read = partial(_resampled, self.frames[frame], zooms.tolist())
         if source.is_lazy:
-            return joined([lazy.from_boxes(partial(self._read, t), shape, dtype) for t in frames], 0)
-        return joined([self._read(t, tuple(slice(0, size) for size in shape)) for t in frames], 0)
+            return from_boxes(read, shape, self.frames[frame].dtype)
+        return read(tuple(slice(0, size) for size in shape))
 
-    def _read(self, frame: int, box: lazy.Box) -> Any:
-        pairs = list(zip(box, self.steps, strict=True))
-        covering = tuple(slice(part.start // step, -(-part.stop // step)) for part, step in pairs)
-        codes = self.painted[frame][covering].max(axis=-1)
-        for axis, (part, step) in enumerate(pairs):
-            if step > 1:
-                codes = codes.take(np.arange(part.start, part.stop) // step - part.start // step, axis)
-        return codes
+
+def _resampled(painted: Any, zooms: list[float], box: Box) -> Any:
+    """Return the codes in a box of another grid, whose pixels are `zooms` times as large as those painted."""
+    nearest = [
+        ((np.arange(part.start, part.stop) + 0.5) * zoom).astype(int)
+        for part, zoom in zip(box, zooms, strict=True)
+    ]
+    codes = painted[tuple(slice(each[0], each[-1] + 1) for each in nearest)].max(axis=-1)
+    for axis, zoom in enumerate(zooms):
+        if zoom != 1:
+            codes = codes.take(nearest[axis] - nearest[axis][0], axis)
+    return codes
