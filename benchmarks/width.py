@@ -126,6 +126,10 @@ def cases(largest, data):
             yield f"segment {method}, {bands} bands", segmenting(cube, 4, method=method)
         planar = np.moveaxis(np.moveaxis(cube, -1, 0).copy(), 0, -1)
         yield f"segment, {bands} bands stored apart", segmenting(planar, 4)
+    dates = cube[..., :41].copy()
+    clouded = np.where(rng.random(dates.shape) < 0.05, np.float32("nan"), dates)
+    fill = segmenting(clouded, 4, missing="fill")[0]
+    yield "segment, missing: 41 dates with 5 % cloud", (fill, segmenting(dates, 4)[1])
     for method in METHODS["segment"]:
         yield f"segment {method}, classes not given", segmenting(image, None, method=method)
     for verb, (call, peer) in {"segment": segmenting(image, 4), "clean": cleaning(noisy, 4)}.items():

@@ -158,3 +158,25 @@ def test_strokes_on_a_later_frame(run, scene, axes, name):
     done = run(f"segment in.tif out.npy --each t --seeds {name}")
     assert done.status == 0, done.err
     assert_each_frame_is_right(np.load("out.npy"), 4 - truth)
+
+
+def test_each_class_may_be_marked_on_other_frames(run):
+    truth, counts = film(FLAT, 6)
+    seeds = np.zeros(truth.shape, "u1")
+    for frame, unmarked in (0, 3), (1, 1):
+        seeds[frame, 5::15] = np.where(truth[frame] == unmarked, 0, 4 - truth[frame])[5::15]
+    np.save("in.npy", counts)
+    np.save("seeds.npy", seeds)
+    done = run("segment in.npy out.npy --each 0 --seeds seeds.npy")
+    assert done.status == 0, done.err
+    assert_each_frame_is_right(np.load("out.npy"), 4 - truth)
+
+
+def test_frames_with_gaps_are_filled(run):
+    truth, counts = film(FLAT, 4)
+    bands = np.stack([counts] * 3, -1) + np.random.default_rng(0).normal(0, 9, (*counts.shape, 3))
+    bands[:, :30, :, 0] = bands[:, 50:, :, 2] = np.nan
+    np.save("in.npy", bands)
+    done = run("segment in.npy out.npy -k 3 --each 0 --channel-axis 3 --missing fill")
+    assert done.status == 0, done.err
+    assert_each_frame_is_right(np.load("out.npy"), truth)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -14,9 +14,7 @@ from saved_models.cases import CASES
 import bayesmorph
 from bayesmorph.core.image import Image
 from bayesmorph.methods.shared import schema
-from bayesmorph.methods.shared.gaps import GapFiller
 from bayesmorph.results import storage
-from bayesmorph.results.appearance import Appearance, Levels
 
 STORED = Path(__file__).parents[1] / "saved_models"
 FILES = sorted(STORED.glob("v*/*.json"))
@@ -68,11 +66,7 @@ def test_files_of_every_version_keep_their_labels(path):
 
 def test_every_part_of_the_format_is_tried(tmp_path):
     models = [*map(bayesmorph.load_model, FILES), *(fitted(name).model for name in CASES)]
-    pixels = CASES["icm"].image.reshape(1, -1)
-    appearance = Appearance(Levels.of(pixels), pixels[:, :9], pixels.size, None, None)
-    plain = fitted("icm").model
-    verb = replace(plain.kind, appearance=appearance, normalises=True, filler=GapFiller.fit(pixels))
-    text = json.dumps([saved(model, tmp_path) for model in [*models, replace(plain, kind=verb)]])
+    text = json.dumps([saved(model, tmp_path) for model in models])
     assert [name for name in schema.PARTS if f'"part": "{name}"' not in text] == []
 
 

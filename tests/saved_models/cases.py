@@ -81,6 +81,9 @@ CASES = {
     ),
     "auto-texture": segmenting(GRAINS, Auto(texture=True)),
     "auto-border": segmenting(np.pad(GREY, 8, constant_values=-4), "auto", n_classes=4),
+    "mixture-filled": segmenting(
+        np.where(ripple(BANDS.shape) < 0.1, np.nan, BANDS), "mixture", -1, missing="fill"
+    ),
     "mixture": segmenting(BANDS, "mixture", -1, transform="log"),
     "mixture-power": segmenting(BANDS, "mixture", -1, transform=("sqrt", "standardize-bands")),
     **{name: segmenting(GREY, name) for name in ("morphology", "icm", "chain", "meanfield")},

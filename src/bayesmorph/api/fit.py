@@ -113,7 +113,7 @@ def fit(
     codes = codes_of(found, teachers.codes if teachers else None, priors is not None)
     normalises = collection.common is not None
     found = replace(found, parameters=found.parameters | {"images": count, "normalise": normalises})
-    appearance = Appearance.of(collection.pooled, first)
+    appearance = replace(Appearance.of(collection.pooled, first), pixels=count * first.image.size)
     verb = Segment(
         code_table(codes),
         collection.bands,

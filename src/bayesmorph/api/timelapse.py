@@ -20,6 +20,7 @@ MOST_PASSES = 5  # of labelling and rescaling, for one frame
 COLLAPSED = 0.25  # a class that keeps less of its pixels has left the scene, or the brightness has jumped
 COHERENT = 0.5  # classes that keep less of their coherence only split noise
 NOISIER = 1.1  # rescaling a faded frame raises its noise; by this factor, the model smooths too little
+CLEANER = 0.7  # at this share of the fitted noise, it smooths too much
 STRAY_NOISE = 2  # times the noise of the frame before
 SEEDS_OF_A_CLASS = 500
 
@@ -43,7 +44,7 @@ class TimeLapse:
     first
         The result of `segment`, or of `apply`, for a frame that shows every class.
     fit
-        Makes a new model when the frames have grown noisier: `segment`, or a `partial` of it with settings.
+        Makes a new model when the frames' noise has changed: `segment`, or a `partial` of it with settings.
         The model is taken only if it finds the same classes.
     seeded
         Whether a new model learns the classes from the frame's own labels, as it must if seeds defined them.
@@ -94,7 +95,8 @@ class TimeLapse:
             return labelled(replace(self._model, kind=verb), given, threads)
         result, self._latest, self._follower = best
         noise = self._latest.rescaled(self._follower.rescaling).noise
-        if (noise > NOISIER * self._follower.fitted.noise).any():
+        fitted_noise = self._follower.fitted.noise
+        if (noise > NOISIER * fitted_noise).any() or (noise < CLEANER * fitted_noise).all():
             keywords = {"channel_axis": given.image.channel_axis, "mask": mask, "nodata": nodata}
             keywords |= {"priors": priors, "spacing": spacing, "wrap": wrap, "threads": threads}
             if verb.filler:

@@ -12,6 +12,7 @@ from bayesmorph import io
 from bayesmorph.api.following import DARK, contrast
 from bayesmorph.api.timelapse import TimeLapse
 from bayesmorph.cli.options import Options
+from bayesmorph.cli.shared_model import OnDemand
 from bayesmorph.cli.tasks import Outcome, Task
 from bayesmorph.cli.terminal import Terminal
 from bayesmorph.inputs.axes import spatial_shape
@@ -24,7 +25,7 @@ from bayesmorph.io.vectors import is_vector
 from bayesmorph.io.writing import Legend
 from bayesmorph.results.colours import label_colours
 from bayesmorph.results.report import Row
-from bayesmorph.results.result import Result
+from bayesmorph.results.result import Model, Result
 
 PROBED_FRAMES = 5  # spread over a film, they show how much contrast a lit frame has
 
@@ -49,7 +50,11 @@ def read_seeds_by_frame(path: Path, frames: Frames) -> dict[int, io.Raster] | No
 
 
 def followed(
-    frames: Frames, segment: Callable[..., Result], seeds: Any = None, **keywords: Any
+    frames: Frames,
+    segment: Callable[..., Result],
+    fit: Callable[..., Model],
+    seeds: Any = None,
+    **keywords: Any,
 ) -> Iterator[tuple[int, Result]]:
     """Yield each frame's index and result, with one set of classes. A frame that was fitted comes first.
 
@@ -57,14 +62,30 @@ def followed(
     """
     seeds_of = seeds if isinstance(seeds, dict) else {_first_lit(frames, keywords): seeds}
     fitted = sorted(seeds_of)
+    model = _model_of_several(frames, fit, seeds_of, keywords) if len(fitted) > 1 else None
     nearest = [min(fitted, key=lambda each: abs(each - index)) for index in range(len(frames))]
-    for start in fitted:
-        first = segment(frames[start], seeds=seeds_of[start], **keywords)
-        yield start, first
+    for origin in fitted:
+        frame = frames[origin]
+        start = None if model is None else model.apply(frame, warn=False, **keywords)
+        first = segment(frame, seeds=seeds_of[origin], start=start, **keywords)
+        yield origin, first
         # Each frame follows the nearest that was fitted, forwards or backwards.
-        for run in range(start + 1, len(frames)), range(start - 1, -1, -1):
+        for run in range(origin + 1, len(frames)), range(origin - 1, -1, -1):
             lapse = TimeLapse(first, segment, seeded=seeds is not None)
-            yield from ((at, lapse.apply(frames[at], **keywords)) for at in run if nearest[at] == start)
+            yield from ((at, lapse.apply(frames[at], **keywords)) for at in run if nearest[at] == origin)
+
+
+def _model_of_several(
+    frames: Frames, fit: Callable[..., Model], seeds_of: dict[int, Any], keywords: dict[str, Any]
+) -> Model:
+    """Return the model that the seeds of several frames teach together."""
+    indices = list(seeds_of)
+    keywords = dict(keywords)
+    keywords["masks"] = [keywords.pop("mask", None)] * len(indices)
+    if "priors" in keywords:
+        keywords["priors"] = [keywords["priors"]] * len(indices)
+    images = OnDemand(len(indices), lambda at: frames[indices[at]])
+    return fit(images, seeds=list(seeds_of.values()), **keywords)
 
 
 def _first_lit(frames: Frames, keywords: dict[str, Any]) -> int:

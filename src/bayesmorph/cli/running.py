@@ -47,8 +47,8 @@ class Runner:
     preview: Path | None = None
     model_file: Path | None = None
     on_video: Callable[[Task, Options, Terminal], Outcome] | None = None
-    follows_classes: bool = False  # under --each, since the verb would number each frame's classes anew
-    fit: Callable[..., Model] | None = None  # for --shared-model; without it, the first input gives the model
+    # `segment` numbers each image's classes anew, so --shared-model and --each need one model.
+    fit: Callable[..., Model] | None = None
     _shared: Model | None = None
     _is_model_saved: bool = False
 
@@ -177,8 +177,8 @@ class Runner:
             keywords = self._keywords(replace(task, seeds=None), frames[0]) | {"seeds": seeds}
         else:
             keywords = self._keywords(task, frames[0])
-        if self.follows_classes:
-            results = followed(frames, self.verb, **keywords)
+        if self.fit is not None:
+            results = followed(frames, self.verb, self.fit, **keywords)
         else:
             results = ((index, self.verb(frame, **keywords)) for index, frame in enumerate(frames))
         with io.together():

@@ -30,6 +30,7 @@ Examples:
 @options.file("--seeds", "A few pixels marked with their classes' codes, and 0 elsewhere; or shapes.")
 @options.class_field
 @options.priors
+@options.missing
 @click.option("--rng", type=click.IntRange(0), default=0, metavar="N", help="The seed of every random draw.")
 @options.min_size
 @options.fitting_options
@@ -53,6 +54,7 @@ def segment(
     settings: dict[str, str],
     transform: list[str] | None,
     seeds: Path | None,
+    missing: str | None,
     rng: int,
     min_size: str | None,
     preview: Path | None,
@@ -79,8 +81,8 @@ def segment(
     are_videos = list(map(is_video, given.files if given.out_dir else given.files[:1]))
     if in_time and not any(are_videos):
         raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
-    if min_size and any(are_videos):
-        raise click.UsageError("--min-size is not for a video.")
+    if (min_size or missing) and any(are_videos):
+        raise click.UsageError("--min-size and --missing are not for a video.")
 
     def on_video(task: Any, given: Any, terminal: Any) -> Any:
         from bayesmorph.cli.frames import segment_video
@@ -90,12 +92,17 @@ def segment(
 
     # Under "auto", a video's settings are those of morphology.
     chosen = method if all(are_videos) else choose("segment", method, settings)
+    for_images: dict[str, Any] = {
+        **fitting,
+        "method": chosen,
+        "min_size": min_size,
+        "missing": missing or "mask",
+    }
     Runner(
-        partial(bayesmorph.segment, method=chosen, min_size=min_size, **fitting),
+        partial(bayesmorph.segment, **for_images),
         given,
         seeds,
         preview,
         on_video=on_video,
-        follows_classes=True,
-        fit=partial(bayesmorph.fit, method=chosen, min_size=min_size, **fitting),
+        fit=partial(bayesmorph.fit, **for_images),
     ).run()

@@ -20,7 +20,7 @@ ReadKeywords = Callable[[Task, io.Raster], dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class _OnDemand(Sequence[Any]):
+class OnDemand(Sequence[Any]):
     """A list whose entries are made when they are indexed."""
 
     length: int
@@ -52,8 +52,8 @@ def fit_shared(
             raster = read(usable[index])
             return {"image": raster, **read_keywords(usable[index], raster)}
 
-    def listed(name: str) -> _OnDemand:
-        return _OnDemand(len(usable), lambda index: opened(index).get(name))
+    def listed(name: str) -> OnDemand:
+        return OnDemand(len(usable), lambda index: opened(index).get(name))
 
     try:
         return fit(
