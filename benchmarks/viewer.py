@@ -75,6 +75,7 @@ def time_strokes(user, image, strokes):
 def screenshot(user, path):
     user.panel.setMinimumWidth(440)
     user.viewer.add_image(data.immunohistochemistry(), name="colon")
+    user.panel.names.setText("gland, stroma, nuclei")
     user.press("paint")
     user.viewer.reset_view()
     for stroke in COLON_STROKES:
