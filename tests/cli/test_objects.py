@@ -100,6 +100,7 @@ def test_what_cannot_be_written(run, truth):
     assert "input" in run("objects cover.tif legend.csv --legend legend.csv --overwrite").error
     assert "input" in run("objects truth.tif grey.tif --image grey.tif --overwrite").error
     assert "'water', 'forêt'" in run("objects cover.tif out.csv --legend legend.csv --classes oak").error
+    assert "A table takes .csv" in run("objects cover.tif out.xlsx").error
     assert ".gpkg" in run("sample cover.tif out.tif --per-class 5").error
     assert not list(Path().glob("out.*"))
 

@@ -25,7 +25,7 @@ def _read(path: Path, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Return the labels, and the keywords that the `_reading_options` stand for."""
     from bayesmorph import io
 
-    labels = io.read(path, variable=given["variable"], select=given["select"], lazy="auto")
+    labels = io.read(path, variable=given["variable"], select=given["select"], lazy=True)
     return labels, {
         "legend": given["legend"],
         "mask": given["mask"] and io.read_aligned(given["mask"], labels, layer=given["layer"]),
@@ -74,7 +74,7 @@ def objects(
         found = measuring.objects(
             raster,
             classes,
-            image=image and io.read(image, select=given["select"], lazy="auto"),
+            image=image and io.read(image, select=given["select"], lazy=True),
             split=split,
             connectivity=connectivity,
             spacing=spacing,
@@ -83,21 +83,9 @@ def objects(
         found.write(out, overwrite=given["overwrite"])
     summary = found.summary()
     if len(found):
-        terminal.table(_count_table(summary))
+        terminal.table(report.object_table(summary))
     terminal.say(f"Found {report.counted(len(found), 'object')}.")
     terminal.json(summary)
-
-
-def _count_table(summary: dict[str, Any]) -> report.Table:
-    size = "area" if "area" in summary["classes"][0] else "volume"
-    keys = ["objects", "touching_edge", size, f"median_{size}"]
-    unit = f" ({summary['unit']})" if summary["unit"] else ""
-    header = ["class", "objects", "at the edge", size + unit, "median" + unit]
-    rows = [
-        [report.class_name(entry), *(report.number(entry[key]) for key in keys)]
-        for entry in report.listed_classes(summary)
-    ]
-    return report.Table(header, rows)
 
 
 @click.command(

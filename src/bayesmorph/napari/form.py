@@ -87,7 +87,7 @@ class Form(QWidget):
             CompanionBox(), "Only pixels that are painted in this Labels layer are used."
         )
         self.strokes = _with_tip(CompanionBox(), "What you paint in this Labels layer corrects the result.")
-        self.class_map = _with_tip(LayerBox(), "The Labels layer to clean.")
+        self.class_map = _with_tip(LayerBox(), "The Labels layer to clean, or to find objects in.")
         self.segment_button = _with_tip(
             QPushButton("Segment"), "Start afresh, from the strokes if there are any."
         )
@@ -101,6 +101,12 @@ class Form(QWidget):
         self.normalise = _with_tip(
             QCheckBox("Normalise"), "Bring each image to the brightness of those fitted."
         )
+        self.object_classes = _with_tip(QLineEdit(), "The labels or names of the classes that are objects.")
+        self.object_classes.setPlaceholderText("all classes")
+        self.split = _with_tip(QCheckBox("Split"), "Part round objects that touch.")
+        self.objects_button = _with_tip(QPushButton("Find"), "Number the objects, in a new layer.")
+        self.table_button = _with_tip(QPushButton("Table…"), "Save a row for each object that was found.")
+        self.table_button.setEnabled(False)
         self.save_button = QPushButton("Save…")
         self.open_button = QPushButton("Open…")
         self.status = Status()
@@ -119,6 +125,9 @@ class Form(QWidget):
         self._rows.addRow("Min. size", self.min_size)
         self._rows.addRow("Labels", _row(self.class_map, self.clean_button))
         self._rows.addRow("Sliders", self.map_sliders)
+        self._rows.addRow(
+            "Objects", _row(self.object_classes, self.split, self.objects_button, self.table_button)
+        )
         self._rows.addRow("Model", _row(self.learn_button, self.save_button, self.open_button))
         self._rows.addRow("", _row(self.apply_button, self.folder_button, self.normalise))
         self.report.setPlaceholderText("Pick an image, and press Segment or Paint.")

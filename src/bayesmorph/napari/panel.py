@@ -14,7 +14,7 @@ from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QFileDialog
 
 import bayesmorph
-from bayesmorph.napari import files, jobs
+from bayesmorph.napari import files, jobs, objects
 from bayesmorph.napari.form import Form
 from bayesmorph.napari.history import History
 from bayesmorph.napari.outputs import Outputs
@@ -34,6 +34,7 @@ class Panel(Form):
         super().__init__()
         self._viewer = napari_viewer
         self._model: bayesmorph.Model | None = None
+        self._finder: objects.ObjectFinder | None = None
         self._reported_layer: Any = None
         # By the layers' ids, and by all else that makes them another image.
         self._histories: dict[tuple[tuple[Any, ...], Hashable], History] = {}
@@ -52,6 +53,8 @@ class Panel(Form):
             self.segment_button: self._segment,
             self.paint_button: self._paint,
             self.clean_button: self._clean,
+            self.objects_button: self._find_objects,
+            self.table_button: self._save_table,
             self.apply_button: self._apply,
             self.learn_button: self._learn_from_all,
             self.folder_button: self._apply_to_folder,
@@ -223,6 +226,27 @@ class Panel(Form):
             verb = partial(model.apply, nodata=nodata)
         self._start(source.layer_ids, jobs.clean(source, layers[0].colormap, verb))
 
+    def _find_objects(self) -> None:
+        if not (layers := self.class_map.picked):
+            raise ValueError("there is no Labels layer to find objects in")
+        source = Source.of(layers, self.map_sliders.roles_of(layers[0]), self._viewer.dims)
+        image = None
+        if images := self.images.picked:
+            picked = Source.of(images, self.image_sliders.roles_of(images[0]), self._viewer.dims)
+            if (picked.n_frames, picked.shape()) == (source.n_frames, source.shape()):
+                image = picked
+        made_by = layers[0].metadata.get(RESULT_KEY)
+        classes = self.object_classes.text()
+        finder = objects.ObjectFinder(
+            source, image, made_by, self.class_names(), classes, self.split.isChecked()
+        )
+        self._runner.start(source.layer_ids, objects.find(finder), self._show)
+
+    def _save_table(self) -> None:
+        assert self._finder is not None
+        if path := QFileDialog.getSaveFileName(self, "Save the table", "objects.csv", "CSV (*.csv)")[0]:
+            self._folder_runner.start(path, objects.save(self._finder, Path(path)), self._show)
+
     def _apply(self) -> None:
         model = self._model_to_use()
         if model.verb == "clean":
@@ -263,10 +287,14 @@ class Panel(Form):
     def _start(self, layer_ids: tuple[Any, ...], job: Iterator[jobs.Outcome]) -> None:
         self._runner.start(layer_ids, job, self._show)
 
-    def _show(self, outcome: jobs.Outcome) -> None:
+    def _show(self, outcome: jobs.Outcome | objects.Numbered) -> None:
         match outcome:
             case jobs.Labels():
                 self._show_labels(outcome)
+            case objects.Numbered(finder, levels, features):
+                self._outputs.show_labels(finder.source, "objects", levels).features = features
+                self._finder = finder
+                self.table_button.setEnabled(True)
             case jobs.Report():
                 self.show_report(outcome, self._reported_layer)
             case jobs.Uncertainty(source, levels):

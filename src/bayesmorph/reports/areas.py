@@ -101,8 +101,9 @@ def sample(
     drawn = _draw(source, per_class, count_of, random)
     if not drawn:
         raise ValueError("every pixel of the map is masked, so there is nothing to sample")
-    for code in count_of.keys() - drawn.keys():
-        raise ValueError(f"the map has no pixel of the class {code}")
+    absent = count_of.keys() - drawn.keys()
+    if absent:
+        raise ValueError(f"the map has no pixel of the class {min(absent)}")
     for code, own in drawn.items():
         if len(own) < count_of.get(code, per_class):
             name = source.names.get(code, code)

@@ -21,6 +21,7 @@ from bayesmorph.inputs.alignment import onto
 from bayesmorph.inputs.axes import spatial_shape, without_bands
 from bayesmorph.inputs.dataarrays import raster_of
 from bayesmorph.inputs.interpretation import ChannelAxis, Input, as_measurements, interpret
+from bayesmorph.inputs.origin import origin_of
 from bayesmorph.inputs.shapes import Geometries, shapely
 from bayesmorph.inputs.units import DEGREE
 from bayesmorph.inputs.values import class_codes
@@ -58,7 +59,8 @@ class _Finder:
         ids, codes = self.source.read(slab)
         is_wanted = ~np.isin(codes, self.skipped) if self.chosen is None else np.isin(codes, self.chosen)
         if not is_wanted.all():
-            table = np.arange(len(codes) + 1, dtype=ids.dtype) * np.append(False, is_wanted)
+            table = np.arange(len(codes) + 1, dtype=ids.dtype)
+            table[1:][~is_wanted] = 0
             every_id, ids = ids, np.empty_like(ids)
             look_up(every_id, table, ids)
         parts = split_at_necks(ids, self._ground_spacing(), self.diagonals) if self.split else ids
@@ -218,7 +220,7 @@ class Objects:
 
         Parts that touch only at a corner make a multipolygon.
         """
-        self._source.plane()
+        self._source.plane()  # refuses a volume or an uneven grid
         library = shapely()
         features = require("rasterio.features", "geo")
         parts = defaultdict(list)
@@ -263,8 +265,12 @@ class Objects:
 
 def check_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> None:
     """Raise now what `Objects.write` would raise about the path."""
-    is_image = not (path.suffix.lower() == ".csv" or is_feature_file(path))
-    io.check_output(path, overwrite, inputs, image=is_image)
+    io.check_output(path, overwrite, inputs, image=False)
+    if not (path.suffix.lower() == ".csv" or is_feature_file(path)):
+        try:
+            io.check_output(path, overwrite)
+        except ValueError as error:
+            raise ValueError(f"{error} A table takes .csv, and polygons .gpkg, .geojson or .shp.") from None
 
 
 def _measurements(image: Any, channel_axis: ChannelAxis, source: LabelImage) -> Input:
@@ -329,14 +335,15 @@ def objects(
     zero_is_class = 0 in source.names or bool(source.given.image.nodata)
     finder = _Finder(source, chosen, [] if zero_is_class else [0], diagonals, split)
     measurements = None if image is None else _measurements(image, channel_axis, source)
-    found = _find_and_measure(finder, measurements, image)
+    image_paths = origin_of(image).paths if isinstance(image, io.Raster) else ()
+    found = _find_and_measure(finder, measurements, [*source.paths, *image_paths])
     absent = np.setdiff1d(wanted or [], found.table["label"]).tolist()
     if absent:
         warnings.warn(f"the map has no pixel of the class {', '.join(map(str, absent))}", stacklevel=2)
     return found
 
 
-def _find_and_measure(finder: _Finder, measurements: Input | None, image: Any) -> Objects:
+def _find_and_measure(finder: _Finder, measurements: Input | None, inputs: Sequence[Path]) -> Objects:
     """Measure the pieces in each slab, and join those that share a run with the slab before."""
     source = finder.source
     keeps_runs = finder.split or source.given.image.in_memory
@@ -366,7 +373,6 @@ def _find_and_measure(finder: _Finder, measurements: Input | None, image: Any) -
 
     numbers = (owners + 1).astype(np.uint16 if count < 1 << 16 else np.uint32)
     by_slab = np.split(numbers, np.cumsum([len(each) for each in codes[:-1]], dtype=int))
-    inputs = [*source.paths, *getattr(getattr(image, "origin", None), "paths", ())]
     return Objects(
         _table(source, measurements, object_codes, totals), _Numbered(finder, by_slab, kept), inputs
     )

@@ -174,6 +174,15 @@ def as_columns(rows: Sequence[Summary]) -> dict[str, list[Any]]:
     return {title: [row.get(title) for row in rows] for title in titles}
 
 
+def object_table(summary: Summary) -> Table:
+    """Return the count and the sizes of each class's objects, from the summary of `objects`."""
+    size = "volume" if any("volume" in entry for entry in summary["classes"]) else "area"
+    unit = f" ({summary['unit']})" if summary["unit"] else ""
+    keys = ["objects", "touching_edge", size, f"median_{size}"]
+    rows = [[class_name(entry), *(number(entry[key]) for key in keys)] for entry in listed_classes(summary)]
+    return Table(["class", "objects", "at the edge", size + unit, "median" + unit], rows)
+
+
 def iteration_table(summary: Summary) -> Table | None:
     """Return what each iteration estimated and changed in the sample, if the method keeps a history."""
     history = summary.get("history")
