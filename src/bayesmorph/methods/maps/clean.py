@@ -1,5 +1,6 @@
 """Cleaning with a prior learned from the map: the default, and the 3×3 patterns of the paper's §6."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -19,7 +20,8 @@ from bayesmorph.methods.shared.class_map import MOST_CONFUSED, ClassMap, MapPred
 from bayesmorph.methods.shared.contract import Fit, check_number
 from bayesmorph.methods.shared.min_size import WithoutSpecks
 
-FITTED_PIXELS = 20_000
+# The prior is fitted to this share of a map, so that a tile costs little, but to no fewer or more pixels.
+FITTED_SHARE, FEWEST_FITTED, MOST_FITTED = 1 / 6, 2048, 20_000
 FEW_CLASSES = 4  # among more, flips seldom agree, and the smaller stencil does as well
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
@@ -242,13 +244,13 @@ def _against_clumps(
     """Return the region prior for a sample's ids, and the evidence of a confusion's `rates`, if any."""
     table, typical, handicaps = None, 1.0, np.zeros(1)
     even = reach.even_share(diagnosis)
-    if rates is not None and diagnosis.clumping < reach.CLUMPED:
-        # The likelihoods of independent errors multiply, and account for a class with more than others.
+    if rates is not None:
         table, typical = _confusion_evidence(rates)
-        even = 1.0
-    if rates is not None and table is None:
-        handicaps = reach.holding_back(_excess(rates, ids))
-    elif classes <= MOST_CONFUSED:
+        if diagnosis.clumping < INDEPENDENT:
+            even = 1.0  # the matrix accounts for any class that has more errors than others
+        else:
+            typical = math.sqrt(typical)  # the likelihoods overstate what a clump of errors says
+    if classes <= MOST_CONFUSED:
         handicaps = reach.handicaps(Evidence.of_map(layout, ids, classes, table))
     found = Reach.of(diagnosis, even, reach.RULE_FOR_MAPS, MAP_NATS / typical, handicaps)
     near = max(found.near, IDLE_NEAR)
@@ -271,22 +273,13 @@ def _confusion_evidence(rates: Array) -> tuple[Array, float]:
     return np.rint(FULL * (1 - behind)).astype(np.uint8), max(typical, 1e-6)
 
 
-def _excess(rates: Array, ids: Array) -> Array:
-    """Return each class's share of a sample's ids, less the true share that these rates imply."""
-    from scipy.optimize import nnls
-
-    mapped = np.bincount(ids.ravel(), minlength=len(rates) + 1)[1:] / np.count_nonzero(ids)
-    true, _ = nnls(rates.T, mapped)
-    excess: Array = mapped - true / true.sum()
-    return excess
-
-
 def _fitted_places(sample: PatchSample, wanted: Array, ids: Array, shape: tuple[int, ...]) -> Array:
     """Return the flat places of some `wanted` pixels whose surroundings the sample holds, or else of any."""
     places = np.flatnonzero(wanted & sample.inner(RADIUS, shape))
     if not len(places):
         places = np.flatnonzero(ids)
-    return places[spread(FITTED_PIXELS, len(places))]
+    count = min(max(int(FITTED_SHARE * math.prod(shape)), FEWEST_FITTED), MOST_FITTED)
+    return places[spread(count, len(places))]
 
 
 @dataclass(frozen=True, kw_only=True)
