@@ -33,6 +33,7 @@ Examples:
 @options.missing
 @click.option("--rng", type=click.IntRange(0), default=0, metavar="N", help="The seed of every random draw.")
 @options.min_size
+@options.connectivity
 @options.fitting_options
 @options.labelling_options
 @options.file("--preview", "For a video: also write the labels in colour, as .mp4.")
@@ -57,6 +58,7 @@ def segment(
     missing: str | None,
     rng: int,
     min_size: str | None,
+    connectivity: int | None,
     preview: Path | None,
     persistence: int | None,
     adaptation: float | None,
