@@ -83,8 +83,8 @@ def segment(
     are_videos = list(map(is_video, given.files if given.out_dir else given.files[:1]))
     if in_time and not any(are_videos):
         raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
-    if (min_size or missing) and any(are_videos):
-        raise click.UsageError("--min-size and --missing are not for a video.")
+    if (min_size or connectivity or missing) and any(are_videos):
+        raise click.UsageError("--min-size, --connectivity and --missing are not for a video.")
 
     def on_video(task: Any, given: Any, terminal: Any) -> Any:
         from bayesmorph.cli.frames import segment_video
@@ -98,6 +98,7 @@ def segment(
         **fitting,
         "method": chosen,
         "min_size": min_size,
+        "connectivity": connectivity,
         "missing": missing or "mask",
     }
     Runner(

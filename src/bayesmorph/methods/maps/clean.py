@@ -20,8 +20,7 @@ from bayesmorph.methods.shared.class_map import MOST_CONFUSED, ClassMap, MapPred
 from bayesmorph.methods.shared.contract import Fit, check_number
 from bayesmorph.methods.shared.min_size import WithoutSpecks
 
-# The prior is fitted to this share of a map, so that a tile costs little, but to no fewer or more pixels.
-FITTED_SHARE, FEWEST_FITTED, MOST_FITTED = 1 / 6, 2048, 20_000
+FITTED_PIXELS = 20_000
 FEW_CLASSES = 4  # among more, flips seldom agree, and the smaller stencil does as well
 WEAK_ODDS = 1.5  # below these a pixel's own label says little: no line can be saved, and a second pass helps
 THIN_BONUS = 0.8  # nats: losing a line's pixel costs more than keeping a speck
@@ -278,8 +277,7 @@ def _fitted_places(sample: PatchSample, wanted: Array, ids: Array, shape: tuple[
     places = np.flatnonzero(wanted & sample.inner(RADIUS, shape))
     if not len(places):
         places = np.flatnonzero(ids)
-    count = min(max(int(FITTED_SHARE * math.prod(shape)), FEWEST_FITTED), MOST_FITTED)
-    return places[spread(count, len(places))]
+    return places[spread(FITTED_PIXELS, len(places))]
 
 
 @dataclass(frozen=True, kw_only=True)
