@@ -180,3 +180,14 @@ def test_frames_with_gaps_are_filled(run):
     done = run("segment in.npy out.npy -k 3 --each 0 --channel-axis 3 --missing fill")
     assert done.status == 0, done.err
     assert_each_frame_is_right(np.load("out.npy"), truth)
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+def test_a_saved_model_warns_once_of_fading_frames_and_can_normalise_them(run):
+    truth, counts = film(FLAT, 8)
+    np.save("in.npy", counts)
+    np.save("first.npy", counts[0])
+    assert run("segment first.npy labels.npy -k 3 --save-model model.json").status == 0
+    assert run("apply model.json in.npy faded.npy --each 0").err.count("does not look like") == 1
+    assert "does not look like" not in run("apply model.json in.npy out.npy --each 0 --normalise").err
+    assert (np.load("out.npy") != truth).mean() < 0.03

@@ -1,6 +1,8 @@
 """`--each`: label the frames of a file in turn, and write them as one stack."""
 
 import math
+import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -47,6 +49,22 @@ def read_seeds_by_frame(path: Path, frames: Frames) -> dict[int, io.Raster] | No
     if not seeds:
         raise ValueError(f"{path} marks no pixel in any frame")
     return seeds
+
+
+def one_by_one(frames: Frames, verb: Callable[..., Result], **keywords: Any) -> Iterator[tuple[int, Result]]:
+    """Yield each frame's index and its own result. Warnings that differ only in figures are given once."""
+    given = set()
+    for index, frame in enumerate(frames):
+        with warnings.catch_warnings(record=True) as caught:
+            result = verb(frame, **keywords)
+        for warning in caught:
+            wording = re.sub(r"-?\d[\d.e+-]*", "", str(warning.message))
+            if wording not in given:
+                given.add(wording)
+                # The first frame's notes come again in the summary, and must read the same to be shown once.
+                prefix = f"first in frame {index}: " if index else ""
+                warnings.warn(f"{prefix}{warning.message}", warning.category, stacklevel=2)
+        yield index, result
 
 
 def followed(

@@ -32,11 +32,29 @@ _FOR_IMAGES = (
 )
 
 
-def segment_video(task: Task, options: Options, terminal: Terminal, **settings: Any) -> Outcome:
+def _refuse_options_for_images(options: Options) -> None:
     for name in _FOR_IMAGES:
         value = getattr(options, name)
         if value is not False and value not in (None, (), {}):  # an axis may be 0, which equals False
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a video")
+
+
+def _mask_and_seeds(task: Task, options: Options, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Return those two keywords of `Segmenter`, as far as they are given, for frames of that shape."""
+    grid = io.Raster(np.empty(shape, bool), ("y", "x"))
+    keywords = {}
+    if task.mask:
+        keywords["mask"] = io.read_aligned(task.mask, grid, layer=options.layer)
+    if task.seeds:
+        keywords["seeds"] = io.read_seeds(
+            task.seeds, grid, class_field=options.class_field, layer=options.layer, legend=options.legend
+        )
+    return keywords
+
+
+def segment_video(task: Task, options: Options, terminal: Terminal, **settings: Any) -> Outcome:
+    """Label a video with the `settings` of `Segmenter`, write the outputs, and return what to report."""
+    _refuse_options_for_images(options)
     io.check_output(task.labels, options.overwrite, task.inputs, image=False)
     check_side_outputs(task, options.overwrite, task.inputs)
     colours = options.legend.colours if options.legend else {}
@@ -50,13 +68,9 @@ def segment_video(task: Task, options: Options, terminal: Terminal, **settings: 
             )
         advance = stack.enter_context(terminal.progress(f"Labelling {task.source.name}"))
         first = next(clip.frames)
-        grid = io.Raster(np.empty(first.shape[1:], bool), ("y", "x"))
-        mask = task.mask and io.read_aligned(task.mask, grid, layer=options.layer)
-        seeds = task.seeds and io.read_seeds(
-            task.seeds, grid, class_field=options.class_field, layer=options.layer, legend=options.legend
-        )
+        settings |= _mask_and_seeds(task, options, first.shape[1:])
         segmenter = video.Segmenter(
-            channel_axis=0, mask=mask, seeds=seeds, nodata=options.nodata, threads=options.threads, **settings
+            channel_axis=0, nodata=options.nodata, threads=options.threads, **settings
         )
         for done, frame in enumerate(itertools.chain([first], clip.frames), 1):
             labels = segmenter.label(frame)

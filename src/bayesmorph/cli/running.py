@@ -12,7 +12,7 @@ import click
 
 from bayesmorph import io
 from bayesmorph.cli import workers
-from bayesmorph.cli.each import followed, read_seeds_by_frame, write_each
+from bayesmorph.cli.each import followed, one_by_one, read_seeds_by_frame, write_each
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.shared_model import fit_shared
 from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs, plan
@@ -180,7 +180,7 @@ class Runner:
         if self.fit is not None:
             results = followed(frames, self.verb, self.fit, **keywords)
         else:
-            results = ((index, self.verb(frame, **keywords)) for index, frame in enumerate(frames))
+            results = one_by_one(frames, self.verb, **keywords)
         with io.together():
             first, outcome = write_each(frames, results, task, options, terminal)
             self._write_side_outputs(task, first, terminal)
