@@ -1,11 +1,13 @@
 """What seeds and priors gain, and what they cost. `score.py --wide seeded` has the accuracy beside a forest.
 
-python benchmarks/accuracy/guided.py [families] [spectra] [atlas] [speed] [memory]
+python benchmarks/accuracy/guided.py [families] [spectra] [learning] [atlas] [speed] [calls] [memory]
 
 families  mean IoU % with and without strokes, on the first board's images
 spectra   right pixels % on Indian Pines, from 50 random pixels of each class (half of a smaller one)
+learning  mean IoU % on the wide board from more strokes, from corrections, and from other images' strokes
 atlas     mean IoU % on a noisy brain, with the blurred truth of a shifted copy as the atlas
 speed     the whole call beside a filter bank with a random forest, on one core, on the wide board
+calls     the time of a correction and of a fit to several images, on one core
 memory    what a seeded call holds beyond its input and output
 """
 
@@ -18,6 +20,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from statistics import mean
 
@@ -35,6 +38,8 @@ from bayesmorph import scenes
 
 Table = Iterator[tuple]
 DRAWS = range(3)
+ROUNDS = 6
+SETBACK = 2  # points
 
 
 def first_board(data: Path, only: str = "") -> Iterator[cases.Case]:
@@ -64,6 +69,57 @@ def spectra(data: Path) -> Table:
             seeds.flat[rng.choice(places, min(50, len(places) // 2), replace=False)] = label + 1
         is_right = segment(case, None, seeds=seeds).labels == case.truth + 1
         yield draw, f"{100 * is_right[(case.truth >= 0) & (seeds == 0)].mean():.1f}"
+
+
+def _rounds(case: wide_cases.SeededCase, has_start: bool) -> list[float]:
+    """The score at first and after each round of corrections, which mend the last result or fit anew."""
+    rng = cases.generator(case.name, 1)
+    result = segment(case, None, seeds=case.seeds)
+    scores = [case.score(result.labels)]
+    for _ in range(ROUNDS):
+        case = replace(case, seeds=strokes.correct(rng, case.truth, result.labels, case.seeds))
+        result = segment(case, None, seeds=case.seeds, start=result if has_start else None)
+        scores.append(case.score(result.labels))
+    return scores
+
+
+def _taught_by(teachers: list[wide_cases.SeededCase], case: wide_cases.SeededCase) -> float:
+    """The score of an image under the model of others; 0 if the model refuses it."""
+    model = bayesmorph.fit(
+        [each.data for each in teachers],
+        seeds=[each.seeds for each in teachers],
+        masks=[each.mask for each in teachers],
+        channel_axis=case.channel_axis,
+    )
+    try:
+        return case.score(model.apply(case.data, channel_axis=case.channel_axis, mask=case.mask).labels)
+    except ValueError:
+        return 0
+
+
+def learning(data: Path) -> Table:
+    yield "the first image of each source", "sources", "mean IoU %", f"rounds that lose {SETBACK} points, %"
+    scores, setbacks = defaultdict(list), defaultdict(list)
+    for _, images in groupby(wide_cases.load(data, 0, {"seeded"}), lambda case: case.family):
+        case, *others = images
+        scores["a few strokes"].append(case.score(segment(case, None, seeds=case.seeds).labels))
+        many = replace(case, seeds=strokes.paint(cases.generator(case.name, 0), case.truth, case.mask, 10))
+        scores["ten times as many"].append(many.score(segment(many, None, seeds=many.seeds).labels))
+        for name, has_start in ("corrections, with start", True), ("corrections, by a new fit", False):
+            rounds = _rounds(case, has_start)
+            scores[name].append(rounds[-1])
+            setbacks[name].append(100 * np.mean(np.diff(rounds) < -SETBACK))
+        layouts = {(each.k, each.data.shape[each.truth.ndim :]) for each in (case, *others)}
+        if len(others) >= 2 and len(layouts) == 1:
+            scores["the strokes of one other image"].append(_taught_by(others[:1], case))
+            scores["the strokes of all the others"].append(_taught_by(others, case))
+    for name, found in scores.items():
+        yield (
+            name,
+            len(found),
+            f"{mean(found):.1f}",
+            f"{mean(setbacks[name]):.0f}" if name in setbacks else "",
+        )
 
 
 def atlas(data: Path) -> Table:
@@ -111,6 +167,35 @@ def speed(data: Path) -> Table:
     yield len(own), f"{own.sum():.2f}", f"{theirs.sum():.0f}", *(f"{ratio:.0f}×" for ratio in ratios)
 
 
+def calls(_: Path) -> Table:
+    yield "1024² pixels, three classes", "grey, ms", "colour, ms"
+    rng = np.random.default_rng(0)
+    regions = scenes.blobs((1024, 1024), 4, size=20)
+    truth = regions % 3  # the darkest and the brightest are one class
+    seeds = strokes.paint(rng, truth, None)
+    times = defaultdict(list)
+    for bands in 1, 3:
+        image = regions[..., None] + 2 * ndimage.gaussian_filter(
+            rng.normal(size=(1024, 1024, bands)), (1, 1, 0)
+        )
+        image = image.astype(np.float32)
+        first = partial(bayesmorph.segment, image, seeds=seeds, channel_axis=-1, threads=1)
+        result, more = first(), seeds
+        for _round in range(10):
+            more = strokes.correct(rng, truth, result.labels, more)
+            result = first(seeds=more, start=result)
+        several = partial(bayesmorph.fit, [image] * 8, channel_axis=-1)
+        for name, call in {
+            "segment(seeds=)": first,
+            "segment(start=), after ten rounds": partial(first, seeds=more, start=result),
+            "fit on eight images, with seeds": partial(several, seeds=[seeds] * 8),
+            "fit on eight images, without": partial(several, 4),
+        }.items():
+            times[name].append(min(_seconds(call) for _ in range(3)))
+    for name, seconds in times.items():
+        yield name, *(f"{1000 * each:.0f}" for each in seconds)
+
+
 def memory(_: Path) -> Table:
     yield "8192² pixels", "threads", "bytes a pixel"
     tile = scenes.blobs((1024, 1024), 3, size=20)
@@ -134,7 +219,7 @@ def memory(_: Path) -> Table:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (families, spectra, atlas, speed, memory)}
+    tables = {table.__name__: table for table in (families, spectra, learning, atlas, speed, calls, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     folder = os.environ.get("BAYESMORPH_DATA")
     parser.add_argument("tables", nargs="*", help="all by default")

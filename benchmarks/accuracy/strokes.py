@@ -13,6 +13,7 @@ PEN_LIFT_PIXELS = (
 )
 TURNS = (0, 0.6, -0.6, 1.2, -1.2)  # in radians, tried in this order where the way ahead leaves the region
 WOBBLE = 0.1
+CORRECTIONS, CORRECTION_PIXELS = 3, 20  # in each round
 
 
 def _away_from_edges(region: np.ndarray) -> np.ndarray:
@@ -47,15 +48,31 @@ def _stroke(rng: np.random.Generator, region: np.ndarray, start: np.ndarray) -> 
     return pixels, len(pixels) + PEN_LIFT_PIXELS * (pen is None)
 
 
-def paint(rng: np.random.Generator, truth: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    """Seeds: the class plus one under the strokes, and 0 elsewhere."""
+def paint(rng: np.random.Generator, truth: np.ndarray, mask: np.ndarray | None, times: int = 1) -> np.ndarray:
+    """Seeds: the class plus one under the strokes, and 0 elsewhere. `times` multiplies the effort."""
     seeds = np.zeros(truth.shape, np.uint8)
     usable = truth if mask is None else np.where(mask, truth, -1)
     for label in range(truth.max() + 1):
         region = _away_from_edges(usable == label)
         starts, spent = np.argwhere(region), 0
-        while spent < PIXELS_OF_A_CLASS:
+        while spent < times * PIXELS_OF_A_CLASS:
             pixels, effort = _stroke(rng, region, starts[rng.integers(len(starts))])
             seeds[tuple(np.transpose(pixels))] = label + 1
             spent += effort
+    return seeds
+
+
+def correct(rng: np.random.Generator, truth: np.ndarray, labels: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The seeds with a short stroke in each of the largest errors. Those of a rare class count as larger."""
+    errors = []
+    for label in range(truth.max() + 1):
+        patches, _ = ndimage.label((truth == label) & (labels != label + 1) & (labels > 0))
+        sizes = np.bincount(patches.ravel())[1:] / np.sqrt(np.sum(truth == label))
+        errors += [(sizes[at], label, patches, at + 1) for at in np.argsort(sizes)[-CORRECTIONS:]]
+    seeds = seeds.copy()
+    for _, label, patches, number in sorted(errors, key=lambda error: error[0])[-CORRECTIONS:]:
+        region = patches == number
+        middle = np.unravel_index(ndimage.distance_transform_cdt(region).argmax(), region.shape)
+        pixels, _ = _stroke(rng, region, np.array(middle))
+        seeds[tuple(np.transpose(pixels[:CORRECTION_PIXELS]))] = label + 1
     return seeds

@@ -285,3 +285,12 @@ def test_a_class_that_is_marked_only_under_the_mask_is_reported():
 def test_bad_seeds_are_refused(seeds):
     with pytest.raises(ValueError, match="above 0"):
         segment(BANDED, seeds=seeds)
+
+
+def test_a_tile_gets_the_scene_s_labels_away_from_its_cut_edges():
+    image = np.tile(BANDED, (3, 3))
+    model = segment(image, seeds=np.pad(SEEDS, ((0, 320), (190, 190)))).model
+    scene = model.apply(image).labels
+    on_the_grid, anywhere = np.s_[64:416, 32:512], np.s_[51:400, 37:500]
+    assert (model.apply(image[on_the_grid]).labels == scene[on_the_grid])[96:-96, 96:-96].all()
+    assert np.mean(model.apply(image[anywhere]).labels == scene[anywhere]) > 0.99

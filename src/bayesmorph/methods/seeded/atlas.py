@@ -41,10 +41,11 @@ BETA_SHARE = 0.7
 
 
 def add_log_priors(scores: Array, window: Window) -> None:
-    """To padded (classes, n) scores, in place. Where all of a pixel's priors are 0, they favour no class."""
+    """Add the window's log priors to padded (classes, n) scores. Priors that are all 0 favour no class."""
     assert window.priors is not None
     priors = empty_points(len(window.priors), math.prod(window.shape))
-    (bands := as_bands(priors, window.shape))[...] = window.priors
+    bands = as_bands(priors, window.shape)
+    bands[...] = window.priors
     if window.valid is not None:
         np.copyto(bands, 0, where=~window.valid)
     lowest, highest = priors.min(), priors.max()
@@ -88,23 +89,35 @@ class AtlasPredictor(Predictor):
 
 
 def fit_atlas(problem: Measurements, settings: MeanField, unsupervised: Callable[[Measurements], Fit]) -> Fit:
-    """If the `unsupervised` fit finds the atlas's classes, its corrections stay, such as the shading."""
-    ndim, free = problem.image.ndim, fit_freely(problem, unsupervised)
+    """Return the fit of the atlas's classes to the image's values.
+
+    If the `unsupervised` fit finds the same classes, its corrections stay, such as the shading.
+    """
+    ndim = problem.image.ndim
+    free = fit_freely(problem, unsupervised)
     sample = _Sample(problem.patches(SAMPLE_PIXELS[ndim], PATCHES[ndim]), problem.image.priors.shape[-1])
     field = PottsField(ndim, settings.beta or 0.0, settings.sweeps or FITTING_SWEEPS)
     if free and isinstance(free.predictor, FieldPredictor) and sample.bears_out(free.predictor):
-        plain, shared = replace(free.predictor, rims=False), free.parameters["covariance"] == "shared"
+        shared = free.parameters["covariance"] == "shared"
+        plain = replace(free.predictor, rims=False)
     else:
         shared = settings.covariance != "separate"
         plain = FieldPredictor(problem.features, sample.start(problem.features, shared), field)
-    points, floor = sample.points(plain), plain.features.floor
-    gaussians, iterations, converged = _maximised(points, sample.expected, shared, floor), 0, False
+
+    points = sample.points(plain)
+    floor = plain.features.floor
+    gaussians = _maximised(points, sample.expected, shared, floor)
+    iterations = 0
+    converged = False
     while not converged and iterations < settings.max_iterations:
         ids, shares = sample.posterior(gaussians, field, points)
-        before, gaussians = gaussians, _maximised(points, shares, shared, floor)
-        iterations, converged = iterations + 1, is_steady(before, gaussians)
+        before = gaussians
+        gaussians = _maximised(points, shares, shared, floor)
+        converged = is_steady(before, gaussians)
+        iterations += 1
         if settings.beta is None:
             field = replace(field, beta=BETA_SHARE * estimate_beta(ids, len(shares), ndim, MOST_BETA[ndim]))
+
     parameters = {
         "covariance": "shared" if shared else "separate",
         "beta": field.beta,
@@ -118,6 +131,7 @@ def fit_atlas(problem: Measurements, settings: MeanField, unsupervised: Callable
 
 
 def _maximised(points: Array, shares: Array, shared: bool, floor: Array) -> Gaussians:
+    """Return the M step's classes, from each class's `shares` of the points."""
     return Gaussians.from_moments(gaussian.moments(points, shares), shared, floor)
 
 
@@ -125,7 +139,8 @@ class _Sample:
     """Patches of the image, with each class's share of each pixel as `expected` from the atlas alone."""
 
     def __init__(self, patches: PatchSample, classes: int) -> None:
-        self._patches, self._used = patches, pad(patches.window.used.reshape(-1))
+        self._patches = patches
+        self._used = pad(patches.window.used.reshape(-1))
         self._logs = np.zeros((classes, len(self._used)), np.float32)
         add_log_priors(self._logs, patches.window)
         if not np.ptp(self._logs, axis=0).any():
@@ -137,7 +152,7 @@ class _Sample:
         return plain.points(self._patches.window, self._patches.corners)
 
     def bears_out(self, plain: FieldPredictor) -> bool:
-        """Whether each of the predictor's classes is most at home in another of the atlas's."""
+        """Return whether each of the predictor's classes is most at home in another of the atlas's."""
         together = plain.gaussians.posterior(self.points(plain)) @ self.expected.T
         homes = (together / np.maximum(together.sum(axis=0), 1e-9)).argmax(axis=1)
         return len(set(homes.tolist())) == len(self.expected)
@@ -146,8 +161,10 @@ class _Sample:
         return _maximised(features(self._patches.window), self.expected, shared, features.floor)
 
     def posterior(self, gaussians: Gaussians, field: PottsField, points: Array) -> tuple[Array, Array]:
-        """The E step: the ids, and each class's share of each used pixel."""
-        evidence, window = gaussians.unweighted().log_densities(points) + self._logs, self._patches.window
+        """Return the E step's ids, and each class's share of each used pixel."""
+        evidence = gaussians.unweighted().log_densities(points) + self._logs
+        window = self._patches.window
         ids, scores = field.posterior(evidence, None, window, whole(window.shape))
-        gaussian.softmax(shares := pad(scores.reshape(len(scores), -1)), self._used)
+        shares = pad(scores.reshape(len(scores), -1))
+        gaussian.softmax(shares, self._used)
         return ids, shares

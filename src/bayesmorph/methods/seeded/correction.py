@@ -22,7 +22,7 @@ from bayesmorph.methods.seeded.classifier import Classifier, Network, write_like
 from bayesmorph.methods.seeded.examples import count_spots, measure_at, unmarked_places
 from bayesmorph.methods.seeded.method import pyramid_for
 from bayesmorph.methods.seeded.pyramid import Level, Pyramid, features_at
-from bayesmorph.methods.seeded.training import LEAST_DEVIATION, Trainer, doubted
+from bayesmorph.methods.seeded.training import EDGES, LEAST_DEVIATION, Trainer, beside_edges, doubted
 from bayesmorph.methods.shared.contract import Fit, Measurements, Supervision
 from bayesmorph.methods.shared.min_size import SievedClasses
 from bayesmorph.methods.shared.potts import normalised
@@ -30,17 +30,20 @@ from bayesmorph.methods.shared.predictor import Predictor, posterior_tiling
 from bayesmorph.methods.shared.schema import CLASSES, UNSTORED, Facts, Part, Whole, require, stored
 from bayesmorph.methods.shared.shading import Illumination
 
-FLOOR = 0.05  # is added to the first result's probabilities, so that strokes can overturn a certainty
+FLOOR = 0.12  # is added to the first result's probabilities, so that strokes can overturn a certainty
 ANCHORS = 2048  # unmarked pixels, at which the network is held to the latest result
 # The weight of a class's marks, once it has enough, where that of each class's anchors is 1. So a stroke
 # changes the pixels like it if they are a small part of the class that they had, and not if they are typical.
 MARKS_WEIGHT, FULL_MARKS = 0.5, 40
-LEAST_SPOTS = 25  # of a class: with the anchors, one stroke can teach as much as a few do without them
+EDGE_SHARE = 0.4  # of that weight goes to the same marks beside an edge
+# Even a single stroke has to overturn a confident result, and to tell its pixels from the anchors.
+LEAST_STEPS, MOST_NOISE = 250, 0.5
 
 # The Gaussian process compares pixels by their looks: the first bands, blurred.
 LOOK_BANDS = 4
 LOOK_BLUR = 0.7  # pixels
-LOOK_WIDTH = 0.7  # the kernel's deviation, as a share of that of the looks
+RIM = 0.3  # of the way from a mark's look to that of its class
+LOOK_WIDTH = 0.5  # the kernel's deviation, as a share of that of the looks
 
 
 class Marks(NamedTuple):
@@ -210,21 +213,11 @@ def fit_correction(problem: Measurements, start: Predictor, start_classes: int, 
     anchors = measured.among(is_used & ~is_mark)
 
     sample = np.vstack([marked.features[spread(256, len(marks.places))], anchors.features])
-    spots = max(count_spots(image, marks.places), LEAST_SPOTS * classes)
-    trainer = Trainer.of(pyramid, sample, classes, spots, problem.rng)
+    trainer = Trainer.of(pyramid, sample, classes, count_spots(image, marks.places), problem.rng)
+    trainer = replace(trainer, steps=max(trainer.steps, LEAST_STEPS), noise=min(trainer.noise, MOST_NOISE))
     latest = anchors.probabilities(earlier.network, earlier.bumps) if earlier else anchors.probabilities(None)
-    network = trainer.fit(
-        np.vstack([marked.features, anchors.features]),
-        np.vstack([doubted(marks.classes, classes), latest]),
-        _weights(marks.classes, latest.argmax(axis=1)),
-        np.vstack([marked.scores, anchors.scores]),
-    )
-
-    # As for the network, a band with less variance than the first counts for less.
-    deviations = np.vstack([marked.looks, anchors.looks]).std(axis=0) + LEAST_DEVIATION
-    widths = LOOK_WIDTH * np.sqrt(deviations * deviations[0])
-    residuals = np.eye(classes)[marks.classes] - marked.probabilities(network)
-    bumps = Bumps.fit(image, marked.pixels, marks.classes, marked.looks, widths, residuals)
+    network = _network(trainer, pyramid, marked, marks.classes, anchors, latest)
+    bumps = _bumps(image, network, marked, marks.classes, anchors, latest)
 
     predictor = Corrected(first_classes, first, pyramid, network, marks, bumps)
     parameters = {"classifier": "corrected"}
@@ -234,11 +227,46 @@ def fit_correction(problem: Measurements, start: Predictor, start_classes: int, 
     return Fit(predictor, classes, trainer.steps, True, parameters, details, supervision=untested)
 
 
-def _weights(mark_classes: Array, anchor_classes: Array) -> Array:
-    """Return the weights of the marks and then of the anchors. The anchors of each class weigh 1 in all."""
-    mark_counts = np.bincount(mark_classes)[mark_classes]
-    anchor_counts = np.bincount(anchor_classes)[anchor_classes]
-    return np.concatenate([MARKS_WEIGHT / np.maximum(mark_counts, FULL_MARKS), 1 / anchor_counts])
+def _network(
+    trainer: Trainer, pyramid: Pyramid, marked: _Measured, classes: Array, anchors: _Measured, latest: Array
+) -> Network:
+    """Return the network that gives the marks their `classes`, and the anchors the `latest` result."""
+    mark_weights = MARKS_WEIGHT / np.maximum(np.bincount(classes)[classes], FULL_MARKS)
+    anchor_classes = latest.argmax(axis=1)
+    anchor_weights = 1 / np.bincount(anchor_classes)[anchor_classes]
+
+    # Each mark is also shown beside an edge, or the network would learn only the middle of an object.
+    rng = np.random.default_rng(trainer.rng)
+    own = rng.choice(len(classes), EDGES, p=mark_weights / mark_weights.sum())
+    edges = beside_edges(pyramid, marked.features[own], rng.choice(anchors.features, EDGES))
+    edge_weights = np.full(EDGES, EDGE_SHARE * mark_weights.sum() / EDGES)
+
+    targets = doubted(classes, latest.shape[1])
+    return trainer.fit(
+        np.vstack([marked.features, edges, anchors.features]),
+        np.vstack([targets, targets[own], latest]),
+        np.concatenate([(1 - EDGE_SHARE) * mark_weights, edge_weights, anchor_weights]),
+        np.vstack([marked.scores, marked.scores[own], anchors.scores]),
+    )
+
+
+def _bumps(
+    image: Image, network: Network, marked: _Measured, classes: Array, anchors: _Measured, latest: Array
+) -> Bumps:
+    """Return the Gaussian process on what the marks' probabilities lack under the network."""
+    # As for the network, a band with less variance than the first counts for less.
+    deviations = np.vstack([marked.looks, anchors.looks]).std(axis=0) + LEAST_DEVIATION
+    widths = LOOK_WIDTH * np.sqrt(deviations * deviations[0])
+    residuals = np.eye(latest.shape[1])[classes] - marked.probabilities(network)
+
+    # An object's blurred rim looks like its middle on the way to the class around it. So a mark that is
+    # still wrong also stands for that look, or the object would leave a ring.
+    typical = latest.T @ anchors.looks / (latest.sum(axis=0)[:, None] + LEAST_DEVIATION)
+    wrong = np.flatnonzero(residuals.max(axis=1) > 0.5)
+    rims = marked.looks[wrong] + RIM * (typical[classes[wrong]] - marked.looks[wrong])
+    rows = np.append(np.arange(len(classes)), wrong)
+    looks = np.vstack([marked.looks, rims])
+    return Bumps.fit(image, marked.pixels[rows], classes[rows], looks, widths, residuals[rows])
 
 
 def _with_earlier(marks: Marks, earlier: Marks | None) -> Marks:

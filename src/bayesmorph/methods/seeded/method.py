@@ -28,6 +28,9 @@ Unsupervised = Callable[[Measurements], Fit]
 
 # Halving an image halves the differences of white noise, which is 0.69 in their log, and enlarges an edge's.
 WHITE = 0.5, 0.85
+PLAIN = 0.92  # the accuracy on the marks of classes that differ in brightness
+DETAILED = 0.87  # the overlap of a map with its blurred self, below which its edges matter
+SURROUNDINGS = 0.7  # the share of them that is taken off the brightness, to stand in for shading
 SLACK = 0.05  # of accuracy on the marks: the split may be this far behind by chance
 LEAST_CORRECTION = 12  # wrong marks of one stroke; fewer may be noise, or its tip
 
@@ -55,11 +58,13 @@ def fit_seeded(
     learned = fit_network(examples, has_atlas, problem.rng, levels)
     assert learned.supervision is not None
     accuracies = learned.supervision.accuracies()
-    if has_atlas or not (None in accuracies or _is_white_noise(examples)):
-        return learned
-    split = _Split.of(problem, default or unsupervised, examples)
     # A network that could not be tested counts as faultless.
     rival = 1.0 if None in accuracies else float(np.mean(np.array(accuracies)))
+    # Finding the split takes longer than all the rest, so it is tried only where it may win.
+    may_win = None in accuracies or _is_white_noise(examples) or _brightness_may_win(examples, rival)
+    if has_atlas or not may_win:
+        return learned
+    split = _Split.of(problem, default or unsupervised, examples)
     if split is None or not split.is_borne_out(rival):
         return learned
     if default is not None:
@@ -93,6 +98,38 @@ def _is_white_noise(examples: Examples) -> bool:
     directions = len(texture.directions(pyramid.ndim))
     finest, halved = np.hsplit(examples.unmarked[:, first : first + 2 * directions], 2)
     return bool(WHITE[0] < np.median(finest - halved) < WHITE[1])
+
+
+def _brightness_may_win(examples: Examples, rival: float) -> bool:
+    """Return whether brightness explains the marks, and either beats the network or shows fine detail."""
+    pyramid = examples.pyramid
+    columns = [at for at, plane in enumerate(pyramid.planes) if plane.kind == "value" and plane.band == 0]
+    by_level = np.vstack([examples.marked[:, columns], examples.unmarked[:, columns]]).T
+    sharp, soft, blurred = by_level[:3]
+    flattened = sharp - SURROUNDINGS * by_level[:5][-1]
+    count = len(examples.classes)
+    maps = [_clustered(values, examples.classes) for values in (sharp, soft, flattened)]
+    accuracy = max(balanced(examples.classes) @ (found[:count] == examples.classes) for found in maps)
+    if accuracy < PLAIN:
+        return False
+
+    fine, coarse = maps[0][count:], _clustered(blurred, examples.classes)[count:]
+    shared = np.bincount(fine[fine == coarse], minlength=examples.n_classes)
+    either = np.bincount(np.concatenate([fine, coarse]), minlength=examples.n_classes) - shared
+    overlap = np.mean(shared / np.maximum(either, 1))
+    # A mark that brightness misses counts twice against what sharper edges could gain.
+    return bool(accuracy > rival + SLACK or overlap + 2 * (1 - accuracy) < DETAILED)
+
+
+def _clustered(values: Array, classes: Array) -> Array:
+    """Return the class of each value, by a few steps of k-means from those of the marks, which come first."""
+    means = np.bincount(classes, values[: len(classes)]) / np.bincount(classes)
+    unmarked = values[len(classes) :]
+    for _ in range(4):
+        nearest = np.abs(unmarked - means[:, None]).argmin(axis=0)
+        sizes = np.bincount(nearest, minlength=len(means))
+        np.divide(np.bincount(nearest, unmarked, len(means)), sizes, out=means, where=sizes > 0)
+    return np.asarray(np.abs(values - means[:, None]).argmin(axis=0))
 
 
 def _ids_at(predictor: Predictor, image: Image, places: Array) -> Array:

@@ -149,8 +149,8 @@ def _relevance(pyramid: Pyramid, features: Array, classes: Array) -> Array:
     return np.where(is_value, np.float32(1), factors / factors.max())
 
 
-def beside_an_edge(pyramid: Pyramid, own: Array, other: Array, distances: Array) -> Array:
-    """Return the features of pixels like `own` (n, planes), at `distances` from regions like `other`.
+def beside_edges(pyramid: Pyramid, own: Array, other: Array) -> Array:
+    """Return the features of pixels like `own` (n, planes), ever further from regions like `other`.
 
     Strokes lie inside regions. These examples teach what a straight edge does to each level, and that a pixel
     beside one belongs to its own side, and not to a third class that looks like the blur of the two.
@@ -159,6 +159,7 @@ def beside_an_edge(pyramid: Pyramid, own: Array, other: Array, distances: Array)
 
     levels = np.array([plane.level for plane in pyramid.planes])
     kinds = np.array([plane.kind for plane in pyramid.planes])
+    distances = np.geomspace(0.5, EDGE_REACH, len(own))
     # A level is about a Gaussian blur whose deviation is its cell.
     in_cells = (distances[:, None] / 2.0 ** np.arange(pyramid.levels)).astype(np.float32)
     jumps = other - own
@@ -195,9 +196,8 @@ class Training:
         examples = self.examples
         rng = np.random.default_rng(self.rng)
         pairs = rng.choice(len(examples.classes), (2, EDGES), p=balanced(examples.classes))
-        distances = np.geomspace(0.5, EDGE_REACH, EDGES)
         own, other = examples.taught[pairs]
-        return pairs, beside_an_edge(examples.pyramid, own, other, distances)
+        return pairs, beside_edges(examples.pyramid, own, other)
 
     def network(self, seen: Array | None = None, effort: float = 1) -> Network:
         """Return the network that all marks teach, or only those where `seen` is true."""
