@@ -17,7 +17,7 @@ from bayesmorph.kernels.network import add_bumps
 REACH = 0.12  # the kernel's deviation in place, as a share of the image's side
 MOST_REACH = 128  # pixels, so that nothing changes far out of sight in a large image
 CUT_OFF = 2.5  # deviations
-NUGGET = 0.3  # the variance of a mark's noise, where the kernel's is 1
+NUGGET = 1.0  # the variance of a mark's noise, where the kernel's is 1
 MOST_BUMPS = 512  # the worst marks get one; the time to label grows with their number
 NEGLIGIBLE = 0.01  # of probability: a lower bump is left out
 
