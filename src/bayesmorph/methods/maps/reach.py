@@ -129,7 +129,9 @@ class Reach:
         near = round(math.exp(rule_terms(diagnosis, even) @ rule), 2)
         # However many classes there are, a classifier confuses each with only a few.
         is_crowded = diagnosis.speck_rate > CROWDED * min(len(diagnosis.strays.rates) - 1, 3)
-        return cls(near, nats, handicaps, faint_lines=not is_crowded)
+        # The largest cells double the halo, so they are kept for strengths above 1.
+        least_near = max(LEAST_NEAR, near / (2**MOST_LEVELS - 1))
+        return cls(near, nats, handicaps, faint_lines=not is_crowded, least_near=least_near)
 
     def prior(self, strength: float, handicaps: Array | None) -> RegionPrior:
         near = self.near * strength

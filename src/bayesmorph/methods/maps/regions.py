@@ -125,7 +125,7 @@ class RegionPrior:
         # The borders of narrow slices are most of their planes.
         layout = self.layout(image, image.ndim)
         filled = image.size / (layout.rows * layout.columns)
-        pixels = int(TILE_BYTES / max(classes, 4) * filled * (image.ndim - 1))
+        pixels = int(TILE_BYTES / max(classes, 2) * filled * (image.ndim - 1))
         return Tiling((halo[0], halo[1], halo[2]), (align[0], align[1], align[2]), pixels)
 
     def label(self, evidence: Evidence, box: Box) -> Array:
