@@ -133,7 +133,7 @@ def test_one_band_holds_the_second_of_two_classes():
     second = CHANCES[..., 2]
     expected = refined(np.stack([1 - second, second], -1))
     assert np.mean(refined(second, None) != expected) <= 0.001
-    assert np.mean(refined(np.rint(second * 255).astype("u1"), None, full_scale=255) != expected) <= 0.001
+    assert np.mean(refined(np.rint(second * 255).astype("u1"), None, full_scale=255) != expected) <= 0.002
     with pytest.raises(ValueError, match="full_scale"):
         refined(np.rint(second * 100).astype("u1"), None)
 

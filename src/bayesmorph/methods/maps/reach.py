@@ -16,8 +16,8 @@ from bayesmorph.methods.shared.contract import Fit
 SAMPLES = {2: (100_000, 64), 3: (200_000, 12)}
 
 # The weights of `rule_terms` in the log of the neighbours' weight. benchmarks/fit_smoothing.py fits them.
-RULE_FOR_MAPS = 1.19, 5.02, -1.28, 0.99, -0.58, 0.12
-RULE_FOR_SCORES = 1.23, 3.26, 0.87, 0.31, -0.49, 1.23
+RULE_FOR_MAPS = 1.23, 4.98, -1.27, 1.03, -0.55, 0.04
+RULE_FOR_SCORES = 1.01, 2.82, 0.61, 0.37, -0.58, 1.1
 
 # Errors count as even from the second evenness on, and not at all up to the first. Where each class is taken
 # only for the next, as among levels of grey, the first and the last have half the errors of the others.
