@@ -196,25 +196,29 @@ def choose_pyramid(
 
 def _bands_of_other_textures(first_axis: Array, steps: Array, ids: Array) -> list[int]:
     """Return the bands whose roughness tells some pair of classes apart far better than the first axis's."""
-    sizes = np.abs(np.dstack([steps @ first_axis, steps]))
+    steps = np.dstack([steps @ first_axis, steps])
+    # Logs are averaged, or the few edges that a stroke crosses by chance would set its roughness.
+    sizes = np.log(np.abs(steps) + QUIET)
+    sizes -= sizes.mean(axis=0)
     # A class with few marks counts as about as rough as the others.
     prior_marks = ROUGHNESS_MARKS // 8
-    prior = prior_marks * sizes.mean(axis=0)
-    means = [
-        (sizes[ids == id_].sum(axis=0) + prior) / (np.sum(ids == id_) + prior_marks) for id_ in np.unique(ids)
-    ]
-    logs = np.log(np.array(means) + QUIET)
+    logs = np.array(
+        [sizes[ids == id_].sum(axis=0) / (np.sum(ids == id_) + prior_marks) for id_ in np.unique(ids)]
+    )
     contrasts = np.vstack([np.abs(logs - own).max(axis=1) for own in logs])  # (pairs of classes, 1 + bands)
 
-    chosen: list[int] = []
-    best = contrasts[:, 0]
-    while 1 + len(chosen) < MOST_DETAILED:
-        gains = (contrasts[:, 1:] - best[:, None]).max(axis=0)
+    # A band stands in for another only as far as their steps go the same way.
+    signs = np.sign(steps).reshape(-1, steps.shape[-1])
+    products = signs.T @ signs
+    agreement = np.abs(products) / np.maximum(products.diagonal(), 1)
+    chosen = [0]
+    while len(chosen) < MOST_DETAILED:
+        covered = np.max([contrasts[:, [band]] * np.sqrt(agreement[band]) for band in chosen], axis=0)
+        gains = (contrasts - covered).max(axis=0)
         if gains.max() < math.log(ROUGHER):
             break
         chosen.append(int(gains.argmax()))
-        best = np.maximum(best, contrasts[:, 1 + chosen[-1]])
-    return chosen
+    return [band - 1 for band in chosen[1:]]
 
 
 def _bulk(points: Array) -> tuple[Array, Array]:

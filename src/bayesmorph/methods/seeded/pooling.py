@@ -62,7 +62,8 @@ def folds_by_image(ids: Sequence[Array]) -> Array:
 
 def accuracy_left_out(examples: Examples, folds: Array, rng: int) -> float:
     """Return the mean over the classes of the share of their marks that are right when left out."""
-    is_right = Training(examples, False, rng).held_out(folds) == examples.classes
+    # A choice hangs on a small difference in this, so the networks are trained in full.
+    is_right = Training(examples, False, rng).held_out(folds, effort=1) == examples.classes
     return float(balanced(examples.classes[folds >= 0]) @ is_right[folds >= 0])
 
 

@@ -218,12 +218,12 @@ class Training:
         shares = normalised(found.scores(examples.unmarked)).mean(axis=1)
         return found.shifted(SHARE_POWER * np.log(shares + 1e-6))
 
-    def held_out(self, folds: Array) -> Array:
+    def held_out(self, folds: Array, effort: float = FOLD_EFFORT) -> Array:
         """Return each mark's class by a network that saw nothing of its fold, or -1 where the fold is -1."""
         found = np.full(len(folds), -1)
         for fold in np.unique(folds[folds >= 0]):
             left_out = folds == fold
-            scores = self.network(~left_out, effort=FOLD_EFFORT).scores(self.examples.marked[left_out])
+            scores = self.network(~left_out, effort).scores(self.examples.marked[left_out])
             found[left_out] = scores.argmax(axis=0)
         return found
 
