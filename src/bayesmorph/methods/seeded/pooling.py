@@ -11,7 +11,7 @@ from bayesmorph.methods.seeded.training import FOLDS, Training, balanced, folds_
 
 # The next image will differ as these do from each other. So the marks' brightness and contrast are jittered,
 # by a multiple of how much each class's mean varies between the images, and up to a share of their deviation.
-JITTER, MOST_JITTER = 1.5, 0.3
+JITTER, MOST_JITTER = 1.5, 0.4
 MIXTURE_STEPS = 20
 TINY = 1e-6  # keeps a variance or a weight above 0
 
