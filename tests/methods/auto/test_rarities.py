@@ -174,3 +174,8 @@ def test_two_large_classes_in_twenty_noisy_bands():
     truth = scenes.blobs((240, 240), 2, 12).astype(int)
     image = truth[..., None] * np.linspace(-0.4, 0.4, 20) + noise(shape=(*truth.shape, 20))
     assert iou(bayesmorph.segment(image, 2, channel_axis=-1), truth) > 0.9
+
+
+def test_thin_fibres_are_not_noise():
+    fibres = noise(1, (0.8, 0.8, 12), (60, 60, 60)) + 0.5 * noise(2, 0.5, (60, 60, 60))
+    assert len(bayesmorph.segment(fibres, channel_axis=None).classes) == 2

@@ -12,7 +12,7 @@ from bayesmorph.core.sample import quantile, spread
 from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.candidates import Candidate, Recipe, Spaces, resolution
-from bayesmorph.methods.auto.constant import CORRELATED, FAR, is_constant
+from bayesmorph.methods.auto.constant import CORRELATED, FAR, far_correlation
 from bayesmorph.methods.auto.fitted import Fitted
 from bayesmorph.methods.auto.potts import weak_field
 from bayesmorph.methods.auto.settings import AutoSettings
@@ -42,7 +42,7 @@ def find_background(settings: AutoSettings, spaces: Spaces) -> Candidate | None:
         noise = alone.clusters.separation.variance_within
         if kind == "medium" and alone.space.shading_variance < STRONG_LIGHT * noise:
             return None
-        if is_constant(spaces.sites, alone, MOTTLED):
+        if far_correlation(spaces.sites, alone, MOTTLED) < MOTTLED:
             return alone if _is_even(spaces.sites) else None
     return None
 
@@ -79,11 +79,23 @@ def noise_model(settings: AutoSettings, sites: Sites, background: Candidate, is_
     independent = min(len(sample.sites), sites.image.size / blur_area)
     skewness_by_chance = 4 * math.sqrt(6 / independent)
     has_objects = skewness(space.points) > skewness(sample.at_sites - light) + skewness_by_chance
-    if has_detail or has_objects:
+    if has_detail or has_objects or _has_streaks(sites, (axis @ space.points)[0]):
         return None
     predictor = _predictor(settings, sites, background, settings.smoothing or 0.0)
     ids = np.ones(len(sample.sites), np.uint8)
     return Fitted(predictor, 1, (sites.values, ids), background.recipe, notes=(ONLY_NOISE,))
+
+
+def _has_streaks(sites: Sites, points: Array) -> bool:
+    """Return whether the sites' points are alike along any one axis, as fibres are."""
+    points = points - points.mean()
+    firsts, seconds = sites.neighbours(FAR * max(sites.smoothing, 1))
+    steps = sites.mosaic.cells[seconds] - sites.mosaic.cells[firsts]
+    for step in np.unique(steps):
+        along = steps == step
+        if robust_correlation(points[None, firsts[along]], points[None, seconds[along]]) > MOTTLED:
+            return True
+    return False
 
 
 def objects_model(settings: AutoSettings, sites: Sites, background: Candidate, classes: int) -> Fitted | None:

@@ -17,12 +17,12 @@ from bayesmorph.methods.shared.shading import Illumination
 
 REACH = 2  # of `constant_region`, within a slice
 FEWEST = 16  # sites inside the region, and pixels along its edge
-LINES = {2: 48, 3: 12}  # along each axis, by the number of axes, on which that edge is looked for
+LINES = {2: 24, 3: 8}  # along each axis, by the number of axes, on which that edge is looked for
 LONG_RUN = 10  # pixels; noise that is cut off at 0 makes flat patches too, but ragged ones
 
 
 def _spread(flags: Array, combine: np.ufunc) -> Array:
-    """Each flag combined with those of the 3×3 pixels around it."""
+    """Return each flag combined with those of the 3×3 pixels around it."""
     for axis in 1, 2:
         before, flags = flags.swapaxes(0, axis), flags.copy()
         after = flags.swapaxes(0, axis)
@@ -32,7 +32,7 @@ def _spread(flags: Array, combine: np.ufunc) -> Array:
 
 
 def constant_region(same: Array, used: Array) -> Array:
-    """The used pixels in a 3×3 square that has the `same` value. A lone pixel may have it by chance."""
+    """Return the used pixels in a 3×3 square that has the `same` value. A lone one may have it by chance."""
     region: Array = _spread(_spread(same | ~used, np.logical_and) & used, np.logical_or) & same & used
     return region
 

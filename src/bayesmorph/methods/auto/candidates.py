@@ -50,12 +50,13 @@ def usual_recipes(ndim: int, classes: int) -> list[Recipe]:
     """Return the list of models for classes that have structure of their own."""
     recipes = [
         Recipe(),
-        Recipe(stabilise="root"),
         Recipe(bands="whitened"),
-        Recipe(stabilise="root", bands="whitened"),
         Recipe(bands="hue"),
         Recipe(shading="broad"),
     ]
+    if ndim == 2 or classes == 2:
+        # Among the tissues of a volume, a root would move the edges of the partial volume.
+        recipes += [Recipe(stabilise="root"), Recipe(stabilise="root", bands="whitened")]
     if classes == 2:
         recipes.append(Recipe(clustering="mixture"))
     if classes <= MOST_UNDER_LOCAL_SHADING:

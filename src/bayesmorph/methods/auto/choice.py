@@ -7,11 +7,12 @@ edges and stains. So the score asks how well the classes stand apart, and each f
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from bayesmorph.methods.auto.candidates import CONSTANT_RECIPES, Candidate, Spaces, usual_recipes
-from bayesmorph.methods.auto.constant import is_constant
+from bayesmorph.methods.auto.constant import CORRELATED, far_correlation, is_mostly_white_noise
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.texture import TextureCandidate, TextureSample
 from bayesmorph.methods.published.meanfield import PATTERN
@@ -35,6 +36,7 @@ BRIGHT_TEXTURE = 2.5  # the price of textures that their brightness tells apart 
 BEST_TEXTURE = 0.4  # no texture scores more, so classes of values that do always win
 CLEAR_GAIN = 0.35  # classes that gain this much are clear even without a valley, as ink is on paper
 INK_EDGES = 0.2  # ink accounts for this much more of the image's edges than the stains under it
+NEARLY_CONSTANT = 0.4  # the correlation of residuals up to which other starts may find constant classes
 NO_CLASSES = -1.0  # the score of a candidate that has found none
 
 
@@ -82,14 +84,22 @@ def _constant_candidates(settings: AutoSettings, spaces: Spaces, classes: int) -
     """Return the candidates under the least shading that leaves constant classes, or none."""
     if settings.wants_constant is False:
         return []
+    sites = spaces.sites
+    firsts = []
     for recipes in CONSTANT_RECIPES:
-        (first,) = spaces.candidates(recipes[:1], settings, classes)
-        if is_constant(spaces.sites, first):
+        firsts += spaces.candidates(recipes[:1], settings, classes)
+        # k-means may have missed a rare class, which adds to the correlation. The mixture then finds it.
+        structure = far_correlation(sites, firsts[-1], NEARLY_CONSTANT)
+        if CORRELATED < structure < NEARLY_CONSTANT:
+            (mixture,) = spaces.candidates(recipes[1:2], settings, classes)
+            structure = far_correlation(sites, mixture, CORRELATED)
+        if structure <= CORRELATED:
+            return spaces.candidates(recipes, settings, classes)
+    for recipes, first in zip(CONSTANT_RECIPES, firsts, strict=True):
+        if is_mostly_white_noise(sites, first):
             return spaces.candidates(recipes, settings, classes)
     if settings.wants_constant:
-        return spaces.candidates(
-            [recipe for recipes in CONSTANT_RECIPES for recipe in recipes], settings, classes
-        )
+        return spaces.candidates(list(chain(*CONSTANT_RECIPES)), settings, classes)
     return []
 
 

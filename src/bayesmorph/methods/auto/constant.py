@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesmorph.core.mosaic import FEW_BANDS
 from bayesmorph.core.points import pad
+from bayesmorph.core.sample import quantile
 from bayesmorph.kernels.classes import residuals
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.candidates import Candidate
@@ -23,36 +24,49 @@ from bayesmorph.methods.shared.separation import principal_axes
 
 FAR = 5  # blurs: at this distance, noise has no correlation left
 CORRELATED = 0.13  # residuals that correlate this much have some structure
-SKEWED = 0.5  # noise with more skewness pulls a Gaussian class into its tail
+WHITE = 1.4  # pixels two apart may differ this much more than neighbours, in squares, in white noise
+LEFT_BY_BLUR = 0.25  # of that noise's variance: if the blur leaves more at most sites, it is structure
+SKEWED = 0.75  # noise with more skewness pulls a Gaussian class into its tail
 FAINT_GAP = 1.0  # deviations between means, below which EM loses a middle class
 APART = 5.0  # deviations between means, from which the classes' spreads no longer matter
 FAINT_BLUR = 0.7  # pixels; it brings such a class back
 
 
-def is_constant(sites: Sites, candidate: Candidate, most: float = CORRELATED) -> bool:
-    """Return whether the residuals, which the classes leave, have no correlation beyond a few pixels."""
+def far_correlation(sites: Sites, candidate: Candidate, enough: float) -> float:
+    """Return the correlation, a few pixels apart, of the residuals that a candidate's classes leave.
+
+    Once it is known to be more than `enough`, it is not measured any closer.
+    """
     space, clusters = candidate.space, candidate.clusters
     distance = round(FAR * max(sites.smoothing, 1))
     # Structure shows most where the image varies most. Among many bands of noise, it would be lost.
-    axis = principal_axes(clusters.separation.total)[:1].astype(np.float32)
+    axis = principal_axes(clusters.separation.total)[0].astype(np.float32)
     rest = np.dot(axis, residuals(space.points, clusters.ids, clusters.centres))
-    if _correlation_within(rest, clusters.ids, *sites.neighbours(distance)) > most:
-        return False
-    if sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
-        return True
+    found = _correlation_within(rest, clusters.ids, *sites.neighbours(distance))
+    if found > enough or sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
+        return found
     # The sites of a large image lie so far apart that most scenery passes.
     unfitted = _without_field(sites, candidate, Gaussians.spherical(clusters.centres))
     patches = sites.patches(unfitted, clusters.ids, 0.5).smoothed(sites.smoothing)
     points = np.hstack(patches.paired(distance))
     ids = nearest(points, clusters.centres)[0]
     rest = np.dot(axis, residuals(points, ids, clusters.centres))
-    return _correlation_within(rest, ids, *np.arange(len(ids)).reshape(2, -1)) < most
+    return max(found, _correlation_within(rest, ids, *np.arange(len(ids)).reshape(2, -1)))
+
+
+def is_mostly_white_noise(sites: Sites, candidate: Candidate) -> bool:
+    """Return whether white noise outweighs any structure of the classes, which then pass for constant."""
+    sample = sites.clipped
+    if sample.noise_at(2) > WHITE * sample.noise:
+        return False
+    left = nearest(candidate.space.points, candidate.clusters.centres)[1]
+    return bool(quantile(left, 0.5) < LEFT_BY_BLUR * sample.noise)
 
 
 def _correlation_within(rest: Array, ids: Array, firsts: Array, seconds: Array) -> float:
-    """Return the correlation of (1, n) residuals, over those of the pairs whose ends have one class."""
-    same = np.flatnonzero(ids.take(firsts) == ids.take(seconds))
-    return robust_correlation(rest.take(firsts.take(same), axis=1), rest.take(seconds.take(same), axis=1))
+    """Return the correlation of some residuals, over those of the pairs whose ends have one class."""
+    same = ids.take(firsts) == ids.take(seconds)
+    return robust_correlation(rest.take(firsts.compress(same))[None], rest.take(seconds.compress(same))[None])
 
 
 def _without_field(sites: Sites, candidate: Candidate, gaussians: Gaussians) -> FieldPredictor:
@@ -75,6 +89,9 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
     patches = sites.patches(predictor, ids, 0.5 if len(points) > FEW_BANDS else 1.0)
     blurred = patches.smoothed(sites.smoothing)
 
+    if candidate.recipe.shading_is_gain:
+        # Dividing by a gain makes the noise uneven, which says nothing of the classes.
+        settings = replace(settings, covariance=settings.covariance or "shared")
     smoothing = settings.smoothing or 0.0
     found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
     if (
@@ -86,7 +103,8 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
         smoothing = FAINT_BLUR
         found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
     likeness = max(found.residuals.correlation, 0)
-    if found.residuals.skewness > SKEWED and likeness > PATTERN and not settings.wants_constant:
+    is_skewed = found.residuals.skewness > SKEWED and likeness > PATTERN
+    if is_skewed and not settings.wants_constant:
         return None
 
     is_white = likeness < CORRELATED if settings.noise is None else settings.noise == "white"

@@ -117,7 +117,7 @@ class _Search:
         self._features = measured.features
         self._most = asked or MOST_COUNTED
         places = measured.sites[spread(SAMPLE, len(measured.sites))]
-        self.unit = _noise_deviations(measured, places)
+        self.unit = _noise_deviations(measured, places[::4])
         self._faint_variance = float(np.square(FAINT / self.unit).sum())
         self._least_gap = GAP / 4  # the gap only shrinks with more groups, so the search ends here
         if asked is None:
@@ -244,9 +244,10 @@ def _noise_deviations(sample: FeatureSample, places: Array) -> Array:
     """
     rounding = _rounding(sample)
     variances = []
-    around = _neighbours(sample.window, places[::4])
-    to_neighbours = sample.points[:, around] - sample.points[:, None, places[::4]]
-    for differences, allowance in (to_neighbours[:, around != places[::4]], 4), (sample.differences(2), 1):
+    around = _neighbours(sample.window, places)
+    rises = sample.points.take(around, axis=1) - sample.points.take(places, axis=1)[:, None]
+    to_neighbours = rises.reshape(len(rises), -1).compress(np.ravel(around != places), axis=1)
+    for differences, allowance in (to_neighbours, 4), (sample.differences(2), 1):
         sizes = np.abs(differences)
         if sizes.size:
             # A fifth of the differences of Gaussian noise are below a twelfth of the largest.
@@ -258,17 +259,20 @@ def _noise_deviations(sample: FeatureSample, places: Array) -> Array:
 
 
 @lru_cache
-def _moves(is_long: tuple[bool, ...]) -> Array:
-    """Return the (3, moves) to a pixel itself and to those that share a side or edge. Reversed, they turn."""
-    moves = np.array(list(itertools.product(*((-1, 0, 1) if each else (0,) for each in is_long))))
-    near: Array = moves[np.abs(moves).sum(axis=1) < 3].T
-    return near
+def _offsets(shape: Triple) -> Array:
+    """Return the flat steps to a pixel itself and to those that share a side or edge, as (moves, 1).
+
+    Each step's opposite lies as far from the other end.
+    """
+    moves = np.array(list(itertools.product(*((-1, 0, 1) if length > 1 else (0,) for length in shape))))
+    offsets: Array = moves[np.abs(moves).sum(axis=1) < 3] @ np.array([[shape[1] * shape[2]], [shape[2]], [1]])
+    return offsets
 
 
 def _neighbours(window: Window, places: Array) -> Array:
-    """Return the flat places around some, as (moves, n). A pixel stands in for a neighbour that is masked."""
-    shape: Triple = window.shape
-    moves = _moves(tuple(length > 1 for length in shape))
-    pixels = np.array(np.unravel_index(places, shape))
-    around = np.ravel_multi_index(tuple(pixels[:, None] + moves[:, :, None]), shape, mode="clip")
+    """Return the flat places around some, as (moves, n). A pixel stands in for a neighbour that is masked.
+
+    At the end of a row they run on into the next, which at worst makes the pixel seem to lie on an edge.
+    """
+    around: Array = (places + _offsets(window.shape)).clip(0, math.prod(window.shape) - 1)
     return around if window.valid is None else np.where(window.valid.take(around), around, places)

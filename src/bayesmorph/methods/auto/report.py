@@ -61,7 +61,7 @@ def _has_too_many_classes(fitted: Fitted) -> bool:
         return False
     if fitted.is_doubtful or separation.cuts_a_peak:
         return True
-    is_one_peak = separation.gain < -2 * PRICE
+    is_one_peak = separation.gain < -2 * PRICE and not any(separation.valleys)
     are_others_clear = fitted.is_constant and separation.gain > CLEAR_GAIN
     return min(separation.valleys) < VALLEY / 2 and (is_one_peak or are_others_clear)
 

@@ -33,20 +33,22 @@ COARSE = 0.2  # of the pixels' variance: with less in the cells' means, an image
 
 
 def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
-    """Along each axis, the lines of some patches; and which of their cells lie clear of the joins."""
-    cell, patch = texture_cell(image.spacing, image.ndim), PATCH
+    """Return the lines of some patches along each axis, and which of their cells lie clear of the joins."""
+    cell = texture_cell(image.spacing, image.ndim)
     shape = [-(length // -side) for length, side in zip(image.shape, cell, strict=True)]
-    lines, clear = [], []
+    lines = []
+    clear = []
     wanted = box_sides(shape, CELLS * min(1, 2 / math.sqrt(bands)), shape)
     for length, side, cells, count in zip(image.shape, cell, shape, wanted, strict=True):
-        if cells <= count + 2 * patch:
+        if cells <= count + 2 * PATCH:
             lines.append(np.arange(length))
             clear.append(np.ones(cells, bool))
         else:
-            patches, width = math.ceil(count / patch), patch * side
+            patches = math.ceil(count / PATCH)
+            width = PATCH * side
             starts = jittered(patches, length - patches * (width - 1)) + np.arange(patches) * (width - 1)
             lines.append((starts[:, None] + np.arange(width)).ravel())
-            clear.append(np.tile((np.arange(patch) - 1) % patch < patch - 2, patches))
+            clear.append(np.tile((np.arange(PATCH) - 1) % PATCH < PATCH - 2, patches))
     return lines, clear[0][:, None, None] & clear[1][:, None] & clear[2]
 
 

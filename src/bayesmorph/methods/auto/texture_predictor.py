@@ -40,7 +40,7 @@ class TexturePredictor(Predictor):
         return Tiling((z * (image.ndim - 2), y, x), cell, max((1 << 21) // image.n_bands, 1 << 16))
 
     def _scores(self, window: Window) -> Array:
-        """Of the cells."""
+        """Return each class's log likelihood in the cells of a window."""
         offsets = self.offsets.astype(np.float32).reshape(-1, 1, 1, 1)
         scores: Array = self.texture(self.brightness(window)[0], window, self.ndim) - offsets
         return scores

@@ -65,13 +65,18 @@ class Clusterer:
 
     @cached_property
     def _trial(self) -> tuple[Array, Array]:
-        """The points on which starts are tried, and their weights: a histogram of one feature, or a sample.
-
-        The sample is taken in order of the first feature, so it is the same however an image is turned.
-        """
+        """The points on which starts are tried, and their weights: one feature's histogram, or a sample."""
         if len(self.points) == 1:
             both = kmeans.binned(np.sort(self.points[0]), BINS)
             return both[:1], both[1]
+        some = self.points.take(spread(TRIAL_SAMPLE, self.points.shape[1]), axis=1)
+        return some, ones(some.shape[1])
+
+    @cached_property
+    def _ordered_trial(self) -> tuple[Array, Array]:
+        """The same, with a sample taken in order of the first feature, however the image is turned."""
+        if len(self.points) == 1:
+            return self._trial
         order = np.argsort(self.points[0])
         some = self.points.take(order.take(spread(TRIAL_SAMPLE, len(order))), axis=1)
         return some, ones(some.shape[1])
@@ -98,7 +103,8 @@ class Clusterer:
         return self._found[classes]
 
     def _trial_centres(self, classes: int) -> Array:
-        points, counts = self._trial
+        """Return the centres of the best start on the trial's points. Among many, its sample decides it."""
+        points, counts = self._ordered_trial if classes > 2 else self._trial
         if classes == 1:
             sums = class_sums(points, counts, np.zeros(len(counts), np.uint8), 1)
             mean: Array = sums[:, 1:] / sums[0, 0]

@@ -75,14 +75,14 @@ class FeatureSample:
 
     @cached_property
     def variance(self) -> float:
-        """At the sites, summed over the features."""
+        """The variance at the sites, summed over the features."""
         return variance(self.at_sites)
 
     def with_all_pairs(self) -> "FeatureSample":
         return replace(self, most_pairs=len(self.sites), _pairs={})
 
     def pairs(self, lag: int) -> Pairs:
-        """Used pixels that are `lag` apart, around the sites. The axes take turns."""
+        """Return pairs of used pixels that are `lag` apart, around the sites. The axes take turns."""
         if lag not in self._pairs:
             shape, spacing, valid = self.window.shape, self.window.spacing, self.window.valid
             # Along a coarse axis, neighbours differ by more than the noise.
@@ -95,7 +95,7 @@ class FeatureSample:
         return self._pairs[lag]
 
     def paired(self, lag: int) -> tuple[Array, Array]:
-        """The features at both ends of those pairs."""
+        """Return the (features, n) points at both ends of the pairs that are `lag` apart."""
         if lag not in self._paired:
             firsts, seconds, _ = self.pairs(lag)
             self._paired[lag] = self.points.take(firsts, axis=1), self.points.take(seconds, axis=1)
@@ -107,7 +107,7 @@ class FeatureSample:
         return steps
 
     def noise_at(self, lag: int) -> float:
-        """The noise variance, summed over the features, from those pairs that no edge parts."""
+        """Return the noise's variance, summed over the features, from pairs `lag` apart off the edges."""
         if lag not in self._noise:
             squares = np.square(self.differences(lag)).sum(axis=0)
             # The 70 % point of a chi-square is near its mean for any degrees of freedom.
@@ -133,7 +133,7 @@ class FeatureSample:
         return self._smoothed[sigma, reach]
 
     def blurred_sites(self, sigma: float) -> Array:
-        """`smoothed(sigma).at_sites`, blurring no more than the rows that have sites."""
+        """Return `smoothed(sigma).at_sites`, but blur only the rows that have sites."""
         window = self.window
         reach = radii(sigma, window.spacing, self.ndim)
         if (sigma, reach) in self._smoothed or not any(reach):
@@ -151,11 +151,11 @@ class FeatureSample:
 
     @cached_property
     def extremes(self) -> tuple[Array, Array]:
-        """Of each feature, over the whole window."""
+        """The least and the greatest value of each feature in the whole window."""
         return self.points.min(axis=1), self.points.max(axis=1)
 
     def within(self, low: Array, high: Array) -> "FeatureSample":
-        """With each feature held between those."""
+        """Return the sample with each feature held between its `low` and its `high`."""
         if (self.extremes[0] >= low).all() and (self.extremes[1] <= high).all():
             return self
         return replace(
@@ -163,11 +163,11 @@ class FeatureSample:
         )
 
     def clipped(self) -> "FeatureSample":
-        """With every value held within the `limits`."""
+        """Return the sample with every value held within the `limits`."""
         return self.within(*self.limits)
 
     def flattest(self, share: float) -> Array:
-        """Which sites lie where the slope is least: the insides of regions."""
+        """Return which sites are among the `share` with the least slope: the insides of regions."""
         used, shape = self.window.used.reshape(-1), self.window.shape
         slopes = np.zeros(len(self.sites), np.float32)
         for axis in np.flatnonzero(np.array(shape) > 2):
@@ -188,7 +188,10 @@ def _measured(window: Window, features: Features) -> Array:
 
 
 def limits(points: Array) -> tuple[Array, Array]:
-    """As far beyond the bulk of (features, n) points as it is wide. A bulk of one value sets none."""
+    """Return limits that lie as far beyond the bulk of (features, n) points as that is wide.
+
+    A bulk of one value sets no limits.
+    """
     ranked = np.sort(points, axis=1)
     tail = int(TAIL * ranked.shape[1])
     low, high = ranked[:, tail], ranked[:, -1 - tail]
@@ -197,15 +200,15 @@ def limits(points: Array) -> tuple[Array, Array]:
 
 
 def interior(ids: Array, reach: int = 1) -> Array:
-    """Where no other class lies within `reach` along an axis."""
+    """Return which pixels have no other class within `reach` along an axis."""
     inside: Array = ids != 0
     for axis in range(3):
         labels, flags = ids.swapaxes(0, axis), inside.swapaxes(0, axis)
         for step in range(1, min(reach + 1, len(labels))):
             here, there = labels[:-step], labels[step:]
-            calm = (here == there) | (here == 0) | (there == 0)
-            flags[:-step] &= calm
-            flags[step:] &= calm
+            agree = (here == there) | (here == 0) | (there == 0)
+            flags[:-step] &= agree
+            flags[step:] &= agree
     return inside
 
 
@@ -214,7 +217,7 @@ def interior_share(ids: Array) -> float:
 
 
 def correlation(first: Array, second: Array) -> float:
-    """Between paired (features, n) values. Too few pairs show none."""
+    """Return the correlation of paired (features, n) values, or 0 if there are too few pairs."""
     if first.shape[1] < FEWEST_PAIRS:
         return 0.0
     middle = (first + second).sum(axis=1, keepdims=True) / (2 * first.shape[1])
@@ -223,14 +226,14 @@ def correlation(first: Array, second: Array) -> float:
 
 
 def deviation(values: Array) -> Array:
-    """Of (features, n) values around 0, as if they were Gaussian. The largest twentieth is left out."""
+    """Return each feature's deviation around 0, as if Gaussian, without its largest twentieth."""
     sizes = np.sort(np.abs(thinned(values, 1024)), axis=1)
     deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
     return deviations
 
 
 def robust_correlation(first: Array, second: Array) -> float:
-    """Of residuals, with those of a few bright objects held near the rest."""
+    """Return the correlation of paired residuals, with those of a few bright objects held near the rest."""
     if first.shape[1] < FEWEST_PAIRS:
         return 0.0
     limit = (3 * deviation(first)[:, None]).astype(first.dtype)
@@ -239,7 +242,7 @@ def robust_correlation(first: Array, second: Array) -> float:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Of each pixel from its class's mean, in units of that class's spread.
+    """Statistics of how pixels differ from their classes' means, in units of each class's spread.
 
     `correlation` is between neighbours inside regions, and `size_correlation` the same for their sizes. Both
     are 0 for white noise.
@@ -251,10 +254,13 @@ class Residuals:
 
     @classmethod
     def of(cls, sample: FeatureSample, ids: Array, gaussians: Gaussians) -> "Residuals":
-        inside, labels, factors = interior(ids).reshape(-1), ids.reshape(-1), gaussians.factors[0] * 2**0.5
+        inside = interior(ids).reshape(-1)
+        labels = ids.reshape(-1)
+        factors = gaussians.factors[0] * 2**0.5
 
         def whitened(pixels: Array) -> Array:
-            values, own = sample.points.take(pixels, axis=1), labels.take(pixels).astype(np.intp) - 1
+            values = sample.points.take(pixels, axis=1)
+            own = labels.take(pixels).astype(np.intp) - 1
             if len(values) == 1:
                 values = values * factors[:, 0, 0].take(own) + factors[:, 0, 1].take(own)
             elif (factors[:, :, :-1] == factors[0, :, :-1]).all():

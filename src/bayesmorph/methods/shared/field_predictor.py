@@ -26,7 +26,7 @@ from bayesmorph.methods.shared.shading_estimation import ShadingEstimator, scene
 
 
 def field_tile(features: int, classes: int, depth: int) -> int:
-    """The pixels in a tile. In a volume, with a halo of some `depth`, more of it is halo, so it gets more."""
+    """Return the pixels in a tile. A volume's, with a halo of some `depth`, gets more, as more is halo."""
     if not depth:
         return (1 << 20) // max(features, classes // 16)
     return min((1 << 22) // max(1, features // 2, classes // 16), max(1 << 20, (24 * depth) ** 3))
@@ -64,7 +64,7 @@ class FieldPredictor(Predictor):
         return Tiling((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
 
     def adapted(self, image: Image) -> "FieldPredictor":
-        """The same predictor with the shading of another image."""
+        """Return the same predictor with the shading of another image."""
         if self.shading is None or self.shading.scene == (scene := scene_checksum(image)):
             return self
         if not len(used := used_pixels(image, 1024).places):
@@ -84,7 +84,7 @@ class FieldPredictor(Predictor):
         return None if self.shading is None else Illumination(self.features, self.shading, level)
 
     def reduced(self) -> "FieldPredictor":
-        """Classes with one covariance differ in only K - 1 directions, so the others need not be computed."""
+        """Return the predictor on the K - 1 directions in which classes of one covariance differ."""
         classes = self.gaussians
         if max(1, len(classes) - 1) >= classes.means.shape[1] or self.outliers or self.shading:
             return self
@@ -100,7 +100,7 @@ class FieldPredictor(Predictor):
         return rims.intermediates(self.gaussians.means)
 
     def corrected(self, window: Window, corners: Array | None = None) -> Array:
-        """The features without outliers and shading. `corners` places patches that lie side by side."""
+        """Return the features without outliers and shading. `corners` places a mosaic's patches."""
         points = self.features(window)
         if self.outliers is not None:
             self.outliers.level(as_bands(points, window.shape), window.valid)
@@ -110,7 +110,7 @@ class FieldPredictor(Predictor):
         return points
 
     def points(self, window: Window, corners: Array | None = None) -> Array:
-        """The same, smoothed: what the classes describe."""
+        """Return the corrected features after the blur, which are what the classes describe."""
         points = self.corrected(window, corners)
         return smoothed_points(points, window, self.smoothing, self.field.ndim, self.blur_radius)
 

@@ -27,11 +27,11 @@ class Outliers:
     high: Annotated[Array, Numbers((FEATURES,))]
 
     def unbounded(self) -> "Outliers":
-        """Only the spikes."""
+        """Return outliers that level the same spikes, and set no limits."""
         return Outliers(self.height, np.full(len(self.low), -FAR), np.full(len(self.high), FAR))
 
     def level(self, bands: Array, valid: Array | None) -> None:
-        """In place, for (features, z, y, x)."""
+        """Level the spikes of (features, z, y, x) bands and clip them, in place."""
         if self.height:
             despike(bands, valid, self.height)
         low, high = (end.astype(np.float32).reshape(-1, 1, 1, 1) for end in (self.low, self.high))
@@ -39,7 +39,7 @@ class Outliers:
 
 
 def despike(bands: Array, valid: Array | None, height: float) -> int:
-    """In place. Returns the number of spikes."""
+    """Level in place the pixels that stand `height` clear of their neighbours, and return their number."""
     shape, spikes = bands.shape[1:], 0
     given, levelled = (Bordered(shape, 26 if shape[0] > 1 else 8, np.float32(np.nan)) for _ in range(2))
     for band in bands:
@@ -50,12 +50,12 @@ def despike(bands: Array, valid: Array | None, height: float) -> int:
 
 
 def spike_height(sample: FeatureSample) -> float:
-    """At least a quarter of the values' range, which the features scale to about 4."""
+    """Return how far a spike stands out: at least a quarter of the values' range, which is about 4."""
     return float(max(1.0, SPIKE * (sample.noise / len(sample.points)) ** 0.5))
 
 
 def has_spikes(sample: FeatureSample) -> bool:
-    """Whether many sites stand clear of the pixels on both sides. In a noiseless image, they are meant."""
+    """Return whether many sites stand clear of their neighbours. Without noise, they are meant."""
     if sample.noise == 0 or sample.window.shape[2] < 3:
         return False
     height, places, bands = spike_height(sample), sample.pairs(1).firsts, sample.bands

@@ -13,8 +13,9 @@ BLEND = 2.0  # how much further from their mean, in squares, rims lie than the i
 
 
 def intermediates(means: Array) -> Array:
-    """`[a, m, b]`, by id: whether a blend of classes a and b can pass for class m."""
-    to_middle, across = means[None, :, None] - means[:, None, None], means[None, None] - means[:, None, None]
+    """Return a table whose `[a, m, b]`, by id, says whether a blend of classes a and b can pass for m."""
+    to_middle = means[None, :, None] - means[:, None, None]
+    across = means[None, None] - means[:, None, None]
     span = np.maximum(np.square(across).sum(axis=-1), 1e-12)
     along = (to_middle * across).sum(axis=-1) / span
     aside = np.square(to_middle).sum(axis=-1) / span - along**2
@@ -26,7 +27,7 @@ def are_possible(means: Array) -> bool:
 
 
 def has_rims(sample: FeatureSample, ids: Array, means: Array) -> bool:
-    """Blurred edges, regions wider than a rim, and a class that lies between two others."""
+    """Return whether a sample has blurred edges, wide regions, and a class that lies between two others."""
     if (
         not are_possible(means)
         or interior_share(ids) < 0.6
@@ -41,7 +42,7 @@ def has_rims(sample: FeatureSample, ids: Array, means: Array) -> bool:
 
 
 def _are_blends(sample: FeatureSample, ids: Array, means: Array) -> bool:
-    """A false rim runs through all the values between two classes. A real layer stays at its own."""
+    """Return whether the rims run through all values between two classes. A real layer stays at its own."""
     flat, points = ids.reshape(-1), sample.points
     on_rims = np.flatnonzero(dissolved(ids, points, means, intermediates(means)) != ids)
     inside = np.flatnonzero(ids * interior(ids, 2))
@@ -55,7 +56,7 @@ def _are_blends(sample: FeatureSample, ids: Array, means: Array) -> bool:
 
 
 def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:
-    """How far pixels beside an edge lie towards the class across it: 0 if edges are sharp."""
+    """Return how far pixels beside an edge lie towards the class across it: 0 if edges are sharp."""
     first, second = (ids.reshape(-1).take(pixels).astype(np.intp) - 1 for pixels in sample.pairs(1)[:2])
     across = means[second] - means[first]
     expected = np.vdot(across, across)
@@ -63,11 +64,13 @@ def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:
 
 
 def pure_means(sample: FeatureSample, ids: Array, classes: Gaussians) -> Array:
-    """The means of the pixels that no edge has mixed."""
+    """Return the classes' means over the pixels that no edge has mixed."""
     sums = moments_of_ids(sample.points, ids * interior(ids, 2), len(classes))
     return Gaussians.from_moments(sums, True, sample.features.floor, classes).means
 
 
 def dissolved(ids: Array, points: Array, means: Array, between: Array) -> Array:
-    filters.dissolve_rims(ids, points, means, between, WIDTH, out := ids.copy())
+    """Return the ids with each pixel of a rim joined to the nearer class beside it."""
+    out = ids.copy()
+    filters.dissolve_rims(ids, points, means, between, WIDTH, out)
     return out

@@ -17,25 +17,25 @@ PEAK = 0.75  # of the density at the means: less than is left midway where a Gau
 
 
 def inverse_root(square: Array) -> Array:
-    """A matrix that whitens that covariance. A direction with next to no variance is not blown up."""
+    """Return a matrix that whitens a covariance. A direction with next to no variance is not blown up."""
     variances, axes = np.linalg.eigh(square)
     matrix: Array = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-30)).T[::-1]
     return matrix
 
 
 def whitening(steps: Array, total: Array, floor: Array) -> Array:
-    """The matrix that makes the noise in `steps` equal and independent, and a `total` covariance about 1."""
+    """Return the matrix that makes the noise in `steps` round, and a `total` covariance about 1."""
     if steps.shape[1] < 8 * len(steps):
         return np.eye(len(steps))
     sizes = np.square(steps).sum(axis=0)
-    is_calm = (sizes <= quantile(sizes, 0.8)).astype(np.float32)
-    matrix = inverse_root(products(steps, is_calm, steps) / (0.8 * len(sizes)) + np.diag(2 * floor))
+    is_off_edges = (sizes <= quantile(sizes, 0.8)).astype(np.float32)
+    matrix = inverse_root(products(steps, is_off_edges, steps) / (0.8 * len(sizes)) + np.diag(2 * floor))
     scaled: Array = matrix / math.sqrt(max((matrix @ total * matrix).sum(axis=1).max(), 1e-12))
     return scaled
 
 
 def principal_axes(square: Array) -> Array:
-    """The rows are unit vectors, in order of their falling variance under that covariance."""
+    """Return a covariance's axes as rows of unit length, in order of their falling variance."""
     if len(square) == 1:
         return np.ones((1, 1))
     axes = np.linalg.eigh(square)[1].T[::-1]
@@ -84,7 +84,7 @@ class Separation:
 
     @property
     def variance_within(self) -> float:
-        """Summed over the features."""
+        """The variance within the classes, summed over the features."""
         return _trace(self.within)
 
     @property
@@ -115,25 +115,26 @@ class Separation:
             counts[:, place - 1 : place + 2].sum(axis=1)
             for place in (middle - kernels.BINS_BETWEEN // 2, middle, middle + kernels.BINS_BETWEEN // 2)
         )
-        return bool((midway >= PEAK * np.maximum(own, other)).any())
+        has_no_dip = midway >= np.minimum(own, other)
+        return bool((has_no_dip & (midway >= PEAK * np.maximum(own, other))).any())
 
 
 def covariance(points: Array) -> Array:
-    """Of float32 (features, n) points."""
+    """Return the covariance of float32 (features, n) points."""
     total: Array = Separation(points, np.zeros(points.shape[1], np.uint8), 1).total
     return total
 
 
 def variance(points: Array) -> float:
-    """The same, summed over the features."""
+    """Return the variance of (features, n) points, summed over the features."""
     return variance_and_skewness(np.ascontiguousarray(points))[0]
 
 
 def skewness(points: Array) -> float:
-    """The largest of any feature, without its sign."""
+    """Return the largest skewness of any feature, without its sign."""
     return variance_and_skewness(np.ascontiguousarray(points, np.float32))[1]
 
 
 def _trace(square: Array) -> float:
-    """NumPy's own takes several times as long for so few numbers."""
+    """Return a matrix's trace. NumPy's own takes several times as long for so few numbers."""
     return math.fsum(square.diagonal().tolist())

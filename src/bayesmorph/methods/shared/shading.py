@@ -54,7 +54,7 @@ class Shading:
             require(len(self.grid) == 1 and (self.grid > 0).all(), "needs one gain above 0 in each cell")
 
     def remove(self, bands: Array, corners: Array) -> None:
-        """In place, from (features, z, y, x) patches that lie side by side and start at `corners`."""
+        """Remove the field, in place, from (features, z, y, x) patches that start at `corners`."""
         if self.black is None:
             subtract_enlarged(bands, self.grid, self.shape, corners)
         else:
@@ -64,14 +64,14 @@ class Shading:
             bands += black
 
     def effect(self, level: Array, bands: Array, corners: Array) -> Array:
-        """What the field adds to the features `level` at each pixel of such patches."""
+        """Return what the field adds to the features `level` at each pixel of such patches."""
         if self.black is None:
             return enlarge(self.grid, self.shape, corners, np.empty_like(bands))
         scaled: Array = (self._gain(bands, corners) - 1) * (level - self.black).reshape(-1, 1, 1, 1)
         return scaled
 
     def without(self, points: Array, cells: Array | None) -> Array:
-        """(features, n) points in those flat `cells` of the grid, or in all, with the field removed."""
+        """Return (features, n) points, in those flat `cells` of the grid or in all, without the field."""
         field = self.grid.reshape(len(self.grid), -1)
         field = field if cells is None else field.take(cells, axis=1)
         black = None if self.black is None else self.black.astype(np.float32)[:, None]
@@ -94,14 +94,15 @@ class Illumination:
     level: Array
 
     def corrected(self, window: Window) -> Array:
-        """The measurements as they would be under even light."""
+        """Return the measurements as they would be under even light."""
         bands = as_bands(self.features(window), window.shape)
-        self.shading.remove(even := bands.copy(), np.array([window.origin]))
+        even = bands.copy()
+        self.shading.remove(even, np.array([window.origin]))
         values = unpacked(window.flat(), window.packing)
         return self.features.moved(values, (even - bands).reshape(len(bands), -1)).reshape(-1, *window.shape)
 
     def field(self, window: Window) -> Array:
-        """What the light adds to a pixel of the mean level."""
+        """Return what the light adds to a pixel of the mean level."""
         like = np.empty((len(self.level), *window.shape), np.float32)
         added = self.shading.effect(self.level, like, np.array([window.origin]))
         typical = self.features.moved(None, self.level[:, None])

@@ -15,10 +15,10 @@ from bayesmorph.core.points import ones
 from bayesmorph.core.sample import box_sides, lattice, quantile, spread
 from bayesmorph.kernels.classes import cheapest, class_sums, residuals
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.shared.separation import variance
 from bayesmorph.methods.shared.shading import KINDS, Shading
 
-ROUNDS, SETTLED = 8, 0.01  # at most, and until the error changes by less than this share
+ROUNDS = 8  # of classifying and smoothing, at most
+SETTLED = 0.01  # they end when the error changes by less than this share
 PRIOR_WEIGHT = 0.7  # of the classes' shares: less lets a field split the paper, and more erodes dim nuclei
 STEP = 3  # sites: far enough apart to show a slope, and near enough that few pairs cross an edge
 FEW = 0.001  # of the sites: they do not count for the range of the values
@@ -50,7 +50,7 @@ class ShadingEstimator:
         self._smoothers: dict[float, Smoother] = {}
 
     def _in_cells(self, points: Array) -> Array:
-        """With zeros for the masked sites."""
+        """Return the sites' points on the whole grid, with zeros in the cells that are masked."""
         if points.shape[-1] == (cells := math.prod(self._mosaic.grid)):
             return np.ascontiguousarray(points)
         values = np.zeros((*points.shape[:-1], cells), np.float32)
@@ -59,7 +59,7 @@ class ShadingEstimator:
 
     @cached_property
     def _darkest(self) -> Array:
-        """Of each feature, but for a few sites."""
+        """The least value of each feature, but for a few sites."""
         return quantile(self._points, FEW)
 
     @cached_property
@@ -85,8 +85,8 @@ class ShadingEstimator:
         firsts, seconds = (self._mosaic.cells.take(ends.take(spread(4096, len(ends)))) for ends in pairs)
         return firsts, seconds
 
-    def _swell(self, shading: Shading, values: Array) -> Array:
-        """The smooth part of some values, about their mean."""
+    def _smooth_part(self, shading: Shading, values: Array) -> Array:
+        """Return the smooth part of some (rows, cells) values, less its mean."""
         if shading.width or len(self._pairs[0]) < 64:
             surface = self._smoother(shading.width)(values)
         else:
@@ -94,15 +94,11 @@ class ShadingEstimator:
         centred: Array = surface - (surface @ self._used / self._points.shape[1])[:, None]
         return centred
 
-    def quadratic_variance(self) -> float:
-        """How much of the variance of the points a quadratic explains."""
-        return variance(self._mosaic.at_sites(self._smoother(0.0)(self._values)))
-
     def _on_grid(self, shading: Shading, field: Array) -> Shading:
         return replace(shading, grid=field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid))
 
     def trend(self, kind: str, is_gain: bool, least_width: float = 0.0) -> Shading:
-        """The field if all the sites were one class. It leaves their mean as it is."""
+        """Return the field as if all the sites were one class. It leaves their mean as it is."""
         image = self._image
         extents = [
             n * step / min(image.spacing) for n, step in zip(image.shape, image.spacing, strict=True) if n > 1
@@ -111,31 +107,37 @@ class ShadingEstimator:
         black = (self._darkest - self._span / 50).astype(float) if is_gain else None
         shading = Shading(kind, np.empty(0), image.shape, width, black)
         if black is None:
-            return self._on_grid(shading, self._swell(shading, self._values))
+            return self._on_grid(shading, self._smooth_part(shading, self._values))
         level = (self._mean - black).astype(np.float32)
         ratios = np.dot(level[None], self._values - black.astype(np.float32)[:, None]) / (level @ level)
-        gain = self._bounded(self._swell(shading, np.log(ratios.clip(1e-3, np.inf))))
+        gain = self._bounded(self._smooth_part(shading, np.log(ratios.clip(1e-3, np.inf))))
         return self._on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
 
     def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
-        """The field under several classes. They and a gain's black point move too, unless `fixed`."""
-        smooth, field = self._smoother(start.width), start.grid.reshape(len(start.grid), -1)
+        """Return the field under several classes. They and a gain's black point move too, unless `fixed`."""
+        smooth = self._smoother(start.width)
+        field = start.grid.reshape(len(start.grid), -1)
         found = Estimate(start, means, np.full(len(means), 1 / len(means)), 0.0)
         step = self._step_offset if start.black is None else self._step_gain
         for _ in range(ROUNDS):
-            before, (found, field) = found.error, step(found, field, smooth, fixed)
+            before = found.error
+            found, field = step(found, field, smooth, fixed)
             if abs(found.error - before) < SETTLED * before:
                 break
         return replace(found, shading=self._on_grid(found.shading, field))
 
     def _classify(self, even: Array, weights: Array, before: Estimate, fixed: bool) -> tuple[Estimate, Array]:
-        """A common class takes the doubtful sites. A local field would else split it, to feed a rare one."""
+        """Return the classes of the evenly lit sites, and each site's id.
+
+        A common class takes the doubtful sites, or a local field would split it to feed a rare one.
+        """
         costs = np.log(before.shares) * (-2 * PRIOR_WEIGHT * before.error * (before.shading.width > 0))
         ids, _, paid = cheapest(even, weights, before.means, costs)
         sums = class_sums(even, weights, ids, len(costs))
         sizes = sums[:, 0] + 1e-6
         means = before.means if fixed else (sums[:, 1:] + 1e-6 * before.means) / sizes[:, None]
-        total, error = sum(sizes.tolist()), max(paid - float(costs @ sizes), 0.0)
+        total = sum(sizes.tolist())
+        error = max(paid - float(costs @ sizes), 0.0)
         return Estimate(before.shading, means, sizes / total, error / total), ids
 
     def _step_offset(
@@ -150,32 +152,33 @@ class ShadingEstimator:
     def _step_gain(
         self, before: Estimate, gain: Array, smooth: Smoother, fixed: bool
     ) -> tuple[Estimate, Array]:
-        """A Gauss-Newton step in the log of the gain."""
+        """Return the classes and the gain after one Gauss-Newton step in the log of the gain."""
         black = before.shading.black
         assert black is not None
-        point, weights = black.astype(np.float32)[:, None], self._used * gain[0]
+        point = black.astype(np.float32)[:, None]
+        weights = self._used * gain[0]
         found, ids = self._classify((self._values - point) / gain + point, weights, before, fixed)
         if not fixed:
-            black, means, gain = self._lines(gain, ids, found.means, black)
+            black, means, gain = self._black_point(gain, ids, found.means, black)
             found = replace(found, shading=replace(found.shading, black=black), means=means)
         levels = (found.means - black).T.astype(np.float32).take(ids, axis=1)
-        sizes, even = (
-            np.square(levels).sum(axis=0) + 1e-9,
-            (self._values - black.astype(np.float32)[:, None]) / gain,
-        )
+        sizes = np.square(levels).sum(axis=0) + 1e-9
+        even = (self._values - black.astype(np.float32)[:, None]) / gain
         logs = np.log(gain) + ((even * levels).sum(axis=0) / sizes - 1).clip(-1, 1)
         return found, self._bounded(smooth.weighted(sizes * weights)(logs))
 
-    def _lines(self, gain: Array, ids: Array, means: Array, black: Array) -> tuple[Array, Array, Array]:
-        """Against a linear function of the true gain, the classes lie on lines that meet in the black point.
+    def _black_point(self, gain: Array, ids: Array, means: Array, black: Array) -> tuple[Array, Array, Array]:
+        """Return the black point, the classes' means, and the gain that goes with those.
 
-        Returns that point, the means and the true gain.
+        Against any linear function of the true gain, the classes lie on lines that meet in the black point.
         """
         rise = gain[0] - 1
-        rows, classes = np.vstack([rise, self._values]), len(means)
+        rows = np.vstack([rise, self._values])
+        classes = len(means)
         plain, scaled = (class_sums(rows, each, ids, classes) for each in (self._used, self._used * rise))
         sizes = plain[:, :1] + 1e-6
-        centres, variation = plain[:, 1:] / sizes, (scaled[:, 1:2] - plain[:, 1:2] ** 2 / sizes).clip(1e-9)
+        centres = plain[:, 1:] / sizes
+        variation = (scaled[:, 1:2] - plain[:, 1:2] ** 2 / sizes).clip(1e-9)
         slopes = (scaled[:, 2:] - plain[:, 1:2] * centres[:, 1:]) / variation
         means = np.where(sizes > 1, centres[:, 1:] - slopes * centres[:, :1], means)
         shares = variation[:, 0] / variation.sum()
@@ -198,8 +201,9 @@ class ShadingEstimator:
         return gain
 
     def _piece_of(self, fitted: Shading, means: Array) -> list[Array]:
-        """If the image could be a tile of the fitted one, that piece of its field that suits it best."""
-        room, cells = np.subtract(fitted.shape, self._image.shape), np.array(fitted.grid.shape[1:])
+        """Return the piece of the fitted field that suits the image best, if that could be a tile of it."""
+        room = np.subtract(fitted.shape, self._image.shape)
+        cells = np.array(fitted.grid.shape[1:])
         if (room < 0).any():
             return []
         corners = np.array(
@@ -220,7 +224,7 @@ class ShadingEstimator:
         return [fitted.grid.reshape(len(fitted.grid), -1)[:, best]]
 
     def refit(self, fitted: Shading, means: Array, shares: Array) -> Shading:
-        """The field of another image under the `fitted` one's classes.
+        """Return the field of another image under the `fitted` one's classes.
 
         A tile may show only some of them, and would fit others as well. So each class in turn is tried as
         the commonest, and what fits about equally is decided by the field's usual range and the shares.

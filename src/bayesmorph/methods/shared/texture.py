@@ -28,13 +28,13 @@ def texture_cell(spacing: Spacing, ndim: int) -> Triple:
 
 
 def directions(ndim: int) -> tuple[Triple, ...]:
-    """One of each two opposite steps to a pixel that shares a side or an edge."""
+    """Return one of each two opposite steps to a pixel that shares a side or an edge."""
     steps = offsets(SIZES[ndim][1])
     return steps[len(steps) // 2 :]
 
 
 def energies(image: Array, cell: Triple, ndim: int) -> Array:
-    """The mean absolute differences of a float32 (z, y, x) image, as (scales × directions, cells...).
+    """Return a float32 (z, y, x) image's mean absolute differences, as (scales × directions, cells...).
 
     NaN marks a masked pixel, and a cell without a pair. A cell depends on itself and those that touch it.
     """
@@ -48,7 +48,7 @@ def energies(image: Array, cell: Triple, ndim: int) -> Array:
 
 
 def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float = np.inf) -> Array:
-    """One flat float32 feature of a window as (z, y, x), in place: within limits, and NaN where masked."""
+    """Return a flat float32 feature as (z, y, x), changed in place: within limits, and NaN where masked."""
     image = flat[: math.prod(window.shape)].reshape(window.shape)
     image.clip(np.float32(low), np.float32(high), out=image)
     if window.valid is not None:
@@ -57,15 +57,18 @@ def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float 
 
 
 def smoothed_logs(found: Array, floor: Array, ndim: int) -> Array:
-    """log(energy + floor), averaged over the cells around that have one. NaN where none does."""
-    zeros, out, missing = np.zeros(len(floor)), np.empty_like(found), np.isnan(found)
+    """Return log(energy + floor), averaged over the cells around that have one; NaN where none does."""
+    zeros = np.zeros(len(floor))
+    out = np.empty_like(found)
+    missing = np.isnan(found)
     curve = Features((Stabiliser("shifted-log", np.array([zeros, floor])),), -np.log(floor), zeros + 1, zeros)
     logs = as_bands(curve.of_values(found.reshape(len(found), -1)), found.shape[1:])
     if not missing.any():
         smooth(logs, None, 1.0, (1.0, 1.0, 1.0), ndim, out)
         return out
     smooth(np.where(missing, np.float32(0), logs), None, 1.0, (1.0, 1.0, 1.0), ndim, out)
-    smooth((~missing).astype(np.float32), None, 1.0, (1.0, 1.0, 1.0), ndim, weights := np.empty_like(out))
+    weights = np.empty_like(out)
+    smooth((~missing).astype(np.float32), None, 1.0, (1.0, 1.0, 1.0), ndim, weights)
     return np.divide(out, weights, out=np.full_like(out, np.nan), where=weights > 0)
 
 
@@ -84,7 +87,7 @@ class Texture:
     matrix: Annotated[Array, Numbers((CLASSES, _ENERGIES), -1e20, 1e20)]
 
     def __call__(self, brightness: Array, window: Window, ndim: int) -> Array:
-        """The features of a window's cells."""
+        """Return the features of a window's cells."""
         cell = texture_cell(window.spacing, ndim)
         found = energies(masked_image(brightness, window, self.low, self.high), cell, ndim)
         logs, centre = smoothed_logs(found, self.floor, ndim), self.centre.astype(np.float32)
