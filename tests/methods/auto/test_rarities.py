@@ -179,3 +179,9 @@ def test_two_large_classes_in_twenty_noisy_bands():
 def test_thin_fibres_are_not_noise():
     fibres = noise(1, (0.8, 0.8, 12), (60, 60, 60)) + 0.5 * noise(2, 0.5, (60, 60, 60))
     assert len(bayesmorph.segment(fibres, channel_axis=None).classes) == 2
+
+
+def test_faint_grains_under_a_vignette_are_not_split_by_the_light():
+    grains = discs(SHAPE, 120, 9)
+    image = 100 - 30 * (DOWN**2 + ACROSS**2) + 14 * grains + 5 * noise(1, 2)
+    assert iou(bayesmorph.segment(image, 2), grains.astype(int)) > 0.7

@@ -17,7 +17,7 @@ from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.texture import TextureCandidate, TextureSample
 from bayesmorph.methods.published.meanfield import PATTERN
 from bayesmorph.methods.shared.feature_sample import correlation
-from bayesmorph.methods.shared.separation import Separation
+from bayesmorph.methods.shared.separation import VALLEY, Separation, variance
 
 # Scores and prices are in nats for each site.
 VALLEY_WEIGHT = 0.7  # of the depth of the valleys between the classes, beside their gain over one Gaussian
@@ -37,6 +37,7 @@ BEST_TEXTURE = 0.4  # no texture scores more, so classes of values that do alway
 CLEAR_GAIN = 0.35  # classes that gain this much are clear even without a valley, as ink is on paper
 INK_EDGES = 0.2  # ink accounts for this much more of the image's edges than the stains under it
 NEARLY_CONSTANT = 0.4  # the correlation of residuals up to which other starts may find constant classes
+STRONG_LIGHT = 0.35  # of the variance: classes without a valley would only outline a trend that has so much
 NO_CLASSES = -1.0  # the score of a candidate that has found none
 
 
@@ -59,8 +60,11 @@ def choose(settings: AutoSettings, spaces: Spaces, classes: int) -> Choice:
     are_constant = bool(found)
     if not are_constant:
         found = spaces.candidates(usual_recipes(sites.image.ndim, classes), settings, classes)
-    scores = [score(candidate) for candidate in found]
-    winner = _ink_or_stains(found[int(np.argmax(scores))], found, spaces)
+    scores = [score(candidate, are_constant) for candidate in found]
+    winner = found[int(np.argmax(scores))]
+    if not are_constant and _follows_the_light(winner, spaces):
+        winner = next((candidate for candidate in found if candidate.recipe.shading == "broad"), winner)
+    winner = _ink_or_stains(winner, found, spaces)
     choice = Choice(winner, list(zip(found, scores, strict=True)), are_constant)
 
     separation = winner.clusters.separation
@@ -116,7 +120,7 @@ def clustering(separation: Separation) -> float:
     return loss + weight * VALLEY_WEIGHT * valley
 
 
-def score(candidate: Candidate) -> float:
+def score(candidate: Candidate, is_constant: bool) -> float:
     """Return a candidate's clustering, less the price of its parts."""
     recipe = candidate.recipe
     separation = candidate.clusters.separation
@@ -124,7 +128,9 @@ def score(candidate: Candidate) -> float:
     if candidate.space.shading is not None:
         within = separation.variance_within
         price += SLIGHT_SHADING * within / (within + candidate.space.shading_variance)
-    if recipe.clustering == "mixture" and separation.gain < CHANCE_GAIN:
+    # A mixture gains on any skewed peak. That is no class, unless its tail is rare or a valley parts it.
+    is_skew = not is_constant and separation.minority > SMALL_SHARE and max(separation.valleys) < VALLEY
+    if recipe.clustering == "mixture" and (separation.gain < CHANCE_GAIN or is_skew):
         return NO_CLASSES
     shows_rounding = recipe.bands != "plain" or recipe.clustering == "unblurred"
     if shows_rounding and separation.gain < -PRICE:
@@ -136,6 +142,15 @@ def texture_score(candidate: TextureCandidate) -> float:
     """Return a candidate's clustering, less what speaks against its textures."""
     price = PRICE + NARROW_TEXTURE * candidate.narrowness + BRIGHT_TEXTURE * candidate.brightness**2
     return min(clustering(candidate.clusters.separation) - price, BEST_TEXTURE)
+
+
+def _follows_the_light(best: Candidate, spaces: Spaces) -> bool:
+    """Return whether a candidate has merely cut a broad trend in two, such as a vignette or a glow."""
+    separation = best.clusters.separation
+    if best.recipe.shading != "none" or separation.gain > 2 * PRICE or max(separation.valleys) > VALLEY:
+        return False
+    trend = spaces.without_trend(spaces.plain, "broad")
+    return trend.shading_variance > STRONG_LIGHT * variance(spaces.plain.points)
 
 
 def _ink_or_stains(best: Candidate, found: list[Candidate], spaces: Spaces) -> Candidate:

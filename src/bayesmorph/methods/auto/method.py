@@ -66,7 +66,8 @@ class Auto(AutoSettings):
 
     def fit_segment(self, problem: Measurements) -> Fit:
         if problem.seeds is not None:
-            return fit_seeded(problem, problem.seeds, self.fit_segment, insist=self.corrects_values)
+            default = None if self == Auto() else Auto().fit_segment
+            return fit_seeded(problem, problem.seeds, self.fit_segment, default)
         if problem.image.priors is not None:
             return fit_atlas(problem, self, self.fit_segment)
         if problem.features.steps and self.stabilise not in (None, "none"):

@@ -39,7 +39,6 @@ def fit_seeded(
     problem: Measurements,
     seeds: Seeds,
     unsupervised: Unsupervised,
-    insist: bool = False,
     default: Unsupervised | None = None,
 ) -> Fit:
     """Return the fit of a network to the seeds, or the `unsupervised` fit where that serves better.

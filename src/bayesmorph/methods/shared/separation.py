@@ -13,7 +13,6 @@ from bayesmorph.kernels.gaussian import factorise
 from bayesmorph.kernels.summaries import products, variance_and_skewness
 
 VALLEY = 0.5  # a depth at which two classes are really there
-PEAK = 0.75  # of the density at the means: less than is left midway where a Gaussian is cut in three
 
 
 def inverse_root(square: Array) -> Array:
@@ -106,7 +105,7 @@ class Separation:
 
     @property
     def cuts_a_peak(self) -> bool:
-        """Whether the points midway between two classes are about as dense as those at either mean."""
+        """Whether the density bulges between the means of two classes, as it does within one peak."""
         if len(self.means) == 1:
             return False
         counts = self._profiles[1]
@@ -115,8 +114,7 @@ class Separation:
             counts[:, place - 1 : place + 2].sum(axis=1)
             for place in (middle - kernels.BINS_BETWEEN // 2, middle, middle + kernels.BINS_BETWEEN // 2)
         )
-        has_no_dip = midway >= np.minimum(own, other)
-        return bool((has_no_dip & (midway >= PEAK * np.maximum(own, other))).any())
+        return bool((2 * midway > own + other).any())
 
 
 def covariance(points: Array) -> Array:
