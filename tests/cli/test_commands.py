@@ -75,7 +75,8 @@ def test_seeds_mask_and_added_band(run, truth):
 @pytest.mark.parametrize("verb", ["segment", "clean", "refine"])
 def test_every_keyword_has_an_option(verb):
     keywords = list(inspect.signature(getattr(bayesmorph, verb)).parameters)[1:]
-    assert set(keywords) <= {option.name for option in cli.commands.commands[verb].params}
+    # `start` is a result in memory, which no file holds.
+    assert set(keywords) - {"start"} <= {option.name for option in cli.commands.commands[verb].params}
 
 
 @pytest.mark.parametrize("verb", ["segment", "clean"])

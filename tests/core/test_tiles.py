@@ -43,11 +43,11 @@ def test_small_tiles_on_two_threads(verb, method, shape, wrap):
 
 @pytest.mark.parametrize(("verb", "method"), RUNS[:1] + RUNS[4:6] + RUNS[-3:])
 def test_a_wrapped_axis_has_no_edge(verb, method):
-    truth = scenes.blobs((80, 90), 3, 4)
+    truth = scenes.blobs((80, 96), 3, 4)  # the width and the shift are whole cells
     result = run(verb, method, truth, wrap=1)
     given = result._given.original
-    rolled = result.model.apply(np.roll(given, 20, 1), wrap=1, channel_axis=-1 if verb == "refine" else None)
-    np.testing.assert_array_equal(rolled.labels, np.roll(result.labels, 20, 1))
+    rolled = result.model.apply(np.roll(given, 32, 1), wrap=1, channel_axis=-1 if verb == "refine" else None)
+    np.testing.assert_array_equal(rolled.labels, np.roll(result.labels, 32, 1))
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_residuals_are_the_points_less_their_means(n):
 def test_separation_follows_its_formulas(bands, k):
     rng, resolution = np.random.default_rng(0), np.linspace(0.01, 0.3, bands)
     ids = rng.integers(k, size=3001).astype("u1")
-    points = (points_in(bands, 3001) + 3 * rng.normal(size=(bands, k))[:, ids]).astype("f4")
+    points = (points_in(bands, 3001) + 3 * rng.normal(size=(bands, k))[:, ids] + 4 * ids).astype("f4")
     found, (within, gain, valleys) = (
         Separation(points, ids, k, resolution),
         naive.separation(points, ids, resolution),

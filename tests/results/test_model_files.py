@@ -195,7 +195,9 @@ def is_refused(document, case, folder):
     except ValueError as error:
         assert re.search("model|not probabilities", str(error).replace(str(folder), ""))
         return True
-    assert np.isin(result.labels, result.classes).all()
+    # An edit may take out the part that fills gaps.
+    has_gaps = np.isnan(case.image).reshape(*result.labels.shape, -1).any(axis=-1)
+    assert np.isin(result.labels[~has_gaps], result.classes).all()
     assert result.probabilities().shape == (*result.labels.shape, len(result.classes))
     assert repr(result)
     return False

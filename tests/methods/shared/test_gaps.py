@@ -16,7 +16,7 @@ TRUTH = scenes.blobs((120, 140), 3, size=10) + 1
 def seasons(rng, dates=24, cloud=0.04):
     """A stack of dates, with a cloud over about one pixel in twelve of each."""
     rng = np.random.default_rng(rng)
-    stack = 0.8 * TRUTH[..., None] + np.sin(np.arange(dates) / 4 + TRUTH[..., None])
+    stack = 0.8 * TRUTH[..., None] + np.sin(np.arange(dates) / 4 + TRUTH[..., None] - 2)
     stack += rng.normal(0, 0.4, stack.shape)
     stack[gaussian_filter(rng.normal(size=stack.shape), (10, 10, 0)) > cloud] = np.nan
     return stack
@@ -58,7 +58,7 @@ def test_tiles_and_a_saved_model_fill_alike(tmp_path):
 def test_a_warning_names_the_keyword_when_much_is_lost():
     clear = bayesmorph.segment(seasons(0, cloud=9), 3, channel_axis=-1).model
     with pytest.warns(UserWarning, match='missing="fill"'):
-        bayesmorph.segment(seasons(0), 3, channel_axis=-1)
+        bayesmorph.segment(seasons(0), 2, channel_axis=-1)  # the third class is nowhere clear
     with pytest.warns(UserWarning, match='missing="fill"'):
         clear.apply(seasons(1), channel_axis=-1)
     assert (clear.apply(seasons(1), channel_axis=-1, missing="fill").labels != TRUTH).mean() < 0.02

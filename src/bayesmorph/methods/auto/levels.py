@@ -211,7 +211,7 @@ def _have_insides(groups: _Groups, ids: Array, steps: Array) -> bool:
     # A group between two others also takes the pixels of their edge.
     is_between = intermediates(groups.means).any(axis=(0, 2))[1:]
     is_common = (sizes > INSIDE * len(ids)) & ~is_between
-    return bool(3 * insides.sum() > len(ids) and (insides >= INSIDE * sizes)[is_common].all())
+    return bool(3 * insides.sum() > len(ids) and np.all(insides[is_common] >= INSIDE * sizes[is_common]))
 
 
 def _are_blurred_edges(pixels: _Pixels, errors: Array, groups: _Groups) -> bool:

@@ -273,4 +273,7 @@ def _with_earlier(marks: Marks, earlier: Marks | None) -> Marks:
     """Return the marks with the earlier ones, unless they repeat some: then the rest have been erased."""
     if earlier is None or np.isin(earlier.places, marks.places).any():
         return marks
-    return Marks(*(np.concatenate(both) for both in zip(earlier, marks, strict=True)))
+    places = np.concatenate([earlier.places, marks.places])
+    classes = np.concatenate([earlier.classes, marks.classes])
+    order = np.argsort(places)  # as if they had all been given again
+    return Marks(places[order], classes[order])
