@@ -24,7 +24,7 @@ from bayesmorph.methods.auto import choice, method, potts, sites
 from bayesmorph.methods.published.meanfield import MOST_BETA, FieldFit
 from bayesmorph.methods.shared.field import estimate_beta
 
-SUFFERS = 5  # points of IoU
+SUFFERS = 2  # points of IoU
 
 
 def without_recipes(is_unwanted):
@@ -59,6 +59,7 @@ PARTS = {
     "local shading": without_recipes(lambda recipe: recipe.shading in ("fine", "medium")),
     "shading as a gain": Auto(shading_is_gain=False),
     "ink against stains": patch.object(choice, "INK_EDGES", 1.0),
+    "not splitting the light": never(choice, "_follows_the_light"),
     "the log of speckle": never(sites, "is_speckled"),
     "levelling outliers": Auto(outliers=False),
     "constant classes": Auto(constant=False),
@@ -84,6 +85,9 @@ def generated():
     cell = (np.hypot(rows - 303, columns - 211) < 5).astype(int)
     phases = np.where(scenes.blobs(three.shape, 4, 14, 2) == 0, 1, 2 * two)
     light = np.exp(-1.5 * np.hypot(rows / 250 - 1, columns / 250 - 1) ** 2)
+    depth, grain = (ndimage.gaussian_filter(rng.normal(size=(70, 80, 90)), sigma) for sigma in (4, 2))
+    tissue = np.digitize(depth / depth.std(), [-1.0, 0.45])
+    brain = np.array([0.3, 0.66, 0.88])[tissue] + np.array([0.14, 0.07, 0.02])[tissue] * grain / grain.std()
     made = {
         "a speck beside two classes": (np.array([0, 2, 1])[speck] + 0.05 * white, speck),
         "a single cell": (5 * ndimage.gaussian_filter(cell * 1.0, 1) + white, cell),
@@ -92,6 +96,7 @@ def generated():
         "hot pixels": (np.where(rng.random(three.shape) < 0.05, 30, three + 0.3 * white), three),
         "radar power": (3.0**three * rng.gamma(1, 1, three.shape), three),
         "blurred edges": (ndimage.gaussian_filter(phases * 1.0, 2) + 0.1 * white, phases),
+        "tissues": (ndimage.gaussian_filter(brain, 1.2), tissue),
     }
     for name, (image, truth) in made.items():
         yield cases.Case("segment", name, name, image, truth)

@@ -37,7 +37,7 @@ BEST_TEXTURE = 0.4  # no texture scores more, so classes of values that do alway
 CLEAR_GAIN = 0.35  # classes that gain this much are clear even without a valley, as ink is on paper
 INK_EDGES = 0.2  # ink accounts for this much more of the image's edges than the stains under it
 NEARLY_CONSTANT = 0.4  # the correlation of residuals up to which other starts may find constant classes
-STRONG_LIGHT = 0.35  # of the variance: classes without a valley would only outline a trend that has so much
+STRONG_LIGHT = 0.25  # of the variance: two classes without a valley only outline a trend that has so much
 NO_CLASSES = -1.0  # the score of a candidate that has found none
 
 
@@ -147,10 +147,11 @@ def texture_score(candidate: TextureCandidate) -> float:
 def _follows_the_light(best: Candidate, spaces: Spaces) -> bool:
     """Return whether a candidate has merely cut a broad trend in two, such as a vignette or a glow."""
     separation = best.clusters.separation
-    if best.recipe.shading != "none" or separation.gain > 2 * PRICE or max(separation.valleys) > VALLEY:
+    is_one_peak = separation.gain < 2 * PRICE and max(separation.valleys) < VALLEY
+    if best.recipe.shading != "none" or len(separation.shares) != 2 or not is_one_peak:
         return False
     trend = spaces.without_trend(spaces.plain, "broad")
-    return trend.shading_variance > STRONG_LIGHT * variance(spaces.plain.points)
+    return variance(trend.points) < (1 - STRONG_LIGHT) * variance(spaces.plain.points)
 
 
 def _ink_or_stains(best: Candidate, found: list[Candidate], spaces: Spaces) -> Candidate:

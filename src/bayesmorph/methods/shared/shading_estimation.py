@@ -81,9 +81,8 @@ class ShadingEstimator:
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
-        pairs = self._mosaic.neighbours(STEP)
-        firsts, seconds = (self._mosaic.cells.take(ends.take(spread(4096, len(ends)))) for ends in pairs)
-        return firsts, seconds
+        firsts, seconds = self._mosaic.neighbours(STEP)
+        return self._mosaic.cells.take(firsts), self._mosaic.cells.take(seconds)
 
     def _smooth_part(self, shading: Shading, values: Array) -> Array:
         """Return the smooth part of some (rows, cells) values, less its mean."""
