@@ -209,7 +209,7 @@ def _have_insides(groups: _Groups, ids: Array, steps: Array) -> bool:
     sizes = np.bincount(ids, minlength=len(groups.means))
     insides = np.bincount(ids, is_inside, len(groups.means))
     # A group between two others also takes the pixels of their edge.
-    is_between = intermediates(groups.means).any(axis=(0, 2))[1:]
+    is_between = np.asarray(intermediates(groups.means).any(axis=(0, 2)))[1:]
     is_common = (sizes > INSIDE * len(ids)) & ~is_between
     return bool(3 * insides.sum() > len(ids) and np.all(insides[is_common] >= INSIDE * sizes[is_common]))
 
