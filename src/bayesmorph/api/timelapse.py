@@ -91,7 +91,7 @@ class TimeLapse:
         best = self._best_attempt(verb, given, threads)
         if best is None:
             nothing = np.zeros(image.spatial_shape, bool)
-            given = replace(given, image=replace(given.image, masks=(nothing,)))
+            given = replace(given, image=replace(given.image, masks=(*given.image.masks, nothing)))
             return labelled(replace(self._model, kind=verb), given, threads)
         result, self._latest, self._follower = best
         noise = self._latest.rescaled(self._follower.rescaling).noise

@@ -127,6 +127,7 @@ class Image:
     masks: tuple[Any, ...] = ()
     nodata: tuple[float, ...] = ()
     blank: tuple[float, ...] = ()  # like nodata, but only where every band has the value
+    band_nodata: tuple[float, ...] = ()  # each band's own, if they differ; the first mask marks them
     excluded: Array | None = None  # the same, as a measurement for each band in use
     spacing: Spacing = (1.0, 1.0, 1.0)
     wrap: tuple[bool, ...] = (False, False, False)
@@ -262,11 +263,16 @@ class Image:
         packing = self.packing
         if packing is not None and self.bands is not None:
             packing = packing[list(self.bands)]
+        masks = list(self.masks)
+        if self.filler is not None and self.band_nodata:
+            present = self._differs_from_band_nodata()
+            masks[0] = masks[0] | ~present.all(axis=0)
+            valid = _both(valid, present[list(self.bands or range(self.n_bands))])
         if self.filler is not None and valid is not None and len(valid) > 1:
             bands = len(values)
             values = self.filler(values.reshape(bands, -1), valid.reshape(bands, -1), packing)
             valid = np.any(valid, axis=0, keepdims=True)
-        for mask in self.masks:
+        for mask in masks:
             valid = _both(valid, np.ma.filled(mask, False).astype(bool, copy=False)[None])
         if valid is not None:
             valid = np.asarray(valid.all(axis=0)) if len(valid) > 1 else valid[0]
@@ -284,6 +290,12 @@ class Image:
         if self.excluded is None:
             return window
         return replace(window, valid=window.used & ~window.equals(self.excluded))
+
+    def _differs_from_band_nodata(self) -> Array:
+        """Return where each band, in use or not, has a number other than its own nodata; bands first."""
+        bands = np.moveaxis(self.data, self.channel_axis or 0, 0)
+        pairs = zip(bands, self.band_nodata, strict=True)
+        return np.array([np.isfinite(band) & (band != nodata) for band, nodata in pairs])
 
     def values_and_validity(self) -> tuple[Array, Array | None]:
         """Return the bands in use, bands first, and where each value is present: None if everywhere."""

@@ -171,6 +171,7 @@ def with_only_bands(raster: Raster, chosen: Sequence[int]) -> Raster:
     coordinates = origin.coordinates
     if coordinates is not None:
         coordinates = coordinates.isel({raster.axes[axis]: list(chosen)}, missing_dims="ignore")
+    origin = replace(origin, band_nodata=picked(origin.band_nodata))
     return replace(
         raster,
         band_names=picked(raster.band_names),
@@ -195,7 +196,8 @@ def with_band_axis(raster: Raster, axis: int | None) -> Raster:
         )
         scale = raster.scale and raster.scale[:1]
         offset = raster.offset and raster.offset[:1]
-        raster = replace(raster, scale=scale, offset=offset, band_names=None, is_colour=False)
+        origin = replace(raster.origin, band_nodata=())
+        raster = replace(raster, scale=scale, offset=offset, band_names=None, is_colour=False, origin=origin)
     return replace(raster, channel_axis=axis, band_names=raster.band_names if old == axis else None)
 
 

@@ -225,6 +225,7 @@ def interpret(
         data,
         bands,
         nodata=tuple(value.item() if isinstance(value, np.number) else value for value in missing),
+        band_nodata=() if bands is None or raster.mask is None else origin.band_nodata,
         spacing=(1.0,) * 3 if steps is None else (min(steps), *steps)[-3:],
         wrap=(False, *(axis in periodic for axis in spatial))[-3:],
     )

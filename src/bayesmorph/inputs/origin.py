@@ -130,6 +130,8 @@ class Origin:
     ends_in_alpha, alpha
         Whether the last band of a raw raster is opacity; and that band, shaped like the mask, once it is
         split off.
+    band_nodata
+        Each band's nodata, or NaN, if they differ and the raster's mask marks nothing else.
     name, attributes, tags, attribute_table
         What describes the values: the variable's name; its attributes, such as `units`; GDAL's tags of the
         file and then of each band; and GDAL's attribute table as XML.
@@ -155,6 +157,7 @@ class Origin:
     header: Any = None
     driver: str | None = None
     alpha: Windowed | None = None
+    band_nodata: tuple[float, ...] = ()
     name: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     starts: Mapping[str, float] = field(default_factory=dict)
@@ -182,6 +185,7 @@ class Origin:
         return replace(
             self,
             alpha=None,
+            band_nodata=(),
             name=None,
             attributes={},
             tags=(),

@@ -49,6 +49,7 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
     names: list[str] = []
     scale: list[float] = []
     offset: list[float] = []
+    nodata: list[float] = []
     for source in rasters:
         if source.channel_axis is ...:
             path = source.origin.paths[0]
@@ -61,6 +62,8 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
         names.extend(raster.band_names or [""] * count)
         scale.extend(raster.scale or [1.0] * count)
         offset.extend(raster.offset or [0.0] * count)
+        nodata.extend([np.nan if raster.nodata is None else raster.nodata] * count)
+    has_own_masks = any(raster.mask is not None for raster in rasters)
     packed = any(raster.scale for raster in rasters)
     paths = tuple(path for raster in rasters for path in raster.origin.paths)
     coordinates = first.origin.coordinates
@@ -80,6 +83,7 @@ def join_as_bands(rasters: Sequence[Raster]) -> Raster:
             paths=paths,
             spatial=spatial_axes(first),
             alpha=None,
+            band_nodata=() if shares_nodata or has_own_masks else tuple(nodata),
             coordinates=coordinates,
             tags=(),
             notes=tuple(note for raster in rasters for note in raster.origin.notes),

@@ -3,13 +3,15 @@
 import dask.array as da
 import numpy as np
 import pytest
+import tifffile
 from scipy.ndimage import gaussian_filter
 
 import bayesmorph
-from bayesmorph import scenes
+from bayesmorph import io, scenes
 from bayesmorph.methods.shared.gaps import GapFiller
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+GDAL_NODATA = 42113  # a TIFF tag
 TRUTH = scenes.blobs((120, 140), 3, size=10) + 1
 
 
@@ -53,6 +55,41 @@ def test_tiles_and_a_saved_model_fill_alike(tmp_path):
     other = seasons(1) * 2 + 7
     other[..., 3] = np.nan
     assert (model.apply(other, channel_axis=-1, normalise=True).labels != TRUTH).mean() < 0.02
+
+
+def files_with_their_own_nodata(stack, folder):
+    """A GeoTIFF for each band, and a virtual raster of them all."""
+    paths, bands = [], ""
+    for number, band in enumerate(np.moveaxis(stack, -1, 0), 1):
+        nodata = (0, 65535, 9)[number % 3]
+        paths.append(folder / f"{number}.tif")
+        counts = np.nan_to_num(band * 1000 + 5000, nan=nodata).astype("u2")
+        tifffile.imwrite(paths[-1], counts, extratags=[(GDAL_NODATA, "s", 0, str(nodata), True)])
+        bands += (
+            f'<VRTRasterBand dataType="UInt16" band="{number}"><NoDataValue>{nodata}</NoDataValue>'
+            f"<SimpleSource><SourceFilename>{paths[-1]}</SourceFilename></SimpleSource></VRTRasterBand>"
+        )
+    (folder / "all.vrt").write_text(f'<VRTDataset rasterXSize="140" rasterYSize="120">{bands}</VRTDataset>')
+    return {"files": paths, "virtual": folder / "all.vrt"}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("form", ["files", "virtual"])
+def test_bands_that_differ_in_nodata_are_filled_as_if_they_shared_one(tmp_path, form, lazy):
+    stack, mask = seasons(0, dates=6, cloud=0.02), np.ones(TRUTH.shape, bool)
+    stack[:4], mask[:, 100:] = np.nan, False
+    path = files_with_their_own_nodata(stack, tmp_path)[form]
+    shared = bayesmorph.Raster(as_counts(stack).data, ("y", "x", "t"), 2, nodata=0)
+    expected = bayesmorph.segment(shared, 3, mask=mask, missing="fill").labels
+    raster = io.read(path, lazy=lazy)
+    result = bayesmorph.segment(raster, 3, mask=mask, missing="fill")
+    np.testing.assert_array_equal(result.labels[...], expected)
+    with pytest.warns(UserWarning, match='missing="fill"'):
+        masked = result.model.apply(raster, missing="mask")
+    np.testing.assert_array_equal(masked.labels[...] > 0, ~np.isnan(stack).any(axis=-1))
+    reordered = io.read(path, bands=[6, 5, 4, 3, 2, 1], lazy=lazy)
+    labels = bayesmorph.segment(reordered, 3, missing="fill").labels[...]
+    np.testing.assert_array_equal(labels > 0, ~np.isnan(stack).all(axis=-1))
 
 
 def test_a_warning_names_the_keyword_when_much_is_lost():

@@ -209,7 +209,7 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
     colours = roles[:-1] if has_alpha else roles
     nodata, mask = _missing(handles, dataset)
     packed = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
-    origin = _origin(dataset)
+    origin = replace(_origin(dataset), band_nodata=_band_nodata(dataset))
     # Sentinel-2's descriptions go on to give the wavelength, after a comma.
     names = tuple(
         tags.get("BANDNAME") or name for tags, name in zip(origin.tags[1:], dataset.descriptions, strict=True)
@@ -252,6 +252,14 @@ def _check_complete(dataset: Any, data: Windowed) -> None:
     needed = int(header.get("header_offset", 0)) + byte_size(data.shape, data.dtype)
     if Path(dataset.name).is_file() and Path(dataset.name).stat().st_size < needed:
         raise ValueError(f"its header needs {needed:,} bytes")
+
+
+def _band_nodata(dataset: Any) -> tuple[float, ...]:
+    """Return each band's nodata, if they differ and nothing else masks a pixel."""
+    flags = {flag.name for band in dataset.mask_flag_enums for flag in band}
+    if len(set(map(str, dataset.nodatavals))) == 1 or not flags <= {"nodata", "all_valid"}:
+        return ()
+    return tuple(math.nan if nodata is None else nodata for nodata in dataset.nodatavals)
 
 
 def _missing(handles: Handles, dataset: Any) -> tuple[float | None, Windowed | None]:
