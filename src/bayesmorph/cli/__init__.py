@@ -20,6 +20,7 @@ from bayesmorph.cli.score import score
 from bayesmorph.cli.segment import segment
 
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 @click.group(
@@ -80,6 +81,8 @@ def main() -> NoReturn:
         _hide_messages_of_c_libraries()
     # Our matrices are small, and the threads of BLAS would compete with ours.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing the compiler makes many objects and no garbage.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = run()
     gc.freeze()  # or Python would search all of the compiler for garbage on its way out
     sys.exit(status)

@@ -1,7 +1,7 @@
 """What segment, clean, refine and apply share: from each input file to its outputs."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -17,13 +17,15 @@ from bayesmorph.cli.options import Options
 from bayesmorph.cli.shared_model import fit_shared
 from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal, describe, report_failure
-from bayesmorph.cli.workers import in_processes, process_count
 from bayesmorph.core.windows import windowed
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.formats.video import is_video
 from bayesmorph.io.reading import Lazy
 from bayesmorph.results import report
 from bayesmorph.results.result import Model, Result
+
+Attempt = tuple[Outcome | str, list[str]]  # the outcome or the reason for failing, and any warnings
+_SILENT = Terminal(quiet=True, as_json=False)
 
 
 def _read_priors(paths: tuple[Path, ...], memory: int | None) -> io.Raster:
@@ -85,14 +87,9 @@ class Runner:
         if options.shared_model and self.fit and options.each is None:
             with terminal.listening(), terminal.progress("Fitting"):
                 self._shared = fit_shared(self.fit, tasks, options, self._read, self._keywords)
-        count = 1 if options.scheduler or options.shared_model else process_count(tasks, options.threads)
-        worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
         # The first file loads or compiles the kernels for all the workers.
         first = self._attempt(tasks[0], terminal)
-        rest = tasks[1:]
-        in_turn = (self._attempt(task, terminal) for task in rest)
-        in_parallel = in_processes(worker._attempt_in_worker, lambda reason: (reason, []), rest, count)
-        with in_parallel if count > 1 else nullcontext(in_turn) as attempts:
+        with self._attempts(tasks, terminal) as attempts:
             for task, (outcome, notes) in zip(tasks, chain([first], attempts), strict=True):
                 prefix = f"{task.source}: "
                 for note in notes:
@@ -113,14 +110,25 @@ class Runner:
             report_failure(f"{len(failures)} of {report.counted(len(tasks), 'input')} failed")
             raise click.exceptions.Exit(1)
 
-    def _attempt_in_worker(self, task: Task, may_overwrite: bool) -> tuple[Outcome | str, list[str]]:
-        options = replace(self.options, overwrite=self.options.overwrite or may_overwrite)
-        return replace(self, options=options)._attempt(task)
+    def _attempts(self, tasks: list[Task], terminal: Terminal) -> AbstractContextManager[Iterator[Attempt]]:
+        """Return a context that gives the attempts at all tasks but the first, in order."""
+        options = self.options
+        if workers.are_many_and_small(tasks):
+            terminal.shows_progress = False  # A bar takes longer to draw than such a file to label.
+            count = workers.process_count(tasks, options.threads)
+            if count > 1 and not (options.scheduler or options.shared_model):
+                worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
+                return workers.in_processes(
+                    worker._attempt_in_worker, lambda why: (why, []), tasks[1:], count
+                )
+        return nullcontext(self._attempt(task, terminal) for task in tasks[1:])
 
-    def _attempt(self, task: Task, terminal: Terminal | None = None) -> tuple[Outcome | str, list[str]]:
-        """Return the outcome or the reason for failing, and any warnings. With no terminal it is silent."""
+    def _attempt_in_worker(self, task: Task, may_overwrite: bool) -> Attempt:
+        runner = replace(self, options=replace(self.options, overwrite=True)) if may_overwrite else self
+        return runner._attempt(task, _SILENT)
+
+    def _attempt(self, task: Task, terminal: Terminal) -> Attempt:
         notes: list[str] = []
-        terminal = terminal or Terminal(quiet=True, as_json=False)
         try:
             with terminal.listening(notes.append):
                 return self._process(task, terminal), notes

@@ -5,9 +5,11 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import click
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -16,6 +18,7 @@ from bayesmorph.results.report import printable
 
 Advance = Callable[[int, int | None], object]
 COMPILING = "compiling for this machine; each kind of job does this once, and later runs start at once"
+_SWATCH = "■"
 
 
 def describe(error: Exception) -> str:
@@ -35,17 +38,30 @@ def report_failure(message: str) -> None:
     click.echo(f"error: {printable(message)}", err=True)
 
 
+def _print(console: Console, text: Text) -> None:
+    """Print a text, and spare the time that Rich takes over it where no style would show."""
+    if console.color_system:
+        console.print(text)
+    else:
+        print(text.plain, file=console.file, flush=True)
+
+
+def _padded(cell: str, width: int) -> str:
+    return " " * (width - cell_len(cell)) + cell
+
+
 class Terminal:
     def __init__(self, quiet: bool, as_json: bool) -> None:
         self.quiet, self.as_json = quiet, as_json
         self._results = Console(soft_wrap=True)  # cutting a table would lose digits
         self._messages = Console(stderr=True, soft_wrap=True)
         self._said: set[str] = set()
+        self.shows_progress = self._messages.is_terminal and not quiet
 
     def note(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            self._messages.print(Text(f"note: {printable(message)}", "yellow"))
+            _print(self._messages, Text(f"note: {printable(message)}", "yellow"))
 
     @contextmanager
     def listening(self, keep: Callable[[str], None] | None = None) -> Iterator[None]:
@@ -65,7 +81,7 @@ class Terminal:
     @contextmanager
     def progress(self, activity: str) -> Iterator[Advance]:
         """Show a bar until the work ends. Yield a function to tell it how much is done, and of how much."""
-        if self.quiet or not self._messages.is_terminal:
+        if not self.shows_progress:
             yield lambda done, total: None
             return
         from rich import progress
@@ -88,23 +104,26 @@ class Terminal:
 
     def say(self, text: str, style: str = "") -> None:
         if not (self.quiet or self.as_json):
-            self._results.print(Text(printable(text), style))
+            _print(self._results, Text(printable(text), style))
 
     def table(self, table: report.Table, colours: Sequence[str] = ()) -> None:
         if self.quiet or self.as_json:
             return
         # Rich's own tables take longer to lay out than a small image takes to label.
-        header, *rows = ([Text(printable(cell)) for cell in row] for row in (table.header, *table.rows))
-        for row, colour in zip(rows, colours if self._results.color_system else (), strict=False):
-            row[0].append(" ■", colour)
-        for column in zip(header, *rows, strict=True):
-            width = max(cell.cell_len for cell in column)
-            for cell in column:
-                cell.pad_left(width - cell.cell_len)
-        head, *body = (Text("   ").join(row) for row in (header, *rows))
-        head.stylize("bold")
-        rule = Text(("-" if self._results.options.ascii_only else "─") * head.cell_len)
-        self._results.print(Text("\n").join([head, rule, *body, Text()]))
+        header, *rows = ([printable(cell) for cell in row] for row in (table.header, *table.rows))
+        swatches = colours if self._results.color_system else ()
+        for row in rows[: len(swatches)]:
+            row[0] += f" {_SWATCH}"
+        widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+        head, *body = ("   ".join(map(_padded, row, widths)) for row in (header, *rows))
+        rule = ("─" if self._results.encoding.startswith("utf") else "-") * cell_len(head)
+        text = Text.assemble((head, "bold"), f"\n{rule}\n")
+        for line, colour in zip_longest(body, swatches):
+            if colour:
+                name, _, line = line.rpartition(_SWATCH)
+                text.append(name).append(_SWATCH, colour)
+            text.append(f"{line}\n")
+        _print(self._results, text)
 
     def summary(self, summary: report.Summary, colours: Mapping[Any, str], prefix: str = "") -> None:
         for note in summary["notes"]:

@@ -67,16 +67,21 @@ def finish(stores: Any, persist: Callable[[Any], Any], advance: Advance) -> None
         advance(done, len(futures))
 
 
-def process_count(tasks: Sequence[Task], threads: int | None) -> int:
+def are_many_and_small(tasks: Sequence[Task]) -> bool:
+    """Say whether a batch is one of files that each take a moment."""
+
     def is_small(task: Task) -> bool:
         # A missing file counts as small. It is reported when its turn comes.
         is_large = task.source.is_dir() or (task.source.exists() and task.source.stat().st_size > SMALL_FILE)
         return not (is_large or is_video(task.source))
 
+    return len(tasks) >= FILES_FOR_A_PROCESS and all(map(is_small, tasks))
+
+
+def process_count(tasks: Sequence[Task], threads: int | None) -> int:
+    """Return how many processes a batch of small files repays."""
     count = min(thread_count(threads), len(tasks) // FILES_FOR_A_PROCESS)
-    if sys.platform == "win32":
-        count = min(count, MOST_ON_WINDOWS)
-    return count if count > 1 and all(map(is_small, tasks)) else 1
+    return min(count, MOST_ON_WINDOWS) if sys.platform == "win32" else count
 
 
 def _follow_the_parent() -> None:

@@ -230,10 +230,10 @@ def interpret(
         wrap=(False, *(axis in periodic for axis in spatial))[-3:],
     )
     found = Input(image, raster, original, () if nodata is None else (nodata,), bands_are_named=is_named)
-    masks = tuple(
+    masks = [
         found.on_grid("mask", each, every_slice=True) for each in (raster.mask, mask) if each is not None
-    )
-    return replace(found, image=replace(image, masks=masks))
+    ]
+    return replace(found, image=replace(image, masks=tuple(masks))) if masks else found
 
 
 def as_measurements(given: Input) -> Input:
@@ -247,7 +247,7 @@ def as_measurements(given: Input) -> Input:
         packing = np.empty((image.n_bands, 2))
         packing[:, 0], packing[:, 1] = raster.scale or 1.0, raster.offset or 0.0
         image = replace(image, packing=None if (packing == (1, 0)).all() else packing)
-    return replace(given, image=image)
+    return given if image is given.image else replace(given, image=image)
 
 
 def without_zero_background(given: Input) -> Input:

@@ -215,5 +215,8 @@ class Origin:
         return replace(self, geo=geo, scanner=scanner, coordinates=coordinates)
 
 
+_NOWHERE = Origin()
+
+
 def origin_of(raster: Raster) -> Origin:
-    return raster.origin if isinstance(raster.origin, Origin) else Origin()
+    return raster.origin if isinstance(raster.origin, Origin) else _NOWHERE

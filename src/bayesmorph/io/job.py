@@ -107,6 +107,8 @@ class Job:
 def _window_shape(shape: Sequence[int], block: Sequence[int], bands: int | None, pixels: int) -> list[int]:
     """Return the sides of a window of whole blocks, as near to a square or cube as `pixels` allows."""
     space = [axis for axis in range(len(shape)) if axis != bands]
+    if math.prod(shape[axis] for axis in space) <= pixels:
+        return list(shape)
     sides = [n if axis == bands else min(block[axis], n) for axis, n in enumerate(shape)]
     # Whole rows, where they are affordable, let an input stored in strips be decoded once.
     if shape[space[-1]] * _AMPLE_SIDE ** (len(space) - 1) <= pixels:

@@ -276,9 +276,10 @@ def write(
         )
     legend = Legend(kind, nodata, band_names, colours, class_names)
     # Importing the class to ask would import the compiler.
-    if hasattr(array, "masked_label"):
-        like = like or source_of(array)
-        check_output(path, overwrite, like=like, creation_options=creation_options)
+    is_result = hasattr(array, "masked_label")
+    like = source_of(array) if is_result and like is None else like
+    check_output(path, overwrite, like=like, creation_options=creation_options)
+    if is_result:
         legend = legend.completed_by(array)
         array = array.probabilities() if kind == "probabilities" else array.labels
     kind, nodata = legend.kind, legend.nodata
@@ -286,7 +287,6 @@ def write(
         raise TypeError(f"Cannot write a {type(array).__name__}: pass a result or an array.")
     if np.dtype(array.dtype).kind not in "biuf" or 0 in array.shape:
         raise ValueError(f"Cannot write {describe_shape(array.shape)} values of type {array.dtype}.")
-    check_output(path, overwrite, like=like, creation_options=creation_options)
     values = array
     if is_data_array(array):
         if like is not None and set(array.dims) <= set(like.axes):

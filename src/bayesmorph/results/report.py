@@ -20,7 +20,8 @@ class Table(NamedTuple):
 
 def printable(text: str) -> str:
     """Return the text as one line, without the control characters that a file's name or metadata may hold."""
-    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
+    line = " ".join(text.split())
+    return line if line.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in line)
 
 
 def number(value: Any) -> str:

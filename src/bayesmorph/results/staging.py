@@ -1,5 +1,8 @@
 """Outputs appear whole or not at all, and replace only what they may."""
 
+# A batch comes here several times for each file, and `os.path` takes a fraction of the time of `pathlib`.
+# ruff: noqa: PTH110, PTH112, PTH113, PTH118, PTH121, PTH208
+
 import os
 import secrets
 import shutil
@@ -20,19 +23,28 @@ def is_zarr_store(path: Path) -> bool:
 
 def check_target(path: Path, overwrite: bool, inputs: Iterable[PathLike]) -> None:
     """Refuse a path that cannot be written, is an input, or exists without leave to replace it."""
-    target = path.resolve()
-    for source in (Path(each).resolve() for each in inputs):
-        same = target.exists() and source.exists() and target.samefile(source)
-        if same or target in source.parents or (source in target.parents and is_zarr_store(source)):
+    for source in inputs:
+        if _would_change(path, source):
             raise ValueError(f"Writing {path} would change the input {source}. Choose another output.")
-    if not target.parent.is_dir():
+    if not path.parent.is_dir():
         raise ValueError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
-    if not os.access(target.parent, os.W_OK):
+    if not os.access(path.parent, os.W_OK):
         raise ValueError(f"Cannot write {path}: the folder {path.parent} is read-only.")
-    if target.exists() and not (target.is_file() or is_zarr_store(target)):
+    if not path.exists():
+        return
+    if not (path.is_file() or is_zarr_store(path)):
         raise ValueError(f"{path} exists and is neither a file nor a Zarr store. Choose another output.")
-    if target.exists() and not overwrite:
+    if not overwrite:
         raise ValueError(f"{path} exists. Pass overwrite=True / --overwrite to replace it.")
+
+
+def _would_change(target: Path, source: PathLike) -> bool:
+    """Say whether a target is the source, holds it, or lies inside it if that is a Zarr store."""
+    if os.path.isfile(source) and not os.path.isdir(target):
+        return os.path.exists(target) and os.path.samefile(target, source)
+    target, source = target.resolve(), Path(source).resolve()
+    is_same = target.exists() and source.exists() and target.samefile(source)
+    return is_same or target in source.parents or (source in target.parents and is_zarr_store(source))
 
 
 @contextmanager
@@ -84,22 +96,21 @@ def _staged(target: Path, overwrite: bool, inputs: list[PathLike]) -> Iterator[P
 
 def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]) -> None:
     """Move the folder's files beside the target: all of them, or none."""
+    staged = folder / target.name
+    sidecars = [name for name in os.listdir(folder) if name != target.name]
     # The main file moves last, so that it never appears without its sidecars.
-    names = [*(each.name for each in folder.iterdir() if each.name != target.name), target.name]
-    for name in names:
-        check_target(target.parent / name, overwrite, inputs)
-        if (folder / name).is_file():
-            with (folder / name).open("r+b") as file:
+    moves = [*((folder / name, target.parent / name) for name in sidecars), (staged, target)]
+    for source, destination in moves:
+        check_target(destination, overwrite, inputs)
+        if source.is_file():
+            with source.open("r+b", buffering=0) as file:
                 os.fsync(file.fileno())
-    old = folder / f"{folder.name}.old"
-    old.mkdir()
     # One rename replaces a file, but not a folder or a set of files: those step aside first.
-    displaced = [target.name + suffix for suffix in _STALE_SIDECARS] if target.is_file() else []
-    displaced += names[:-1]
-    if target.is_dir() or (folder / target.name).is_dir():
-        displaced.append(target.name)
-    moves = [(target.parent / n, old / n) for n in dict.fromkeys(displaced) if (target.parent / n).exists()]
-    moves += [(folder / name, target.parent / name) for name in names]
+    displaced = {*sidecars, *(target.name + suffix for suffix in _STALE_SIDECARS if os.path.isfile(target))}
+    if target.is_dir() or staged.is_dir():
+        displaced.add(target.name)
+    in_the_way = [name for name in displaced if os.path.exists(os.path.join(target.parent, name))]
+    moves[:0] = [(target.parent / name, folder / f"{at}.old") for at, name in enumerate(in_the_way)]
     done = []
     try:
         for source, destination in moves:
@@ -107,7 +118,7 @@ def _publish(folder: Path, target: Path, overwrite: bool, inputs: list[PathLike]
             source.replace(destination)
     except BaseException:
         # Undo the moves, unless the interruption came after the last of them.
-        if (folder / target.name).exists() or len(done) < len(moves):
+        if staged.exists() or len(done) < len(moves):
             for source, destination in reversed(done):
                 if destination.exists() and not source.exists():
                     destination.replace(source)

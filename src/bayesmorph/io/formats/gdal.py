@@ -67,10 +67,10 @@ def in_archive(path: PurePath) -> tuple[Path, str] | None:
 
 
 def has_georeference_beside(path: Path) -> bool:
-    suffix = path.suffix
+    stem, suffix = str(path).removesuffix(path.suffix), path.suffix
     # The world file of a.png may be a.pgw, a.pngw or a.wld.
     worlds = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld") if suffix else ()
-    if any(path.with_suffix(case(each)).exists() for each in worlds for case in (str.lower, str.upper)):
+    if any(os.access(stem + case(each), os.F_OK) for each in worlds for case in (str.lower, str.upper)):
         return True
     notes = sidecar.beside(path)
     return notes.exists() and any(tag in notes.read_bytes() for tag in (b"<GeoTransform", b"<GCPList"))

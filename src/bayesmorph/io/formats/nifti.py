@@ -28,8 +28,10 @@ _NODATA = "nodata="
 
 def is_pair(path: Path) -> bool:
     """Tell a binary NIfTI or Analyze header from ENVI's, which has the same suffix."""
+    if path.suffix.lower() not in (".hdr", ".img"):
+        return False
     header = path.with_suffix(".HDR" if path.suffix.isupper() else ".hdr")
-    if path.suffix.lower() not in (".hdr", ".img") or not header.is_file():
+    if not header.is_file():
         return False
     with header.open("rb") as file:
         size = file.read(4)

@@ -4,6 +4,7 @@ Pillow knows palettes; libpng, through imagecodecs, keeps all 16 bits of colour.
 """
 
 import itertools
+import zlib
 from dataclasses import replace
 from functools import partial
 from io import BytesIO
@@ -27,6 +28,8 @@ _FLIPS = {2: "x", 3: "xy", 4: "y", 5: "", 6: "x", 7: "xy", 8: "y"}
 # A band that is tagged as alpha is judged by a window at each of these shares of the height and the width.
 _SAMPLED_AT, _SAMPLED_SIDE = (0.1, 0.5, 0.9), 64
 _ROUNDING = 0.04  # of the sum of four probabilities that are stored as whole percentages
+_BLACK = (0, 0, 0, 255)
+_BY_RUNS = zlib.Z_RLE  # On labels this packs as well as a search for repeats, in a fraction of the time.
 _BIT_DEPTH_AT = 24  # in a PNG
 # The rest are JPEG's.
 _SCAN, _END = b"\xff\xda", b"\xff\xd9"
@@ -131,7 +134,8 @@ def alpha_band(raster: Raster, dtype: np.dtype[Any]) -> Windowed | None:
 def colour_table(raster: Raster, length: int) -> NDArray[np.uint8]:
     """Return the palette as rows of RGBA."""
     palette = raster.palette or {}
-    return np.array([palette.get(code, (0, 0, 0, 255)) for code in range(length)], np.uint8)
+    rows = map(palette.get, range(length), itertools.repeat(_BLACK))
+    return np.fromiter(itertools.chain.from_iterable(rows), np.uint8).reshape(length, 4)
 
 
 def read_jpeg(path: Path) -> Raster:
@@ -159,7 +163,8 @@ def read_png(path: Path) -> Raster:
     from PIL import Image
     from PIL.PngImagePlugin import PngImageFile
 
-    with PngImageFile(path) as image:
+    file = path.read_bytes()
+    with PngImageFile(BytesIO(file)) as image:
         depth = np.uint16 if "16" in str(image.tile[0].args) else np.uint8
         check_whole(path, (image.height, image.width, len(image.getbands())), depth)
         if image.n_frames > 1:
@@ -170,9 +175,8 @@ def read_png(path: Path) -> Raster:
         if image.mode == "P":
             raster = _read_indexed(image)
         else:
-            with PngImageFile(path) as whole:
-                whole.verify()
-            raster = _read_direct(path.read_bytes())
+            image.verify()
+            raster = _read_direct(file)
     return upright(raster, exif.get(EXIF_ORIENTATION, 1))
 
 
@@ -221,11 +225,12 @@ def write_png(path: Path, raster: Raster, job: Job) -> None:
             job.warn_if_masked(raster)
         image = Image.fromarray(values)
         image.putpalette(table[: max(*raster.palette, int(values.max())) + 1].tobytes(), "RGBA")
-        image.save(path, "PNG")
+        image.save(path, "PNG", compress_type=_BY_RUNS)
         return
     alpha = alpha_band(raster, values.dtype)
     if alpha is None and bands is None:
-        Image.fromarray(values).save(path, "PNG", **({} if nodata is None else {"transparency": nodata}))
+        tags = {} if nodata is None else {"transparency": nodata}
+        Image.fromarray(values).save(path, "PNG", compress_type=_BY_RUNS, **tags)
         return
     if alpha is not None or nodata is not None:
         opacity = np.iinfo(values.dtype).max if alpha is None else alpha[...]

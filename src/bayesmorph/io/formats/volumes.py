@@ -206,13 +206,12 @@ def _itk_tags(raster: Raster) -> dict[str, str]:
 
 def is_mrc(path: Path) -> bool:
     """Say whether a file is MRC. Other formats share .map and .rec, so those go by their stamp."""
+    name = path.name.lower()
+    if not name.endswith((".map", ".rec", ".st", ".ali", ".ccp4")):
+        return name.endswith((".mrc", ".mrcs", ".mrc.gz", ".map.gz"))
     with path.open("rb") as file:
         file.seek(_MRC_STAMP_AT)
-        is_stamped = file.read(4) == b"MAP "
-    name = path.name.lower()
-    return name.endswith((".mrc", ".mrcs", ".mrc.gz", ".map.gz")) or (
-        is_stamped and name.endswith((".map", ".rec", ".st", ".ali", ".ccp4"))
-    )
+        return file.read(4) == b"MAP "
 
 
 def read_mrc(path: Path) -> Raster:
