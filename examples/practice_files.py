@@ -1,6 +1,8 @@
-"""Write the made-up files that a guide uses, with their truth, into the new folder practice/GUIDE.
+"""Put the files that a guide uses into the new folder practice/GUIDE.
 
 python practice_files.py GUIDE, where GUIDE is satellite, mri, micro-ct or microscopy.
+
+Most are made up here, with their truth. One image is real, and is copied from real/GUIDE.
 """
 
 import argparse
@@ -15,6 +17,8 @@ import tifffile
 from scipy import ndimage
 
 from bayesmorph import scenes
+
+REAL_IMAGES = Path(__file__).resolve().parent / "real"
 
 rng = np.random.default_rng(0)
 
@@ -161,6 +165,7 @@ if __name__ == "__main__":
     with TemporaryDirectory() as draft:  # so that a missing extra leaves no folder behind
         with chdir(draft):
             GUIDES[guide]()
+        shutil.copytree(REAL_IMAGES / guide, draft, dirs_exist_ok=True)
         shutil.copytree(draft, folder)
     (folder / ".gitignore").write_text("*\n")
     print(f"The files are in {folder}.")

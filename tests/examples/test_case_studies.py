@@ -1,6 +1,4 @@
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import nibabel
@@ -49,7 +47,9 @@ def test_precipitation(tmp_path, capsys):
     assert "--variable" in capsys.readouterr().err
 
 
-def test_one_command_prints_the_papers_tables():
-    command = [sys.executable, "-X", "utf8", ROOT / "benchmarks" / "papers.py", "--seeds", "1"]
-    printed = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+def test_one_command_prints_the_papers_tables(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr("sys.argv", ["papers.py", "--seeds", "1"])
+    runpy.run_path(str(ROOT / "benchmarks" / "papers.py"), run_name="__main__")
+    printed = capsys.readouterr().out
     assert printed.count("### ") == 7 and "(11.48)" in printed

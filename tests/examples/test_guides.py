@@ -22,8 +22,9 @@ def follow(tmp_path, monkeypatch):
 
     def run(name):
         text = follow_guides["follow"]((ROOT / "docs" / "guides" / f"{name}.md").read_text("utf-8"))
-        (picture,) = re.findall(r"!\[.*\]\((.*)\)", text)
-        assert Path(picture).exists() and "```text\n```" not in text
+        made_up, real = re.findall(r"!\[.*\]\((.*)\)", text)
+        assert Path(made_up).exists() and Path(real).exists()
+        assert "```text\n```" not in text
         return text
 
     return run
@@ -37,6 +38,11 @@ def wrong_percents(text):
     return figures(r"are wrong \(([\d.]+) %", text)
 
 
+def wrong_and_mended(suffix):
+    """Return the labels of a guide's real image, before and after the step that mends them."""
+    return io.read(f"wrong{suffix}").data, io.read(f"mended{suffix}").data
+
+
 def test_satellite(follow):
     cover, flood = wrong_percents(follow("satellite"))
     assert cover < 8 and flood < 0.5
@@ -48,6 +54,11 @@ def test_satellite(follow):
     assert areas.estimated_area.tolist() == pytest.approx(true_areas, rel=0.15)
     assert (io.read("water.tif").data[io.read("flood_truth.tif").data == 2] == 1).mean() > 0.97
 
+    wrong, mended = wrong_and_mended(".tif")
+    pond, forest = (122, 37), (20, 150)
+    assert (wrong == wrong[pond]).mean() > 0.1
+    assert [io.read("mended.tif").class_names[mended[at]] for at in (pond, forest)] == ["water", "forest"]
+
 
 def test_mri(follow):
     text = follow("mri")
@@ -58,14 +69,25 @@ def test_mri(follow):
     back, front = (corrected[:, half][truth[:, half] == 3].mean() for half in (np.s_[:48], np.s_[48:]))
     assert back == pytest.approx(front, rel=0.03)
 
+    wrong, mended = wrong_and_mended(".nii.gz")
+    assert wrong.max() == 2 and (wrong[mended > 1] == 2).mean() > 0.8
+    assert np.bincount(mended.ravel())[1:] / (mended > 0).sum() == pytest.approx([0.12, 0.5, 0.38], abs=0.07)
+    uncorrected, by_default = figures(r"(?:no correction|the default): (\d+)%", text)
+    assert 5 < by_default < uncorrected
+
 
 def test_micro_ct(follow):
     text = follow("micro-ct")
     truth = io.read("truth.tif").data
     assert wrong_percents(text)[0] < 5
-    porosities = figures(r"porosity: ([\d.]+)%", text) + figures(r"\n +1 +[\d,]+ +([\d.]+) %", text)
+    shares_of_pores = figures(r"\n +1 +[\d,]+ +([\d.]+) %", text)
+    porosities = [shares_of_pores[0], *figures(r"porosity: ([\d.]+)%", text)]
     assert porosities == pytest.approx([100 * (truth[truth > 0] == 1).mean()] * 2, abs=0.7)
     assert pd.read_csv("pores.csv").volume.sum() == pytest.approx(pd.read_csv("phases.csv").volume[0])
+
+    wrong, mended = wrong_and_mended(".tif")
+    air = np.s_[:, :10, :10]
+    assert (wrong[air] == 1).all() and (mended[air] == 0).all()
 
 
 def test_microscopy(follow):
@@ -74,6 +96,11 @@ def test_microscopy(follow):
     truth = io.read("truth.tif").data
     for labels in io.read("labels.tif").data, *io.read("film_labels.tif").data:
         assert metrics.wrong_percent(labels, truth) < 1.5
+
+    wrong, mended = wrong_and_mended(".tif")
+    gland, gap, unmarked_nucleus = (20, 60), (150, 80), (100, 187)
+    assert wrong[unmarked_nucleus] == wrong[gap]
+    assert [mended[at] for at in (gland, gap, unmarked_nucleus)] == [1, 2, 3]
 
 
 def test_practice_files_replace_nothing(tmp_path, monkeypatch):
