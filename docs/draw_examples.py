@@ -1,4 +1,4 @@
-"""Draw the README's picture. python docs/draw_examples.py, with the test extra."""
+"""Draw the README's picture. python docs/draw_examples.py, with the test-all extra."""
 
 from pathlib import Path
 

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import click
 import pytest
 
+import bayesmorph
 from bayesmorph.cli import commands
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +45,15 @@ def test_links_hold(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_version_is_the_same_everywhere():
+    project, citation, changelog = (
+        (ROOT / name).read_text("utf-8") for name in ("pyproject.toml", "CITATION.cff", "CHANGELOG.md")
+    )
+    assert tomllib.loads(project)["project"]["version"] == bayesmorph.__version__
+    assert f"\nversion: {bayesmorph.__version__}\n" in citation
+    assert re.findall(r"^## (\d\S*)", changelog, re.MULTILINE)[0] == bayesmorph.__version__
 
 
 def test_the_architecture_names_files_that_exist():

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from bayesmorph.results.result import Result as Result
     from bayesmorph.results.result import load_model as load_model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `bayesmorph --help` does not wait for Numba.
 _MODULES = ("io", "metrics", "operators", "scenes", "video")
