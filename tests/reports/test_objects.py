@@ -14,7 +14,7 @@ from scipy import ndimage
 import bayesmorph
 from bayesmorph import io, scenes
 from bayesmorph.core.windows import windowed
-from bayesmorph.reports import label_image, measuring
+from bayesmorph.reports import label_image, measuring, splitting
 
 
 def naive_objects(labels, classes, connectivity):
@@ -138,6 +138,16 @@ def test_split_leaves_ellipses_rods_specks_and_full_images_whole(angle):
         assert len(bayesmorph.objects(inside, split=True)) == 1
 
 
+@pytest.mark.parametrize("shape", [(1, 30), (30, 1), (25, 31), (6, 11, 9)])
+@pytest.mark.parametrize("outside", [0.001, 0.05, 0.6])
+def test_distances_are_scipys(shape, outside):
+    inside = np.random.default_rng(0).random(shape) > outside
+    inside.flat[7] = False
+    steps = np.array([1.0, 2.7, 1.3][: len(shape)])
+    expected = ndimage.distance_transform_edt(inside, steps)
+    np.testing.assert_allclose(splitting.distances_within(inside, steps), expected, rtol=1e-6)
+
+
 def test_split_keeps_classes_apart():
     truth = balls((30, 60), 1, [(15, 10), (15, 24), (15, 38)], [8, 8, 8])
     found = bayesmorph.objects(np.array([0, 5, 5, 9])[truth], split=True)
@@ -145,21 +155,25 @@ def test_split_keeps_classes_apart():
 
 
 @pytest.mark.parametrize("connectivity", [4, 8])
-def test_polygons_are_valid_and_cover_their_objects_across_slabs(monkeypatch, connectivity):
-    monkeypatch.setattr(label_image, "SLAB_PIXELS", 300)
-    labels = np.random.default_rng(0).random((30, 40)) < 0.6
+@pytest.mark.parametrize("shares", [(0.4, 0.6), (0.2, 0.8), (0.1, 0.5, 0.4)])
+@pytest.mark.parametrize("slab_pixels", [1, 300])
+def test_polygons_are_valid_and_are_the_union_of_their_pixels(monkeypatch, connectivity, shares, slab_pixels):
+    monkeypatch.setattr(label_image, "SLAB_PIXELS", slab_pixels)
+    labels = np.random.default_rng(0).choice(len(shares), (24, 30), p=shares)
     found = bayesmorph.objects(labels, connectivity=connectivity)
     polygons = found.polygons()
-    assert shapely.is_valid(polygons).all()
-    np.testing.assert_array_equal(shapely.area(polygons), found.table["pixels"])
-    y, x = np.nonzero(labels)
-    assert shapely.contains_xy(polygons[found.labels[y, x] - 1], x + 0.5, y + 0.5).all()
+    assert len(polygons) == len(found) and shapely.is_valid(polygons).all()
+    for number, polygon in enumerate(polygons, 1):
+        y, x = np.nonzero(found.labels == number)
+        expected = shapely.union_all(shapely.box(x, y, x + 1, y + 1))
+        assert polygon.equals(expected) and polygon.geom_type == expected.geom_type
 
 
 def test_an_absent_class_gives_an_empty_table_and_a_warning():
     with pytest.warns(UserWarning, match="no pixel of the class 300"):
         found = bayesmorph.objects(np.ones((5, 5), "u1"), 300, image=np.ones((5, 5)), split=True)
     assert pd.DataFrame(found.table).empty and "mean" in found.table and not found.labels.any()
+    assert not len(found.polygons())
 
 
 @pytest.mark.parametrize(

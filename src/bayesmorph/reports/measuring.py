@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +13,6 @@ import numpy as np
 
 from bayesmorph import io
 from bayesmorph.core.codes import look_up, representable
-from bayesmorph.core.guards import require
 from bayesmorph.core.image import unpacked, whole
 from bayesmorph.core.windows import Box, Windowed, indices, is_dask, replaced
 from bayesmorph.inputs.alignment import onto
@@ -22,7 +20,7 @@ from bayesmorph.inputs.axes import spatial_shape, without_bands
 from bayesmorph.inputs.dataarrays import raster_of
 from bayesmorph.inputs.interpretation import ChannelAxis, Input, as_measurements, interpret
 from bayesmorph.inputs.origin import origin_of
-from bayesmorph.inputs.shapes import Geometries, shapely
+from bayesmorph.inputs.shapes import Geometries
 from bayesmorph.inputs.units import DEGREE
 from bayesmorph.inputs.values import class_codes
 from bayesmorph.io.features import is_feature_file, write_features
@@ -30,12 +28,14 @@ from bayesmorph.io.stored import RawFile
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.sieve import CONNECTIVITIES, checked_connectivity
 from bayesmorph.reports.label_image import LabelImage, read_slab
-from bayesmorph.reports.patches import Runs, groups_of, split_at_necks
+from bayesmorph.reports.outlines import outlines
+from bayesmorph.reports.patches import Runs, groups_of
+from bayesmorph.reports.splitting import split_at_necks
 from bayesmorph.results.legend import ClassLegend
 from bayesmorph.results.report import counted, mean_titles
 from bayesmorph.results.staging import PathLike
 
-MOST_SPLIT_PIXELS = 1 << 28  # The distance takes about 40 bytes for each.
+MOST_SPLIT_PIXELS = 1 << 28  # Splitting takes about 40 bytes for each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,22 +221,7 @@ class Objects:
         Parts that touch only at a corner make a multipolygon.
         """
         self._source.plane()  # refuses a volume or an uneven grid
-        library = shapely()
-        features = require("rasterio.features", "geo")
-        parts = defaultdict(list)
-        done = 0
-        for slab, numbers in self._numbered.slabs():
-            new = numbers[done - slab.start :].astype(np.int32)
-            # This gives each corner as its indices, in the array's order.
-            to_indices = require("rasterio", "geo").Affine(0, 1, done, 1, 0, 0)
-            for outline, number in features.shapes(new, new > 0, connectivity=4, transform=to_indices):
-                parts[int(number)].append(library.geometry.shape(outline))
-            done = slab.stop
-        outlines = np.empty(len(self), object)
-        for number, own in parts.items():
-            valid = library.make_valid(own, method="structure")
-            outlines[number - 1] = valid[0] if len(own) == 1 else library.union_all(valid)
-        return np.asarray(library.orient_polygons(library.transform(outlines, self._source.on_plane)))
+        return outlines(self._numbered.slabs(), self._source.on_plane)
 
     def write(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the table as .csv, the polygons with it as .gpkg, .geojson or .shp, or else the `labels`."""
