@@ -8,12 +8,11 @@ A call's peer is the plain filter for its verb. Other work is set against that f
 from timing import milliseconds, print_head, print_row, race  # isort: skip
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
+from contextlib import chdir
 from functools import cache, partial
 from pathlib import Path
 
@@ -23,7 +22,6 @@ import imageio.v3 as iio
 import numpy as np
 import skimage
 
-import bayesmorph
 from bayesmorph import clean, io, metrics, operators, refine, scenes, segment
 from bayesmorph.methods import METHODS
 
@@ -169,13 +167,10 @@ def calls(largest, data):
 
 
 def commands():
-    def python(*arguments, **environment):
-        subprocess.run(
-            [sys.executable, *arguments], check=True, capture_output=True, env=os.environ | environment
-        )
+    def python(*arguments):
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         truth = scene((512, 512), 4)
         io.write(
             "grey.png", (scenes.add_noise(truth, 0.5) * 40 + 68).clip(0, 255).astype("u1"), kind="cleaned"
@@ -202,25 +197,12 @@ def commands():
             "score map.png map.png",
             "demo --overwrite",
         ]
-        print_head("command", "s", "÷ the imports", "first run, s", "÷ the imports")
-        for number, line in enumerate(lines):
-            run = partial(
-                python, "-m", bayesmorph.__name__, *line.split(), NUMBA_CACHE_DIR=f"{folder}/cache{number}"
-            )
-            start = time.perf_counter()
-            run()
-            first = time.perf_counter() - start
-            (usual, imports), _ = race(
-                run, partial(python, "-c", "import sklearn.cluster, skimage.io"), seconds=2
-            )
-            shown = line.removesuffix(" --overwrite")
-            print_row(
-                f"`{shown}`",
-                f"{usual:.2f}",
-                f"{usual / imports:.2f}",
-                f"{first:.1f}",
-                f"{first / imports:.1f}",
-            )
+        imports = partial(python, "-c", "import sklearn.cluster, skimage.io")
+        runs = [partial(python, "-m", "bayesmorph", *line.split()) for line in lines]
+        times, _ = race(imports, *runs, seconds=0)
+        print_head("command", "s", "÷ the imports")
+        for line, taken in zip(lines, times[1:], strict=True):
+            print_row(f"`{line.removesuffix(' --overwrite')}`", f"{taken:.2f}", f"{taken / times[0]:.2f}")
 
 
 if __name__ == "__main__":

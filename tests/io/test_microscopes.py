@@ -1,6 +1,5 @@
 """The files of microscopes and slide scanners, the sizes of their pixels, and folders of slices."""
 
-import struct
 from pathlib import Path
 
 import czifile
@@ -10,6 +9,7 @@ import pytest
 import tifffile
 from pylibCZIrw import czi
 from readlif.reader import LifFile
+from vendors import save_lif, save_nd2
 
 from bayesmorph import clean, io
 
@@ -43,45 +43,8 @@ def test_the_scenes_of_a_czi_in_colour():
     np.testing.assert_array_equal(raster.data, np.hstack([blue_first[..., ::-1]] * 2))
 
 
-def save_lif(*names):
-    """The layout that Leica's LAS X writes: XML, and then a block of memory for each image."""
-
-    def text(words):
-        return struct.pack("<BI", 42, len(words)) + words.encode("utf-16-le")
-
-    channels = "".join(
-        f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" NameOfMeasuredQuantity="" Min="0" '
-        f'Max="65535" Unit="" LUTName="Green" IsLUTInverted="0" BytesInc="{c * PLANE.nbytes}" BitInc="0"/>'
-        for c in range(2)
-    )
-    axes = "".join(
-        f'<DimensionDescription DimID="{axis}" NumberOfElements="{count}" Origin="0" '
-        f'Length="{step * (count - 1)}" Unit="m" BitInc="0" BytesInc="{stride}"/>'
-        for axis, count, step, stride in [
-            (1, 20, 2e-7, 2),
-            (2, 12, 2e-7, 40),
-            (3, 3, -1.5e-6, STACK[0].nbytes),
-        ]
-    )
-    images = "".join(
-        f'<Element Name="{name}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
-        f"<Dimensions>{axes}</Dimensions></ImageDescription></Image></Data>"
-        f'<Memory Size="{STACK.nbytes}" MemoryBlockID="MemBlock_{at}"/><Children/></Element>'
-        for at, name in enumerate(names)
-    )
-    xml = text(
-        f'<LMSDataContainerHeader Version="2"><Element Name="all"><Data><Experiment/></Data>'
-        f"<Children>{images}</Children></Element></LMSDataContainerHeader>"
-    )
-    content = struct.pack("<II", 112, len(xml)) + xml
-    for at in range(len(names)):
-        head = struct.pack("<BQ", 42, STACK.nbytes) + text(f"MemBlock_{at}")
-        content += struct.pack("<II", 112, len(head)) + head + (STACK + at).tobytes()
-    Path("in.lif").write_bytes(content)
-
-
 def test_a_lif_as_readlif_reads_it():
-    save_lif("first", "second")
+    save_lif("in.lif", STACK, ["first", "second"])
     with pytest.raises(ValueError, match="1 first; 2 second"):
         io.read("in.lif")
     raster = io.read("in.lif", variable="second")
@@ -91,53 +54,9 @@ def test_a_lif_as_readlif_reads_it():
     assert (raster.axes, raster.channel_axis, raster.unit) == (("z", "c", "y", "x"), 1, "µm")
 
 
-def nd2_entry(name, value):
-    """A value in the tagged form of Nikon's metadata."""
-    title = f"{name}\0".encode("utf-16-le")
-    if isinstance(value, dict):
-        inner = b"".join(map(nd2_entry, value, value.values()))
-        kind, body = 11, struct.pack("<IQ", len(value), len(title) + 14 + len(inner)) + inner
-        body += bytes(8 * len(value))
-    elif isinstance(value, str):
-        kind, body = 8, f"{value}\0".encode("utf-16-le")
-    else:
-        kind, layout = {bool: (1, "?"), int: (3, "<I"), float: (6, "<d")}[type(value)]
-        body = struct.pack(layout, value)
-    return bytes([kind, len(title) // 2]) + title + body
-
-
-def save_nd2(is_calibrated):
-    def chunk(name, data):
-        return struct.pack("<IIQ", 0x0ABECEDA, len(name), len(data)) + name + data
-
-    layout = {"uiWidth": 20, "uiWidthBytes": 80, "uiHeight": 12, "uiComp": 2, "uiSequenceCount": 3}
-    layout |= {"uiBpcInMemory": 16, "uiBpcSignificant": 12}
-    dyes = {
-        f"a{at}": {"sDescription": dye, "pFluorescentProbe": {"m_sName": dye}}
-        for at, dye in enumerate(["DAPI", "GFP"])
-    }
-    planes = {"uiCount": 2, "sPlaneNew": dyes}
-    picture = {"bCalibrated": is_calibrated, "dCalibration": 0.2, "sPicturePlanes": planes}
-    stack = {"eType": 4, "uLoopPars": {"uiCount": 3, "dZStep": 1.5}}
-    chunks = {
-        b"ImageAttributesLV!": nd2_entry("SLxImageAttributes", layout),
-        b"ImageMetadataSeqLV|0!": nd2_entry("SLxPictureMetadata", picture),
-        b"ImageMetadataLV!": nd2_entry("SLxExperiment", stack),
-    }
-    for z, plane in enumerate(STACK):
-        name = b"ImageDataSeq|%d!" % z
-        chunks[name] = bytes(8) + plane.transpose(1, 2, 0).tobytes()
-    content, index = chunk(b"ND2 FILE SIGNATURE CHUNK NAME01!", b"Ver3.0".ljust(64, b"\0")), b""
-    for name, data in chunks.items():
-        index += name + struct.pack("<QQ", len(content), len(data))
-        content += chunk(name.ljust(4072, b"\0"), data)
-    index += b"ND2 CHUNK MAP SIGNATURE 0000001!" + struct.pack("<Q", len(content))
-    Path("in.nd2").write_bytes(content + chunk(b"ND2 FILEMAP SIGNATURE NAME 0001!", index))
-
-
 @pytest.mark.parametrize(("is_calibrated", "spacing"), [(True, (1.5, 0.2, 0.2)), (False, None)])
 def test_an_nd2_stack(is_calibrated, spacing):
-    save_nd2(is_calibrated)
+    save_nd2("in.nd2", STACK, is_calibrated)
     raster = io.read("in.nd2")
     np.testing.assert_array_equal(raster.data, STACK)
     assert (raster.axes, raster.band_names, raster.spacing) == (
