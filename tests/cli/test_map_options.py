@@ -7,7 +7,7 @@ import pytest
 from naive.regions import small_patches
 
 from bayesmorph import io, scenes
-from bayesmorph.cli.confusion import read_confusion
+from bayesmorph.io.confusion import read_confusion
 
 rasterio = pytest.importorskip("rasterio")
 UTM = "EPSG:32633", (10, 0, 5e5, 0, -10, 5e6)

@@ -1,5 +1,4 @@
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -24,9 +23,10 @@ Examples:
 @options.missing
 @options.priors
 @options.labelling_options
-def apply(model: Path, normalise: bool | None, missing: str | None, **shared: Any) -> None:
+def apply(**keywords: Any) -> None:
     """Label an image with a saved model, without fitting again."""
     from bayesmorph.cli.running import Runner
 
-    verb = partial(bayesmorph.load_model(model).apply, normalise=normalise, missing=missing)
-    Runner(verb, options.Options(**shared), model_file=model).run()
+    model = bayesmorph.load_model(keywords["model"])
+    given = options.Options.taken_from(keywords)
+    Runner(partial(model.apply, **keywords), given).run()

@@ -5,7 +5,6 @@ import click
 
 import bayesmorph
 from bayesmorph.cli import options
-from bayesmorph.cli.confusion import read_confusion
 
 
 @click.command(
@@ -24,42 +23,18 @@ Examples:
 @options.reference
 @options.min_size
 @options.connectivity
-@options.single(
-    "--confusion",
-    "FILE",
-    read_confusion,
-    "The classifier's confusion matrix, as CSV with a row for each true class.",
-)
+@options.confusion
 @options.fitting_options
 @options.labelling_options
-def clean(
-    method: str,
-    settings: dict[str, str],
-    protect: list[float | str] | None,
-    strength: float,
-    min_size: str | None,
-    connectivity: int | None,
-    confusion: Any,
-    **shared: Any,
-) -> None:
+def clean(method: str, settings: dict[str, str], protect: list[float | str] | None, **keywords: Any) -> None:
     """Remove the noise from a class map.
 
     OUT keeps the codes, type, nodata and colours of IN. In a map saved as RGB, each colour is a class.
     Other bands, such as one for each year, are cleaned together.
     """
-    from bayesmorph.cli.reference import WithReference
     from bayesmorph.cli.running import Runner
     from bayesmorph.cli.settings import choose
 
+    given = options.Options.taken_from(keywords)
     chosen = choose("clean", method, settings)
-    verb = partial(
-        bayesmorph.clean,
-        method=chosen,
-        protect=protect or (),
-        strength=strength,
-        min_size=min_size,
-        connectivity=connectivity,
-        confusion=confusion,
-    )
-    given = options.Options(**shared)
-    Runner(WithReference(verb, given), given).run()
+    Runner(partial(bayesmorph.clean, method=chosen, protect=protect or (), **keywords), given).run()

@@ -36,7 +36,7 @@ def read_seeds_by_frame(path: Path, frames: Frames) -> dict[int, io.Raster] | No
     """Return the seeds of each frame that has any, or None unless the file runs through the frames too."""
     if is_vector(path):
         return None
-    stored = open_raw(path, None)
+    stored = open_raw(path)
     frame_shape = spatial_shape(frames[0])
     if len(frames) == 1 or math.prod(stored.data.shape) != len(frames) * math.prod(frame_shape):
         return None
@@ -148,17 +148,9 @@ def write_each(
         grid = frames.grid(first.source)
         for kind, path in paths.items():
             legend = Legend(kind).completed_by(first)
+            values = spools[kind].stacked(frames.position(grid, with_bands=legend.kind == "cleaned"))
             with terminal.progress(f"Writing {path.name}") as advance:
-                io.write(
-                    path,
-                    spools[kind].stacked(frames.position(grid, with_bands=legend.kind == "cleaned")),
-                    like=grid,
-                    overwrite=options.overwrite,
-                    creation_options=options.co,
-                    memory=options.memory,
-                    progress=advance,
-                    **vars(legend),
-                )
+                io.write(path, values, like=grid, progress=advance, **options.for_writing, **vars(legend))
     summary = {key: value for key, value in first.summary().items() if not key.endswith("_pixels")}
     summary |= {"classes": list(classes.values()), "frames": len(frames)}
     colours = first.legend.colours_over(label_colours(list(classes))) | first.colours()

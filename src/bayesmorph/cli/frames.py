@@ -4,15 +4,14 @@ import itertools
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
 from bayesmorph import io, video
+from bayesmorph.cli.files import read_layers
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs
 from bayesmorph.cli.terminal import Terminal
 from bayesmorph.core.codes import encode
 from bayesmorph.core.image import Image
-from bayesmorph.io.formats import video as files
+from bayesmorph.io.formats import video as videos
 from bayesmorph.results import report
 from bayesmorph.results.statistics import ClassStatistics
 
@@ -39,19 +38,6 @@ def _refuse_options_for_images(options: Options) -> None:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a video")
 
 
-def _mask_and_seeds(task: Task, options: Options, shape: tuple[int, ...]) -> dict[str, Any]:
-    """Return those two keywords of `Segmenter`, as far as they are given, for frames of that shape."""
-    grid = io.Raster(np.empty(shape, bool), ("y", "x"))
-    keywords = {}
-    if task.mask:
-        keywords["mask"] = io.read_aligned(task.mask, grid, layer=options.layer)
-    if task.seeds:
-        keywords["seeds"] = io.read_seeds(
-            task.seeds, grid, class_field=options.class_field, layer=options.layer, legend=options.legend
-        )
-    return keywords
-
-
 def segment_video(task: Task, options: Options, terminal: Terminal, **settings: Any) -> Outcome:
     """Label a video with the `settings` of `Segmenter`, write the outputs, and return what to report."""
     _refuse_options_for_images(options)
@@ -60,15 +46,14 @@ def segment_video(task: Task, options: Options, terminal: Terminal, **settings: 
     colours = options.legend.colours if options.legend else {}
     by_frame = []
     with io.together(), ExitStack() as stack:
-        clip = stack.enter_context(files.read(task.source))
-        sinks = [stack.enter_context(files.write_labels(task.labels, clip, options.overwrite, colours))]
+        clip = stack.enter_context(videos.read(task.source))
+        sinks = [stack.enter_context(videos.write_labels(task.labels, clip, options.overwrite, colours))]
         if task.preview:
-            sinks.append(
-                stack.enter_context(files.write_preview(task.preview, clip, options.overwrite, colours))
-            )
+            preview = videos.write_preview(task.preview, clip, options.overwrite, colours)
+            sinks.append(stack.enter_context(preview))
         advance = stack.enter_context(terminal.progress(f"Labelling {task.source.name}"))
         first = next(clip.frames)
-        settings |= _mask_and_seeds(task, options, first.shape[1:])
+        settings |= read_layers(task, options, io.Raster(first[0], ("y", "x")))
         segmenter = video.Segmenter(
             channel_axis=0, nodata=options.nodata, threads=options.threads, **settings
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -50,6 +50,30 @@ class Options:
     class_field: str | None = None
     reference: Path | None = None
     priors: tuple[Path, ...] = ()
+    seeds: Path | None = None
+    preview: Path | None = None
+    model: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.class_field and not (self.seeds or self.reference):
+            raise click.UsageError("--class-field is for the shapes of --seeds or --reference.")
+
+    @classmethod
+    def taken_from(cls, values: dict[str, Any]) -> "Options":
+        """Return the shared options, and leave only the command's own in `values`."""
+        return cls(**{field.name: values.pop(field.name) for field in fields(cls) if field.name in values})
+
+    @property
+    def for_reading(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("bands", "variable", "channel_axis", "select")}
+
+    @property
+    def for_verbs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("nodata", "spacing", "wrap", "threads")}
+
+    @property
+    def for_writing(self) -> dict[str, Any]:
+        return {"overwrite": self.overwrite, "creation_options": self.co, "memory": self.memory}
 
 
 def number(text: str) -> float:
@@ -91,6 +115,12 @@ def _read_legend(name: str) -> "ClassLegend":
     from bayesmorph.io import read_legend
 
     return read_legend(name)
+
+
+def _read_confusion(name: str) -> Any:
+    from bayesmorph.io.confusion import read_confusion
+
+    return read_confusion(Path(name))
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -256,6 +286,12 @@ min_size = single(
 )
 connectivity = single(
     "--connectivity", "N", int, "The neighbours that join a patch: 8 or 4, and in a volume 26 or 6."
+)
+confusion = single(
+    "--confusion",
+    "FILE",
+    _read_confusion,
+    "The classifier's confusion matrix, as CSV with a row for each true class.",
 )
 reference = combined(
     file("--reference", "True classes, as points, polygons or a raster. They choose how far to smooth."),

@@ -30,35 +30,17 @@ Examples:
 @options.connectivity
 @options.fitting_options
 @options.labelling_options
-def refine(
-    classes: list[float | str] | None,
-    logits: bool,
-    full_scale: float | None,
-    protect: list[float | str] | None,
-    strength: float,
-    min_size: str | None,
-    connectivity: int | None,
-    **shared: Any,
-) -> None:
+def refine(classes: list[float | str] | None, protect: list[float | str] | None, **keywords: Any) -> None:
     """Turn a classifier's probabilities into a class map.
 
     IN has a band for each class, or one band with the probability of the second of two.
     """
-    from bayesmorph.cli.reference import WithReference
     from bayesmorph.cli.running import Runner
     from bayesmorph.inputs.values import class_codes
     from bayesmorph.results.legend import as_legend
 
-    given = options.Options(**shared)
+    given = options.Options.taken_from(keywords)
     legend = as_legend(given.legend)
-    verb = partial(
-        bayesmorph.refine,
-        classes=None if classes is None else class_codes(classes, legend.names),
-        logits=logits,
-        full_scale=full_scale,
-        protect=legend.coded(protect or ()),  # any other name may be a band's
-        strength=strength,
-        min_size=min_size,
-        connectivity=connectivity,
-    )
-    Runner(WithReference(verb, given), given).run()
+    codes = None if classes is None else class_codes(classes, legend.names)
+    protected = legend.coded(protect or ())  # any other name may be a band's
+    Runner(partial(bayesmorph.refine, classes=codes, protect=protected, **keywords), given).run()

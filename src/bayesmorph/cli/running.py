@@ -1,10 +1,9 @@
 """What segment, clean, refine and apply share: from each input file to its outputs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +12,17 @@ import click
 from bayesmorph import io
 from bayesmorph.cli import workers
 from bayesmorph.cli.each import followed, one_by_one, read_seeds_by_frame, write_each
+from bayesmorph.cli.files import read_input, read_layers, with_legend
 from bayesmorph.cli.options import Options
 from bayesmorph.cli.shared_model import fit_shared
-from bayesmorph.cli.tasks import Outcome, Task, check_side_outputs, plan
+from bayesmorph.cli.tasks import Attempt, Outcome, Task, check_side_outputs, plan
 from bayesmorph.cli.terminal import Terminal, describe, report_failure
 from bayesmorph.core.windows import windowed
-from bayesmorph.io.formats import open_raw
 from bayesmorph.io.formats.video import is_video
-from bayesmorph.io.reading import Lazy
 from bayesmorph.results import report
 from bayesmorph.results.result import Model, Result
 
-Attempt = tuple[Outcome | str, list[str]]  # the outcome or the reason for failing, and any warnings
 _SILENT = Terminal(quiet=True, as_json=False)
-
-
-def _read_priors(paths: tuple[Path, ...], memory: int | None) -> io.Raster:
-    """Return the priors from a file for each class, or from one that has an axis of classes."""
-    if len(paths) > 1:
-        return io.read(paths, channel_axis=None, lazy="auto", memory=memory)
-    stored = open_raw(paths[0], None)
-    long_axes = [axis for axis, length in enumerate(stored.data.shape) if length > 1]
-    # NIfTI calls its fourth axis time, and NumPy does not say.
-    is_unsaid = len(long_axes) == 4 and not isinstance(stored.channel_axis, int)
-    return io.read(paths[0], channel_axis=long_axes[-1] if is_unsaid else ..., lazy="auto", memory=memory)
 
 
 @dataclass
@@ -45,9 +31,6 @@ class Runner:
 
     verb: Callable[..., Result]
     options: Options
-    seeds: Path | None = None
-    preview: Path | None = None
-    model_file: Path | None = None
     on_video: Callable[[Task, Options, Terminal], Outcome] | None = None
     # `segment` numbers each image's classes anew, so --shared-model and --each need one model.
     fit: Callable[..., Model] | None = None
@@ -57,7 +40,7 @@ class Runner:
     def run(self) -> None:
         options = self.options
         terminal = Terminal(options.quiet, options.as_json)
-        tasks = plan(options, self.seeds, self.preview)
+        tasks = plan(options)
         if options.scheduler:
             workers.check_outputs(tasks)
         with workers.connect(options.scheduler) if options.scheduler else nullcontext():
@@ -86,11 +69,9 @@ class Runner:
         failures: dict[Path, str] = {}
         if options.shared_model and self.fit and options.each is None:
             with terminal.listening(), terminal.progress("Fitting"):
-                self._shared = fit_shared(self.fit, tasks, options, self._read, self._keywords)
-        # The first file loads or compiles the kernels for all the workers.
-        first = self._attempt(tasks[0], terminal)
-        with self._attempts(tasks, terminal) as attempts:
-            for task, (outcome, notes) in zip(tasks, chain([first], attempts), strict=True):
+                self._shared = fit_shared(self.fit, tasks, options)
+        with closing(self._attempts(tasks, terminal)) as attempts:
+            for task, (outcome, notes) in zip(tasks, attempts, strict=True):
                 prefix = f"{task.source}: "
                 for note in notes:
                     terminal.note(prefix + note)
@@ -110,18 +91,20 @@ class Runner:
             report_failure(f"{len(failures)} of {report.counted(len(tasks), 'input')} failed")
             raise click.exceptions.Exit(1)
 
-    def _attempts(self, tasks: list[Task], terminal: Terminal) -> AbstractContextManager[Iterator[Attempt]]:
-        """Return a context that gives the attempts at all tasks but the first, in order."""
-        options = self.options
+    def _attempts(self, tasks: list[Task], terminal: Terminal) -> Generator[Attempt, None, None]:
+        """Yield what came of each task, in order."""
+        options, count = self.options, 1
+        # The first file loads or compiles the kernels for all the workers.
+        yield self._attempt(tasks[0], terminal)
         if workers.are_many_and_small(tasks):
             terminal.shows_progress = False  # A bar takes longer to draw than such a file to label.
             count = workers.process_count(tasks, options.threads)
-            if count > 1 and not (options.scheduler or options.shared_model):
-                worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
-                return workers.in_processes(
-                    worker._attempt_in_worker, lambda why: (why, []), tasks[1:], count
-                )
-        return nullcontext(self._attempt(task, terminal) for task in tasks[1:])
+        if count == 1 or options.scheduler or options.shared_model:
+            yield from (self._attempt(task, terminal) for task in tasks[1:])
+            return
+        worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
+        with closing(workers.Pool(worker._attempt_in_worker, tasks[1:], count)) as pool:
+            yield from pool
 
     def _attempt_in_worker(self, task: Task, may_overwrite: bool) -> Attempt:
         runner = replace(self, options=replace(self.options, overwrite=True)) if may_overwrite else self
@@ -144,22 +127,18 @@ class Runner:
         if task.preview:
             raise ValueError(f"--preview is for a video, but {task.source} is an image; use --plot")
         task = replace(task, model=None) if self._is_model_saved else task
-        inputs = [*task.inputs, *filter(None, [self.model_file])]
-        for path in filter(None, (task.labels, task.probabilities)):
-            io.check_output(path, options.overwrite, inputs)
-        check_side_outputs(task, options.overwrite, inputs)
+        self._check_outputs(task, [*task.inputs, *filter(None, [options.model])])
         if options.each is not None:
-            return self._process_frames(task, terminal)
+            return self._process_frames(task, options.each, terminal)
         with terminal.progress(f"Fitting {task.source.name}"):
-            raster = self._read(task)
-            self._check_outputs(task, raster)
-            # Even of an image in memory, the labels and probabilities are then made a window at a time.
-            data = workers.spread(raster) if options.scheduler else windowed(raster.data)
+            raster = self._opened(task, read_input(task, options))
             verb = self.verb
             if self._shared:
-                verb, task = self._shared.apply, replace(task, seeds=None)
-            result = verb(replace(raster, data=data), **self._keywords(task, raster))
-            result = result.with_legend(options.legend)
+                verb, task = self._shared.apply, replace(task, seeds=None, reference=None)
+            keywords = options.for_verbs | read_layers(task, options, raster)
+            # Even of an image in memory, the labels and probabilities are then made a window at a time.
+            data = workers.spread(raster) if options.scheduler else windowed(raster.data)
+            result = verb(replace(raster, data=data), **keywords).with_legend(options.legend)
         with io.together():
             self._write(task, result, terminal)
             self._write_side_outputs(task, result, terminal)
@@ -169,22 +148,16 @@ class Runner:
             self._is_model_saved = True
         return outcome
 
-    def _read(self, task: Task) -> io.Raster:
-        lazy: Lazy = True if self.options.scheduler else "auto"
-        return io.read([task.source, *task.added], lazy=lazy, memory=self.options.memory, **self._reading)
-
-    def _process_frames(self, task: Task, terminal: Terminal) -> Outcome:
+    def _process_frames(self, task: Task, axis: int | str, terminal: Terminal) -> Outcome:
         options = self.options
         if options.scheduler or options.shared_model:
             raise ValueError("--each goes with neither --scheduler nor --shared-model")
-        assert options.each is not None
-        frames = io.read_frames([task.source, *task.added], options.each, **self._reading)
-        self._check_outputs(task, frames.stack)
-        seeds = task.seeds and read_seeds_by_frame(task.seeds, frames)
-        if seeds:
-            keywords = self._keywords(replace(task, seeds=None), frames[0]) | {"seeds": seeds}
-        else:
-            keywords = self._keywords(task, frames[0])
+        frames = io.read_frames([task.source, *task.added], axis, **options.for_reading)
+        frames = replace(frames, stack=self._opened(task, frames.stack))
+        keywords = options.for_verbs
+        if task.seeds and (seeds := read_seeds_by_frame(task.seeds, frames)):
+            keywords["seeds"], task = seeds, replace(task, seeds=None)
+        keywords |= read_layers(task, options, frames[0])
         if self.fit is not None:
             results = followed(frames, self.verb, self.fit, **keywords)
         else:
@@ -194,46 +167,22 @@ class Runner:
             self._write_side_outputs(task, first, terminal)
         return outcome
 
-    @property
-    def _reading(self) -> dict[str, Any]:
-        return {name: getattr(self.options, name) for name in ("bands", "variable", "channel_axis", "select")}
+    def _opened(self, task: Task, raster: io.Raster) -> io.Raster:
+        """Return the input as the verb takes it, once the outputs are known to suit it."""
+        self._check_outputs(task, raster.origin.paths, like=raster, creation_options=self.options.co)
+        return raster if self.fit else with_legend(raster, self.options)
 
-    def _check_outputs(self, task: Task, raster: io.Raster) -> None:
-        for path in filter(None, (task.labels, task.probabilities)):
-            io.check_output(path, self.options.overwrite, like=raster, creation_options=self.options.co)
-        check_side_outputs(task, self.options.overwrite, raster.origin.paths)
-
-    def _keywords(self, task: Task, raster: io.Raster) -> dict[str, Any]:
-        options = self.options
-        keywords = {name: getattr(options, name) for name in ("nodata", "spacing", "wrap", "threads")}
-        if task.mask:
-            keywords["mask"] = io.read_aligned(task.mask, raster, layer=options.layer)
-        if task.seeds:
-            keywords["seeds"] = io.read_seeds(
-                task.seeds,
-                raster,
-                class_field=options.class_field,
-                layer=options.layer,
-                legend=options.legend,
-            )
-        if task.priors:
-            keywords["priors"] = _read_priors(task.priors, options.memory)
-        return keywords
+    def _check_outputs(self, task: Task, inputs: Sequence[Path], **keywords: Any) -> None:
+        for path in task.images:
+            io.check_output(path, self.options.overwrite, inputs, **keywords)
+        check_side_outputs(task, self.options.overwrite, inputs)
 
     def _write(self, task: Task, result: Result, terminal: Terminal) -> None:
-        options = self.options
-
         def write(path: Path, kind: Any, persist: Callable[[Any], Any]) -> None:
             with terminal.progress(f"Writing {path.name}") as advance:
+                finish = partial(workers.finish, persist=persist, advance=advance)
                 io.write(
-                    path,
-                    result,
-                    kind=kind,
-                    overwrite=options.overwrite,
-                    creation_options=options.co,
-                    memory=options.memory,
-                    progress=advance,
-                    compute=partial(workers.finish, persist=persist, advance=advance),
+                    path, result, kind=kind, progress=advance, compute=finish, **self.options.for_writing
                 )
 
         write(task.labels, None, result.persist_with_summary)

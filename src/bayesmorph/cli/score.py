@@ -88,9 +88,8 @@ def score(
     if max(len(scores["confusion"]["labels"]), len(scores["classes"])) <= report.MOST_ROWS:
         terminal.table(_confusion_table(scores, found.class_names or {}))
     terminal.say(_sentence(scores))
-    if not (scores["matching"] or keywords["stratified"]) and set(scores["confusion"]["labels"]) != set(
-        scores["confusion"]["truth"]
-    ):
+    have_same_codes = set(scores["confusion"]["labels"]) == set(scores["confusion"]["truth"])
+    if not (have_same_codes or scores["matching"] or keywords["stratified"]):
         terminal.note("the two maps have different codes; --match pairs them")
     if class_field and true.class_names and not (found.class_names or keywords["match"]):
         terminal.note(f"{labels} does not name its classes, so the truth's count from 1 in sorted order")

@@ -1,5 +1,4 @@
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -49,21 +48,7 @@ Examples:
     metavar="SHARE",
     help="For a video: a new frame's weight in the means; 0.5 by default.",
 )
-def segment(
-    n_classes: int | None,
-    method: str,
-    settings: dict[str, str],
-    transform: list[str] | None,
-    seeds: Path | None,
-    missing: str | None,
-    rng: int,
-    min_size: str | None,
-    connectivity: int | None,
-    preview: Path | None,
-    persistence: int | None,
-    adaptation: float | None,
-    **shared: Any,
-) -> None:
+def segment(method: str, settings: dict[str, str], **keywords: Any) -> None:
     """Turn measurements into classes.
 
     IN is an image, a volume, a folder of slices or a video. OUT gets the classes 1 to K, from dark to bright
@@ -74,38 +59,28 @@ def segment(
     from bayesmorph.cli.settings import choose
     from bayesmorph.io.formats.video import is_video
 
-    given = options.Options(**shared)
-    if given.class_field and not seeds:
-        raise click.UsageError("--class-field is for the shapes of --seeds.")
-    fitting: dict[str, Any] = {"n_classes": n_classes, "transform": transform, "rng": rng}
-    in_time: dict[str, Any] = {"persistence": persistence, "adaptation": adaptation}
-    in_time = {name: value for name, value in in_time.items() if value is not None}
+    given = options.Options.taken_from(keywords)
+    for_videos = _those_given(keywords, "persistence", "adaptation")
+    for_images = _those_given(keywords, "min_size", "connectivity", "missing")
     are_videos = list(map(is_video, given.files if given.out_dir else given.files[:1]))
-    if in_time and not any(are_videos):
-        raise click.UsageError(f"--{next(iter(in_time))} is for a video.")
-    if (min_size or connectivity or missing) and any(are_videos):
+    if for_videos and not any(are_videos):
+        raise click.UsageError(f"--{next(iter(for_videos))} is for a video.")
+    if for_images and any(are_videos):
         raise click.UsageError("--min-size, --connectivity and --missing are not for a video.")
 
     def on_video(task: Any, given: Any, terminal: Any) -> Any:
         from bayesmorph.cli.frames import segment_video
 
         chosen = choose("segment", "morphology" if method == "auto" else method, settings)
-        return segment_video(task, given, terminal, method=chosen, **fitting, **in_time)
+        return segment_video(task, given, terminal, method=chosen, **keywords, **for_videos)
 
     # Under "auto", a video's settings are those of morphology.
-    chosen = method if all(are_videos) else choose("segment", method, settings)
-    for_images: dict[str, Any] = {
-        **fitting,
-        "method": chosen,
-        "min_size": min_size,
-        "connectivity": connectivity,
-        "missing": missing or "mask",
-    }
-    Runner(
-        partial(bayesmorph.segment, **for_images),
-        given,
-        seeds,
-        preview,
-        on_video=on_video,
-        fit=partial(bayesmorph.fit, **for_images),
-    ).run()
+    for_images["method"] = method if all(are_videos) else choose("segment", method, settings)
+    verb = partial(bayesmorph.segment, **keywords, **for_images)
+    Runner(verb, given, on_video, fit=partial(bayesmorph.fit, **keywords, **for_images)).run()
+
+
+def _those_given(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Take some options out of the `keywords`, and return those of them that have a value."""
+    taken = {name: keywords.pop(name) for name in names}
+    return {name: value for name, value in taken.items() if value is not None}

@@ -1,22 +1,12 @@
 """From `--method` and `--set` to a method's settings, by the types of its dataclass."""
 
+import ast
 import dataclasses
-import json
 import types
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from configparser import ConfigParser
 from typing import Any, Literal
-
-_TRUTHS = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
 
 
 def choose(verb: str, name: str, changes: Mapping[str, str]) -> Any:
@@ -80,7 +70,7 @@ def _parse(text: str, hint: Any) -> Any:
     for choice in sorted(_choices(hint), key=lambda choice: choice is str):
         try:
             return _parse_as(text.strip(), choice)
-        except (ValueError, KeyError):
+        except (ValueError, KeyError, SyntaxError):
             continue
     raise ValueError(text)
 
@@ -93,38 +83,15 @@ def _parse_as(text: str, kind: Any) -> Any:
     if kind is types.NoneType:
         return {"none": None}[text.lower()]
     if kind is bool:
-        return _TRUTHS[text.lower()]
+        return ConfigParser.BOOLEAN_STATES[text.lower()]
     if kind in (int, float, str):
         return kind(text)
-    if origin in (tuple, list, Sequence):
-        items = _items(text)
-        if origin is tuple and arguments and ... not in arguments:
-            return tuple(_parse(item, hint) for item, hint in zip(items, arguments, strict=True))
-        return tuple(_parse(item, arguments[0] if arguments else Any) for item in items)
-    if dataclasses.is_dataclass(kind):
+    if origin is not tuple:
         raise ValueError(text)
-    return json.loads(text)
-
-
-def _items(text: str) -> list[str]:
-    """Split "1,2", "(1,2)" or "(1,2),(3,4)" at the outermost commas."""
-    items = [""]
-    depth = 0
-    closed = 0  # outermost brackets
-    for letter in text:
-        if letter in "([":
-            depth += 1
-        elif letter in ")]":
-            depth -= 1
-            if depth == 0:
-                closed += 1
-        if letter == "," and not depth:
-            items.append("")
-        else:
-            items[-1] += letter
-    if len(items) == closed == 1 and text[0] in "([":
-        return _items(text[1:-1])
-    return [item for item in items if item.strip()]
+    values = ast.literal_eval(text)  # such as 1,2 or (1,2),(3,4)
+    items = list(map(str, values if isinstance(values, tuple | list) else [values]))
+    hints = arguments[:1] * len(items) if ... in arguments else arguments
+    return tuple(_parse(item, hint) for item, hint in zip(items, hints, strict=True))
 
 
 def _described(hint: Any) -> str:

@@ -33,13 +33,21 @@ class Task:
 
     @property
     def inputs(self) -> list[Path]:
-        return list(
-            filter(None, (self.source, *self.added, self.mask, self.seeds, self.reference, *self.priors))
-        )
+        layers = filter(None, (self.mask, self.seeds, self.reference, *self.priors))
+        return [self.source, *self.added, *layers]
+
+    @property
+    def images(self) -> list[Path]:
+        """The outputs that lie on the input's grid."""
+        return list(filter(None, (self.labels, self.probabilities)))
+
+    @property
+    def side_outputs(self) -> list[Path]:
+        return list(filter(None, (self.plot, self.model, self.preview)))
 
     @property
     def outputs(self) -> list[Path]:
-        return list(filter(None, (self.labels, self.probabilities, self.plot, self.model, self.preview)))
+        return self.images + self.side_outputs
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,10 @@ class Outcome:
     rows: list[Row]
 
 
-def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Task]:
+Attempt = tuple[Outcome | str, list[str]]  # the outcome or the reason for failing, and any warnings
+
+
+def plan(options: Options) -> list[Task]:
     """Return a task for each input, or refuse outputs that would clash. It makes a batch's folder."""
     files, folder = options.files, options.out_dir
     if folder is None and len(files) != 2:
@@ -77,14 +88,14 @@ def plan(options: Options, seeds: Path | None, preview: Path | None) -> list[Tas
             source=source,
             added=tuple(map(named, options.add_band)),
             mask=options.mask and named(options.mask),
-            seeds=seeds and named(seeds),
+            seeds=options.seeds and named(options.seeds),
             reference=options.reference and named(options.reference),
             priors=tuple(map(named, options.priors)),
             labels=labels,
             probabilities=options.probabilities and named(options.probabilities),
             plot=options.plot and named(options.plot),
             model=options.save_model and named(options.save_model),
-            preview=preview and named(preview),
+            preview=options.preview and named(options.preview),
         )
 
     tasks = list(map(task, files[:1] if folder is None else files))
@@ -121,7 +132,7 @@ def _refuse_clashes(tasks: Sequence[Task], options: Options) -> None:
 
 
 def check_side_outputs(task: Task, overwrite: bool, inputs: Sequence[Path]) -> None:
-    for path in filter(None, (task.plot, task.model, task.preview)):
+    for path in task.side_outputs:
         io.check_output(path, overwrite, inputs, image=False)
     if task.plot:
         from bayesmorph.results import plot

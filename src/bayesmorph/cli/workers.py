@@ -7,12 +7,12 @@ import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from bayesmorph.cli.tasks import Task
+from bayesmorph.cli.tasks import Attempt, Task
 from bayesmorph.cli.terminal import Advance
 from bayesmorph.core.guards import byte_size, require
 from bayesmorph.core.raster import Raster
@@ -22,8 +22,6 @@ from bayesmorph.io.formats.video import is_video
 from bayesmorph.results.staging import remove_leftovers
 
 CHUNK_BYTES = 1 << 25
-
-Report = TypeVar("Report")
 FILES_FOR_A_PROCESS = 24  # fewer do not repay its start
 FILES_IN_HAND = 2  # so that a worker does not wait while its last report is printed
 MOST_TRIES = 2  # A file that kills its worker this often is given up.
@@ -33,7 +31,7 @@ SMALL_FILE = 1 << 22  # bytes; a larger image keeps all cores busy by itself, an
 
 def check_outputs(tasks: Sequence[Task]) -> None:
     for task in tasks:
-        for path in filter(None, (task.labels, task.probabilities)):
+        for path in task.images:
             if path.suffix.lower() != ".zarr":
                 raise ValueError(f"With --scheduler the workers write Zarr, so end {path} with .zarr.")
 
@@ -110,25 +108,26 @@ def _work(connection: Any, attempt: Callable[[Task, bool], Any]) -> None:
             connection.send(attempt(task, may_overwrite))
 
 
-class _Pool(Generic[Report]):
-    """Workers with a pipe each. Unlike Python's own pools, it goes on when one is killed."""
+class Pool:
+    """Workers with a pipe each. Unlike Python's own pools, it goes on when one is killed.
 
-    def __init__(
-        self, attempt: Callable[[Task, bool], Report], failed: Callable[[str], Report], tasks: Sequence[Task]
-    ) -> None:
-        self.attempt, self.failed, self.tasks = attempt, failed, tasks
+    `attempt` takes a task and whether it may overwrite. Iterating gives its reports in the tasks' order.
+    """
+
+    def __init__(self, attempt: Callable[[Task, bool], Attempt], tasks: Sequence[Task], count: int) -> None:
+        self.attempt, self.tasks, self.count = attempt, tasks, count
         self.waiting = deque(range(len(tasks)))
         self.processes: dict[Any, Any] = {}  # by their connections, as is `in_hand`
         self.in_hand: dict[Any, deque[int]] = {}
         self.deaths: Counter[int] = Counter()
-        self.reports: dict[int, Report] = {}
+        self.reports: dict[int, Attempt] = {}
         # What a killed worker had already written may be replaced, but not what was there before.
         self.is_new = [not any(path.exists() for path in task.outputs) for task in tasks]
 
-    def in_order(self, count: int) -> Iterator[Report]:
+    def __iter__(self) -> Iterator[Attempt]:
         for index in range(len(self.tasks)):
             while index not in self.reports:
-                while self.waiting and len(self.processes) < count:
+                while self.waiting and len(self.processes) < self.count:
                     self._start_worker()
                 self._hand_out()
                 for connection in wait(list(self.processes)):
@@ -172,11 +171,11 @@ class _Pool(Generic[Report]):
                 remove_leftovers(path)
             if self.deaths[index] == MOST_TRIES:
                 reason = f"its worker was killed {MOST_TRIES} times, perhaps for lack of memory; try it alone"
-                self.reports[in_hand.popleft()] = self.failed(reason)
+                self.reports[in_hand.popleft()] = reason, []
         self.waiting.extendleft(reversed(in_hand))
 
     def close(self) -> None:
-        """Let the workers finish the files in hand."""
+        """Let the workers finish the files in hand, and drop the rest."""
         for connection in self.processes:
             with suppress(OSError):
                 connection.send(None)
@@ -185,21 +184,3 @@ class _Pool(Generic[Report]):
                 while True:
                     connection.recv()
             process.join()
-
-
-@contextmanager
-def in_processes(
-    attempt: Callable[[Task, bool], Report],
-    failed: Callable[[str], Report],
-    tasks: Sequence[Task],
-    count: int,
-) -> Iterator[Iterator[Report]]:
-    """Yield the reports in the order of the tasks. On leaving, those that have not started are dropped.
-
-    `attempt` takes a task and whether it may overwrite. `failed` makes the report of a task that is given up.
-    """
-    pool = _Pool(attempt, failed, tasks)
-    try:
-        yield pool.in_order(count)
-    finally:
-        pool.close()

@@ -15,7 +15,7 @@ from bayesmorph.core.windows import Box, Windowed, indices, mapped
 from bayesmorph.inputs.axes import axis_lengths, spatial_axes
 from bayesmorph.inputs.earth import PixelMap
 from bayesmorph.inputs.origin import Survey, origin_of
-from bayesmorph.inputs.shapes import POINT, POLYGON, Parts, Shapes, joined, place, shapely
+from bayesmorph.inputs.shapes import LINE, POINT, POLYGON, Geometries, Parts, Shapes, joined, place, shapely
 
 BLOCK = 1024  # Shapes are drawn in fixed blocks, so that rounding does not depend on the window.
 _SHORT = 3  # pixels; a slim polygon within this size is a spot, and a longer one a strip
@@ -73,6 +73,26 @@ class Drawing(Windowed):
                 yield (top, left), np.concatenate([near.numbers, self.torn.numbers])
 
 
+def _as_geojson(parts: Geometries) -> Iterator[dict[str, Any]]:
+    """Yield each point, line or polygon as a dict. Shapely's own way takes longer than drawing them."""
+    library = shapely()
+    points = iter(library.get_coordinates(parts).tolist())
+    ring_lengths = iter(library.get_num_coordinates(library.get_rings(parts)).tolist())
+    kinds = (
+        library.get_dimensions(parts),
+        library.get_num_points(parts),
+        library.get_num_interior_rings(parts),
+    )
+    for dimension, length, holes in np.transpose(kinds).tolist():
+        if dimension == POINT:
+            yield {"type": "Point", "coordinates": next(points)}
+        elif dimension == LINE:
+            yield {"type": "LineString", "coordinates": list(itertools.islice(points, length))}
+        else:
+            rings = [list(itertools.islice(points, next(ring_lengths))) for _ in range(1 + holes)]
+            yield {"type": "Polygon", "coordinates": rings}
+
+
 # A fit reads many small windows, and neighbouring tiles share their blocks.
 @lru_cache(maxsize=8)
 def _drawn_block(drawing: Drawing, top: int, left: int) -> NDArray[Any]:
@@ -82,7 +102,7 @@ def _drawn_block(drawing: Drawing, top: int, left: int) -> NDArray[Any]:
         near = group.touching(left, top, left + width, top + height)
         if len(near.numbers):
             drawn = require("rasterio.features", "geo").rasterize(
-                zip(near.geometries, near.numbers.tolist(), strict=True),
+                zip(_as_geojson(near.geometries), near.numbers.tolist(), strict=True),
                 block.shape,
                 transform=require("rasterio", "geo").Affine.translation(left, top),
                 all_touched=all_touched,

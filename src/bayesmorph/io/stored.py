@@ -89,15 +89,18 @@ class Stored(Windowed):
 
 
 class Handles:
-    """Open copies of one file, each lent to one thread at a time. Pickling keeps only how to open it."""
+    """Open copies of one file, each lent to one thread at a time. Pickling keeps only how to open it.
 
-    def __init__(self, opener: Callable[[Path], Any], path: Path) -> None:
-        self.opener, self.path = opener, path.absolute()
+    `name` is what the library opens, where that is not the path.
+    """
+
+    def __init__(self, opener: Callable[[Any], Any], path: Path, name: str | None = None) -> None:
+        self.opener, self.path, self.name = opener, path.absolute(), name
         # Kept by process, because a forked child would share its parent's file positions.
         self.idle: dict[int, list[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handles, (self.opener, self.path)
+        return Handles, (self.opener, self.path, self.name)
 
     @contextmanager
     def borrow(self) -> Iterator[Any]:
@@ -105,7 +108,7 @@ class Handles:
         try:
             handle = idle.pop()
         except IndexError:
-            handle = self.opener(self.path)
+            handle = self.opener(self.name or self.path)
             weakref.finalize(self, handle.close)
         try:
             yield handle

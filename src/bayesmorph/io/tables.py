@@ -20,6 +20,7 @@ from bayesmorph.results.staging import PathLike, atomic, check_target
 Columns = Mapping[str, Any]  # a list or an array under each title
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*|,00?)?")
+DELIMITERS = ";\t|,"  # The comma comes last, since it may be a decimal sign.
 _MOST_LINES_ABOVE_HEADING = 20
 # The titles that a legend's columns may have. Of several in one file, the first listed here is used.
 _CODE_TITLES = ("code", "value", "id", "label", "class")
@@ -50,26 +51,33 @@ def find_column(titles: list[str], pattern: str) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def read_sheet(path: Path, is_heading: Callable[[list[str]], object], needed: str) -> Sheet:
-    """Read the table under the first line that `is_heading`. `needed` describes that line, for the error."""
+def read_lines(path: Path) -> list[str]:
+    """Return the lines of a text file, with their ends."""
     try:
-        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        return path.read_text("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError:
         raise FileError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from None
+
+
+def split_rows(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> dict[int, list[str]]:
+    """Return the cells of each row that is not blank, under the number of its last line."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    numbered = ((reader.line_num, row) for row in reader)
+    return {number: row for number, row in numbered if "".join(row).strip()}
+
+
+def read_sheet(path: Path, is_heading: Callable[[list[str]], object], needed: str) -> Sheet:
+    """Read the table under the first line that `is_heading`. `needed` describes that line, for the error."""
+    lines = read_lines(path)
     with decoding(path):
-        for (above, line), delimiter in itertools.product(
-            enumerate(lines[:_MOST_LINES_ABOVE_HEADING]), ",;\t|"
-        ):
-            if is_heading(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
-                reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
+        for above, delimiter in itertools.product(range(_MOST_LINES_ABOVE_HEADING), DELIMITERS):
+            if any(map(is_heading, split_rows(lines[above : above + 1], delimiter).values())):
                 break
         else:
             raise FileError(f"{path} needs a heading with {needed}.")
-        titles = next(reader)
-        rows = {}
-        for row in reader:
-            if "".join(row).strip():
-                rows[above + reader.line_num] = row
+        # The lines above are blanked, so that the others keep their numbers.
+        rows = split_rows([""] * above + lines[above:], delimiter, strict=True)
+    titles = rows.pop(min(rows))
     for number, row in rows.items():
         if "".join(row[len(titles) :]).strip():
             raise FileError(

@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -126,9 +128,9 @@ def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
             document = {"features": document}  # as QuPath exports it
         # A file may also be one feature, or a bare geometry.
         features = document.get("features", [document if "geometry" in document else {"geometry": document}])
-        geometries = np.array(
-            [_geometry(path, number, each) for number, each in enumerate(features, 1)], object
-        )
+        with np.errstate(invalid="ignore"):
+            parsed = [_geometry(path, number, each) for number, each in enumerate(features, 1)]
+            geometries = shapely().force_2d(np.array(parsed, object))
         properties = [feature.get("properties") or {} for feature in features]
         crs = _stated_crs(document.get("crs"))
     values = None
@@ -145,11 +147,10 @@ def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
 
 
 def _geometry(path: Path, number: int, feature: Mapping[str, Any]) -> Any:
-    """Return a feature's flat geometry, or None if it states that it has none."""
+    """Return a feature's geometry, or None if it states that it has none."""
     library = shapely()
     try:
-        with np.errstate(invalid="ignore"):
-            return feature["geometry"] and library.force_2d(library.geometry.shape(feature["geometry"]))
+        return feature["geometry"] and library.geometry.shape(feature["geometry"])
     except (AttributeError, LookupError, TypeError, ValueError, library.errors.ShapelyError) as error:
         raise FileError(
             f"Feature {number} of {path} is no GeoJSON shape ({error}). Mend or delete it."
@@ -197,11 +198,9 @@ def _coordinate_columns(titles: list[str]) -> tuple[tuple[int, int], str | None]
 def _coordinate(cell: str, delimiter: str, line: str, title: str) -> float:
     # Where commas do not part the cells, they are decimal commas.
     text = cell if delimiter == "," else cell.replace(",", ".")
-    try:
-        if np.isfinite(float(text)):
+    with suppress(ValueError):
+        if math.isfinite(float(text)):
             return float(text)
-    except ValueError:
-        pass
     raise FileError(f"{line} has {cell!r} for {title.strip()}. Give a plain number, or delete the line.")
 
 

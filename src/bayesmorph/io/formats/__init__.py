@@ -38,25 +38,11 @@ _JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
 _NIFTI = (".nii", ".nii.gz")
 _NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
 _HDF5 = (".h5", ".hdf5", ".hdf", ".nxs")
+_RARE_PICTURES = (".gif", ".webp", ".pgm", ".ppm", ".pnm", ".tga", ".j2k")
 # What a folder's slices may be. It is the first group of which the folder has any.
 _SLICES = (
     (*_TIFF, *_JPEG, ".png", ".npy", ".bmp", ".jp2"),
-    (
-        *_NIFTI,
-        *_NETCDF,
-        *_HDF5,
-        *volumes.ITK_SUFFIXES,
-        ".mrc",
-        ".gif",
-        ".webp",
-        ".pgm",
-        ".ppm",
-        ".pnm",
-        ".tga",
-        ".j2k",
-        ".img",
-        ".asc",
-    ),
+    (*_NIFTI, *_NETCDF, *_HDF5, *volumes.ITK_SUFFIXES, ".mrc", *_RARE_PICTURES, ".img", ".asc"),
 )
 # A file is read as what its first bytes say, whatever its name.
 _SIGNATURES = {
@@ -124,8 +110,8 @@ def _open_file(path: Path, variable: str | None) -> Raster:
             return netcdf.read(path, variable)
         if kind == ".npy":
             return _read_single(npy.read, path, variable)
-        if kind == ".tif" and not tiff.is_for_gdal(path):
-            return sidecar.applied(tiff.read(path, variable), path)
+        if kind == ".tif" and (raster := tiff.read(path, variable)):
+            return sidecar.applied(raster, path)
         if kind in (".png", ".jpg") and not gdal.has_sidecar(path):
             reader = picture.read_png if kind == ".png" else picture.read_jpeg
             return sidecar.applied(_read_single(reader, path, variable), path)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.guards import FileError, require
+from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Windowed
 from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis
@@ -21,26 +21,13 @@ from bayesmorph.inputs.dataarrays import RANGE_ATTRIBUTES, describe, flag_attrib
 from bayesmorph.inputs.earth import pyproj
 from bayesmorph.inputs.origin import Georeference
 from bayesmorph.inputs.units import DEGREE
+from bayesmorph.io.formats.choice import choose_image
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Sliceable, storable
 
 _WEB_MERCATOR = 3857
+_UDUNITS: dict[str | None, str] = {"µm": "um", "µs": "us", "Å": "angstrom", "in": "inch"}
 OPEN_OPTIONS = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": False, "cache": False}
-
-
-def choose_variable(path: Path, names: list[str], variable: str | None) -> str:
-    variable = variable and variable.strip("/")
-    if variable in names or (variable is None and len(names) == 1):
-        return variable or names[0]
-    if not names:
-        raise FileError(f"{path} holds no variable with two or more axes.")
-    raise FileError(f"{path} holds {', '.join(names)}. Pick one with variable= / --variable.")
-
-
-def choose_image(path: Path, names: list[str], variable: str | None) -> str:
-    """Return the variable that is named, or else the only one at the root, or the only one of all."""
-    at_root = [name for name in names if "/" not in name]
-    return choose_variable(path, at_root if len(at_root) == 1 and variable is None else names, variable)
 
 
 def read(path: Path, groups: Mapping[str, Any], variable: str | None) -> Raster:
@@ -110,9 +97,8 @@ class Output:
 
 def output(raster: Raster, job: Job, extra: str) -> Output:
     origin = raster.origin
-    name = re.sub(
-        r"\W", "_", str(origin.name or ("probabilities" if job.kind == "probabilities" else "labels"))
-    )
+    usual_name = "probabilities" if job.kind == "probabilities" else "labels"
+    name = re.sub(r"\W", "_", str(origin.name or usual_name))
     attributes = {
         key: value for key, value in origin.attributes.items() if np.asarray(value).dtype.kind in "iufUS"
     }
@@ -221,9 +207,7 @@ def _tidy_coordinate(variable: Any, name: str, grid: Any) -> None:
 
 def _udunits(unit: str | None) -> str:
     """Return a unit as CF spells it."""
-    return {"µm": "um", "µs": "us", "Å": "angstrom", "in": "inch"}.get(unit or "", unit or "1").replace(
-        " ", "_"
-    )
+    return _UDUNITS.get(unit, unit or "1").replace(" ", "_")
 
 
 def _kept_coordinates(raster: Raster, job: Job) -> Any:

@@ -88,16 +88,6 @@ def may_be_rounded(nodata: float | None, dtype: Any) -> bool:
     return abs(nodata) > _EXACT_IN_FLOAT32 or nodata % 1 != 0
 
 
-class _ByName:
-    """Opens a dataset by a name that only GDAL knows, whatever path it is given."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __call__(self, path: Path) -> Any:
-        return open_dataset(self.name)
-
-
 class _Bands(Stored):
     def __init__(self, handles: Handles, dataset: Any) -> None:
         together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
@@ -136,7 +126,7 @@ def _request(box: Box) -> dict[str, Any]:
 
 def read(path: Path, variable: str | None) -> Raster:
     inside = in_archive(path)
-    handles = Handles(_ByName(inside[1]), path) if inside else Handles(open_dataset, _data_file(path))
+    handles = Handles(open_dataset, path, inside[1]) if inside else Handles(open_dataset, _data_file(path))
     with environment(), handles.borrow() as dataset:
         names = _subdatasets(dataset)
         if variable is None and dataset.count and not (names and dataset.driver == "GTiff"):
@@ -176,7 +166,7 @@ def _subdatasets(dataset: Any) -> dict[str, str]:
 
 
 def _read_subdataset(path: Path, name: str) -> Raster:
-    handles = Handles(_ByName(name), path)
+    handles = Handles(open_dataset, path, name)
     with handles.borrow() as dataset:
         return _describe(handles, dataset)
 
@@ -185,15 +175,9 @@ def _stacked(pages: list[Raster]) -> Raster | None:
     """Return the pages of a GeoTIFF along one more axis; None if more than their values differ."""
 
     def layout(page: Raster) -> tuple[Any, ...]:
-        placed = page.origin.geo if page.origin.geo and page.origin.geo.transform else pages[0].origin.geo
-        return (
-            page.data.shape,
-            page.data.dtype,
-            str(page.nodata),
-            page.scale,
-            page.offset,
-            placed and placed.transform,
-        )
+        geo = page.origin.geo if page.origin.geo and page.origin.geo.transform else pages[0].origin.geo
+        meaning = str(page.nodata), page.scale, page.offset
+        return page.data.shape, page.data.dtype, meaning, geo and geo.transform
 
     if len(set(map(layout, pages))) > 1 or any(page.mask for page in pages):
         return None

@@ -29,6 +29,7 @@ _GEOTIFF_DEFAULTS = {
     "ZLEVEL": "1",
     "BIGTIFF": "IF_SAFER",
 }
+_COG_DEFAULTS = {"COMPRESS": "DEFLATE", "BIGTIFF": "IF_SAFER", "RESAMPLING": "NEAREST"}
 _LOSSY_CODECS = ("JPEG", "WEBP", "JXL", "CCITTRLE", "CCITTFAX3", "CCITTFAX4")
 
 
@@ -100,13 +101,7 @@ def _finish_envi_header(path: Path, raster: Raster, highest: int) -> None:
 def _driver_profile(path: Path, raster: Raster, job: Job) -> dict[str, str]:
     suffix = path.suffix.lower()
     if is_cog(path):
-        return {
-            "driver": "COG",
-            "COMPRESS": "DEFLATE",
-            "BIGTIFF": "IF_SAFER",
-            "RESAMPLING": "NEAREST",
-            **job.options,
-        }
+        return {"driver": "COG", **_COG_DEFAULTS, **job.options}
     if suffix not in OTHER_SUFFIXES:
         striped = job.options.get("TILED", "YES").upper() in ("NO", "FALSE")
         defaults = {k: v for k, v in _GEOTIFF_DEFAULTS.items() if not (striped and k.startswith("BLOCK"))}
@@ -200,12 +195,8 @@ def _describe_bands(dataset: Any, raster: Raster, count: int) -> None:
 
     if dataset.count > count:
         dataset.colorinterp = [*dataset.colorinterp[:-1], require("rasterio.enums", "geo").ColorInterp.alpha]
-    if (
-        raster.palette
-        and count == 1
-        and dataset.driver == "GTiff"
-        and dataset.dtypes[0] in ("uint8", "uint16")
-    ):
+    takes_palette = count == 1 and dataset.driver == "GTiff" and dataset.dtypes[0] in ("uint8", "uint16")
+    if raster.palette and takes_palette:
         dataset.write_colormap(1, raster.palette)
     for band, tags in enumerate(raster.origin.tags[: count + 1]):
         # These two are the method's own keywords.

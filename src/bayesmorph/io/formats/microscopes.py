@@ -14,6 +14,7 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box, Reshaped, Windowed, Wrapped, indices
 from bayesmorph.inputs.origin import Origin
 from bayesmorph.inputs.units import Step
+from bayesmorph.io.formats.choice import choose_series
 from bayesmorph.io.stored import Handles, Stored
 
 _MICROMETRES = 1e6  # in a metre
@@ -47,18 +48,6 @@ def _described(
     )
 
 
-def _choose_image(path: Path, names: Sequence[str], variable: str | None) -> int:
-    """Return the index of the image that `variable` gives by name, or by number from 1."""
-    numbers = [str(number) for number in range(1, len(names) + 1)]
-    for choices in names, numbers:
-        if variable in choices:
-            return choices.index(variable)
-    if variable is None and len(names) == 1:
-        return 0
-    listed = "; ".join(f"{number} {name}".strip() for number, name in zip(numbers, names, strict=True))
-    raise FileError(f"{path} holds these images: {listed}. Pick one with variable= / --variable.")
-
-
 def _open_czi(path: Path) -> Any:
     return require("pylibCZIrw.czi", "microscopy").CziReader(str(path))
 
@@ -84,10 +73,9 @@ class _CziScene(Stored):
         *planes, rows, columns, samples = box
         out = np.empty([len(indices(part)) for part in box], self.dtype)
         region = (self.left + columns.start, self.top + rows.start, out.shape[-2], out.shape[-3])
+        wanted = itertools.product(*map(indices, planes))
         with self.handles.borrow() as file:
-            for place, plane in zip(
-                np.ndindex(out.shape[:-3]), itertools.product(*map(indices, planes)), strict=True
-            ):
+            for place, plane in zip(np.ndindex(out.shape[:-3]), wanted, strict=True):
                 blue_first = file.read(region, dict(zip(self.planes, plane, strict=True)), self.scene)
                 out[place] = blue_first[..., ::-1][..., samples]
         return out
@@ -100,12 +88,9 @@ def read_czi(path: Path, variable: str | None) -> Raster:
         scenes = list(file.scenes_bounding_rectangle_no_pyramid) or [None]
         titles = [root.find(f".//Scenes/Scene[@Index='{scene}']") for scene in scenes]
         names = ["" if title is None else title.get("Name", "") for title in titles]
-        data = _CziScene(handles, file, scenes[_choose_image(path, names, variable)])
-    sizes = {
-        name: _MICROMETRES
-        * float(root.findtext(f".//Scaling/Items/Distance[@Id='{name.upper()}']/Value") or 0)
-        for name in "zyx"
-    }
+        data = _CziScene(handles, file, scenes[choose_series(path, names, variable)])
+    metres = {name: root.findtext(f".//Scaling/Items/Distance[@Id='{name.upper()}']/Value") for name in "zyx"}
+    sizes = {name: _MICROMETRES * float(text or 0) for name, text in metres.items()}
     channels = [each.get("Name", "") for each in root.iterfind(".//Image/Dimensions/Channels/Channel")]
     interval = float(root.findtext(".//Image/Dimensions/T/Positions/Interval/Increment") or 0)
     return _described(data, [*map(str.lower, data.planes), "y", "x", "s"], sizes, channels, interval)
@@ -116,7 +101,7 @@ def read_nd2(path: Path, variable: str | None) -> Raster:
         lengths = dict(file.sizes)
         # Each position of the stage is an image of its own.
         positions = lengths.pop("P", 1)
-        position = _choose_image(path, [""] * positions, variable)
+        position = choose_series(path, [""] * positions, variable)
         check_whole(path, tuple(lengths.values()), file.dtype)
         values = file.asarray(position).reshape(tuple(lengths.values()))
         channels = file.metadata.channels or []
@@ -135,7 +120,7 @@ def read_nd2(path: Path, variable: str | None) -> Raster:
 def read_lif(path: Path, variable: str | None) -> Raster:
     with require("liffile", "microscopy").LifFile(path) as file:
         images = list(file.images)
-        image = images[_choose_image(path, [each.path for each in images], variable)]
+        image = images[choose_series(path, [each.path for each in images], variable)]
         check_whole(path, image.shape, image.dtype)
         values = image.asarray()
         steps = {name.lower(): abs(at[1] - at[0]) for name, at in image.coords.items() if name in set("TZYX")}

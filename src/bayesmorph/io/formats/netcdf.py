@@ -16,6 +16,7 @@ from bayesmorph.core.windows import Box
 from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.inputs.dataarrays import RANGE_ATTRIBUTES
 from bayesmorph.io.formats import cf
+from bayesmorph.io.formats.choice import choose_image
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Handles, Stored, row_chunks, storable
 
@@ -80,7 +81,7 @@ def _read_hdf5(handles: Handles, file: Any, variable: str | None) -> Raster:
     images = [name for name in names if _holds_numbers(file.get(name), least_axes=2)]
     stated = {word for name in images for word in str(_attributes(file[name]).get("coordinates", "")).split()}
     images = [name for name in images if posixpath.basename(name) not in stated]
-    dataset = file[cf.choose_image(handles.path, images, variable)]
+    dataset = file[choose_image(handles.path, images, variable)]
     attributes = _attributes(dataset)
     axes = _axis_names(dataset, attributes.pop("axistags", None))
     coordinates: dict[str, Any] = {

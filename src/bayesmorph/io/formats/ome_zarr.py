@@ -15,7 +15,8 @@ from bayesmorph.core.windows import Reoriented, Taken, Windowed
 from bayesmorph.inputs.axes import axis_steps, band_axis, standard_axes
 from bayesmorph.inputs.origin import Coarser, Origin
 from bayesmorph.inputs.units import LONG_NAMES, standard_unit
-from bayesmorph.io.formats import cf, zarr
+from bayesmorph.io.formats import zarr
+from bayesmorph.io.formats.choice import choose_variable
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Sliceable
 
@@ -56,7 +57,7 @@ def read(path: Path, variable: str | None) -> Raster | None:
     choices = [*(_level_paths(root) if _metadata(root) else ()), *images]
     if not choices:
         return None
-    group = images[cf.choose_variable(path, choices, variable)]
+    group = images[choose_variable(path, choices, variable)]
     return _read_level(path, group, _level_paths(group)[0])
 
 
@@ -88,22 +89,17 @@ def _read_level(path: Path, group: Any, level: str) -> Raster:
     }
     if set(steps.values()) <= {(1, None)} and not starts.any():
         steps = {}  # The format needs a scale even where none is known.
+    levels = [
+        _coarser_axes(pyramid, own, each, array.shape, group[each["path"]].shape)
+        for each in coarser
+        if each["path"] in group
+    ]
     origin = Origin(
         spatial=tuple(name for name in names if types[name] == "space"),
         time=next((name for name in names if types[name] == "time"), None),
         steps=steps,
         starts={name: float(at) for name, at in zip(names, starts / sizes, strict=True) if name in steps},
-        pyramid=tuple(
-            dict(
-                zip(
-                    names,
-                    _coarser_axes(pyramid, own, each, array.shape, group[each["path"]].shape),
-                    strict=True,
-                )
-            )
-            for each in coarser
-            if each["path"] in group
-        ),
+        pyramid=tuple(dict(zip(names, each, strict=True)) for each in levels),
         palette_is_for_display=True,
     )
     bands = next((at for at, name in enumerate(names) if types[name] == "channel"), None)
@@ -166,19 +162,7 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     for level in raster.origin.pyramid:
         of_axes = zip(names, types, finest, strict=True)
         levels.append([level.get(name, own) if kind != "channel" else own for name, kind, own in of_axes])
-    datasets = [
-        {
-            "path": str(number),
-            "coordinateTransformations": [
-                {"type": "scale", "scale": (sizes * [axis.step for axis in level]).tolist()},
-                {
-                    "type": "translation",
-                    "translation": (sizes * (starts + [axis.start for axis in level])).tolist(),
-                },
-            ],
-        }
-        for number, level in enumerate(levels)
-    ]
+    datasets = [_dataset(number, level, sizes, starts) for number, level in enumerate(levels)]
     axes = [
         {"name": written_name, "type": kind, **_unit(known.get(name, (1.0, None))[1], kind)}
         for name, written_name, kind in zip(names, written, types, strict=True)
@@ -196,6 +180,19 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         data = _nearest(Sliceable(path, stored, stored.chunks), levels[number - 1], levels[number])
         quiet = replace(job, deferred=None, progress=None)
         stored = zarr.write_array(path / str(number), replace(turned, data=data), {}, quiet)
+
+
+def _dataset(
+    number: int, level: Sequence[Coarser], sizes: NDArray[Any], starts: NDArray[Any]
+) -> dict[str, Any]:
+    """Return a level's entry, given the `sizes` of the finest one's pixels and its `starts` in them."""
+    scale = sizes * [axis.step for axis in level]
+    shift = sizes * (starts + [axis.start for axis in level])
+    changes = [
+        {"type": "scale", "scale": scale.tolist()},
+        {"type": "translation", "translation": shift.tolist()},
+    ]
+    return {"path": str(number), "coordinateTransformations": changes}
 
 
 def _written_names(raster: Raster, names: list[str], letters: list[str]) -> tuple[str, ...]:

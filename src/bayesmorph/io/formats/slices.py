@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -122,7 +123,8 @@ class _Slices(Stored):
         self.storage = _storage(first)
         self.meaning = _meaning(first)
         origin = replace(first.origin, alpha=None)
-        self.grid = Raster(_Shape(first.data.shape), first.axes, first.channel_axis, origin=origin)
+        without_values = SimpleNamespace(shape=first.data.shape)
+        self.grid = Raster(without_values, first.axes, first.channel_axis, origin=origin)
         layer = self._layer(first)
         chunks = (*(1 for _ in files.shape), *layer.chunks)
         super().__init__(self.first.parent, (*files.shape, *layer.shape), layer.dtype, chunks)
@@ -147,13 +149,6 @@ class _Slices(Stored):
                 raise FileError(f"{path} differs from {self.first} in nodata, scale, palette or alpha.")
             planes.append(self._layer(raster)[box[self.files.ndim :]])
         return np.reshape(planes, (*files.shape, *planes[0].shape))
-
-
-class _Shape:
-    """Stands for the first slice's values, of which only the shape is needed."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
 
 
 def read(paths: Sequence[Path], opener: Opener) -> Raster:

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmorph.core.guards import FileError
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
 from bayesmorph.inputs.origin import Coarser, Origin
 from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.arranging import split_alpha
 from bayesmorph.io.formats import tiff_metadata
+from bayesmorph.io.formats.choice import choose_series
 from bayesmorph.io.formats.gdal import has_sidecar, may_be_rounded
 from bayesmorph.io.formats.picture import (
     EXIF_ORIENTATION,
@@ -84,19 +84,17 @@ def _is_written_page_by_page(series: list[Any]) -> bool:
     return alike and len(series) > 1 and all(len(each) == 1 and not each.name for each in series)
 
 
-def is_for_gdal(path: Path) -> bool:
+def _is_for_gdal(path: Path, file: Any) -> bool:
     """Say whether the file has a georeference, or a mask or metadata in GDAL's own form."""
-    with _strict(), _open(path) as file:
-        if any(code in file.pages.first.tags for code in _GEO_TAGS):
-            return True
-        second = next(itertools.islice(file.pages, 1, 2), None)
-        if second is not None:
-            if second.keyframe.is_mask:
-                return True
-            if not second.keyframe.is_reduced:
-                return False
-        page = file.pages.first
-        return _GDAL_METADATA in page.tags or may_be_rounded(_nodata(page), page.dtype) or has_sidecar(path)
+    page = file.pages.first
+    if any(code in page.tags for code in _GEO_TAGS):
+        return True
+    second = next(itertools.islice(file.pages, 1, 2), None)
+    if second is not None and second.keyframe.is_mask:
+        return True
+    if second is not None and not second.keyframe.is_reduced:
+        return False
+    return _GDAL_METADATA in page.tags or may_be_rounded(_nodata(page), page.dtype) or has_sidecar(path)
 
 
 def _nodata(page: Any) -> float | None:
@@ -108,7 +106,7 @@ def _nodata(page: Any) -> float | None:
 class _Pages(Stored):
     """A series, with the axes (pages..., sample planes, depth, rows, columns, samples)."""
 
-    def __init__(self, path: Path, series: Any, number: int) -> None:
+    def __init__(self, handles: Handles, series: Any, number: int) -> None:
         page = series.keyframe
         lengths = [n for n in series.shape if n != 1]
         axes_of_page = sum(n != 1 for n in page.shaped)
@@ -117,11 +115,10 @@ class _Pages(Stored):
         if not page.is_tiled:
             block = (1, page.rowsperstrip, page.imagewidth)
         chunks = (*(1 for _ in self.stack), 1, *block, page.shaped[-1])
-        super().__init__(path, (*self.stack, *page.shaped), series.dtype, chunks)
+        super().__init__(handles.path, (*self.stack, *page.shaped), series.dtype, chunks)
         # How many blocks a page has along each of its five axes.
         self.blocks = [math.ceil(n / c) for n, c in zip(self.shape, self.chunks, strict=True)][-5:]
-        self.handles = Handles(_open, path)
-        self.number = number
+        self.handles, self.number = handles, number
         self.unwritten = page.nodata
         last = series[len(series) - 1]
         if last is None or len(series) < math.prod(self.stack):
@@ -137,9 +134,8 @@ class _Pages(Stored):
             series = file.series[self.number]
             for planes in itertools.product(*runs[:-5]):
                 number = np.ravel_multi_index([0, *(run[0] for _, run in planes)], (1, *self.stack))
-                self._read_page(
-                    series[int(number)], runs[-5:], out[tuple(place.start for place, _ in planes)]
-                )
+                part = out[tuple(place.start for place, _ in planes)]
+                self._read_page(series[int(number)], runs[-5:], part)
         return out
 
     def _read_page(self, page: Any, runs: list[list[tuple[slice, range]]], out: NDArray[Any]) -> None:
@@ -177,8 +173,12 @@ class _InksAsRgb(Windowed):
         return np.asarray(light if self.dtype.kind == "f" else np.rint(light))
 
 
-def read(path: Path, variable: str | None) -> Raster:
-    with _strict(), _open(path) as file:
+def read(path: Path, variable: str | None) -> Raster | None:
+    """Return one series of a TIFF, or None if it takes GDAL to read the file."""
+    handles = Handles(_open, path)
+    with _strict(), handles.borrow() as file:
+        if _is_for_gdal(path, file):
+            return None
         number = _choose_series(path, file, variable)
         series = file.series[number]
         page = series.keyframe
@@ -186,7 +186,7 @@ def read(path: Path, variable: str | None) -> Raster:
         if series.dataoffset is not None and not series.is_multifile:
             data = RawFile(path, series.shape, file.byteorder + series.dtype.char, series.dataoffset)
         else:
-            data = Reshaped(_Pages(path, series, number), series.shape)
+            data = Reshaped(_Pages(handles, series, number), series.shape)
         axes = _name_axes(series.axes)
         bands = next((axes.index(name) for name in "sc" if name in axes), None)
         steps, names = tiff_metadata.steps_and_channels(file, number)
@@ -235,11 +235,6 @@ def _files_of(series: Any) -> tuple[Path, ...]:
 
 
 def _choose_series(path: Path, file: Any, variable: str | None) -> int:
-    names = [series.name or str(number) for number, series in enumerate(file.series, 1)]
-    numbers = [str(number) for number in range(1, len(names) + 1)]
-    for choices in (names, numbers):
-        if variable is not None and variable in choices:
-            return choices.index(variable)
     images = [
         number
         for number, series in enumerate(file.series)
@@ -247,8 +242,8 @@ def _choose_series(path: Path, file: Any, variable: str | None) -> int:
     ]
     if variable is None and images and (len(images) == 1 or file.series[0].kind in _SLIDE_KINDS):
         return max(images, key=lambda number: file.series[number].size)
-    listed = "; ".join(f"{name} {series.shape}" for name, series in zip(names, file.series, strict=True))
-    raise FileError(f"{path} holds these images: {listed}. Pick one with variable= / --variable.")
+    names = [series.name or "" for series in file.series]
+    return choose_series(path, names, variable, notes=[series.shape for series in file.series])
 
 
 def _name_axes(codes: str) -> tuple[str, ...]:

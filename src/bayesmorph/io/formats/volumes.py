@@ -100,9 +100,8 @@ def read_itk(path: Path) -> Raster:
     axes = ("t", "z", "y", "x")[-image.GetDimension() :]
     has_bands = values.ndim > len(axes)
     tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
-    data_file = path.parent / fields.get(
-        "elementdatafile", fields.get("data file", fields.get("datafile", ""))
-    )
+    data_name = fields.get("elementdatafile") or fields.get("data file") or fields.get("datafile", "")
+    data_file = path.parent / data_name
     origin = Origin(
         paths=(data_file,) if data_file.is_file() else (),
         spatial=tuple(name for name in axes if name != "t"),
@@ -287,6 +286,7 @@ def _in_mrc_type(values: NDArray[Any], job: Job) -> NDArray[Any]:
         return values
     for dtype in np.int8, np.int16, np.uint16, np.float32:
         with np.errstate(invalid="ignore"):
-            if np.array_equal(values.astype(dtype), values, equal_nan=True):
-                return values.astype(dtype)
+            converted = values.astype(dtype)
+        if np.array_equal(converted, values, equal_nan=values.dtype.kind == "f"):
+            return converted
     raise FileError(f"{job.target} cannot hold these values of type {values.dtype}. Write .nrrd or .tif.")

@@ -12,6 +12,7 @@ from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.io.formats import cf
+from bayesmorph.io.formats.choice import choose_variable
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import Sliceable, storable
 from bayesmorph.results.staging import is_zarr_store
@@ -39,7 +40,7 @@ def read(path: Path, variable: str | None) -> Raster:
         options = {"engine": "zarr", "consolidated": False, **cf.OPEN_OPTIONS}
         return cf.read(path, require("xarray", "scale").open_groups(path.absolute(), **options), variable)
     images = sorted(name for name, each in arrays.items() if each.ndim > 1)
-    return _read_array(path, arrays[cf.choose_variable(path, images, variable)])
+    return _read_array(path, arrays[choose_variable(path, images, variable)])
 
 
 def _axis_names(array: Any) -> tuple[str, ...]:

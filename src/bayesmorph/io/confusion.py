@@ -1,10 +1,11 @@
-"""Reading the table of `--confusion`."""
+"""A confusion matrix from a CSV file."""
 
-import csv
 import math
 import re
 from pathlib import Path
 from typing import Any
+
+from bayesmorph.io.tables import DELIMITERS, WHOLE_NUMBER, read_lines, split_rows, tidy
 
 Rows = list[list[str]]
 _NUMBER = re.compile(r"[-+]?\d*[\d.,'’\s]*\d(e[-+]?\d+)?\s*%?", re.IGNORECASE)
@@ -13,21 +14,15 @@ _TRUTH_ACROSS = re.compile(r"[\\/]\s*(tru|ref|act)", re.IGNORECASE)  # a corner 
 _TOTALS = "total", "sum", "all"
 
 
-def read_confusion(name: str) -> Any:
+def read_confusion(path: Path) -> Any:
     """Return a CSV's table as `clean` takes it: rows of numbers or, if it has headings, a dict with those."""
-    try:
-        text = Path(name).read_text("utf-8-sig")
-    except OSError as error:
-        raise ValueError(f"cannot read {name}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{name} is not text in UTF-8; save it as CSV UTF-8.") from None
-    lines = [line for line in text.splitlines() if not line.startswith("#")]
-    tables = (_cells(lines, delimiter) for delimiter in ";\t, ")
+    lines = [line.strip(" \r\n") for line in read_lines(path) if not line.startswith("#")]
+    tables = (_cells(lines, delimiter) for delimiter in f"{DELIMITERS} ")
     rows = next(filter(_is_table, tables), None)
     if rows is None:
-        raise ValueError(f"{name} must hold a square table of numbers, with a row for each true class.")
+        raise ValueError(f"{path} must hold a square table of numbers, with a row for each true class.")
     if _NUMBER.fullmatch(rows[0][0]):
-        return _numbers(rows, name)
+        return _numbers(rows, path)
 
     if _TRUTH_ACROSS.search(rows[0][0]):
         rows = [list(column) for column in zip(*rows, strict=True)]
@@ -38,18 +33,13 @@ def read_confusion(name: str) -> Any:
     return {
         "truth": [_class(row[0]) for row in rows[1:]],
         "labels": [_class(cell) for cell in rows[0][1:]],
-        "counts": _numbers([row[1:] for row in rows[1:]], name),
+        "counts": _numbers([row[1:] for row in rows[1:]], path),
     }
 
 
 def _cells(lines: list[str], delimiter: str) -> Rows:
     """Return the rows that have several cells, which leaves out a title, without any empty columns."""
-    if delimiter == " ":
-        lines = [line.strip() for line in lines]
-    rows = [
-        [cell.strip() for cell in row]
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    ]
+    rows = [list(map(tidy, row)) for row in split_rows(lines, delimiter).values()]
     rows = [row for row in rows if sum(map(bool, row)) > 1]
     filled = sorted({column for row in rows for column, cell in enumerate(row) if cell})
     return [[row[column] if column < len(row) else "" for column in filled] for row in rows]
@@ -61,10 +51,11 @@ def _is_table(rows: Rows) -> bool:
 
 def _class(heading: str) -> int | str:
     """Return the code in a heading, or else the heading as a class's name."""
-    return int(heading.partition(".")[0]) if re.fullmatch(r"-?\d+(\.0*)?", heading) else heading
+    code = WHOLE_NUMBER.fullmatch(heading)
+    return int(code[1]) if code else heading
 
 
-def _numbers(rows: Rows, name: str) -> list[list[float]]:
+def _numbers(rows: Rows, path: Path) -> list[list[float]]:
     """Return the cells' values. "1,800" is a count, unless reading it as 1.8 gives rows of rates."""
     rows = [[cell.rstrip("% ") for cell in row] for row in rows]
     try:
@@ -77,7 +68,7 @@ def _numbers(rows: Rows, name: str) -> list[list[float]]:
         return [[float(re.sub(r"\D", "", cell)) for cell in row] for row in rows]
     grouped = [cell for row in rows for cell in row if "," in cell and _IN_THOUSANDS.fullmatch(cell)]
     if decimals is None or grouped:
-        raise ValueError(f"{name} must hold a square table of numbers: either whole counts, or rates.")
+        raise ValueError(f"{path} must hold a square table of numbers: either whole counts, or rates.")
     return decimals
 
 
