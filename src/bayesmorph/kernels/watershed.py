@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesmorph.kernels.codegen import memory
 from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.graphs import root_of
 
 
 @helper
@@ -55,14 +56,6 @@ def spread_distances(squares: Array, step: float) -> None:
                     start = j
 
 
-@helper
-def _peak_of(pixel: int, parents: Array) -> int:
-    while parents[pixel] != pixel:
-        parents[pixel] = parents[parents[pixel]]
-        pixel = parents[pixel]
-    return pixel
-
-
 @kernel
 def flood_from_peaks(
     heights: Array, order: Array, steps: Array, lengths: Array, depth: float, share: float, parents: Array
@@ -83,14 +76,14 @@ def flood_from_peaks(
                 uphill = neighbour
                 steepest = slope
         parents[pixel] = uphill
-        peak = _peak_of(pixel, parents)
+        peak = root_of(pixel, parents)
         for step in steps:
             if parents[pixel + step] == 0 or parents[pixel + step] == peak:
                 continue
-            lower, higher = peak, _peak_of(pixel + step, parents)
+            lower, higher = peak, root_of(pixel + step, parents)
             if heights[lower] > heights[higher]:
                 lower, higher = higher, lower
             if heights[lower] - heights[pixel] <= depth + share * heights[lower]:
                 parents[lower] = peak = higher
     for pixel in order:
-        parents[pixel] = _peak_of(pixel, parents)
+        parents[pixel] = root_of(pixel, parents)

@@ -26,10 +26,11 @@ from bayesmorph.inputs.values import class_codes
 from bayesmorph.io.features import is_feature_file, write_features
 from bayesmorph.io.stored import RawFile
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.graphs import groups_of
 from bayesmorph.methods.shared.sieve import CONNECTIVITIES, checked_connectivity
 from bayesmorph.reports.label_image import LabelImage, read_slab
 from bayesmorph.reports.outlines import outlines
-from bayesmorph.reports.patches import Runs, groups_of
+from bayesmorph.reports.patches import Runs
 from bayesmorph.reports.splitting import split_at_necks
 from bayesmorph.results.legend import ClassLegend
 from bayesmorph.results.report import counted, mean_titles
@@ -338,7 +339,7 @@ def _find_and_measure(finder: _Finder, measurements: Input | None, inputs: Seque
     at_seam = None  # the piece of each run in the last row or slice so far
     for slab in finder.slabs():
         runs, slab_codes = finder.find(slab)
-        piece_of_run = runs.patches.astype(np.intp) + pieces
+        piece_of_run = runs.patches + pieces
         if at_seam is not None:
             links.append(np.stack([at_seam, piece_of_run[: len(at_seam)]]))
         sums.append(_sums(source, measurements, slab, runs, overlap=0 if at_seam is None else 1))

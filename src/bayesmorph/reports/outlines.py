@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesmorph.inputs.shapes import Geometries, shapely
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.rings import follow_rings
-from bayesmorph.reports.patches import Runs, groups_of
+from bayesmorph.kernels.graphs import follow_rings, groups_of
+from bayesmorph.reports.patches import Runs
 
 
 def outlines(slabs: Iterable[tuple[slice, Array]], on_plane: Callable[[Array], Array]) -> Geometries:
@@ -57,7 +57,7 @@ def _runs_by_part(slabs: Iterable[tuple[slice, Array]]) -> Array:
     for slab, numbers in slabs:
         runs = Runs.of(numbers, diagonals=False)
         rows, lefts = runs.starts
-        own = runs.patches.astype(int) + pieces
+        own = runs.patches + pieces
         links.append(np.stack([at_seam, own[: len(at_seam)]]))
         columns = np.stack([numbers[rows, lefts], own, rows + slab.start, lefts, lefts + runs.lengths])
         found.append(columns[:, len(at_seam) :])

@@ -5,10 +5,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.graphs import groups_of
 
 
 def neighbour_moves(ndim: int, diagonals: bool) -> Array:
@@ -21,16 +20,6 @@ def neighbour_moves(ndim: int, diagonals: bool) -> Array:
 def flat_steps(moves: Array, shape: tuple[int, ...]) -> Array:
     """Return how far each move goes in the flat order of an array of that shape."""
     return np.asarray(moves @ [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-
-
-def groups_of(links: list[Array], count: int) -> Array:
-    """Return the group of each of `count` items, which `links`, each (2, n), join.
-
-    Groups count from 0 in the order of their first items.
-    """
-    first, second = np.concatenate([np.empty((2, 0), np.intp), *links], axis=1)
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    return np.asarray(connected_components(graph, directed=False)[1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import ndimage
 
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.watershed import flood_from_peaks, spread_distances
@@ -19,6 +18,8 @@ LEAST_RISE_SHARE = 0.03  # of the radius, since a larger object has a more ragge
 
 def split_at_necks(ids: Array, spacing: Array, diagonals: bool) -> Array:
     """Return ids that differ between the round parts of each patch, by a watershed on the distance."""
+    from scipy.ndimage import gaussian_filter
+
     steps = spacing / spacing.min()
     moves = neighbour_moves(ids.ndim, diagonals)
     lengths = np.linalg.norm(moves * steps, axis=1)
@@ -31,7 +32,7 @@ def split_at_necks(ids: Array, spacing: Array, diagonals: bool) -> Array:
             return ids
         if not inside.any():
             continue
-        heights = np.pad(ndimage.gaussian_filter(distances_within(inside, steps), BLUR / steps), 1).ravel()
+        heights = np.pad(gaussian_filter(distances_within(inside, steps), BLUR / steps), 1).ravel()
         order = _downhill(heights, bordered == own, diagonals)
         peaks = np.zeros(parts.size, np.int32)
         flood_from_peaks(heights, order, flat_moves, lengths, LEAST_RISE, LEAST_RISE_SHARE, peaks)

@@ -10,6 +10,7 @@ from bayesmorph.core.image import Image, Triple, Window, unpacked
 from bayesmorph.core.sample import spread
 from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.graphs import groups_of
 
 MOST_CLASSES = 255
 SEEDS_OF_A_CLASS, MOST_SEEDS = 2000, 40_000
@@ -132,9 +133,6 @@ class _Runs(NamedTuple):
 
     def strokes_at(self, places: Array, shape: Triple) -> Array:
         """Return the number, from 0, of the patch of one code in which each of some marked places lies."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         order = np.argsort(self.first)
         first, last, codes = (column[order] for column in self)
         pixels = np.array(np.unravel_index(first, shape))
@@ -146,10 +144,8 @@ class _Runs(NamedTuple):
             beside = np.ravel_multi_index(tuple(moved), shape, mode="clip")
             other = np.searchsorted(first, beside, "right") - 1
             touches = (other >= 0) & (beside <= last[other]) & (codes == codes[other])
-            links.append([touches.nonzero()[1], other[touches]])
-        own, other = np.hstack(links)
-        graph = coo_array((np.ones(len(own)), (own, other)), shape=(len(first),) * 2)
-        patches = connected_components(graph, directed=False)[1]
+            links.append(np.stack([touches.nonzero()[1], other[touches]]))
+        patches = groups_of(links, len(first))
         return np.unique(patches[np.searchsorted(first, places, "right") - 1], return_inverse=True)[1]
 
 
