@@ -114,9 +114,10 @@ def test_any_tiling_gives_the_same_result(monkeypatch, wrap):
     whole = segment(image, seeds=seeds, start=start, wrap=wrap)
     lazy = segment(da.from_array(image, (350, 400)), seeds=da.from_array(seeds, 111), start=start, wrap=wrap)
     assert (lazy.labels.compute() == whole.labels).all()
+    probabilities = whole.probabilities()
     monkeypatch.setattr(pyramid, "TILE_VALUES", {2: 1 << 16})
     tiled = segment(image, seeds=seeds, start=start, wrap=wrap, threads=2)
-    assert np.array_equal(tiled.probabilities(), whole.probabilities())
+    assert np.array_equal(tiled.probabilities(), probabilities)
 
 
 def test_a_seeded_volume_is_corrected():

@@ -10,6 +10,7 @@ import bayesmorph
 from bayesmorph import Auto, scenes, segment
 from bayesmorph.core.image import Image
 from bayesmorph.methods.seeded import examples, pyramid
+from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.seeds import SEEDS_OF_A_CLASS, read_seeds
 
 RNG = np.random.default_rng(0)
@@ -242,10 +243,23 @@ def test_any_tiling_gives_the_same_result(monkeypatch, wrap):
     whole = segment(image, seeds=seeds, **options)
     lazy = segment(da.from_array(image, (250, 300)), seeds=da.from_array(seeds, 111), **options)
     assert (lazy.labels.compute() == whole.labels).all() and lazy.summary()["confused"] == []
+    probabilities = whole.probabilities()
     monkeypatch.setattr(pyramid, "TILE_VALUES", {2: 1 << 16})
     tiled = segment(image, seeds=seeds, threads=2, **options)
     assert (tiled.labels == whole.labels).all()
-    assert np.array_equal(tiled.probabilities(), whole.probabilities(), equal_nan=True)
+    assert np.array_equal(tiled.probabilities(), probabilities, equal_nan=True)
+
+
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (1.4, 1, 1), (2.5, 1, 1), (1, 2, 2)])
+def test_the_halo_of_a_volume_holds_all_that_its_features_depend_on(spacing):
+    volume = np.random.default_rng(0).normal(size=(64, 9, 10))
+    image = Image(volume, spacing=spacing)
+    features = Features.fit(volume.reshape(1, -1), None)
+    built = pyramid.Pyramid(features, np.array([-9.0]), np.array([9.0]), 3, pyramid.MOST_LEVELS[3])
+    needed = built.tiling(image).around(np.s_[28:36, 0:9, 0:10], image)
+    pixels = np.indices((8, 9, 10)).reshape(3, -1) + np.array([[28], [0], [0]])
+    in_tile = built.at(image.load(needed).window(), pixels - np.array([[needed[0].start], [0], [0]]))
+    assert needed[0].start > 0 and np.array_equal(in_tile, built.at(image.window(), pixels))
 
 
 def test_a_large_image_is_fitted_on_clusters_of_pixels(monkeypatch):

@@ -169,7 +169,9 @@ class Pyramid:
     def tiling(self, image: Image, classes: int = 0) -> Tiling:
         """Return the tiling for the pyramid, with room for the scores of so many classes beside it."""
         cell = cell_sides(2 ** (self.levels - 1), image.spacing, self.ndim)
-        z, y, x = (REACH * side for side in cell)
+        # If the coarsest level has shapes, their derivatives look one cell further.
+        reach = REACH + 1 if self.levels <= SHAPE_LEVELS else REACH
+        z, y, x = (reach * side for side in cell)
         values_of_a_pixel = 2 * len(self.by_level[0]) + classes + 4
         return Tiling((z * (self.ndim - 2), y, x), cell, TILE_VALUES[self.ndim] // values_of_a_pixel)
 
