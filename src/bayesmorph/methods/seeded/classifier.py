@@ -13,6 +13,7 @@ from bayesmorph.core.windows import Box
 from bayesmorph.kernels import network
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.seeded.at_hand import AtHand
 from bayesmorph.methods.seeded.atlas import add_log_priors
 from bayesmorph.methods.seeded.pyramid import LARGEST_WEIGHT, Level, Pyramid
 from bayesmorph.methods.shared.potts import normalised
@@ -98,40 +99,38 @@ def write_likeliest(scores: Array, shape: tuple[int, ...], box: Box, window: Win
 class Classifier(Predictor):
     """The `network` on the features of a `pyramid`. With `atlas`, the image's priors count too.
 
-    `at_hand` may hold the levels of the whole fitted image. The labelling that follows the fit takes them.
+    `at_hand` may hold the levels of the fitted image.
     """
 
     pyramid: Pyramid
     network: Network
     atlas: bool = False
-    at_hand: Annotated[list[list[Level]], UNSTORED] = field(default_factory=list)
+    at_hand: Annotated[AtHand[list[Level]], UNSTORED] = field(default_factory=AtHand)
 
     def check_stored(self, facts: Facts) -> None:
         facts.agree("priors", self.atlas)
         self.network.check_reads(self.pyramid)
 
     def tiling(self, image: Image) -> Tiling:
-        return self.pyramid.tiling(image, len(self.network.output))
+        return self.at_hand.tiling(self.pyramid.tiling(image, len(self.network.output)))
 
     def adapted(self, image: Image) -> "Classifier":
-        return replace(self, at_hand=[])
+        return replace(self, at_hand=AtHand())
 
-    def _levels(self, window: Window) -> list[Level]:
-        try:
-            levels = self.at_hand.pop()
-        except IndexError:
-            return self.pyramid(window)
-        return levels if levels[0].shape == window.shape else self.pyramid(window)
-
-    def _scores(self, window: Window) -> Array:
-        scores = self.network.scores_on(self._levels(window))
+    def _scores(self, levels: list[Level], window: Window) -> Array:
+        scores = self.network.scores_on(levels)
         if self.atlas:
             add_log_priors(scores, window)
         return scores
 
     def label(self, window: Window, out: Array) -> None:
-        write_likeliest(self._scores(window), window.shape, window.core, window, out)
+        levels = self.at_hand.take(window) or self.pyramid(window)
+        write_likeliest(self._scores(levels, window), window.shape, window.core, window, out)
 
     def probabilities(self, window: Window) -> Array:
-        scores = as_bands(self._scores(window), window.shape)
+        return self.probabilities_on(self.pyramid(window), window)
+
+    def probabilities_on(self, levels: list[Level], window: Window) -> Array:
+        """Return the core's probabilities, given the window's pyramid."""
+        scores = as_bands(self._scores(levels, window), window.shape)
         return normalised(scores[:, *window.core] * np.float32(CONFIDENCE))

@@ -5,7 +5,7 @@ speaks. What the marks still lack after that is spread around them by a Gaussian
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.codegen.simd import FLOAT_LANES
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.seeded.at_hand import AtHand, is_small
 from bayesmorph.methods.seeded.bumps import Bumps
 from bayesmorph.methods.seeded.classifier import Classifier, Network, write_likeliest
 from bayesmorph.methods.seeded.examples import count_spots, measure_at, unmarked_places
@@ -53,6 +54,20 @@ class Marks(NamedTuple):
     classes: Array
 
 
+class _Survey(NamedTuple):
+    """A window's pyramid, and the `probabilities` that the first result gives its core."""
+
+    levels: list[Level]
+    probabilities: Array
+
+    @classmethod
+    def of(cls, window: Window, first: Predictor, pyramid: Pyramid) -> "_Survey":
+        levels = pyramid(window)
+        if isinstance(first, Classifier) and first.pyramid is pyramid:
+            return cls(levels, first.probabilities_on(levels, window))
+        return cls(levels, first.probabilities(window))
+
+
 def _looks(pyramid: Pyramid, finest: Level, window: Window) -> Array:
     """Return the blurred first bands of a window's pixels, as (bands, z, y, x)."""
     bands = finest.inside(finest.rows("pixel"))[:LOOK_BANDS]
@@ -79,7 +94,8 @@ class _WithOwnClasses(Part):
 class Corrected(Predictor):
     """The `first` predictor, with the scores of a `network` added. Strokes may have added classes to its own.
 
-    The `marks` and their `bumps` belong to one image, and are neither saved nor applied to another.
+    The `marks`, their `bumps` and what is `at_hand` belong to one image, and are neither saved nor applied
+    to another.
     """
 
     first_classes: Annotated[int, Whole(1, CLASSES.most, "first classes")]
@@ -88,30 +104,31 @@ class Corrected(Predictor):
     network: Network
     marks: Annotated[Marks | None, UNSTORED] = None
     bumps: Annotated[Bumps | None, UNSTORED] = None
+    at_hand: Annotated[AtHand[_Survey], UNSTORED] = field(default_factory=AtHand)
 
     def check_stored(self, facts: Facts) -> None:
         require(self.first_classes <= len(self.network.output), "has fewer classes than it started with")
         self.network.check_reads(self.pyramid)
 
     def adapted(self, image: Image) -> "Corrected":
-        return replace(self, first=self.first.adapted(image), marks=None, bumps=None)
+        return replace(self, first=self.first.adapted(image), marks=None, bumps=None, at_hand=AtHand())
 
     @property
     def illumination(self) -> Illumination | None:
         return self.first.illumination
 
     def tiling(self, image: Image) -> Tiling:
-        return _tiling(self.first, self.pyramid, len(self.network.output), image)
+        return self.at_hand.tiling(_tiling(self.first, self.pyramid, len(self.network.output), image))
 
     def _chances(self, window: Window) -> Array:
         """Return the core's padded (classes, n) probabilities, which the bumps may take below 0 or past 1."""
-        levels = self.pyramid(window)
+        levels, probabilities = self.at_hand.take(window) or _Survey.of(window, self.first, self.pyramid)
         shape = box_shape(window.core)
         classes = len(self.network.output)
         chances = empty_points(classes, math.prod(shape) + FLOAT_LANES)
         chances[:, math.prod(shape) :] = 0
         scores = as_bands(chances, shape)
-        _write_logs(self.first.probabilities(window), scores)
+        _write_logs(probabilities, scores)
         scores += as_bands(self.network.scores_on(levels), window.shape)[:, *window.core]
         gaussian.softmax(chances, np.ones(chances.shape[1], np.float32))
         if self.bumps is not None:
@@ -159,17 +176,30 @@ class _Measured(NamedTuple):
     looks: Array
 
     @classmethod
-    def at(cls, image: Image, places: Array, first: Predictor, pyramid: Pyramid, classes: int) -> "_Measured":
+    def at(
+        cls,
+        image: Image,
+        places: Array,
+        first: Predictor,
+        pyramid: Pyramid,
+        classes: int,
+        known: _Survey | None,
+    ) -> "_Measured":
+        """Measure an image at some flat places. The survey of all of it may be `known`."""
+
         def measure(window: Window, pixels: Array) -> Array:
+            levels, probabilities = known or _Survey.of(window, first, pyramid)
             in_core = pixels - np.array(window.corner)[:, None]
             scores = np.empty((classes, pixels.shape[1]), np.float32)
-            _write_logs(first.probabilities(window)[:, *in_core], scores)
-            levels = pyramid(window)
+            _write_logs(probabilities[:, *in_core], scores)
             looks = _looks(pyramid, levels[0], window)[:, *pixels]
             return np.hstack([scores.T, features_at(levels, pixels), looks.T])
 
-        rows = measure_at(image, places, _tiling(first, pyramid, classes, image), measure)
         pixels = np.column_stack(np.unravel_index(places, image.shape))
+        if known is None:
+            rows = measure_at(image, places, _tiling(first, pyramid, classes, image), measure)
+        else:
+            rows = measure(image.window(), pixels.T)
         return cls(pixels, *np.hsplit(rows, [classes, classes + len(pyramid.planes)]))
 
     def among(self, wanted: Array) -> "_Measured":
@@ -202,10 +232,12 @@ def fit_correction(problem: Measurements, start: Predictor, start_classes: int, 
         first, first_classes = start, start_classes
         pyramid = start.pyramid if isinstance(start, Classifier) else pyramid_for(problem, problem.seeds)
 
-    places = np.concatenate(
-        [marks.places, unmarked_places(image, problem.pixels.places, ANCHORS, problem.rng)]
-    )
-    measured = _Measured.at(image, places, first, pyramid, classes)
+    survey = None
+    if is_small(image, _tiling(first, pyramid, classes, image)):
+        survey = _Survey.of(image.window(), first, pyramid)
+    unmarked = unmarked_places(image, problem.pixels.places, ANCHORS, problem.rng)
+    places = np.concatenate([marks.places, unmarked])
+    measured = _Measured.at(image, places, first, pyramid, classes, survey)
     is_used = ~np.isnan(measured.features[:, 0])
     is_mark = np.arange(len(places)) < len(marks.places)
     marks = Marks(marks.places[is_used[is_mark]], marks.classes[is_used[is_mark]])
@@ -219,7 +251,7 @@ def fit_correction(problem: Measurements, start: Predictor, start_classes: int, 
     network = _network(trainer, pyramid, marked, marks.classes, anchors, latest)
     bumps = _bumps(image, network, marked, marks.classes, anchors, latest)
 
-    predictor = Corrected(first_classes, first, pyramid, network, marks, bumps)
+    predictor = Corrected(first_classes, first, pyramid, network, marks, bumps, AtHand(survey, image.shape))
     parameters = {"classifier": "corrected"}
     details = {"explanation": "Corrected an earlier result around the seeds, and where it looks like them."}
     # Corrections lie on the hardest pixels, so their accuracy would say nothing of the rest.

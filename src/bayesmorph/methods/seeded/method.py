@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesmorph.core.image import Image, Window, box_shape
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.seeded.at_hand import AtHand, is_small
 from bayesmorph.methods.seeded.classifier import Classifier
 from bayesmorph.methods.seeded.examples import (
     UNMARKED,
@@ -49,9 +50,7 @@ def fit_seeded(
     image = problem.image
     unmarked = unmarked_places(image, problem.pixels.places, UNMARKED, problem.rng)
     pyramid = pyramid_for(problem, seeds)
-    # An image that is labelled at once, as one tile, needs its pyramid only once.
-    is_one_tile = image.size <= pyramid.tiling(image, len(seeds.codes)).pixels and not any(image.wrap)
-    levels = pyramid(image.window()) if is_one_tile and image.in_memory else None
+    levels = pyramid(image.window()) if is_small(image, pyramid.tiling(image, len(seeds.codes))) else None
     examples = Examples.of(image, pyramid, seeds, unmarked, levels)
     has_atlas = image.priors is not None
     learned = fit_network(examples, has_atlas, problem.rng, levels)
@@ -81,7 +80,8 @@ def pyramid_for(problem: Measurements, seeds: Seeds) -> Pyramid:
 def fit_network(examples: Examples, has_atlas: bool, rng: int, levels: list[Level] | None = None) -> Fit:
     """Return the fit of a network to all the examples, with how it does on strokes that it has not seen."""
     training = Training(examples, not has_atlas, rng)
-    predictor = Classifier(examples.pyramid, training.network(), has_atlas, [levels] if levels else [])
+    at_hand = AtHand(levels, levels[0].shape) if levels else AtHand()
+    predictor = Classifier(examples.pyramid, training.network(), has_atlas, at_hand)
     count = examples.n_classes
     folds = folds_of(examples.strokes, examples.classes)
     supervision = Supervision(np.arange(count), examples.confusion(training.held_out(folds)))

@@ -96,5 +96,7 @@ def likelihoods_left_out(samples: Sequence[Array], classes: int) -> Array:
 def _memberships(values: Array, means: Array, variance: float, weights: Array) -> tuple[Array, float]:
     """Return a mixture's E step: the (classes, n) memberships, and the mean log density up to a constant."""
     logs = np.log(weights + TINY)[:, None] - np.square(values - means[:, None]) / (2 * variance)
-    totals = np.logaddexp.reduce(logs)
-    return np.exp(logs - totals), float(totals.mean() - np.log(variance) / 2)
+    greatest = logs.max(axis=0)
+    densities = np.exp(logs - greatest)
+    totals = densities.sum(axis=0)
+    return densities / totals, float(np.mean(greatest + np.log(totals)) - np.log(variance) / 2)

@@ -149,21 +149,29 @@ def _relevance(pyramid: Pyramid, features: Array, classes: Array) -> Array:
     return np.where(is_value, np.float32(1), factors / factors.max())
 
 
+@cache
+def _edge_profile(count: int, levels: int) -> tuple[Array, Array]:
+    """Return so many distances from an edge, and the share of a blur that lies beyond it, for each level.
+
+    A level is about a Gaussian blur whose deviation is its cell, so the distances are in cells.
+    """
+    distances = np.geomspace(0.5, EDGE_REACH, count)
+    in_cells = (distances[:, None] / 2.0 ** np.arange(levels)).astype(np.float32)
+    beyond = np.vectorize(math.erfc)(in_cells.astype(float) / math.sqrt(2)) / 2
+    return in_cells, beyond.astype(np.float32)
+
+
 def beside_edges(pyramid: Pyramid, own: Array, other: Array) -> Array:
     """Return the features of pixels like `own` (n, planes), ever further from regions like `other`.
 
     Strokes lie inside regions. These examples teach what a straight edge does to each level, and that a pixel
     beside one belongs to its own side, and not to a third class that looks like the blur of the two.
     """
-    from scipy.special import ndtr
-
     levels = np.array([plane.level for plane in pyramid.planes])
     kinds = np.array([plane.kind for plane in pyramid.planes])
-    distances = np.geomspace(0.5, EDGE_REACH, len(own))
-    # A level is about a Gaussian blur whose deviation is its cell.
-    in_cells = (distances[:, None] / 2.0 ** np.arange(pyramid.levels)).astype(np.float32)
+    in_cells, beyond = _edge_profile(len(own), pyramid.levels)
     jumps = other - own
-    features: Array = own + jumps * ndtr(-in_cells)[:, levels] * (kinds != "pixel")
+    features: Array = own + jumps * beyond[:, levels] * (kinds != "pixel")
 
     bell = np.exp(-0.5 * in_cells**2) / math.sqrt(2 * math.pi)
     for first in np.flatnonzero(kinds == SHAPES[0]):
