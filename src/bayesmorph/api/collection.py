@@ -177,7 +177,9 @@ class Collection:
 def _boxes(image: Image, cell: Sequence[int], most: int) -> list[Box]:
     """Return up to so many cells of a grid over an image, spread over those with a used pixel."""
     pixels = np.column_stack(np.unravel_index(used_pixels(image, SAMPLED_PIXELS).places, image.shape))
-    corners = np.unique(pixels // cell, axis=0) * cell
+    grid = [math.ceil(length / side) for length, side in zip(image.shape, cell, strict=True)]
+    occupied = np.unique(np.ravel_multi_index(tuple((pixels // cell).T), grid))
+    corners = np.column_stack(np.unravel_index(occupied, grid)) * cell
     ends = np.minimum(corners + cell, image.shape)
     return [tuple(map(slice, corners[at].tolist(), ends[at].tolist())) for at in spread(most, len(corners))]
 

@@ -15,7 +15,7 @@ COMPONENTS = 48  # enough for several in each class, and for one in a class of a
 FITTED_PIXELS = 4096
 ITERATIONS = 8
 LEAST_SPREAD = 0.05  # of a band's own; without a floor, one clean band would overrule all the others
-PIXELS_AT_ONCE = 4096  # so that their weights stay in cache
+PIXELS_AT_ONCE = 1024  # so that their weights stay in cache
 MUCH_LOST = 0.1  # of the pixels; the edges of a scene, where its bands end unevenly, lose less
 
 
@@ -58,20 +58,21 @@ class GapFiller:
         level, unit = self.means[:, :1], self.spread[:, None]
         means = (self.means - level) / unit
         points = np.where(present, (values - level) / unit, 0)
-        scores = means.T @ points - (means.T**2 / 2) @ present
-        weights: Array = np.exp(scores - scores.max(axis=0))
+        scores = np.hstack([means.T, -(means.T**2) / 2]) @ np.vstack([points, present])
+        scores -= scores.max(axis=0)
+        weights: Array = np.exp(scores, out=scores)
         weights /= weights.sum(axis=0)
         return weights
 
     def __call__(self, values: Array, present: Array, packing: Array | None) -> Array:
         """Return stored (bands, n) values with their gaps filled, in the same type."""
-        values = values.copy()
+        values, present = values.copy(), np.ascontiguousarray(present)
         places = np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
         level = self.means[:, :1]
         for start in range(0, len(places), PIXELS_AT_ONCE):
             part = places[start : start + PIXELS_AT_ONCE]
-            known = present[:, part]
-            own = np.where(known, values[:, part], 0)
+            known = present.take(part, axis=1)
+            own = np.where(known, values.take(part, axis=1), 0)
             weights = self._posterior(unpacked(own, packing), known)
             expected = level + (self.means - level) @ weights
             values[:, part] = np.where(known, own, _as_stored(expected, packing, values.dtype))
