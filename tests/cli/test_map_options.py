@@ -84,6 +84,8 @@ def test_a_confusion_matrix_on_the_command_line(run, truth):
     assert np.mean(io.read("out.tif").data != truth) < 0.02
     for text, cause in [
         ("1,2\n3", "square"),
+        (",1,2\n1,9,1\n2,,9", "line 3 has ''"),
+        ("n/a,0.1\n0.2,0.8", "line 1 has 'n/a'"),
         (",a,b\na,1,0\nb,0,1", "no class is named 'a'"),
         ("9,1\n1,9", "3 codes"),
         (",11,21,42\n11,9,1,0\n21,1,9,0\n42,0,1,9", "also has the codes"),

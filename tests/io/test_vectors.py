@@ -14,6 +14,7 @@ import shapely
 import xarray as xr
 
 from bayesmorph import Raster, io, metrics, refine, segment
+from bayesmorph.io.vectors import read_shapes
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 HALVES = Raster(np.repeat([1, 2], 20).astype("u1") * np.ones((30, 1), "u1"), ("y", "x"))
@@ -80,6 +81,11 @@ def test_a_table_of_points(geotiff, codes, text):
     Path("a.csv").write_text(text.format(lon=lon, lat=lat), "utf-8", newline="")
     seeds = io.read_seeds("a.csv", io.read(geotiff(codes)), class_field="c").data
     assert np.argwhere(seeds).tolist() == [[1, 3]] and seeds[1, 3] == 7
+
+
+def test_a_typeset_minus_sign_is_read():
+    Path("a.csv").write_text("lon,lat\n−15.25,−4.5\n", "utf-8")
+    assert read_shapes("a.csv", None).geometries[0].coords[0] == (-15.25, -4.5)
 
 
 @pytest.mark.parametrize(

@@ -10,17 +10,14 @@ from bayesmorph.io.tables import DELIMITERS, WHOLE_NUMBER, read_lines, split_row
 Rows = list[list[str]]
 _NUMBER = re.compile(r"[-+]?\d*[\d.,'’\s]*\d(e[-+]?\d+)?\s*%?", re.IGNORECASE)
 _IN_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,'’\s]\d{3})+")
+_FRACTION = re.compile(r"0[.,]\d*[1-9]\d*")
 _TRUTH_ACROSS = re.compile(r"[\\/]\s*(tru|ref|act)", re.IGNORECASE)  # a corner such as "label \ truth"
 _TOTALS = "total", "sum", "all"
 
 
 def read_confusion(path: Path) -> Any:
     """Return a CSV's table as `clean` takes it: rows of numbers or, if it has headings, a dict with those."""
-    lines = [line.strip(" \r\n") for line in read_lines(path) if not line.startswith("#")]
-    tables = (_cells(lines, delimiter) for delimiter in f"{DELIMITERS} ")
-    rows = next(filter(_is_table, tables), None)
-    if rows is None:
-        raise ValueError(f"{path} must hold a square table of numbers, with a row for each true class.")
+    rows = _read_table(path)
     if _NUMBER.fullmatch(rows[0][0]):
         return _numbers(rows, path)
 
@@ -37,16 +34,36 @@ def read_confusion(path: Path) -> Any:
     }
 
 
-def _cells(lines: list[str], delimiter: str) -> Rows:
-    """Return the rows that have several cells, which leaves out a title, without any empty columns."""
-    rows = [list(map(tidy, row)) for row in split_rows(lines, delimiter).values()]
-    rows = [row for row in rows if sum(map(bool, row)) > 1]
-    filled = sorted({column for row in rows for column, cell in enumerate(row) if cell})
-    return [[row[column] if column < len(row) else "" for column in filled] for row in rows]
+def _read_table(path: Path) -> Rows:
+    """Return the cells, by the first delimiter that leaves only numbers beside any headings."""
+    lines = ["" if line.startswith("#") else line for line in read_lines(path)]
+    tables = [_cells(lines, delimiter) for delimiter in f"{DELIMITERS} "]
+    table = min((each for each in tables if len(each) > 1), key=lambda each: len(_faults(each)), default=None)
+    needed = f"{path} must hold a square table of numbers, with a row for each true class"
+    if table is None:
+        raise ValueError(f"{needed}.")
+    if faults := _faults(table):
+        line, cell = faults[0]
+        raise ValueError(f"{needed}, but line {line} has {cell!r}. Give a number there, such as 0.")
+    return list(table.values())
 
 
-def _is_table(rows: Rows) -> bool:
-    return len(rows) > 1 and all(_NUMBER.fullmatch(cell) for row in rows[1:] for cell in row[1:])
+def _cells(lines: list[str], delimiter: str) -> dict[int, list[str]]:
+    """Return by line the rows that have several cells, which leaves out a title, without empty columns."""
+    tidied = {line: list(map(tidy, row)) for line, row in split_rows(lines, delimiter).items()}
+    rows = {line: row for line, row in tidied.items() if sum(map(bool, row)) > 1}
+    filled = sorted({column for row in rows.values() for column, cell in enumerate(row) if cell})
+    return {line: [row[at] if at < len(row) else "" for at in filled] for line, row in rows.items()}
+
+
+def _faults(table: dict[int, list[str]]) -> list[tuple[int, str]]:
+    """Return the line and the text of each cell that should be a number and is none."""
+    (corner, *headings), *_ = table.values()
+    # A fraction is no class, so a table that starts with some has no headings.
+    has_headings = not (_NUMBER.fullmatch(corner) or any(map(_FRACTION.fullmatch, headings)))
+    skipped = 1 if has_headings else 0
+    cells = [(line, cell) for line, row in list(table.items())[skipped:] for cell in row[skipped:]]
+    return [(line, cell) for line, cell in cells if not _NUMBER.fullmatch(cell)]
 
 
 def _class(heading: str) -> int | str:

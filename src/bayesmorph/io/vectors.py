@@ -198,6 +198,7 @@ def _coordinate_columns(titles: list[str]) -> tuple[tuple[int, int], str | None]
 def _coordinate(cell: str, delimiter: str, line: str, title: str) -> float:
     # Where commas do not part the cells, they are decimal commas.
     text = cell if delimiter == "," else cell.replace(",", ".")
+    text = text.replace("−", "-")  # the minus sign of typeset text
     with suppress(ValueError):
         if math.isfinite(float(text)):
             return float(text)
