@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import click
 import numpy as np
 import pytest
 from PIL import Image
@@ -249,3 +250,16 @@ def test_an_atlas_as_registration_leaves_it(run, form):
     done = run(f"segment 0.nii out.npy {priors}")
     assert done.status == 0, done.err
     assert (np.load("out.npy") != 3 - truth).mean() < 0.02
+
+
+def test_a_terminal_gets_the_same_table_with_a_swatch_for_each_class(run, monkeypatch):
+    line = "segment grey.tif out.tif -k 3 --overwrite"
+    plain = run(line).out
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLORTERM": "truecolor"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    styled = run(line).out
+    assert "1 \x1b[38;2;0;114;178m■\x1b[0m" in styled and "\x1b" not in plain
+    lines = click.unstyle(styled).splitlines()
+    assert len(set(map(len, lines[:5]))) == 1
+    assert [line.replace("■", "").split() for line in lines] == [line.split() for line in plain.splitlines()]

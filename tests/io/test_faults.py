@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import zlib
+from pathlib import Path
 
 import dask.array
 import numpy as np
@@ -153,3 +154,30 @@ def test_outputs_are_staged_with_the_usual_rights(tmp_path):
     with io.atomic(tmp_path / "a.txt") as staged:
         staged.touch()
         assert staged.parent.stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_failed_move_puts_the_old_files_back(tmp_path, monkeypatch):
+    old = {"a.png": "old", "a.png.aux.xml": "old names", "a.png.ovr": "old overviews"}
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
+    move = Path.replace
+
+    def move_all_but_the_image(source, destination):
+        if source.name == "a.png":
+            raise KeyboardInterrupt
+        return move(source, destination)
+
+    monkeypatch.setattr(Path, "replace", move_all_but_the_image)
+    with pytest.raises(KeyboardInterrupt):
+        io.write(tmp_path / "a.png", np.ones((4, 4), "u1"), class_names={1: "water"}, overwrite=True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == old
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_an_input_is_not_replaced_under_another_name(tmp_path, link):
+    (tmp_path / "a.png").touch()
+    link(tmp_path / "b.png", tmp_path / "a.png")
+    for target, source in ("a.png", "b.png"), ("b.png", "a.png"):
+        with pytest.raises(ValueError, match="would change the input"):
+            io.check_output(tmp_path / target, True, [tmp_path / source])

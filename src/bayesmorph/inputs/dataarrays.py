@@ -26,6 +26,10 @@ PACKING_ATTRIBUTES = ("scale_factor", "add_offset")
 _NAMES_IN_FULL = "class_names"
 _FROM_NETCDF = "original_shape"  # a key of the encoding that only xarray's NetCDF readers set
 _OF_STORAGE = ("_FillValue", "_Unsigned", "actual_range", "coordinates", "_ARRAY_DIMENSIONS", "dtype")
+# Every attribute that changes how an array is read.
+HEEDED_ATTRIBUTES = frozenset(
+    (*FILL_ATTRIBUTES, *RANGE_ATTRIBUTES, *PACKING_ATTRIBUTES, *GRID_ATTRIBUTES, *_OF_STORAGE, "flag_values")
+)
 # What the NetCDF library leaves where nothing was written. A byte has no value to spare.
 _DEFAULT_FILLS = {
     "i2": -32767,

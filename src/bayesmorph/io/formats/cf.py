@@ -15,11 +15,17 @@ import numpy as np
 from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Windowed
-from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis
+from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis, unnamed_axes
 from bayesmorph.inputs.cf_grid import IMPLIED_CRS, mapping_path
-from bayesmorph.inputs.dataarrays import RANGE_ATTRIBUTES, describe, flag_attributes, image_variables
+from bayesmorph.inputs.dataarrays import (
+    HEEDED_ATTRIBUTES,
+    RANGE_ATTRIBUTES,
+    describe,
+    flag_attributes,
+    image_variables,
+)
 from bayesmorph.inputs.earth import pyproj
-from bayesmorph.inputs.origin import Georeference
+from bayesmorph.inputs.origin import Georeference, Origin
 from bayesmorph.inputs.units import DEGREE
 from bayesmorph.io.formats.choice import choose_image
 from bayesmorph.io.job import Job
@@ -81,6 +87,9 @@ def read_array(
     data: Windowed, axes: Sequence[str], attributes: Mapping[str, Any], extra: str, coordinates: Any = None
 ) -> Raster:
     """Return the raster of an array that xarray did not open, by the same conventions."""
+    if not coordinates and axes == unnamed_axes(data.ndim) and HEEDED_ATTRIBUTES.isdisjoint(attributes):
+        # There is nothing to interpret, and importing xarray would double the time of a short command.
+        return Raster(data, tuple(axes), origin=Origin(attributes=attributes))
     stand_in = np.broadcast_to(np.zeros((), data.dtype), data.shape)
     array = require("xarray", extra).DataArray(stand_in, coordinates, axes, attrs=attributes)
     return describe(array, data)
