@@ -21,7 +21,6 @@ from bayesmorph import scenes
 
 SIDE = 1024
 STROKES = 12
-TARGET_SECONDS = 0.3
 # On scikit-image's stained colon: glands, background and nuclei, as (label, (row, column), ...).
 COLON_STROKES = [
     (1, (60, 40), (110, 70), (170, 70)),
@@ -99,11 +98,11 @@ def main():
         with User(viewer) as user:
             screenshot(user, args.screenshot)
     else:
-        print_head(f"{SIDE}²", "ms to the labels: median", "worst", "target", "to the uncertainty: median")
+        print_head(f"{SIDE}²", "ms to the labels: median", "worst", "to the uncertainty: median")
         for name, image, strokes in images():
             with User(viewer) as user:
                 labels, everything = time_strokes(user, image, strokes)
-            figures = np.median(labels), labels.max(), TARGET_SECONDS, np.median(everything)
+            figures = np.median(labels), labels.max(), np.median(everything)
             print_row(name, *map(milliseconds, figures))
     viewer.close()
 

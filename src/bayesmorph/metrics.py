@@ -28,8 +28,8 @@ __all__ = [
     "wrong_percent",
 ]
 
-CUTOFF_PIXELS = 5.0
-_CHUNK = 1 << 22
+CUTOFF_PIXELS = 5.0  # for Baddeley's Δ
+_CHUNK = 1 << 22  # pixels that are counted at once, since each takes eight bytes then
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,12 +116,18 @@ def paired_classes(
     return mapped[valid], true[valid]
 
 
-def _label_of_each_class(labels: Input, truth: Input, true_codes: list[int]) -> dict[int, int]:
-    """Return the label that stands for each true code: the one of the same name, or else the same code."""
+def _matching_by_name(labels: Input, truth: Input, codes: list[int], true_codes: list[int]) -> dict[int, int]:
+    """Return the index of the label that stands for each true class: by its name, or else by its code."""
     names = truth.raster.class_names or {}
     by_name = codes_by_name(names.values(), labels.raster.class_names or {})
     paired = {code: by_name[name] for code, name in names.items() if name in by_name}
-    return {code: code for code in true_codes if code not in paired.values()} | paired
+    label_of = {code: code for code in true_codes if code not in paired.values()} | paired
+    row_of = {code: row for row, code in enumerate(codes)}
+    return {
+        column: row_of[label_of[code]]
+        for column, code in enumerate(true_codes)
+        if label_of.get(code) in row_of
+    }
 
 
 def _counts(labels: _Map, truth: _Map) -> Array:
@@ -268,24 +274,15 @@ def score(
     survey = reference.raster.origin.survey
     if survey and baddeley:
         raise ValueError("Baddeley's Δ compares shapes, so the truth cannot be survey points")
-    label_of = _label_of_each_class(given, reference, true.codes)
-    row_of_code = {code: row for row, code in enumerate(found.codes)}
-    alike = {
-        column: row_of_code[label_of[code]]
-        for column, code in enumerate(true.codes)
-        if label_of.get(code) in row_of_code
-    }
-    rows = best_matching(counts) if match else alike
+    rows = best_matching(counts) if match else _matching_by_name(given, reference, found.codes, true.codes)
     source = LabelImage(given, label_names, as_legend(legend))
     estimates = Estimates.of(source, found.codes, counts.T) if stratified else None
     if survey and not stratified:
         warn_unless_in_proportion(source, dict(zip(found.codes, counts.sum(axis=1).tolist(), strict=True)))
     weights = counts if estimates is None else estimates.areas.T
-    names = (
-        {}
-        if match
-        else {true.codes[column]: label_names.get(found.codes[row]) for column, row in rows.items()}
-    )
+    names = {}
+    if not match:
+        names = {true.codes[column]: label_names.get(found.codes[row]) for column, row in rows.items()}
     names.update(reference.raster.class_names or {})
 
     classes: list[dict[str, Any]] = []

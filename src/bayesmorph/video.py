@@ -20,7 +20,7 @@ from bayesmorph.methods.shared.contract import SegmentMethod, check_number
 from bayesmorph.methods.shared.features import Transform
 from bayesmorph.results.appearance import rescaled
 from bayesmorph.results.result import Result
-from bayesmorph.results.statistics import count_ids
+from bayesmorph.results.statistics import ClassStatistics
 
 __all__ = ["Segmenter", "segment"]
 
@@ -117,7 +117,8 @@ class Segmenter:
             image = rescaled(image, follower.rescaling)
         ids = self._stream.ids(image, self._previous, self._threads)
         # The restored labels lead, since EM on the values alone wanders where classes overlap.
-        classes = Classes.measured(sample, np.ascontiguousarray(ids[box]), codes[1:])
+        found = ClassStatistics.measured(np.ascontiguousarray(ids[box]), codes[1:], sample)
+        classes = Classes.of(found, codes[1:].tolist(), len(sample.values))
         if follower is not None:
             self._follower = follower.following(classes, self._adaptation)
         elif values.size:
@@ -126,10 +127,11 @@ class Segmenter:
 
     def _count(self, ids: Array, codes: Array) -> None:
         """Add a frame to the counts of the summary."""
-        self._pixels.update(dict(zip(codes[1:].tolist(), count_ids(ids, len(codes) - 1), strict=True)))
+        pixels = ClassStatistics.counted(ids, codes[1:]).pixels
+        self._pixels.update(pixels)
         if self._previous is not None:
             self._changes += int(np.count_nonzero(ids != self._previous))
-            self._compared += int(np.count_nonzero(ids))
+            self._compared += sum(pixels.values())
 
     def _blank_type(self, given: Input) -> np.dtype[Any]:
         """Return the type that the labels will have, for a blank frame that comes before the fit."""
@@ -149,9 +151,8 @@ class Segmenter:
             raise ValueError("no frame so far shows more than noise, so there is nothing to classify")
         summary = self.first.summary()
         del summary["masked_pixels"]
-        summary["parameters"] = self._stream.parameters(summary["parameters"]) | {
-            "adaptation": self._adaptation
-        }
+        summary["parameters"] = self._stream.parameters(summary["parameters"])
+        summary["parameters"]["adaptation"] = self._adaptation
         summary["classes"] = [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes]
         summary["frames"] = self._frames
         summary["changed_between_frames"] = self._changes / max(self._compared, 1)

@@ -18,7 +18,7 @@ from bayesmorph.methods.shared.gaps import FITTED_PIXELS, GapFiller, sample_with
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.preparation import SAMPLED_PIXELS
 from bayesmorph.results.appearance import Levels, rescaled
-from bayesmorph.results.verbs import Bands
+from bayesmorph.results.bands import Bands
 
 JUDGED_IMAGES, JUDGED_PIXELS = 32, 1024  # for the likelihood
 MOSAIC_PIXELS = 1 << 21

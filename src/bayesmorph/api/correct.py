@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.api.models import code_table, model_of
+from bayesmorph.api.models import code_table, model_of, names_in
 from bayesmorph.core.sample import sample_pixels
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.methods.seeded.correction import Marks, fit_correction
 from bayesmorph.methods.shared.contract import Measurements
-from bayesmorph.methods.shared.features import Features, Transform
+from bayesmorph.methods.shared.features import Transform
 from bayesmorph.methods.shared.min_size import MinimumSize
 from bayesmorph.methods.shared.preparation import SAMPLED_PIXELS
 from bayesmorph.methods.shared.seeds import MOST_CLASSES, find_seeds
@@ -35,7 +35,7 @@ def correct(start: Result, given: Input, asked: Correction, threads: int | None)
     """Return `start` as the seeds correct it. The image is read as it was for `start`."""
     verb, given = _matched(start, given)
     if asked.fills:
-        verb = verb.adjusted(given, False, True)
+        verb = verb.adjusted(given, normalise=False, fills=True)
     image = verb.image(given)
     drawn = None if asked.seeds is None else given.on_grid("seeds", asked.seeds)
     found = None if drawn is None else find_seeds(image, drawn)
@@ -52,21 +52,17 @@ def correct(start: Result, given: Input, asked: Correction, threads: int | None)
     codes = np.array(listed, np.min_scalar_type(max(listed)))
     classes = np.array([listed.index(code) for code in found.codes.tolist()])
 
-    before = start.model.report["parameters"]
-    if asked.min_size is None:
-        smallest = MinimumSize(
-            before.get("min_size"), given, asked.connectivity or before.get("connectivity")
-        )
-    else:
-        smallest = MinimumSize(asked.min_size, given, asked.connectivity)
+    min_size, connectivity = asked.min_size, asked.connectivity
+    if min_size is None:
+        before = start.model.report["parameters"]
+        min_size, connectivity = before.get("min_size"), connectivity or before.get("connectivity")
+    smallest = MinimumSize(min_size, given, connectivity)
     pixels = sample_pixels(image, SAMPLED_PIXELS)
-    features = Features.fit(pixels.values, asked.transform).compact(pixels.values)
-    problem = Measurements(image, pixels, features, len(codes), found, asked.rng)
-    fit = fit_correction(
-        problem, start.model.predictor, len(earlier), Marks(found.places, classes[found.ids - 1])
-    )
+    problem = Measurements.of(image, pixels, asked.transform, len(codes), found, asked.rng)
+    marks = Marks(found.places, classes[found.ids - 1])
+    fit = fit_correction(problem, start.model.predictor, len(earlier), marks)
 
-    names = {**start.class_names, **(getattr(asked.seeds, "class_names", None) or {})}
+    names = {**start.class_names, **names_in(asked.seeds)}
     verb = replace(verb, codes=code_table(codes))
     method = start.model.report["method"]
     model = model_of(smallest.on_classes(fit, codes), verb, image.ndim, method, names, [])

@@ -1,6 +1,5 @@
 """One model from several images."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from bayesmorph import methods
-from bayesmorph.api.collection import Collection, naming
+from bayesmorph.api.collection import Collection
 from bayesmorph.api.models import code_table, codes_of, first_draw, model_of
-from bayesmorph.core.sample import sample_pixels, used_pixels
+from bayesmorph.api.teachers import Teachers
+from bayesmorph.core.sample import sample_pixels
 from bayesmorph.inputs.interpretation import (
     Axis,
     ChannelAxis,
@@ -19,26 +19,19 @@ from bayesmorph.inputs.interpretation import (
     interpret,
     without_zero_background,
 )
-from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.method import Auto
-from bayesmorph.methods.seeded.examples import (
-    UNMARKED,
-    Examples,
-    choose_pyramid,
-    roughness_at_seeds,
-    unmarked_places,
-)
 from bayesmorph.methods.seeded.method import fit_network
-from bayesmorph.methods.seeded.pooling import accuracy_left_out, folds_by_image, joined
+from bayesmorph.methods.seeded.pooling import accuracy_left_out, folds_by_image
 from bayesmorph.methods.shared import preparation
 from bayesmorph.methods.shared.contract import Fit, Measurements, SegmentMethod, check_number
-from bayesmorph.methods.shared.features import Features, Transform
+from bayesmorph.methods.shared.features import Transform
 from bayesmorph.methods.shared.gaps import asks_to_fill
 from bayesmorph.methods.shared.min_size import MinimumSize
-from bayesmorph.methods.shared.seeds import MOST_CLASSES, Seeds, check_classes, find_seeds
+from bayesmorph.methods.shared.seeds import MOST_CLASSES, Seeds
 from bayesmorph.results.appearance import Appearance
+from bayesmorph.results.bands import Ranges
 from bayesmorph.results.result import Model
-from bayesmorph.results.verbs import Ranges, Segment
+from bayesmorph.results.verbs import Segment
 
 # Normalising ruins a tile that lacks a class, so it must do clearly better on the images that are left out.
 ACCURACY_GAIN = 0.01  # on their marks
@@ -104,7 +97,7 @@ def fit(
     first = read(collection.usable[0])
     smallest = MinimumSize(min_size, first, connectivity)
     request = _Request(settings, n_classes, transform, normalise, first_draw(rng))
-    teachers = None if seeds is None else _Teachers.of(collection, seeds)
+    teachers = None if seeds is None else Teachers.of(collection, seeds)
     if teachers is None:
         collection, found = _fit_unseeded(collection, request)
     else:
@@ -129,12 +122,11 @@ def fit(
 
 def _count(images: Sequence[Any], **companions: Sequence[Any] | None) -> int:
     """Return the number of images, or refuse them unless they and their companions are lists that agree."""
-    for name, each in {"images": images, **companions}.items():
-        if (each is not None or name == "images") and (
-            not isinstance(each, Sequence) or isinstance(each, str)
-        ):
+    given = {name: each for name, each in companions.items() if each is not None}
+    for name, each in {"images": images, **given}.items():
+        if not isinstance(each, Sequence) or isinstance(each, str):
             raise TypeError(f"{name} must be a list with an entry for each image, not {type(each).__name__}")
-        if each is not None and len(each) != len(images):
+        if len(each) != len(images):
             raise ValueError(f"{name} needs an entry for each of the {len(images)} images, not {len(each)}")
     if not len(images):
         raise ValueError("images is empty, so there is nothing to fit")
@@ -152,99 +144,7 @@ class _Request:
     rng: int
 
 
-@dataclass(frozen=True, eq=False)
-class _Teachers:
-    """The `seeds` of each image that has some, by its index. Their ids all count the same `codes`."""
-
-    seeds: dict[int, Seeds]
-    codes: Array
-    names: dict[int, str]
-
-    @classmethod
-    def of(cls, collection: Collection, layers: Sequence[Any]) -> "_Teachers | None":
-        """Read the seeds, and keep a share of each image's. Return None if all the layers are None."""
-        found: dict[int, Seeds] = {}
-        names = {}
-        is_any_given = False
-        for index in collection.usable:
-            with naming(index, len(layers)):
-                layer = layers[index]
-                if layer is None:
-                    continue
-                is_any_given = True
-                given = collection.read(index)
-                own = find_seeds(collection.image(index, given), given.on_grid("seeds", layer))
-            if own is not None:
-                found[index] = own.share_of(len(found) + 1)
-                names[index] = dict(getattr(layer, "class_names", None) or {})
-                if len(found).bit_count() == 1:  # the shares are cut each time that the images have doubled
-                    found = {at: each.share_of(len(found)) for at, each in found.items()}
-        if not is_any_given:
-            return None
-
-        recoded, class_names = _common_codes({at: each.codes.tolist() for at, each in found.items()}, names)
-        listed = sorted({code for own in recoded.values() for code in own})
-        check_classes(listed)
-        codes = np.array(listed, np.min_scalar_type(listed[-1]))
-        for index, own_codes in recoded.items():
-            ids = 1 + np.array([listed.index(code) for code in own_codes])
-            found[index] = replace(found[index], codes=codes, ids=ids[found[index].ids - 1])
-        lost = [name for code, name in class_names.items() if code not in listed]
-        lost += sorted(
-            {
-                str(code)
-                for own in found.values()
-                for code in own.hidden
-                if code not in listed and not class_names
-            }
-        )
-        if lost:
-            warnings.warn(
-                f"the seeds of {', '.join(lost)} mark no usable pixel, so they are left out", stacklevel=3
-            )
-        return cls(found, codes, class_names)
-
-    def examples(self, collection: Collection, request: _Request) -> Examples:
-        """Return the marks of all the images, and some unmarked pixels, measured with one pyramid."""
-        features = Features.fit(collection.pooled, request.transform).compact(collection.pooled)
-        values, roughness = [], []
-        for index, seeds in self.seeds.items():
-            gain, offset = collection.rescaling(index).T[..., None]
-            values.append(seeds.values * gain + offset)
-            image = collection.image(index)
-            roughness.append(roughness_at_seeds(image, features, seeds, len(self.seeds)))
-        ids = np.concatenate([seeds.ids for seeds in self.seeds.values()])
-        steps, steps_ids = (np.concatenate(column) for column in zip(*roughness, strict=True))
-        marked = np.hstack(values), ids
-        pyramid = choose_pyramid(features, image.ndim, collection.pooled, marked, (steps, steps_ids))
-
-        parts = []
-        for index, seeds in self.seeds.items():
-            image = collection.image(index)
-            sampled = used_pixels(image, preparation.SAMPLED_PIXELS).places
-            unmarked = unmarked_places(image, sampled, 1 + 2 * UNMARKED // len(self.seeds), request.rng)
-            parts.append(Examples.of(image, pyramid, seeds, unmarked))
-        return joined(parts, request.rng)
-
-
-def _common_codes(
-    codes: dict[int, list[int]], names: dict[int, dict[int, str]]
-) -> tuple[dict[int, list[int]], dict[int, str]]:
-    """Return each image's codes as the model has them, and the model's names.
-
-    Each file of shapes numbers its own texts, so one code may have several names. Then the names count.
-    """
-    pairs = {pair for own in names.values() for pair in own.items()}
-    texts = sorted({name for _, name in pairs})
-    if len(pairs) == len(dict(pairs)) == len(texts):
-        return codes, dict(pairs)
-    if any(code not in names[index] for index, own in codes.items() for code in own):
-        raise ValueError("the seeds give one class several names or codes; name every class, or none")
-    recoded = {index: [1 + texts.index(names[index][code]) for code in own] for index, own in codes.items()}
-    return recoded, dict(enumerate(texts, 1))
-
-
-def _fit_seeded(collection: Collection, teachers: _Teachers, request: _Request) -> tuple[Collection, Fit]:
+def _fit_seeded(collection: Collection, teachers: Teachers, request: _Request) -> tuple[Collection, Fit]:
     """Return the images as the model should see them, and the network that all their seeds teach."""
     first = collection.image(collection.usable[0])
     has_atlas = first.priors is not None
@@ -263,11 +163,11 @@ def _fit_seeded(collection: Collection, teachers: _Teachers, request: _Request) 
         name = request.settings.name
         raise ValueError(f'only method="auto" learns from the seeds of several images, not {name!r}')
 
-    examples = teachers.examples(collection, request)
+    examples = teachers.examples(collection, request.transform, request.rng)
     folds = folds_by_image([own.ids for own in teachers.seeds.values()])
     if request.normalise is None and (folds >= 0).any():
         normalised = collection.normalised()
-        rivals = teachers.examples(normalised, request)
+        rivals = teachers.examples(normalised, request.transform, request.rng)
         gain = accuracy_left_out(rivals, folds, request.rng) - accuracy_left_out(examples, folds, request.rng)
         if gain > ACCURACY_GAIN:
             collection, examples = normalised, rivals
@@ -279,9 +179,8 @@ def _fit_unseeded(collection: Collection, request: _Request) -> tuple[Collection
     normalises = request.normalise
     if normalises is None and len(collection.usable) > 1:
         classes = request.n_classes or MIXTURE_CLASSES
-        gains = collection.normalised().likelihoods_left_out(classes) - collection.likelihoods_left_out(
-            classes
-        )
+        as_they_are = collection.likelihoods_left_out(classes)
+        gains = collection.normalised().likelihoods_left_out(classes) - as_they_are
         # An image with a class of its own gains too, so most of them must.
         normalises = bool(np.mean(gains > LIKELIHOOD_GAIN) > 0.5)
     if normalises:
@@ -303,10 +202,10 @@ def _fit_unseeded(collection: Collection, request: _Request) -> tuple[Collection
 def _fit_alone(collection: Collection, index: int, request: _Request, seeds: Seeds | None) -> Fit:
     """Return the method's fit to one image of the collection."""
     image = collection.image(index)
-    pixels = sample_pixels(image, preparation.SAMPLED_PIXELS)
-    features = Features.fit(pixels.values, request.transform).compact(pixels.values)
     classes = len(seeds.codes) if seeds else request.n_classes
     if seeds is None:
         image = replace(image, priors=None)
-    found = request.settings.fit_segment(Measurements(image, pixels, features, classes, seeds, request.rng))
+    pixels = sample_pixels(image, preparation.SAMPLED_PIXELS)
+    problem = Measurements.of(image, pixels, request.transform, classes, seeds, request.rng)
+    found = request.settings.fit_segment(problem)
     return replace(found, predictor=found.predictor.adapted(image))

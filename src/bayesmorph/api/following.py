@@ -1,13 +1,12 @@
 """Following the brightness of a set of classes from frame to frame, for time-lapses and for video."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Window, unpacked
+from bayesmorph.core.image import Image, unpacked
 from bayesmorph.core.sample import lattice, quantile
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results.statistics import ClassStatistics
@@ -15,6 +14,8 @@ from bayesmorph.results.statistics import ClassStatistics
 SAMPLED_PIXELS = 4096
 PAIRS = 1 << 18  # that contrast is measured on; so many meet even a few small objects
 LAG = 2  # pixels; a camera's noise is often shared by next neighbours, but seldom by those further off
+CHANCE = 4  # standard errors of a correlation, which noise alone does not reach
+MOST_CHANCE = 0.2  # as a correlation, so that a tiny frame can still show contrast
 SETTLED = 0.03  # a rescaling that moves no class by this share of their range is as good as the last
 TRACE = 0.05  # a class with less than this share of its first pixels may be only errors
 DARK = 0.05  # of the contrast of a frame that shows the classes; fixed patterns and hot pixels have less
@@ -28,13 +29,13 @@ def contrast(image: Image, points: int = PAIRS) -> Array:
     left = image.load_strided((z, y, x)).window()
     right = image.load_strided((z, y, slice(x.start + lag, x.stop + lag, x.step))).window()
     both = left.used & right.used
-    pairs = np.array([left.pixels(both), right.pixels(both)], float)
     if not both.any():
         return np.zeros(len(left.values))
+    pairs = np.array([left.pixels(both), right.pixels(both)], float)
     pairs -= pairs[:1, :, :1].copy()  # so that a constant band gives exactly 0
     pairs -= pairs.mean(axis=2, keepdims=True)
     covariance = pairs.prod(axis=0).mean(axis=1)
-    by_chance = pairs.var(axis=2).mean(axis=0) * min(4 / math.sqrt(both.sum()), 0.2)
+    by_chance = pairs.var(axis=2).mean(axis=0) * min(CHANCE / math.sqrt(both.sum()), MOST_CHANCE)
     return np.sqrt(np.where(covariance > by_chance, covariance, 0))
 
 
@@ -47,21 +48,11 @@ class Classes:
     noise: Array
 
     @classmethod
-    def of(cls, entries: Sequence[Mapping[str, Any]], bands: int) -> "Classes":
-        """Return the classes of a summary's entries."""
-        pixels = np.array([entry["pixels"] for entry in entries])
-        means, spreads = np.zeros((2, bands, len(entries)))
-        for index in np.flatnonzero(pixels).tolist():
-            means[:, index] = entries[index]["mean"]
-            spreads[:, index] = entries[index]["std"]
-        return cls(pixels, means, np.sqrt(spreads**2 @ pixels / max(pixels.sum(), 1)))
-
-    @classmethod
-    def measured(cls, window: Window, ids: Array, codes: Array) -> "Classes":
-        """Return the classes that the `ids` of a window's pixels give. There is one for each of `codes`."""
-        found = ClassStatistics.measured(ids, codes, window)
-        pixels = np.array(list(found.pixels.values()))
-        means, squares = np.transpose(list(found.moments.values()), (1, 2, 0))
+    def of(cls, found: ClassStatistics, codes: Sequence[int], bands: int) -> "Classes":
+        """Return the classes with these codes. One that was not `found` has no pixels, and means of 0."""
+        pixels = np.array([found.pixels.get(code, 0) for code in codes])
+        moments = [found.moments.get(code, np.zeros((2, bands))) for code in codes]
+        means, squares = np.transpose(moments, (1, 2, 0))
         return cls(pixels, means, np.sqrt(squares.sum(axis=1) / max(pixels.sum(), 1)))
 
     def rescaled(self, rescaling: Array) -> "Classes":

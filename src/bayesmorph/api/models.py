@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +15,17 @@ from bayesmorph.results.result import Model
 from bayesmorph.results.verbs import Segment
 
 MOST_PAIRS = 5  # that a note lists
+ORDERING_PIXELS = 8192  # enough to tell which class is the brighter
 
 
 def first_draw(rng: int | np.random.Generator | None) -> int:
     """Return the whole number that seeds every random draw of a fit."""
-    return _draw(rng) if isinstance(rng, int) else _draw.__wrapped__(rng)
-
-
-@lru_cache(maxsize=16)
-def _draw(rng: int | np.random.Generator | None) -> int:
-    """Cached for a whole number only, which always gives the same draw. Making a generator is slow."""
     return int(np.random.default_rng(rng).integers(1 << 31))
+
+
+def names_in(seeds: Any) -> dict[int, str]:
+    """Return the names that seeds give their codes. Only a `Raster` has any."""
+    return dict(getattr(seeds, "class_names", None) or {})
 
 
 def codes_of(fit: Fit, seeds_codes: Array | None, has_priors: bool) -> Array:
@@ -38,7 +38,7 @@ def codes_of(fit: Fit, seeds_codes: Array | None, has_priors: bool) -> Array:
     # The classes are ordered by their means. One that the sample lacks keeps its place.
     assert fit.labelled is not None
     values, ids = fit.labelled
-    ids, first_band = thinned(ids, 8192), thinned(values[0], 8192)
+    ids, first_band = thinned(ids, ORDERING_PIXELS), thinned(values[0], ORDERING_PIXELS)
     counts = np.bincount(ids, minlength=fit.classes + 1)[1:]
     sums = np.bincount(ids, first_band.astype(float), fit.classes + 1)[1:]
     met = np.flatnonzero(counts)

@@ -16,8 +16,9 @@ from bayesmorph.methods.maps.scores import Scores
 from bayesmorph.methods.shared.contract import check_number
 from bayesmorph.methods.shared.min_size import MinimumSize
 from bayesmorph.methods.shared.seeds import MOST_CLASSES
+from bayesmorph.results.bands import Bands
 from bayesmorph.results.result import Model, Result
-from bayesmorph.results.verbs import CLASH, Bands, Refine
+from bayesmorph.results.verbs import CLASH, Refine
 
 
 def refine(

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesmorph import methods
 from bayesmorph.api.correct import Correction, correct
-from bayesmorph.api.models import code_table, codes_of, first_draw, model_of
+from bayesmorph.api.models import code_table, codes_of, first_draw, model_of, names_in
 from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.interpretation import (
     Axis,
@@ -24,8 +24,9 @@ from bayesmorph.methods.shared.gaps import GapFiller, asks_to_fill
 from bayesmorph.methods.shared.min_size import MinimumSize
 from bayesmorph.methods.shared.seeds import MOST_CLASSES
 from bayesmorph.results.appearance import Appearance
+from bayesmorph.results.bands import Bands, Ranges
 from bayesmorph.results.result import Result
-from bayesmorph.results.verbs import Bands, Ranges, Segment
+from bayesmorph.results.verbs import Segment
 
 
 def segment(
@@ -125,7 +126,7 @@ def segment(
         appearance=Appearance.of(sample, given),
         filler=cast(GapFiller | None, problem.image.filler),
     )
-    names = getattr(seeds, "class_names", None) or {}
+    names = names_in(seeds)
     model = model_of(smallest.on_classes(fit, codes), verb, given.image.ndim, settings.name, names, notes)
     return Result(model, given, threads)
 

@@ -13,7 +13,7 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.sample import used_pixels
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.results.result import Result, labelled, matched
+from bayesmorph.results.result import Result, labelled, matched, statistics_of
 from bayesmorph.results.verbs import Segment
 
 MOST_PASSES = 5  # of labelling and rescaling, for one frame
@@ -61,7 +61,7 @@ class TimeLapse:
         if not isinstance(verb, Segment):
             raise TypeError("a time-lapse follows the classes of a result of segment, not of clean or refine")
         self._model = result.model
-        self._latest = Classes.of(result.summary()["classes"], len(verb.bands.used))
+        self._latest = _classes_in(result, verb)
         self._follower = Follower.starting_at(self._latest, verb.rescaling)
         self._coherence = _coherence(result)
 
@@ -134,7 +134,7 @@ class TimeLapse:
         for _ in range(MOST_PASSES):
             model = replace(self._model, kind=replace(verb, rescaling=follower.rescaling))
             result = labelled(model, given, threads)
-            found = Classes.of(result.summary()["classes"], len(verb.bands.used))
+            found = _classes_in(result, verb)
             earlier, follower = follower, follower.following(found)
             if follower.is_settled(earlier, found):
                 break
@@ -160,6 +160,10 @@ class TimeLapse:
         if is_taken:
             self._start_from(fresh)
         return is_taken
+
+
+def _classes_in(result: Result, verb: Segment) -> Classes:
+    return Classes.of(statistics_of(result), result.classes, len(verb.bands.used))
 
 
 def _coherence(result: Result) -> Array:

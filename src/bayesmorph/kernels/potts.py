@@ -5,6 +5,7 @@ import numpy as np
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.graphs import root_of
 from bayesmorph.kernels.tables import empty_slots, find, scramble
 
 LANES = simd.REGISTER_BYTES
@@ -181,15 +182,6 @@ def icm_sweep(
                     simd.store(labels, pending_at, pending)
 
 
-@helper
-def _root(parents: Array, site: int) -> int:
-    """Return the first site of a site's cluster, and shorten the path to it."""
-    while parents[site] != site:
-        parents[site] = parents[parents[site]]
-        site = parents[site]
-    return site
-
-
 @kernel
 def swendsen_wang(labels: Array, first: Array, second: Array, bonds: Array, colours: Array) -> int:
     """Join the equal pairs that have a bond, and give each cluster the colour of its first site.
@@ -201,10 +193,10 @@ def swendsen_wang(labels: Array, first: Array, second: Array, bonds: Array, colo
         parents[site] = site
     for e in range(len(first)):
         if bonds[e] and labels[first[e]] == labels[second[e]]:
-            one, other = _root(parents, first[e]), _root(parents, second[e])
+            one, other = root_of(first[e], parents), root_of(second[e], parents)
             parents[max(one, other)] = min(one, other)
     for site in range(len(labels)):
-        labels[site] = colours[_root(parents, site)]
+        labels[site] = colours[root_of(site, parents)]
     equal = 0
     for e in range(len(first)):
         equal += labels[first[e]] == labels[second[e]]

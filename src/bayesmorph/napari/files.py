@@ -16,7 +16,10 @@ IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".za
 
 @functools.lru_cache(64)
 def _described(path: Path, modified: float) -> tuple[io.Raster, dict[str, int]] | None:
-    """Return a file's raster without its values, and the length of each axis; None if it cannot be read."""
+    """Return a file's raster without its values, and the length of each axis; None if it cannot be read.
+
+    The time when it was `modified` only keeps the cache fresh.
+    """
     try:
         raster = open_raw(path)
     except (OSError, ValueError, ImportError):

@@ -19,12 +19,12 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from bayesmorph.methods.shared.seeds import MOST_CLASSES
 from bayesmorph.napari.jobs import Report
 from bayesmorph.napari.pickers import CompanionBox, ImageList, LayerBox, SlidersBox
 
 # Each change redraws the whole window. Without a graphics card, an animated bar took more time than the job.
 TICK_MILLISECONDS = 500
-MOST_CLASSES = 255
 _TABLE_STYLE = "td, th { padding: 1px 3px; text-align: right; white-space: nowrap; font-size: small; }"
 
 

@@ -195,9 +195,7 @@ def _named(model: bayesmorph.Model, names: Mapping[int, str]) -> bayesmorph.Mode
     verb = model.kind
     if not names or not isinstance(verb, Segment):
         return model
-    codes = verb.codes[1:].tolist()
-    own = dict(zip(codes, verb.names or (), strict=False))
-    return replace(model, kind=replace(verb, names=tuple(names.get(code, own.get(code)) for code in codes)))
+    return replace(model, kind=verb.named({**verb.names_by_code, **names}))
 
 
 def _report(source: Source, frame: int, result: bayesmorph.Result) -> Report:

@@ -46,7 +46,7 @@ class Panel(Form):
             runner.busy_changed.connect(self._on_busy_changed)
             runner.compiling.connect(self.status.count_compilation)
             runner.failed.connect(self._notify)
-        self._watcher.changed.connect(self._on_strokes_changed)
+        self._watcher.changed.connect(partial(self._attempt, self._correct))
         for signal in self.names.editingFinished, self.min_size.valueChanged, self.mask_layer.activated:
             signal.connect(self._on_settings_changed)
         for button, action in {
@@ -137,9 +137,6 @@ class Panel(Form):
     def _on_strokes_picked(self) -> None:
         self._watcher.watch(next(iter(self.strokes.picked), None))
 
-    def _on_strokes_changed(self) -> None:
-        self._attempt(self._correct)
-
     def _on_settings_changed(self) -> None:
         """Bring the picked image's result up to date, if it has one."""
         if self._outputs.has_classes(ids(self.images.picked)):
@@ -149,6 +146,12 @@ class Panel(Form):
         if not (layers := self.images.picked):
             raise ValueError("open an image, and pick its layer in the panel")
         return list(layers)
+
+    def _picked_map(self, purpose: str) -> tuple[Any, Source]:
+        """Return the picked Labels layer, and its source."""
+        if not (layers := self.class_map.picked):
+            raise ValueError(f"there is no Labels layer to {purpose}")
+        return layers[0], Source.of(layers, self.map_sliders.roles_of(layers[0]), self._viewer.dims)
 
     def _request(self, images: list[Any]) -> jobs.Request:
         """Return all that a job needs to know of the layers that make up an image."""
@@ -214,33 +217,29 @@ class Panel(Form):
         self._outputs.reveal_uncertainty(ids(images))
 
     def _clean(self, model: bayesmorph.Model | None = None) -> None:
-        if not (layers := self.class_map.picked):
-            raise ValueError("there is no Labels layer to clean")
-        source = Source.of(layers, self.map_sliders.roles_of(layers[0]), self._viewer.dims)
+        layer, source = self._picked_map("clean")
         # Only our own layers are known to have a label for masked pixels. In any other map, 0 is a class.
-        made_by = layers[0].metadata.get(RESULT_KEY)
+        made_by = layer.metadata.get(RESULT_KEY)
         nodata = None if made_by is None else made_by.masked_label
         if model is None:
             verb = partial(bayesmorph.clean, nodata=nodata, min_size=self.min_size.value() or None)
         else:
             verb = partial(model.apply, nodata=nodata)
-        self._start(source.layer_ids, jobs.clean(source, layers[0].colormap, verb))
+        self._start(source.layer_ids, jobs.clean(source, layer.colormap, verb))
 
     def _find_objects(self) -> None:
-        if not (layers := self.class_map.picked):
-            raise ValueError("there is no Labels layer to find objects in")
-        source = Source.of(layers, self.map_sliders.roles_of(layers[0]), self._viewer.dims)
+        layer, source = self._picked_map("find objects in")
         image = None
         if images := self.images.picked:
             picked = Source.of(images, self.image_sliders.roles_of(images[0]), self._viewer.dims)
             if (picked.n_frames, picked.shape()) == (source.n_frames, source.shape()):
                 image = picked
-        made_by = layers[0].metadata.get(RESULT_KEY)
+        made_by = layer.metadata.get(RESULT_KEY)
         classes = self.object_classes.text()
         finder = objects.ObjectFinder(
             source, image, made_by, self.class_names(), classes, self.split.isChecked()
         )
-        self._runner.start(source.layer_ids, objects.find(finder), self._show)
+        self._start(source.layer_ids, objects.find(finder))
 
     def _save_table(self) -> None:
         assert self._finder is not None
@@ -284,7 +283,7 @@ class Panel(Form):
         for button in self.apply_button, self.folder_button, self.save_button:
             button.setEnabled(model is not None)
 
-    def _start(self, layer_ids: tuple[Any, ...], job: Iterator[jobs.Outcome]) -> None:
+    def _start(self, layer_ids: tuple[Any, ...], job: Iterator[jobs.Outcome | objects.Numbered]) -> None:
         self._runner.start(layer_ids, job, self._show)
 
     def _show(self, outcome: jobs.Outcome | objects.Numbered) -> None:

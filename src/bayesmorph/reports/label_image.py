@@ -26,6 +26,7 @@ from bayesmorph.results.colours import label_colours
 from bayesmorph.results.legend import ClassLegend, as_legend
 from bayesmorph.results.report import size_unit
 from bayesmorph.results.result import Result
+from bayesmorph.results.statistics import count_ids
 
 SLAB_PIXELS = 1 << 21
 MOST_SLAB_PIXELS = 1 << 25  # where a thicker slab spares decoding a file's blocks many times
@@ -76,11 +77,8 @@ class LabelImage:
                 f"the labels are a stack of maps ({describe_axes(given.raster)}); take one of them with "
                 f"select= (--select {given.spatial_axes[given.dates]}=0), or each with io.read_frames"
             )
-        return cls(
-            as_class_map(replace(given, original=original)),
-            legend.names_over(given.raster.class_names),
-            legend,
-        )
+        names = legend.names_over(given.raster.class_names)
+        return cls(as_class_map(replace(given, original=original)), names, legend)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,9 +109,8 @@ class LabelImage:
         columns = {"label": codes.astype(np.int64)}
         if self.names:
             distinct, which = np.unique(columns["label"], return_inverse=True)
-            columns["name"] = np.array([self.names.get(code, "") for code in distinct.tolist()], object)[
-                which
-            ]
+            names = np.array([self.names.get(code, "") for code in distinct.tolist()], object)
+            columns["name"] = names[which]
         return columns
 
     def slabs(self) -> list[slice]:
@@ -139,12 +136,6 @@ class LabelImage:
         """The area or volume of a pixel, or None if it varies over the map."""
         return self.given.ground.constant if self.given.ground else float(self.spacing.prod())
 
-    def total_sizes(self, slab: slice, groups: Array, count: int) -> Array:
-        """Return the area or volume of the pixels of a slab that are in each group from 1 to `count`."""
-        if self.pixel_size is not None:
-            return np.bincount(groups.ravel(), minlength=count + 1)[1:] * self.pixel_size
-        return np.bincount(groups.ravel(), self.pixel_areas(slab), count + 1)[1:]
-
     def pixel_areas(self, slab: slice) -> Array:
         """Return the area on the ground of each pixel of a slab of a map, as a flat array."""
         assert self.given.ground is not None
@@ -155,9 +146,11 @@ class LabelImage:
         sizes: Counter[int] = Counter()
         for slab in self.slabs():
             ids, codes = self.read(slab)
-            sizes.update(
-                dict(zip(map(int, codes), self.total_sizes(slab, ids, len(codes)).tolist(), strict=True))
-            )
+            if self.pixel_size is None:
+                totals = np.bincount(ids.ravel(), self.pixel_areas(slab), len(codes) + 1)[1:]
+            else:
+                totals = np.multiply(count_ids(ids, len(codes)), self.pixel_size)
+            sizes.update(dict(zip(map(int, codes), totals.tolist(), strict=True)))
         return dict(sizes)
 
     def coordinates(self, indices: Array) -> dict[str, Array]:

@@ -134,6 +134,11 @@ def labelled(model: Model, given: Input, threads: int | None) -> "Result":
     return Result(replace(model, predictor=predictor), given, threads)
 
 
+def statistics_of(result: "Result") -> ClassStatistics:
+    """Return the figures behind a result's summary."""
+    return result._statistics
+
+
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read what `Model.save` wrote. The file holds only data, and no code is run."""
     from bayesmorph.results import storage

@@ -20,7 +20,7 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.seeded.at_hand import AtHand, is_small
 from bayesmorph.methods.seeded.bumps import Bumps
 from bayesmorph.methods.seeded.classifier import Classifier, Network, write_likeliest
-from bayesmorph.methods.seeded.examples import count_spots, measure_at, unmarked_places
+from bayesmorph.methods.seeded.examples import SCALED_MARKS, count_spots, measure_at, unmarked_places
 from bayesmorph.methods.seeded.method import pyramid_for
 from bayesmorph.methods.seeded.pyramid import Level, Pyramid, features_at
 from bayesmorph.methods.seeded.training import EDGES, LEAST_DEVIATION, Trainer, beside_edges, doubted
@@ -244,7 +244,7 @@ def fit_correction(problem: Measurements, start: Predictor, start_classes: int, 
     marked = measured.among(is_used & is_mark)
     anchors = measured.among(is_used & ~is_mark)
 
-    sample = np.vstack([marked.features[spread(256, len(marks.places))], anchors.features])
+    sample = np.vstack([marked.features[spread(SCALED_MARKS, len(marks.places))], anchors.features])
     trainer = Trainer.of(pyramid, sample, classes, count_spots(image, marks.places), problem.rng)
     trainer = replace(trainer, steps=max(trainer.steps, LEAST_STEPS), noise=min(trainer.noise, MOST_NOISE))
     latest = anchors.probabilities(earlier.network, earlier.bumps) if earlier else anchors.probabilities(None)

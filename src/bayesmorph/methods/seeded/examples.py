@@ -26,7 +26,10 @@ UNMARKED = 768
 SMALL_IMAGE = 1 << 21  # pixels; in a larger image the unmarked ones come in clusters, which share a window
 CLUSTERS, CLUSTER_SIDE = 48, 64
 SPOT_SIDE = 8  # pixels; marks within one such square say little more than one of them
-MARGIN = 0.5  # of the range that nearly all values lie in; beyond it they are outliers
+# The bands are turned and scaled for so many pixels. The marks are among them, so a rare class counts too.
+SCALED_PIXELS, SCALED_MARKS = 2048, 256
+TAIL = 0.02  # of the values at each end of a band, which do not set its range
+MARGIN = 0.5  # of that range; beyond it values are outliers
 
 LAGS = 1, 3  # pixels, over which the roughness of the bands is compared
 ROUGHNESS_MARKS = 128  # of each class, at which that is done
@@ -174,7 +177,7 @@ def choose_pyramid(
     Its bands are the principal axes. After the first come any that `roughness_at_seeds` speaks for.
     """
     marked_values, ids = marked
-    values = np.hstack([thinned(sampled, 2048), thinned(marked_values, 256)])
+    values = np.hstack([thinned(sampled, SCALED_PIXELS), thinned(marked_values, SCALED_MARKS)])
     further: list[int] = []
     if len(features.floor) > 1:
         points = as_points(features, values)
@@ -224,6 +227,6 @@ def _bands_of_other_textures(first_axis: Array, steps: Array, ids: Array) -> lis
 def _bulk(points: Array) -> tuple[Array, Array]:
     """Return the ends of the range beyond which (features, n) points are outliers."""
     ranked = np.sort(points, axis=1)
-    tail = points.shape[1] // 50
+    tail = int(TAIL * points.shape[1])
     low, high = ranked[:, tail], ranked[:, -1 - tail]
     return low - MARGIN * (high - low), high + MARGIN * (high - low)

@@ -31,8 +31,10 @@ Unsupervised = Callable[[Measurements], Fit]
 WHITE = 0.5, 0.85
 PLAIN = 0.92  # the accuracy on the marks of classes that differ in brightness
 DETAILED = 0.87  # the overlap of a map with its blurred self, below which its edges matter
+SURROUNDINGS_LEVEL = 4  # of the pyramid: a blur of 16 pixels, or the coarsest of a volume
 SURROUNDINGS = 0.7  # the share of them that is taken off the brightness, to stand in for shading
 SLACK = 0.05  # of accuracy on the marks: the split may be this far behind by chance
+KMEANS_STEPS = 4  # few, since they start from the marks
 LEAST_CORRECTION = 12  # wrong marks of one stroke; fewer may be noise, or its tip
 
 
@@ -54,13 +56,16 @@ def fit_seeded(
     examples = Examples.of(image, pyramid, seeds, unmarked, levels)
     has_atlas = image.priors is not None
     learned = fit_network(examples, has_atlas, problem.rng, levels)
+    if has_atlas:
+        return learned
+
     assert learned.supervision is not None
     accuracies = learned.supervision.accuracies()
     # A network that could not be tested counts as faultless.
     rival = 1.0 if None in accuracies else float(np.mean(np.array(accuracies)))
     # Finding the split takes longer than all the rest, so it is tried only where it may win.
     may_win = None in accuracies or _is_white_noise(examples) or _brightness_may_win(examples, rival)
-    if has_atlas or not may_win:
+    if not may_win:
         return learned
     split = _Split.of(problem, default or unsupervised, examples)
     if split is None or not split.is_borne_out(rival):
@@ -105,7 +110,8 @@ def _brightness_may_win(examples: Examples, rival: float) -> bool:
     columns = [at for at, plane in enumerate(pyramid.planes) if plane.kind == "value" and plane.band == 0]
     by_level = np.vstack([examples.marked[:, columns], examples.unmarked[:, columns]]).T
     sharp, soft, blurred = by_level[:3]
-    flattened = sharp - SURROUNDINGS * by_level[:5][-1]
+    surroundings = by_level[min(SURROUNDINGS_LEVEL, pyramid.levels - 1)]
+    flattened = sharp - SURROUNDINGS * surroundings
     count = len(examples.classes)
     maps = [_clustered(values, examples.classes) for values in (sharp, soft, flattened)]
     accuracy = max(balanced(examples.classes) @ (found[:count] == examples.classes) for found in maps)
@@ -124,7 +130,7 @@ def _clustered(values: Array, classes: Array) -> Array:
     """Return the class of each value, by a few steps of k-means from those of the marks, which come first."""
     means = np.bincount(classes, values[: len(classes)]) / np.bincount(classes)
     unmarked = values[len(classes) :]
-    for _ in range(4):
+    for _ in range(KMEANS_STEPS):
         nearest = np.abs(unmarked - means[:, None]).argmin(axis=0)
         sizes = np.bincount(nearest, minlength=len(means))
         np.divide(np.bincount(nearest, unmarked, len(means)), sizes, out=means, where=sizes > 0)
@@ -171,9 +177,8 @@ class _Split:
         is_wrong = self.found != classes
         accuracy = 1 - balanced(classes) @ is_wrong
         # A stroke that it gets mostly wrong may be drawn just to mend that.
-        is_correction = np.bincount(strokes, is_wrong) >= np.maximum(
-            LEAST_CORRECTION, np.bincount(strokes) / 2
-        )
+        wrong_marks = np.bincount(strokes, is_wrong)
+        is_correction = wrong_marks >= np.maximum(LEAST_CORRECTION, np.bincount(strokes) / 2)
         return bool(accuracy >= rival - SLACK and not is_correction.any())
 
     def adopted(self) -> Fit:

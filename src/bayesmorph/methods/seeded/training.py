@@ -11,7 +11,7 @@ from bayesmorph.kernels import network
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.network import BATCH
 from bayesmorph.methods.seeded.classifier import Network
-from bayesmorph.methods.seeded.examples import Examples
+from bayesmorph.methods.seeded.examples import SCALED_MARKS, Examples
 from bayesmorph.methods.seeded.pyramid import SHAPES, Plane, Pyramid
 from bayesmorph.methods.shared.potts import normalised
 
@@ -195,7 +195,7 @@ class Training:
     @cached_property
     def trainer(self) -> Trainer:
         examples = self.examples
-        sample = np.vstack([examples.marked[spread(256, len(examples.marked))], examples.unmarked])
+        sample = np.vstack([examples.marked[spread(SCALED_MARKS, len(examples.marked))], examples.unmarked])
         return Trainer.of(examples.pyramid, sample, examples.n_classes, examples.spots, self.rng)
 
     @cached_property

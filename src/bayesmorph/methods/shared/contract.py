@@ -5,7 +5,7 @@ Fitting returns a predictor: a small frozen dataclass that labels any window.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol
@@ -16,7 +16,7 @@ from bayesmorph.core.image import Image, Window
 from bayesmorph.core.sample import PatchSample, PixelSample, draw_patches, sample_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.class_map import ClassMap
-from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.features import Features, Transform
 from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.seeds import Seeds
@@ -91,6 +91,20 @@ class Measurements:
     seeds: Seeds | None
     rng: int
 
+    @classmethod
+    def of(
+        cls,
+        image: Image,
+        pixels: PixelSample,
+        transform: Transform,
+        n_classes: int | None,
+        seeds: Seeds | None,
+        rng: int,
+    ) -> "Measurements":
+        """Return the problem, with features that are fitted to the sample."""
+        features = Features.fit(pixels.values, transform).compact(pixels.values)
+        return cls(image, pixels, features, n_classes, seeds, rng)
+
     @cached_property
     def points(self) -> Array:
         """The pixel sample's features, without padding."""
@@ -100,8 +114,8 @@ class Measurements:
         """Return the problem as if the pixels of that value had been masked."""
         image = self.image.without(measurements)
         pixels = sample_pixels(image, len(self.pixels.places))
-        features = Features.fit(pixels.values, list(map(str, self.features.steps))).compact(pixels.values)
-        return replace(self, image=image, pixels=pixels, features=features)
+        transform = list(map(str, self.features.steps))
+        return Measurements.of(image, pixels, transform, self.n_classes, self.seeds, self.rng)
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.rng)

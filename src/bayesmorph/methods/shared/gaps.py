@@ -16,6 +16,7 @@ FITTED_PIXELS = 4096
 ITERATIONS = 8
 LEAST_SPREAD = 0.05  # of a band's own; without a floor, one clean band would overrule all the others
 PIXELS_AT_ONCE = 1024  # so that their weights stay in cache
+COUNTED_PIXELS = 1024  # for the share that is lost
 MUCH_LOST = 0.1  # of the pixels; the edges of a scene, where its bands end unevenly, lose less
 
 
@@ -114,7 +115,7 @@ def gaps_note(image: Image) -> str | None:
     """Return a warning if many pixels go unlabelled only because they lack some of their bands."""
     if image.n_bands == 1 or image.filler is not None:
         return None
-    sample = sample_with_gaps(image, 1024)
+    sample = sample_with_gaps(image, COUNTED_PIXELS)
     lost = np.count_nonzero(np.isnan(sample).any(axis=0)) / max(sample.shape[1], 1)
     if lost < MUCH_LOST:
         return None

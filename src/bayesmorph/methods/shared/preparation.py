@@ -11,7 +11,7 @@ from bayesmorph.core.image import Image, Window
 from bayesmorph.core.sample import PixelSample, lattice, sample_pixels, search, used_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.contract import Fit, Measurements
-from bayesmorph.methods.shared.features import Features, Transform
+from bayesmorph.methods.shared.features import Transform
 from bayesmorph.methods.shared.gaps import gaps_note, with_gaps_filled
 from bayesmorph.methods.shared.seeds import MOST_CLASSES, read_seeds
 
@@ -115,8 +115,7 @@ def prepare(
         plural = "value" if distinct == 1 else "values"
         notes.append(f"the image has only {distinct} distinct {plural}, so it gets as many classes")
         n_classes = distinct
-    features = Features.fit(found.values, transform).compact(found.values)
-    return Measurements(image, found, features, n_classes, marked, rng), notes
+    return Measurements.of(image, found, transform, n_classes, marked, rng), notes
 
 
 def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit | None:
