@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.interpolate import RegularGridInterpolator
 
-from bayesmorph.core.cells import Blur, greatest, interpolate, pooled
+from bayesmorph.core.cells import Blur, greatest, interpolate, pool_differences, pooled
 from bayesmorph.core.image import whole
+from bayesmorph.kernels.cells import subtract_field
 from bayesmorph.methods.shared.texture import directions
 
 
@@ -20,13 +22,17 @@ def naive_pooled(image, cell, step):
 
 
 @pytest.mark.parametrize(
-    ("shape", "cell"), [((1, 19, 37), (1, 8, 8)), ((5, 6, 7), (2, 4, 1)), ((1, 9, 1), (1, 2, 2))]
+    ("shape", "cell"),
+    [((1, 19, 37), (1, 8, 8)), ((5, 6, 7), (2, 4, 1)), ((1, 9, 1), (1, 2, 2)), ((1, 3, 200), (1, 2, 128))],
 )
 def test_cells_hold_the_means_of_what_is_not_masked(shape, cell):
     rng = np.random.default_rng(0)
     image = np.where(rng.random(shape) < 0.3, np.nan, rng.normal(size=shape)).astype("f4")
-    for step in (0, 0, 0), *directions(3):
-        np.testing.assert_allclose(pooled(image, cell, step), naive_pooled(image, cell, step), atol=1e-5)
+    means = pooled(image, cell)
+    np.testing.assert_allclose(means, naive_pooled(image, cell, (0, 0, 0)), atol=1e-5)
+    steps = np.array(directions(3))
+    pool_differences(image, cell, steps, found := np.empty((len(steps), *means.shape), "f4"))
+    np.testing.assert_allclose(found, [naive_pooled(image, cell, step) for step in steps], atol=1e-5)
 
 
 def test_the_greatest_grid_is_that_of_the_interpolation():
@@ -37,7 +43,9 @@ def test_the_greatest_grid_is_that_of_the_interpolation():
     np.testing.assert_array_equal(ids, bands.argmax(axis=0)[box] + 1)
 
 
-@pytest.mark.parametrize(("cells", "cell"), [((1, 14, 15), (1, 8, 8)), ((5, 9, 8), (4, 4, 4))])
+@pytest.mark.parametrize(
+    ("cells", "cell"), [((1, 14, 15), (1, 8, 8)), ((5, 9, 8), (4, 4, 4)), ((1, 9, 50), (1, 8, 1))]
+)
 def test_the_greatest_grid_is_right_where_most_cells_agree(cells, cell):
     grids = ndimage.gaussian_filter(
         np.random.default_rng(0).random((3, *cells), "f4"), (0, 2, 2, 2), mode="wrap"
@@ -67,3 +75,14 @@ def test_the_blur_of_a_grid_is_a_gaussian(grid, wraps):
         expected.append((values * np.exp(-0.5 * np.square(apart / 1.5).sum(axis=0))).sum(axis=(1, 2, 3)))
     found = Blur(grid, [1.5] * 3, [False, wraps and grid[1] > 2, False])(values.reshape(2, -1))
     np.testing.assert_allclose(found.T, expected, rtol=1e-3)
+
+
+def test_a_field_is_interpolated_between_the_centres_of_its_cells():
+    grid, shape = np.random.default_rng(0).random((2, 3, 4), "f4"), (6, 15, 28)
+    centres = [(np.arange(cells) + 0.5) * n / cells - 0.5 for cells, n in zip(grid.shape, shape, strict=True)]
+    field = RegularGridInterpolator(centres, grid.astype(float), bounds_error=False, fill_value=None)
+    whole_field = field(np.moveaxis(np.indices(shape), 0, -1))
+    subtract_field(patches := np.zeros((4, 5, 20), "f4"), grid, shape, np.array([[0, 0, 0], [2, 10, 18]]), 10)
+    np.testing.assert_allclose(
+        -patches, np.dstack([whole_field[:4, :5, :10], whole_field[2:, 10:, 18:]]), atol=1e-5
+    )

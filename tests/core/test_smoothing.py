@@ -3,11 +3,15 @@ import pytest
 from naive import fields as naive
 
 from bayesmorph.core.smoothing import radii, smooth
+from bayesmorph.kernels.filters import STRIP
 
 
-@pytest.mark.parametrize(("shape", "ndim"), [((1, 30, 41), 2), ((1, 2, 3), 2), ((9, 12, 10), 3)])
+@pytest.mark.parametrize(
+    ("shape", "ndim"),
+    [((1, 30, 41), 2), ((1, 2, 3), 2), ((1, 9, 16), 2), ((1, 7, STRIP + 1), 2), ((9, 12, 20), 3)],
+)
 @pytest.mark.parametrize("share", [0.7, 1])
-@pytest.mark.parametrize("sigma", [1.2, 3.0])
+@pytest.mark.parametrize("sigma", [0.8, 1.2, 3.0])
 def test_smoothing_is_the_weighted_mean_of_used_pixels(shape, ndim, share, sigma):
     rng = np.random.default_rng(0)
     image, valid, spacing = rng.random(shape, "f4"), rng.random(shape) < share, (2, 1, 1)
@@ -15,6 +19,14 @@ def test_smoothing_is_the_weighted_mean_of_used_pixels(shape, ndim, share, sigma
     smoothed = np.empty_like(image)
     smooth(image[None], None if share == 1 else valid, sigma, spacing, ndim, smoothed[None])
     np.testing.assert_allclose(smoothed[valid], expected[valid], rtol=1e-5)
+
+
+def test_a_row_is_smoothed_to_the_same_bits_wherever_the_window_ends():
+    image = np.random.default_rng(0).random((1, 1, 20, 100), "f4")
+    part = np.ascontiguousarray(image[..., 3:12, 7:60])
+    smooth(image, None, 0.9, (1, 1, 1), 2, whole := np.empty_like(image))
+    smooth(part, None, 0.9, (1, 1, 1), 2, found := np.empty_like(part))
+    np.testing.assert_array_equal(found[..., 2:-2, 2:-2], whole[..., 5:10, 9:58])
 
 
 def width_of_a_blurred_point(sigma, spacing=(1.0, 1.0, 1.0), max_radius=None):

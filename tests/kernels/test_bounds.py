@@ -9,10 +9,11 @@ import pytest
 
 from bayesmorph import clean, operators, scenes
 from bayesmorph.core import neighbourhoods
-from bayesmorph.core.cells import pooled
+from bayesmorph.core.smoothing import smooth
 from bayesmorph.core.windows import crossings
 from bayesmorph.methods.shared.clusters import Clusterer
 from bayesmorph.methods.shared.features import Features
+from bayesmorph.methods.shared.texture import energies
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
@@ -37,12 +38,18 @@ def test_features_read_only_their_records(bands):
         np.testing.assert_array_equal(features.of_values(fenced(records, True).T)[:, :n], records.T)
 
 
+def smoothed(bands):
+    smooth(bands, None, 1.0, (1, 1, 1), 2, out := np.empty_like(bands))
+    return out
+
+
 @pytest.mark.parametrize("n", [1, 31, 32, 100])
 def test_samples_read_only_their_points(n):
     points = np.random.default_rng(n).random((2, n), "f4")
     for call in (
         lambda values: Clusterer(values, np.ones(2)).most_clustered(2).separation.valleys,
-        lambda values: pooled(values[None], (1, 2, 2), (0, 1, 1)),
+        lambda values: energies(values[None], (1, 8, 8), 2),
+        lambda values: smoothed(values.reshape(1, 1, -1, 20 if n == 100 else n)),
         lambda values: crossings(values, [np.array([1]), np.arange(n // 2, n)]),
     ):
         np.testing.assert_array_equal(call(fenced(points, True)), call(points))

@@ -8,7 +8,7 @@ from bayesmorph.methods.shared.outliers import despike
 from bayesmorph.methods.shared.rims import intermediates
 
 
-@pytest.mark.parametrize("shape", [(1, 20, 21), (4, 6, 7)])
+@pytest.mark.parametrize("shape", [(1, 20, 21), (4, 6, 7), (1, 5, 64), (3, 1, 40)])
 def test_despike(shape):
     rng = np.random.default_rng(0)
     image, valid = rng.standard_cauchy(shape).astype("f4"), rng.random(shape) < 0.8

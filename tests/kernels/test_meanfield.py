@@ -26,17 +26,24 @@ from bayesmorph.methods.shared.gaussians import Gaussians
 def test_streamed_sweeps_equal_whole_array_sweeps(shape, spacing, ndim, classes, sweeps):
     rng = np.random.default_rng(classes)
     logs, valid = rng.integers(-40, 0, (classes, *shape)) / 4, rng.random(shape) < 0.9
-    near, far, weight = _stencil(spacing, ndim, (1, 0, 2) if ndim == 2 else (0, 1, 2))
+    steps, count, weight = _stencil(spacing, ndim, (1, 0, 2) if ndim == 2 else (0, 1, 2))
+    near, far = steps[:count], steps[count:]
     knobs = int(meanfield.PULL / (len(near) + weight * len(far)) / 2), 50, int(256 * weight)
     ids, scores = np.empty(shape, np.uint8), np.empty(logs.shape, np.uint8)
     source, none = pad(logs.reshape(classes, -1)), (np.empty((0, 0, 0), "f4"), np.empty(classes, "f4"))
-    like = (0,) * (classes == 3 and not len(far)) * classes
-    meanfield.relax(
-        source, *none, valid.ravel(), shape, 16.0, near, far, knobs, sweeps, (0, 0, 0), ids, scores, like
-    )
+    evidence = np.empty((classes, source.shape[1] + meanfield.WIDE), np.uint8)
+    meanfield.weigh(source, *none, 16.0, evidence, (), ())
+    meanfield.relax(evidence, valid.ravel(), shape, steps, count, knobs, sweeps, (0, 0, 0), ids, scores)
     expected_ids, expected_scores = naive.relax(naive.quantise(logs, 16), valid, near, far, knobs, sweeps)
     np.testing.assert_array_equal(ids, expected_ids)
     np.testing.assert_array_equal(scores[:, valid], expected_scores[:, valid])
+
+
+def test_a_class_that_is_impossible_or_far_behind_has_no_evidence():
+    logs, none = np.zeros((4, 64), "f4"), (np.empty((0, 0, 0), "f4"), np.empty(0, "f4"))
+    logs[1:] = [[-1e30], [-np.inf], [-0.01]]
+    meanfield.weigh(logs, *none, 16.0, evidence := np.empty(logs.shape, np.uint8), (), ())
+    assert (evidence.T == [meanfield.EVIDENCE, 0, 0, meanfield.EVIDENCE - 1]).all()
 
 
 @pytest.mark.parametrize("beta", [0.2, 0.3, 0.6, 3])
@@ -54,9 +61,10 @@ def test_one_sweep_of_two_classes_equals_the_general_kernel(beta, shape, box, sh
     np.testing.assert_array_equal(ids, expected)
 
 
-def test_gaussians_give_the_labels_of_their_log_densities_in_any_box():
-    rng = np.random.default_rng(0)
-    classes = Gaussians(np.ones(3), rng.normal(size=(3, 2)), np.array([np.eye(2) * v for v in (1, 2, 0.5)]))
+@pytest.mark.parametrize("correlation", [0, 0.4])
+def test_gaussians_give_the_labels_of_their_log_densities_in_any_box(correlation):
+    rng, shape = np.random.default_rng(0), np.array([[1, correlation], [correlation, 2]])
+    classes = Gaussians(np.ones(3), rng.normal(size=(3, 2)), np.array([shape * v for v in (1, 2, 0.5)]))
     window = Window(np.empty((2, 1, 31, 45)), None, whole((1, 31, 45)))
     points, field, box = pad(rng.normal(size=(2, 31 * 45))), PottsField(2, 0.5, 3), np.s_[0:1, 7:20, 5:44]
     everywhere, _ = field.posterior(classes.log_densities(points), None, window, window.core)

@@ -16,7 +16,7 @@ from bayesmorph.core.points import ones
 from bayesmorph.core.sample import quantile
 from bayesmorph.core.smoothing import FEWEST_TAPS, convolve
 from bayesmorph.core.windows import Box
-from bayesmorph.kernels import pyramid
+from bayesmorph.kernels import cells as kernels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.summaries import products, solve
 
@@ -39,14 +39,19 @@ def grid_shape(shape: Sequence[int], cell: Triple) -> Triple:
     return z, y, x
 
 
-def pooled(image: Array, cell: Triple, step: Triple = (0, 0, 0)) -> Array:
-    """Return each cell's mean of a float32 (z, y, x) image, or of its absolute differences over a `step`.
+def pooled(image: Array, cell: Triple) -> Array:
+    """Return each cell's mean of a float32 (z, y, x) image.
 
     NaN marks a masked pixel, and a cell that has nothing else.
     """
     out = np.empty(grid_shape(image.shape, cell), np.float32)
-    pyramid.pool(image, step, cell, out)
+    kernels.pool(image, _ORIGIN, cell, out[None])
     return out
+
+
+def pool_differences(image: Array, cell: Triple, steps: Array, out: Array) -> None:
+    """Fill a grid of `out` as `pooled` does, with the absolute differences over each of (n, 3) `steps`."""
+    kernels.pool(image, steps, cell, out)
 
 
 def subtract_enlarged(bands: Array, grids: Array, shape: Triple, corners: Array) -> None:
@@ -55,7 +60,7 @@ def subtract_enlarged(bands: Array, grids: Array, shape: Triple, corners: Array)
     Both are (features, z, y, x). The bands hold patches of the image side by side, which start at `corners`.
     """
     for band, grid in zip(bands, np.ascontiguousarray(grids, np.float32), strict=True):
-        pyramid.subtract_field(band, grid, shape, corners, band.shape[2] // len(corners))
+        kernels.subtract_field(band, grid, shape, corners, band.shape[2] // len(corners))
 
 
 def enlarge(grids: Array, shape: Triple, corners: Array, bands: Array) -> Array:
@@ -79,7 +84,7 @@ def interpolate(grids: Array, cell: Triple, bands: Array) -> None:
 def greatest(grids: Array, cell: Triple, box: Box, ids: Array) -> None:
     """Fill `ids` with the number, from 1, of the grid that is greatest in a box after `interpolate`."""
     z, y, x = (part.start for part in box)
-    pyramid.greatest_field(grids, _covered(grids, cell), (z, y, x), ids)
+    kernels.greatest_field(grids, _covered(grids, cell), (z, y, x), ids)
 
 
 @lru_cache(maxsize=8)

@@ -2,61 +2,97 @@
 
 import numpy as np
 
-from bayesmorph.kernels.codegen import memory, simd
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
+LANES = simd.REGISTER_BYTES // 4  # of floats, in one register
+WIDE = 4 * LANES  # for a loop over the taps, whose bookkeeping they share
+STRIP = 1024  # columns, of which the rows that a filter spans stay in the first cache
+
 
 @helper
-def _sum_of_five(lines: tuple[Array, ...], taps: Array, scale: Array, out: Array) -> None:
-    """Fill `out` with the sum of five lines under the first three `taps`, times `scale` unless it is empty.
-
-    Five is the usual number, and one pass over them is the quickest.
-    """
+def _sum_of_five(lines: tuple[Vector, ...], taps: tuple[float, float, float]) -> Vector:
+    """Return the sum of five vectors under `taps`, which run from the middle one outwards."""
     a, b, c, d, e = lines
-    middle, near, far = taps[0], taps[1], taps[2]
-    if len(scale):
-        for i in range(len(out)):
-            out[i] = (middle * c[i] + near * (b[i] + d[i]) + far * (a[i] + e[i])) * scale[i]
-    else:
-        for i in range(len(out)):
-            out[i] = middle * c[i] + near * (b[i] + d[i]) + far * (a[i] + e[i])
+    return simd.fma(a + e, taps[2], simd.fma(b + d, taps[1], taps[0] * c))
 
 
 @helper
-def _add_pair(first: Array, second: Array, weight: float, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] += weight * (first[i] + second[i])
+def _across_five(rows: Array, y: int, x: int, taps: tuple[float, float, float]) -> Vector:
+    """Return the weighted sum of the five rows around `y`, for the vector of columns from `x` on."""
+    step = rows.shape[1]
+    at = y * step + x
+    a, b = simd.load(rows, at - 2 * step, LANES), simd.load(rows, at - step, LANES)
+    d, e = simd.load(rows, at + step, LANES), simd.load(rows, at + 2 * step, LANES)
+    return _sum_of_five((a, b, simd.load(rows, at, LANES), d, e), taps)
 
 
 @helper
-def _across_rows(rows: Array, at: int, taps: Array, zeros: Array, out: Array) -> None:
-    """Fill `out` with the weighted sum of the rows around `at`. `zeros` stands for a row beyond the ends."""
-    n = len(rows)
-    a = rows[at - 2] if at > 1 else zeros
-    b = rows[at - 1] if at > 0 else zeros
-    d = rows[at + 1] if at + 1 < n else zeros
-    e = rows[at + 2] if at + 2 < n else zeros
-    _sum_of_five((a, b, rows[at], d, e), taps, zeros[:0], out)
-    for step in range(3, len(taps)):
-        before = rows[at - step] if at >= step else zeros
-        after = rows[at + step] if at + step < n else zeros
-        _add_pair(before, after, taps[step], out)
+def _along_five(before: Vector, here: Vector, after: Vector, taps: tuple[float, float, float]) -> Vector:
+    """Return the weighted sums along a row at the middle one of three vectors."""
+    a, b = shuffles.straddling(before, here, -2), shuffles.straddling(before, here, -1)
+    d, e = shuffles.straddling(here, after, 1), shuffles.straddling(here, after, 2)
+    return _sum_of_five((a, b, here, d, e), taps)
 
 
 @helper
-def _along_row(padded: Array, taps: Array, scale: Array, total: Array, out: Array) -> None:
+def _five_by_five(
+    rows: Array, y: int, left: int, along_y: Array, along_x: Array, scale: Array, out: Array
+) -> None:
+    """Fill the strip of row `y` that starts at `left`, for the usual size of filter, within the registers.
+
+    The row has two before it and three after it, and holds a vector or more.
+    """
+    down = along_y[0], along_y[1], along_y[2]
+    along = along_x[0], along_x[1], along_x[2]
+    zeros = simd.splat(np.float32(0), LANES)
+    last = (len(out) - 1) // LANES * LANES
+    # The last vector runs on into the next row.
+    ending = simd.where(simd.load_within(scale, last, LANES) > 0, _across_five(rows, y, last, down), 0.0)
+    before = _across_five(rows, y, left - LANES, down) if left else zeros
+    here = _across_five(rows, y, left, down) if left < last else ending
+    for x in range(left, min(left + STRIP, last), LANES):
+        after = _across_five(rows, y, x + LANES, down) if x + LANES < last else ending
+        simd.store(out, x, _along_five(before, here, after, along) * simd.load(scale, x, LANES))
+        before, here = here, after
+    if last < left + STRIP:
+        simd.store_within(
+            out, last, _along_five(before, here, zeros, along) * simd.load_within(scale, last, LANES)
+        )
+
+
+@helper
+def _load_row(rows: Array, y: int, x: int) -> Vector:
+    """Return a vector of row `y` from column `x` on. It is 0 if there is no such row."""
+    if 0 <= y < len(rows):
+        return simd.load_within(rows, y * rows.shape[1] + x, WIDE)
+    return simd.splat(np.float32(0), WIDE)
+
+
+@helper
+def _across_rows(rows: Array, y: int, taps: Array, out: Array) -> None:
+    """Fill `out` with the weighted sum of the rows around `y`, however many `taps` there are."""
+    for x in range(0, out.size, WIDE):
+        total = taps[0] * _load_row(rows, y, x)
+        for step in range(1, len(taps)):
+            pair = _load_row(rows, y - step, x) + _load_row(rows, y + step, x)
+            total = simd.fma(pair, taps[step], total)
+        simd.store_within(out, x, total)
+
+
+@helper
+def _along_row(padded: Array, taps: Array, scale: Array, out: Array) -> None:
     """Fill `out` with the weighted sums along a row, times `scale`. The row is padded by the taps' radius."""
     radius = len(taps) - 1
-    line = padded[radius - 2 :]
-    lines = line, line[1:], line[2:], line[3:], line[4:]
-    if radius == 2:
-        return _sum_of_five(lines, taps, scale, out)
-    _sum_of_five(lines, taps, scale[:0], total)
-    for step in range(3, radius + 1):
-        _add_pair(padded[radius - step :], padded[radius + step :], taps[step], total)
-    for i in range(len(out)):
-        out[i] = total[i] * scale[i]
+    for x in range(0, len(out), WIDE):
+        at = radius + x
+        total = taps[0] * simd.load(padded, at, WIDE)
+        for step in range(1, len(taps)):
+            simd.keep_rolled()
+            pair = simd.load(padded, at - step, WIDE) + simd.load(padded, at + step, WIDE)
+            total = simd.fma(pair, taps[step], total)
+        simd.store_within(out, x, total * simd.load_within(scale, x, WIDE))
 
 
 @kernel
@@ -66,30 +102,34 @@ def convolve(
     """Fill `out` (wanted rows, columns) with a separable filter of a float32 image, with zeros outside it.
 
     Each axis's `taps` run from the centre outwards, and zeros make them three or more. For each row of `out`,
-    `wanted` holds its z, its y and the row of `scales` that multiplies it.
+    `wanted` holds its z, its y and the row of the positive `scales` that multiplies it.
     """
     depth, rows, columns = image.shape
     along_z, along_y, along_x = taps
     radius = len(along_x) - 1
     is_deep = along_z[1] > 0
-    blended_rows = rows if is_deep else 0
-    blended = memory.empty(blended_rows * columns, np.float32)
-    zeros = memory.zeros(rows * columns if is_deep else columns, np.float32)
-    padded = memory.zeros(columns + 2 * radius, np.float32)
-    total = memory.empty(columns, np.float32)
-    middle = padded[radius : radius + columns]
-    sheets = image.reshape(depth, -1)
-    sheet = blended.reshape(blended_rows, columns)
-    z = -1
-    for row in range(len(out)):
-        if wanted[row, 0] != z:
-            z = wanted[row, 0]
-            if is_deep:
-                _across_rows(sheets, z, along_z, zeros, blended)
-            else:
-                sheet = image[z]
-        _across_rows(sheet, wanted[row, 1], along_y, zeros, middle)
-        _along_row(padded, along_x, scales[wanted[row, 2]], total, out[row])
+    is_usual = len(along_y) == len(along_x) == 3 and columns >= LANES
+    blended = memory.empty((rows if is_deep else 0, columns), np.float32)
+    padded = memory.zeros(columns + 2 * radius + WIDE, np.float32)
+    first = 0
+    while first < len(out):
+        # The rows from `first` to `last` lie in one slice.
+        z = wanted[first, 0]
+        last = first + 1
+        while last < len(out) and wanted[last, 0] == z:
+            last += 1
+        if is_deep:
+            _across_rows(image.reshape(depth, -1), z, along_z, blended)
+        sheet = blended if is_deep else image[z]
+        for left in range(0, columns, STRIP):
+            for row in range(first, last):
+                y, scale = wanted[row, 1], scales[wanted[row, 2]]
+                if is_usual and 2 <= y < rows - 3:
+                    _five_by_five(sheet, y, left, along_y, along_x, scale, out[row])
+                elif not left:
+                    _across_rows(sheet, y, along_y, padded[radius : radius + columns])
+                    _along_row(padded, along_x, scale, out[row])
+        first = last
 
 
 @helper
@@ -100,6 +140,7 @@ def _levelled(padded: Array, at: int, offsets: Array, height: float) -> Vector:
     highest = high = count - np.inf
     lowest = low = count + np.inf
     for j in range(np.uint64(len(offsets))):
+        simd.keep_rolled()
         # Masked pixels are NaN, which `minimum` and `maximum` pass over.
         other = simd.load(padded, at + offsets[j], FLOAT_LANES)
         high = simd.maximum(simd.minimum(highest, other), high)
@@ -111,26 +152,69 @@ def _levelled(padded: Array, at: int, offsets: Array, height: float) -> Vector:
     return simd.where(is_spike, simd.where(value > high, high, low), value)
 
 
-@kernel
-def despike(padded: Array, offsets: Array, height: float, out: Array) -> int:
-    """Level each pixel that stands `height` clear of all its neighbours but one. Returns how many there were.
+@helper
+def _hold_sheet(sheet: Array, valid: Array, held: Array, at: int) -> None:
+    """Copy a sheet's rows from `at` on, one place apart, with NaN where they are not `valid`."""
+    rows, columns = sheet.shape
+    for y in range(rows):
+        row = held[at + y * (columns + 1) :][:columns]
+        for x in range(0, columns, FLOAT_LANES):
+            value = simd.load_within(sheet, y * columns + x, FLOAT_LANES)
+            if valid.size:
+                value = simd.where(simd.load_within(valid, y * columns + x, FLOAT_LANES) != 0, value, np.nan)
+            simd.store_within(row, x, value)
 
-    A pixel of a line has two neighbours like it, and stays. The arrays are flat, with a border and a vector
-    to spare. `padded` has NaN there and at masked pixels, which come out as 0.
+
+@helper
+def _may_be_spikes(held: Array, at: int, before: int, after: int, height: float) -> bool:
+    """Return whether a vector may hold a spike. Nearly always, four neighbours rule that out."""
+    value = simd.load(held, at, FLOAT_LANES)
+    a, b = simd.load(held, at - 1, FLOAT_LANES), simd.load(held, at + before, FLOAT_LANES)
+    c, d = simd.load(held, at + 1, FLOAT_LANES), simd.load(held, at + after, FLOAT_LANES)
+    is_low_enough = (value <= simd.maximum(b, a) + height) & (value <= simd.maximum(d, c) + height)
+    is_high_enough = (value >= simd.minimum(b, a) - height) & (value >= simd.minimum(d, c) - height)
+    return bool(simd.any_lane(simd.is_number(value) & ((is_low_enough & is_high_enough) ^ 1)))
+
+
+@kernel
+def despike(image: Array, valid: Array, steps: Array, height: float) -> int:
+    """Level in place each pixel that stands `height` clear of all its neighbours but one. Returns how many.
+
+    A pixel of a line has two neighbours like it, and stays. The `image` is (sheets, rows, columns), as are
+    the `steps` to the neighbours and the bytes `valid`, which may have no rows. Masked pixels come out as 0.
     """
+    sheets, rows, columns = image.shape
+    # Three sheets take turns to be held as they were, within a border of NaN. A fourth is all NaN.
+    margin = ((columns + 1) // FLOAT_LANES + 2) * FLOAT_LANES
+    size = 2 * margin + (rows * (columns + 1)) // FLOAT_LANES * FLOAT_LANES
+    held = memory.empty(4 * size, np.float32)
+    for at in range(len(held)):
+        held[at] = np.nan
+    offsets = memory.empty(len(steps), np.int64)
     spikes = 0
-    for at in range(offsets[-1], len(padded) - offsets[-1] - FLOAT_LANES, FLOAT_LANES):
-        left = simd.load(padded, at - 1, FLOAT_LANES)
-        value = simd.load(padded, at, FLOAT_LANES)
-        right = simd.load(padded, at + 1, FLOAT_LANES)
-        # Nearly every pixel is cleared by the two beside it.
-        is_level = (left <= value + height) & (left >= value - height)
-        is_level &= (right <= value + height) & (right >= value - height)
-        if simd.any_lane(simd.is_number(value) & (is_level ^ 1)):
-            levelled = _levelled(padded, at, offsets, height)
-            spikes += simd.count_bits(simd.to_bits(levelled != value))
-            value = levelled
-        simd.store(out, at, simd.where(simd.is_number(value), value, 0.0))
+    for front in range(sheets + 1):
+        if front < sheets:
+            _hold_sheet(image[front], valid[front], held, front % 3 * size + margin)
+        if not front:
+            continue
+        sheet = front - 1
+        first = sheet % 3 * size
+        before = ((sheet - 1) % 3 if sheet else 3) * size - first
+        after = (front % 3 if front < sheets else 3) * size - first
+        for j in range(len(steps)):
+            across = 0 if not steps[j, 0] else before if steps[j, 0] < 0 else after
+            offsets[j] = across + steps[j, 1] * (columns + 1) + steps[j, 2]
+        for y in range(rows):
+            row = image[sheet, y]
+            for x in range(0, columns, FLOAT_LANES):
+                at = first + margin + y * (columns + 1) + x
+                value = simd.load(held, at, FLOAT_LANES)
+                if _may_be_spikes(held, at, before, after, height):
+                    levelled = _levelled(held, at, offsets, height)
+                    in_row = np.uint64((1 << min(columns - x, FLOAT_LANES)) - 1)
+                    spikes += simd.count_bits(simd.to_bits(levelled != value) & in_row)
+                    value = levelled
+                simd.store_within(row, x, simd.where(simd.is_number(value), value, 0.0))
     return spikes
 
 

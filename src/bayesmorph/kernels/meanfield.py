@@ -6,8 +6,8 @@ in all. Beliefs are a ramp in the lead over the best other class, which stands i
 The image passes through once, a *sheet* at a time: a row of a flat image or a slice of a volume. Each sweep
 lags one sheet behind the last and keeps only three, so the work stays in cache.
 
-`relax` serves every case. `relax_two_classes` gives the same labels for the commonest one, in well under
-half the time.
+`relax` serves every case. `relax_two_classes` gives the same labels for the commonest one, in about half the
+time.
 """
 
 import numpy as np
@@ -17,12 +17,14 @@ from bayesmorph.kernels.codegen.simd import Vector
 from bayesmorph.kernels.compiler import Array, copy_row, helper, kernel
 from bayesmorph.kernels.gaussian import minus_squared_distance
 
+Triple = tuple[int, int, int]
+
 PULL = 112
 EVIDENCE = 255 - PULL
 MOST_LEAD = 127  # of one class over another, in a signed byte
-NEAR_TAPS = 8
 LANES = simd.REGISTER_BYTES  # of floats, which fill one register once they are bytes
-WIDE = 2 * LANES  # halves the bookkeeping of the loop over the classes; more would spill
+WIDE = 4 * LANES  # of bytes, which share the bookkeeping of a loop over the classes; more would spill
+MOST_LOGS = 255 * LANES  # a vector for each class
 
 
 @helper
@@ -35,41 +37,64 @@ def _scaled_bytes(values: Vector, factor: int) -> Vector:
 
 
 @helper
-def _store_evidence(
-    source: Array, factors: Array, constants: Array, start: int, count: int, units: float, logs: Array,
-    evidence: Array, at: int, classes: int,
-) -> None:  # fmt: skip
-    """Fill `evidence` (classes, length) from `at` on, for the `count` pixels of `source` from `start` on.
+def _are_diagonal(factors: Array) -> bool:
+    """Return whether no Gaussian has features that vary together."""
+    for k in range(len(factors)):
+        for row in range(factors.shape[1]):
+            for column in range(row):
+                if factors[k, row, column]:
+                    return False
+    return True
 
-    Only a pixel's best class gets the full `EVIDENCE`. `logs` is scratch.
+
+@helper
+def _diagonal_score(
+    points: Array, features: int, at: int, factors: Array, constants: Array, k: int
+) -> Vector:
+    """Return class k's log density at a vector of points, where its features do not vary together."""
+    score = simd.splat(constants[k], LANES)
+    for f in range(np.uint64(features)):
+        value = simd.load(points, np.int64(f) * points.shape[1] + at, LANES)
+        whitened = simd.fma(value, factors[k, f, f], factors[k, f, np.uint64(features)])
+        score = simd.fma(whitened, -whitened, score)
+    return score
+
+
+@kernel
+def weigh(
+    source: Array, factors: Array, constants: Array, units: float, evidence: Array,
+    each_class: tuple[int, ...], each_feature: tuple[int, ...],
+) -> None:  # fmt: skip
+    """Fill `evidence` (classes, n and more), in which a nat counts `units`. Only a best class gets all.
+
+    `source` holds the points of the Gaussians with these `factors` and `constants` or, if there are no
+    factors, the log scores themselves. The kernel is compiled for as many classes and features as the last
+    two tuples are long. An empty one serves any number.
     """
-    features, n = source.shape
-    length = evidence.shape[1]
-    lowest = simd.splat(np.float32(-np.inf), LANES)
+    classes = len(each_class) or len(evidence)
+    features = len(each_feature) or len(source)
+    n = source.shape[1]
+    is_diagonal = _are_diagonal(factors)
+    logs = memory.scratch(MOST_LOGS, np.float32)
     scale = np.float32(units)
-    for x in range(0, count, LANES):
-        # Rows do not fill whole vectors, so the last one of the source is read from further back.
-        first = min(start + x, n - LANES)
-        value = simd.load(source, first, LANES)
-        top = lowest
+    for at in range(0, n, LANES):
+        top = simd.splat(np.float32(-np.inf), LANES)
         for k in range(np.uint64(classes)):
             if not len(factors):
-                score = simd.load(source, np.int64(k) * n + first, LANES)
-            elif features == 1:
-                whitened = simd.fma(value, factors[k, 0, 0], factors[k, 0, 1])
-                score = simd.fma(whitened, -whitened, constants[k])
+                score = simd.load(source, np.int64(k) * n + at, LANES)
+            elif is_diagonal:
+                score = _diagonal_score(source, features, at, factors, constants, k)
             else:
-                score = minus_squared_distance(simd.splat(constants[k], LANES), source, first, factors, k)
+                score = minus_squared_distance(simd.splat(constants[k], LANES), source, at, factors, k)
             simd.store(logs, np.int64(k) * LANES, score)
             top = simd.maximum(top, score)
-        back = start + x - first
-        if back:
-            simd.store(logs, classes * LANES, top)
-            top = simd.load(logs, classes * LANES + back, LANES)
         for k in range(classes):
-            behind = simd.load(logs, k * LANES + back, LANES) - top
-            level = simd.maximum(simd.fma(behind, scale, EVIDENCE), 0.5)
-            simd.store(evidence, k * length + at + x, shuffles.as_bytes(simd.convert(level, np.int32)))
+            behind = simd.load(logs, k * LANES, LANES) - top
+            simd.store(
+                evidence,
+                k * evidence.shape[1] + at,
+                shuffles.floor_to_bytes(simd.fma(behind, scale, EVIDENCE)),
+            )
 
 
 @helper
@@ -84,146 +109,183 @@ def _store_used(valid: Array, start: int, used: Array) -> None:
 
 
 @helper
-def _store_beliefs(
-    scores: Array, classes: int, top: Vector, second: Vector, halves: Vector, slope: int, beliefs: Array,
-    at: int, length: int,
-) -> None:  # fmt: skip
-    """Store each class's beliefs for a vector of pixels, given their `top` and `second` scores."""
-    for k in range(classes):
-        score = simd.load(scores, k * WIDE, WIDE)
-        gap = top - simd.minimum(score, second)
-        doubt = simd.subtract_saturated(halves, _scaled_bytes(gap, slope))
-        simd.store(beliefs, at + k * length, simd.where(score == top, halves + halves - doubt, doubt))
+def _column_sum(beliefs: Array, rows: Triple, at: int) -> Vector:
+    """Return the sum of a vector of beliefs in each of three rows, which start at these places."""
+    above, beside, below = rows
+    outer = simd.load(beliefs, above + at, LANES) + simd.load(beliefs, below + at, LANES)
+    return outer + simd.load(beliefs, beside + at, LANES)
 
 
 @helper
-def _sweep_sheet(
-    evidence: Array, used: Array, beliefs: Array, taps: Array, pull: tuple[int, int, int], margin: int,
-    target: int, scores: Array, ids: Array, classes: int, neighbours: int,
-) -> None:  # fmt: skip
-    """Sweep one sheet, and write its beliefs at `target`; or, if that is negative, `ids` and any `scores`.
+def _add_eight_around(evidence: Array, start: int, beliefs: Array, rows: Triple, scores: Array) -> None:
+    """Fill one class's `scores` in a row: the evidence from `start` on, plus the beliefs of the 8 around.
 
-    `taps` says where the beliefs of so many `neighbours` are, the near ones first.
+    Each column of three is summed once, and serves three pixels.
     """
-    length = evidence.shape[1]
-    half, slope, far_weight = pull
-    zeros = simd.splat(np.uint8(0), WIDE)
-    # Beliefs and ids are formed at once, so scores that are not kept can share one vector for each class.
-    keeps_scores = target < 0 and scores.shape[1] == length
-    a, b, c, d, e, f, g, h = taps[0], taps[1], taps[2], taps[3], taps[4], taps[5], taps[6], taps[7]
-    for i in range(margin, length - margin, WIDE):
-        top = second = zeros
-        best = zeros + 1
-        first, step = (i, length) if keeps_scores else (0, WIDE)
-        for k in range(classes):
-            at = k * length + i
-            score = simd.load(evidence, at, WIDE)
-            if neighbours:
-                score += simd.load(beliefs, at + a, WIDE) + simd.load(beliefs, at + b, WIDE)
-                score += simd.load(beliefs, at + c, WIDE) + simd.load(beliefs, at + d, WIDE)
-                score += simd.load(beliefs, at + e, WIDE) + simd.load(beliefs, at + f, WIDE)
-                score += simd.load(beliefs, at + g, WIDE) + simd.load(beliefs, at + h, WIDE)
-            if neighbours > NEAR_TAPS:
-                far = zeros
-                for j in range(NEAR_TAPS, neighbours):
-                    far += simd.load(beliefs, at + taps[j], WIDE)
+    before = simd.splat(np.uint8(0), LANES)
+    here = _column_sum(beliefs, rows, 0)
+    for x in range(0, len(scores), LANES):
+        simd.keep_rolled()
+        after = _column_sum(beliefs, rows, x + LANES)
+        square = shuffles.straddling(before, here, -1) + here + shuffles.straddling(here, after, 1)
+        own = simd.load(beliefs, rows[1] + x, LANES)
+        simd.store(scores, x, simd.load(evidence, start + x, LANES) - own + square)
+        before, here = here, after
+
+
+@helper
+def _sum_of_some(
+    beliefs: Array, sheets: Triple, x: int, steps: Array, columns: int, has_neighbour: Array
+) -> Vector:
+    """Return the sum of the beliefs at some `steps` from the pixels at `x` in the middle of three sheets."""
+    above, beside, below = sheets
+    total = simd.splat(np.uint8(0), WIDE)
+    for j in range(np.uint64(len(steps))):
+        simd.keep_rolled()
+        across, down, along = steps[j, 0], steps[j, 1], steps[j, 2]
+        sheet = beside if not across else above if across < 0 else below
+        found = simd.load(beliefs, sheet + x + down * columns + along, WIDE)
+        if along:
+            found &= simd.load(has_neighbour, x + (along > 0), WIDE)
+        total += found
+    return total
+
+
+@helper
+def _add_beliefs(
+    evidence: Array, start: int, beliefs: Array, blocks: Triple, margin: int, steps: Array, near: int,
+    columns: int, far_weight: int, has_neighbour: Array, scores: Array,
+) -> None:  # fmt: skip
+    """Fill a sheet's `scores` with the evidence from `start` on, plus the beliefs of the neighbours.
+
+    `blocks` says where `beliefs` holds the sheet before, this one and the one after.
+    """
+    for k in range(len(scores)):
+        first = k * evidence.shape[1] + start
+        at = k * beliefs.shape[2] + margin
+        sheets = blocks[0] + at, blocks[1] + at, blocks[2] + at
+        if near == 8:
+            _add_eight_around(evidence, first, beliefs, sheets, scores[k])
+            continue
+        for x in range(0, scores.shape[1], WIDE):
+            score = simd.load(evidence, first + x, WIDE)
+            score += _sum_of_some(beliefs, sheets, x, steps[:near], columns, has_neighbour)
+            if len(steps) > near:
+                far = _sum_of_some(beliefs, sheets, x, steps[near:], columns, has_neighbour)
                 score += _scaled_bytes(far, far_weight)
-            simd.store(scores, first + k * step, score)
-            best = simd.where(score > top, k + 1, best)
+            simd.store(scores[k], x, score)
+
+
+@helper
+def _store_beliefs(
+    scores: Array, start: int, used: Array, half: int, slope: int, beliefs: Array, margin: int
+) -> None:
+    """Fill a sheet's `beliefs` past the `margin` from the `scores` at `start`; with 0 where not `used`."""
+    classes, n = scores.shape
+    for x in range(0, len(used), WIDE):
+        top = simd.load(scores, start + x, WIDE)
+        second = simd.splat(np.uint8(0), WIDE)
+        for k in range(1, classes):
+            simd.keep_rolled()
+            score = simd.load(scores, k * n + start + x, WIDE)
             second = simd.maximum(second, simd.minimum(top, score))
             top = simd.maximum(top, score)
-        is_used = simd.load(used, i, WIDE)
-        if target < 0:
-            simd.store(ids, i, best & is_used)
-        else:
-            _store_beliefs(scores, classes, top, second, is_used & half, slope, beliefs, target + i, length)
+        halves = simd.load(used, x, WIDE) & half
+        for k in range(classes):
+            simd.keep_rolled()
+            score = simd.load(scores, k * n + start + x, WIDE)
+            gap = top - simd.minimum(score, second)
+            doubt = simd.subtract_saturated(halves, _scaled_bytes(gap, slope))
+            belief = simd.where(score == top, halves + halves - doubt, doubt)
+            simd.store(beliefs, k * beliefs.shape[1] + margin + x, belief)
 
 
 @helper
-def _belief_slot(sweep: int, sheet: int) -> int:
-    """Return which block of `beliefs` holds a sheet after a sweep. Block 0 stays empty."""
-    return 1 + 3 * sweep + sheet % 3
+def _store_ids(scores: Array, start: int, used: Array, ids: Array) -> None:
+    """Fill a sheet's `ids` with the classes of the best `scores` at `start`; with 0 where not `used`."""
+    classes, n = scores.shape
+    for x in range(0, len(used), WIDE):
+        top = simd.load(scores, start + x, WIDE)
+        best = simd.splat(np.uint8(1), WIDE)
+        for k in range(1, classes):
+            simd.keep_rolled()
+            score = simd.load(scores, k * n + start + x, WIDE)
+            best = simd.where(score > top, k + 1, best)
+            top = simd.maximum(top, score)
+        simd.store(ids, x, best & simd.load(used, x, WIDE))
 
 
 @helper
-def _find_taps(
-    steps: Array, shape: tuple[int, int, int], sweep: int, sheet: int, size: int, taps: Array, first: int
-) -> None:
-    """Fill `taps` from `first` on with where the sweep before left the beliefs that are `steps` away.
+def _belief_slot(sweep: int, sheet: int, sheets: int) -> int:
+    """Return which block of `beliefs` holds a sheet after a sweep. Outside the image, it is an empty one."""
+    return 1 + 3 * sweep + sheet % 3 if 0 <= sheet < sheets else 0
 
-    A neighbour outside the image gets the empty block. Each block has `size` bytes.
-    """
-    sheets, rows, columns = shape
-    for j in range(len(steps)):
-        other, down, along = sheet + steps[j, 0], steps[j, 1], steps[j, 2]
-        if 0 <= other < sheets and (rows > 1 or down == 0):
-            taps[first + j] = _belief_slot(sweep - 1, other) * size + down * (columns + 1) + along
-        else:
-            taps[first + j] = 0
+
+@helper
+def _blocks_around(sweep: int, sheet: int, sheets: int, size: int) -> Triple:
+    """Return where the blocks of a sheet, and of those before and after it, start. Each has `size` bytes."""
+    before = _belief_slot(sweep, sheet - 1, sheets)
+    after = _belief_slot(sweep, sheet + 1, sheets)
+    return before * size, _belief_slot(sweep, sheet, sheets) * size, after * size
 
 
 @kernel
 def relax(
-    source: Array, factors: Array, constants: Array, valid: Array, shape: tuple[int, int, int], units: float,
-    near: Array, far: Array, pull: tuple[int, int, int], sweeps: int, corner: tuple[int, int, int],
-    ids: Array, scores: Array, unrolled: tuple[int, ...],
+    evidence: Array, valid: Array, shape: Triple, steps: Array, near: int,
+    pull: Triple, sweeps: int, corner: Triple, ids: Array, scores: Array,
 ) -> None:  # fmt: skip
     """Fill `ids`, and `scores` (classes first) unless it is empty, for the box that starts at `corner`.
 
-    `shape` is (sheets, rows, columns). `source` holds the points of the Gaussians with these `factors` and
-    `constants` or, if there are no factors, the log scores themselves; a nat counts `units`. `valid` may be
-    empty. `near` and `far` list the (sheet, row, column) steps to neighbours of full and of lesser weight.
-    `pull` is (half a full belief, the ramp's slope, the lesser weight), the last two in 256ths.
-
-    The kernel is compiled for as many classes as `unrolled` is long, and no far neighbours. If that tuple is
-    empty, it serves any number of both.
+    `shape` is (sheets, rows, columns). `evidence` is from `weigh`, with `WIDE` to spare in each row. `valid`
+    may be empty. `steps` lists the (sheet, row, column) steps to the neighbours. The first `near` have the
+    full weight; if they are 8, they are those of a flat image. `pull` is (half a full belief, the ramp's
+    slope, the weight of the other neighbours), the last two in 256ths.
     """
     sheets, rows, columns = shape
-    classes = len(unrolled) or len(constants)
-    neighbours = NEAR_TAPS if len(unrolled) else NEAR_TAPS + len(far)
-    # A sheet is flat, with an unused pixel after each row, and a margin at each end.
-    margin = ((columns + 1) // WIDE + 2) * WIDE if rows > 1 else WIDE
-    length = 2 * margin + (rows * (columns + 1) + WIDE - 1) // WIDE * WIDE
-    size = classes * length
-    evidence = memory.zeros((sweeps + 1, classes, length), np.uint8)
+    half, slope, far_weight = pull
+    classes = len(evidence)
+    pixels = rows * columns
+    length = (pixels + WIDE - 1) // WIDE * WIDE
+    # Each class's beliefs in a sheet have a margin of zeros at both ends, for the longest step.
+    margin = LANES
+    for j in range(len(steps)):
+        margin = max(margin, (steps[j, 1] * columns // LANES + 1) * LANES)
+    beliefs = memory.zeros((1 + 3 * sweeps, classes, length + 2 * margin), np.uint8)
     used = memory.zeros((sweeps + 1, length), np.uint8)
-    beliefs = memory.zeros((1 + 3 * sweeps) * size, np.uint8)
-    logs = memory.zeros((classes + 2) * LANES, np.float32)
-    sheet_scores = memory.zeros((classes, length if len(scores) else WIDE), np.uint8)
-    sheet_ids = memory.zeros(length, np.uint8)
-    taps = memory.zeros(NEAR_TAPS + len(far), np.int64)
+    sums = memory.empty((classes, length), np.uint8)
+    sheet_ids = memory.empty(length, np.uint8)
+    # This is 255 where a pixel has a neighbour on its left, and so the pixel before has one on its right.
+    has_neighbour = memory.zeros(length + 1, np.uint8)
+    for row in range(rows):
+        _store_used(valid[:0], 0, has_neighbour[row * columns + 1 : (row + 1) * columns])
     for front in range(sheets + sweeps):
-        if front < sheets:
-            slot = front % (sweeps + 1)
-            for row in range(rows):
-                start = (front * rows + row) * columns
-                at = margin + row * (columns + 1)
-                _store_evidence(
-                    source, factors, constants, start, columns, units, logs, evidence[slot], at, classes
-                )
-                if len(valid) or front <= sweeps:
-                    _store_used(valid, start, used[slot, at : at + columns])
-        # Sweep 0 has only the evidence to go by.
+        if front < sheets and (len(valid) or front <= sweeps):
+            _store_used(valid, front * pixels, used[front % (sweeps + 1), :pixels])
         for sweep in range(max(0, front - sheets + 1), min(front, sweeps) + 1):
             sheet = front - sweep
             to_come = sweeps - sweep
             if not corner[0] - to_come <= sheet < corner[0] + len(ids) + to_come:
                 continue
-            _find_taps(near, shape, sweep, sheet, size, taps, 0)
-            _find_taps(far, shape, sweep, sheet, size, taps, NEAR_TAPS)
-            target = _belief_slot(sweep, sheet) * size if to_come else -1
-            slot = sheet % (sweeps + 1)
-            _sweep_sheet(
-                evidence[slot], used[slot], beliefs, taps, pull, margin, target, sheet_scores, sheet_ids,
-                classes, neighbours if sweep else 0,
-            )  # fmt: skip
+            # Sweep 0 has only the evidence to go by.
+            found = sums if sweep else evidence
+            start = 0 if sweep else sheet * pixels
+            if sweep:
+                blocks = _blocks_around(sweep - 1, sheet, sheets, beliefs[0].size)
+                _add_beliefs(
+                    evidence, sheet * pixels, beliefs, blocks, margin, steps, near, columns, far_weight,
+                    has_neighbour, sums,
+                )  # fmt: skip
+            is_used = used[sheet % (sweeps + 1)]
             if to_come:
+                target = beliefs[_belief_slot(sweep, sheet, sheets)]
+                _store_beliefs(found, start, is_used, half, slope, target, margin)
                 continue
+            _store_ids(found, start, is_used, sheet_ids)
             for row in range(ids.shape[1]):
-                at = margin + (corner[1] + row) * (columns + 1) + corner[2]
+                at = (corner[1] + row) * columns + corner[2]
                 copy_row(sheet_ids[at:], ids[sheet - corner[0], row])
                 for k in range(len(scores)):
-                    copy_row(sheet_scores[k, at:], scores[k, sheet - corner[0], row])
+                    copy_row(found[k, start + at :], scores[k, sheet - corner[0], row])
 
 
 @helper
@@ -240,8 +302,8 @@ def _store_leads(
     half, steepness = ramp
     for x in range(0, columns, LANES):
         level = simd.fma(simd.load_within(values, start + x, LANES), slope, shift)
-        level = simd.minimum(simd.maximum(level, 128 - MOST_LEAD), 127 + MOST_LEAD)
-        byte = shuffles.as_bytes(simd.convert(level, np.int32))
+        byte = shuffles.floor_to_bytes(simd.minimum(level, 127 + MOST_LEAD))
+        byte = simd.maximum(byte, 128 - MOST_LEAD)
         # Evidence is rounded down, so its lead is rounded away from 0.
         is_second = byte > 127
         lead = simd.where(is_second, byte - 127, 128 - byte)
@@ -254,18 +316,18 @@ def _store_leads(
 
 
 @helper
-def _label_row(
-    leads: Array, above: Array, beside: Array, below: Array, first: int, count: int, ids: Array
-) -> None:
-    """Fill `ids` for `count` pixels from column `first` on, from their leads and three rows of beliefs."""
-    for x in range(0, count, LANES):
-        at = LANES + first + x
-        pull = simd.load(beside, at - 1, LANES) + simd.load(beside, at + 1, LANES)
-        for step in range(-1, 2):
-            pull += simd.load(above, at + step, LANES) + simd.load(below, at + step, LANES)
-        lead = simd.reinterpret(simd.load(leads, first + x, LANES), np.int8)
-        is_second = lead > simd.reinterpret(0 - pull - pull, np.int8)
-        simd.store(ids, x, simd.convert(is_second, np.uint8) + 1)
+def _label_row(leads: Array, beliefs: Array, rows: Triple, ids: Array) -> None:
+    """Fill a row of `ids` from its leads and three rows of beliefs."""
+    before = _column_sum(beliefs, rows, -LANES)
+    here = _column_sum(beliefs, rows, 0)
+    for x in range(0, len(ids), LANES):
+        after = _column_sum(beliefs, rows, x + LANES)
+        square = shuffles.straddling(before, here, -1) + here + shuffles.straddling(here, after, 1)
+        against = simd.load(beliefs, rows[1] + x, LANES) - square
+        lead = simd.reinterpret(simd.load(leads, x, LANES), np.int8)
+        is_second = lead > simd.reinterpret(against + against, np.int8)
+        simd.store_within(ids, x, simd.convert(is_second, np.uint8) + 1)
+        before, here = here, after
 
 
 @kernel
@@ -285,7 +347,6 @@ def relax_two_classes(
     # Three rows take turns, and a fourth stays empty.
     leads = memory.empty((3, length), np.uint8)
     beliefs = memory.zeros((4, length), np.uint8)
-    row_ids = memory.empty(length, np.uint8)
     for front in range(max(top - 1, 0), top + height + 1):
         if front < rows:
             slot = front % 3
@@ -293,11 +354,12 @@ def relax_two_classes(
         if front <= top:
             continue
         y = front - 1
-        above = beliefs[(y - 1) % 3 if y else 3]
-        below = beliefs[front % 3 if front < rows else 3]
-        _label_row(leads[y % 3], above, beliefs[y % 3], below, left, width, row_ids)
+        first = LANES + left
+        above = first + length * ((y - 1) % 3 if y else 3)
+        beside = first + length * (y % 3)
+        below = first + length * (front % 3 if front < rows else 3)
+        row = ids[y - top]
+        _label_row(leads[y % 3, left:], beliefs, (above, beside, below), row)
         if len(valid):
-            for x in range(0, width, LANES):
-                is_used = simd.load_within(valid, y * columns + left + x, LANES) != 0
-                simd.store(row_ids, x, simd.where(is_used, simd.load(row_ids, x, LANES), 0))
-        copy_row(row_ids, ids[y - top])
+            for x in range(np.uint64(width)):
+                row[x] = row[x] if valid[np.uint64(y * columns + left) + x] else 0

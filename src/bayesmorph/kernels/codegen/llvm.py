@@ -13,6 +13,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, registry
 
+_UNALIGNED = ir.IntType(32)(1)
+
 
 class VectorType(types.Type):  # type: ignore[misc]
     """Numba's type for `lanes` numbers of one `dtype`."""
@@ -125,6 +127,18 @@ def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes
     return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
 
 
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    """Return booleans that are true in the first `count` of so many lanes: in none, if it is negative."""
+    number = ir.IntType(32)
+    limit = repeat(builder, builder.trunc(call(builder, "smax.i64", [count, count.type(0)]), number), lanes)
+    return builder.icmp_signed("<", ir.VectorType(number, lanes)(list(range(lanes))), limit)
+
+
+def _masked(builder: Any, name: str, kind: Any, arguments: list[Any], result: Any) -> Any:
+    """Call LLVM's masked load or store of a `kind` of vector. It touches no memory in the other lanes."""
+    return call(builder, f"masked.{name}.v{kind.count}{kind.element.intrinsic_name}.p0", arguments, result)
+
+
 def load_first(builder: Any, pointer: Any, count: Any) -> Any:
     """Return the vector at a pointer, reading at most `count` lanes. The others are 0."""
     kind = pointer.type.pointee
@@ -134,13 +148,21 @@ def load_first(builder: Any, pointer: Any, count: Any) -> Any:
         with whole:
             builder.store(builder.load(pointer, align=1), result)
         with part:
-            spare = cgutils.alloca_once(builder, kind)
-            builder.store(kind(None), spare)
-            # The address of that many lanes after 0 is their size in bytes.
-            size = builder.ptrtoint(builder.gep(kind.element.as_pointer()(None), [count]), count.type)
-            cgutils.raw_memcpy(builder, spare, pointer, size, 1)
-            builder.store(builder.load(spare), result)
+            arguments = [pointer, _UNALIGNED, _first_lanes(builder, count, kind.count), kind(None)]
+            builder.store(_masked(builder, "load", kind, arguments, kind), result)
     return builder.load(result)
+
+
+def store_first(builder: Any, pointer: Any, count: Any, vector: Any) -> None:
+    """Write at most `count` lanes of a vector to a pointer."""
+    kind = vector.type
+    is_whole = builder.icmp_signed(">=", count, count.type(kind.count))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
+        with whole:
+            builder.store(vector, pointer, align=1)
+        with part:
+            arguments = [vector, pointer, _UNALIGNED, _first_lanes(builder, count, kind.count)]
+            _masked(builder, "store", kind, arguments, ir.VoidType())
 
 
 def ternary_logic(builder: Any, vectors: list[Any], table: int) -> Any:
@@ -151,14 +173,41 @@ def ternary_logic(builder: Any, vectors: list[Any], table: int) -> Any:
     return call(builder, "x86.avx512.pternlog.q.512", [*inputs, ir.IntType(32)(table)])
 
 
+def can_pack(context: Any, lanes: int) -> bool:
+    """Return whether the processor has what `truncated` and `pack_bytes` need for so many lanes."""
+    return target_has(context, "avx2" if lanes == 32 else "avx512bw")
+
+
+def _quarters(builder: Any, vector: Any) -> list[Any]:
+    lanes = vector.type.count // 4
+    return [shuffle(builder, range(i * lanes, (i + 1) * lanes), vector) for i in range(4)]
+
+
+def truncated(builder: Any, floats: Any) -> Any:
+    """Return 32 or 64 floats as int32, by x86's own rule: what does not fit gives the least integer."""
+    lanes = floats.type.count // 4
+    words = ir.VectorType(ir.IntType(32), lanes)
+    if lanes == 8:
+        name, options = "x86.avx.cvtt.ps2dq.256", []
+    else:
+        # These options ask for all lanes, and for the usual treatment of exceptions.
+        name, options = "x86.avx512.mask.cvttps2dq.512", [words(None), ir.IntType(16)(-1), ir.IntType(32)(4)]
+    parts = [call(builder, name, [part, *options], words) for part in _quarters(builder, floats)]
+    halves = [shuffle(builder, range(2 * lanes), *parts[i : i + 2]) for i in (0, 2)]
+    return shuffle(builder, range(4 * lanes), *halves)
+
+
 def pack_bytes(builder: Any, vector: Any) -> Any:
-    """Return 32 lanes of int32 as bytes, by AVX2's narrowing."""
-    words, shorts, octets = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (32, 16, 8))
-    a, b, c, d = (shuffle(builder, range(i, i + 8), vector) for i in range(0, 32, 8))
-    pairs = [call(builder, "x86.avx2.packssdw", pair, shorts) for pair in ([a, b], [c, d])]
-    mixed = builder.bitcast(call(builder, "x86.avx2.packuswb", pairs, octets), words)
-    # Narrowing works within each half of a register, so the order is mended last.
-    return builder.bitcast(shuffle(builder, (0, 4, 1, 5, 2, 6, 3, 7), mixed), octets)
+    """Return 32 lanes of int32 as bytes by AVX2's narrowing, or 64 by AVX-512's. Negatives give 0."""
+    lanes = vector.type.count
+    name = "x86.avx2.{}" if lanes == 32 else "x86.avx512.{}.512"
+    words, shorts, octets = (ir.VectorType(ir.IntType(bits), 8 * lanes // bits) for bits in (32, 16, 8))
+    a, b, c, d = _quarters(builder, vector)
+    pairs = [call(builder, name.format("packssdw"), pair, shorts) for pair in ([a, b], [c, d])]
+    mixed = builder.bitcast(call(builder, name.format("packuswb"), pairs, octets), words)
+    # Narrowing works within each 16 bytes of a register, so the order is mended last.
+    order = [word for quarter in range(4) for word in range(quarter, words.count, 4)]
+    return builder.bitcast(shuffle(builder, order, mixed), octets)
 
 
 def fields_of_bytes(builder: Any, quads: list[Any], fields: int) -> list[Any]:

@@ -53,3 +53,27 @@ def _zeros(_: Any, shape: Any, dtype: Any) -> Any:
 
 empty: Callable[[Any, Any], NDArray[Any]] = intrinsic(_empty)
 zeros: Callable[[Any, Any], NDArray[Any]] = intrinsic(_zeros)
+
+
+def _scratch(_: Any, most: Any, dtype: Any) -> Any:
+    """Return a flat array of the constant length `most` on the stack, which must not leave its kernel.
+
+    Where all its indices are constants, it is held in registers.
+    """
+    if not isinstance(most, types.IntegerLiteral):
+        return None
+    result = types.Array(dtype.dtype, 1, "C")
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        item = context.get_data_type(result.dtype)
+        first = cgutils.alloca_once(builder, item, most.literal_value)
+        first.align = CACHE_LINE
+        size = context.get_constant(types.intp, context.get_abi_sizeof(item))
+        array = context.make_array(result)(context, builder)
+        arrayobj.populate_array(array, first, [size.type(most.literal_value)], [size], size, None)
+        return array._getvalue()
+
+    return result(most, dtype), lower
+
+
+scratch: Callable[[int, Any], NDArray[Any]] = intrinsic(_scratch)

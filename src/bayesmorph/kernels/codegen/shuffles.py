@@ -52,6 +52,22 @@ def slid(_: Any, first: Any, second: Any, like: Any) -> Any:
 
 
 @intrinsic
+def straddling(_: Any, first: Any, second: Any, start: Any) -> Any:
+    """Return the vector that runs from lane `start` of the first on into the second.
+
+    `start` is a constant. A negative one counts from the end.
+    """
+    if not isinstance(start, types.IntegerLiteral):
+        return None
+    lane = start.literal_value % first.lanes
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return shuffle(builder, range(lane, lane + first.lanes), *values[:2])
+
+    return first(first, second, start), lower
+
+
+@intrinsic
 def by_nibble(_: Any, table: Any, indices: Any) -> Any:
     """Return `table[indices % 16]` for 32 or 64 bytes. The table's 16 entries repeat to fill its lanes."""
 
@@ -67,10 +83,26 @@ def as_bytes(_: Any, vector: Any) -> Any:
     result = VectorType(types.uint8, vector.lanes)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        # With AVX2, LLVM's own way takes thrice the steps.
-        if vector.lanes == 32 and llvm.target_has(context, "avx2"):
+        # On x86, LLVM's own way takes thrice the steps.
+        if llvm.can_pack(context, vector.lanes):
             return llvm.pack_bytes(builder, values[0])
         return converted(context, builder, values[0], vector, result)
+
+    return result(vector), lower
+
+
+@intrinsic
+def floor_to_bytes(_: Any, vector: Any) -> Any:
+    """Return 32 or 64 float32 lanes, which must be below 256, rounded down. Negatives and NaN give 0."""
+    words = VectorType(types.int32, vector.lanes)
+    result = VectorType(types.uint8, vector.lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if llvm.can_pack(context, vector.lanes):
+            return llvm.pack_bytes(builder, llvm.truncated(builder, values[0]))
+        positive = context.get_function(simd.maximum, vector(vector, vector))
+        floats = positive(builder, (values[0], values[0].type(None)))
+        return converted(context, builder, converted(context, builder, floats, vector, words), words, result)
 
     return result(vector), lower
 

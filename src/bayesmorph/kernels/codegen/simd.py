@@ -52,21 +52,25 @@ llvm.lanewise(maximum, partial(_emit_extreme, ">"))
 llvm.lanewise(subtract_saturated, _emit_saturated)
 
 
+def _lane_count(array: Any, lanes: Any) -> int | None:
+    """Return how many numbers `load` reads for arguments of these types, or None if they do not suit."""
+    if array.layout != "C":
+        return None
+    if isinstance(lanes, VectorType):
+        return lanes.lanes
+    if isinstance(lanes, types.IntegerLiteral):
+        return int(lanes.literal_value)
+    return 8 * BYTE_LANES // array.dtype.bitwidth if lanes == types.none else None
+
+
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Return the numbers from a flat index on.
 
     `lanes` is a constant, or a vector with as many, or None for those that fill 64 bytes.
     """
-    if array.layout != "C":
-        return None
-    if isinstance(lanes, VectorType):
-        count = lanes.lanes
-    elif isinstance(lanes, types.IntegerLiteral):
-        count = lanes.literal_value
-    elif lanes == types.none:
-        count = 8 * BYTE_LANES // array.dtype.bitwidth
-    else:
+    count = _lane_count(array, lanes)
+    if count is None:
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -91,16 +95,31 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_within(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Return a constant count of `lanes` from an index in the array on, with 0 for those past its end."""
-    if not isinstance(lanes, types.IntegerLiteral) or array.layout != "C":
+    """Return what `load` does, with 0 in the lanes past the array's end."""
+    count = _lane_count(array, lanes)
+    if count is None:
         return None
-    count = lanes.literal_value
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
         return llvm.load_first(builder, address(context, builder, array, values[0], values[1], count), left)
 
     return VectorType(array.dtype, count)(array, types.intp, lanes), lower
+
+
+@intrinsic
+def store_within(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector as `store` does, but for the lanes past the array's end."""
+    if vector.dtype != array.dtype or array.layout != "C":
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
+        pointer = address(context, builder, array, values[0], values[1], vector.lanes)
+        llvm.store_first(builder, pointer, left, values[2])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, vector), lower
 
 
 @intrinsic
@@ -163,6 +182,21 @@ def align_stack(_: Any) -> Any:
         slot = cgutils.alloca_once(builder, ir.IntType(8))
         slot.align = BYTE_LANES
         builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), lower
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Keep LLVM from unrolling the loop that this is in, unless its count is a constant.
+
+    A loop of a few turns would only get slower by it, and slower to compile.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # LLVM takes empty assembly for a call, and leaves a loop with a call alone.
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
         return context.get_dummy_value()
 
     return types.none(), lower

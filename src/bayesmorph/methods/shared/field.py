@@ -11,7 +11,7 @@ from bayesmorph.core.neighbourhoods import offsets
 from bayesmorph.core.points import as_bands, pad
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels import meanfield
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, aligned_empty
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.potts import Splits, normalised, votes
 from bayesmorph.methods.shared.schema import Ndim, Number, Whole, stored
@@ -22,20 +22,36 @@ LEAST_BETA = 0.02
 DECISIVE = 7.0  # nats of evidence, past which more hardly changes a probability
 NARROW = 64  # columns, below which an image is solved on its side
 NEAR = 0.75  # the least weight, which is the finest spacing over its own, of a near neighbour
-FEW_CLASSES = 4  # each count up to this gets a kernel of its own, which is a fifth quicker
-_NO_MASK, _NO_FACTORS = np.empty(0, bool), np.empty((0, 0, 0), np.float32)
+FEW = 4  # each count of features up to this gets a kernel of its own, as do so many classes of one feature
+_NO_MASK = np.empty(0, bool)
+_NO_GAUSSIANS = np.empty((0, 0, 0), np.float32), np.empty(0, np.float32)
 
 
 @lru_cache(maxsize=16)
-def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, Array, float]:
-    """Return the (sheet, row, column) steps to the near and the far neighbours, and the far ones' weight."""
+def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, int, float]:
+    """Return the (sheet, row, column) steps to the neighbours, how many are near, and the others' weight.
+
+    The near ones come first.
+    """
     closeness = [min(spacing) / step for step in spacing]
     is_even = min(closeness[3 - ndim :]) > NEAR
     steps = np.array(offsets(NEIGHBOURS[ndim] if is_even else 2 * ndim))
     weights = np.ones(len(steps)) if is_even else np.abs(steps) @ closeness
-    steps = np.ascontiguousarray(steps[:, order])
     far = weights <= NEAR
-    return steps[~far], steps[far], float(weights[far].mean()) if far.any() else 0.0
+    steps = np.ascontiguousarray(steps[far.argsort(kind="stable")][:, order])
+    return steps, int((~far).sum()), float(weights[far].mean()) if far.any() else 0.0
+
+
+def _evidence(source: Array, gaussians: Gaussians | None, units_per_nat: float) -> Array:
+    """Return each class's evidence in bytes, from the points of `gaussians` or else from log likelihoods."""
+    factors, constants = _NO_GAUSSIANS if gaussians is None else gaussians.factors
+    classes, features = len(constants) or len(source), factors.shape[1]
+    # Numba compiles a kernel for each length of these tuples. An empty one serves any number.
+    each_feature = (0,) * features if features <= FEW else ()
+    each_class = (0,) * classes if classes <= FEW and features == 1 else ()
+    evidence = aligned_empty((classes, source.shape[1] + meanfield.WIDE), np.uint8)
+    meanfield.weigh(source, factors, constants, units_per_nat, evidence, each_class, each_feature)
+    return evidence
 
 
 @stored("potts")
@@ -77,19 +93,19 @@ class PottsField:
             return self._solve_turned(source, gaussians, window, box, ids, scores)
         # Which of z, y and x the sheets, rows and columns run along.
         order = (0, 1, 2) if self.ndim == 3 else (1, 0, 2)
-        near, far, far_weight = _stencil(window.spacing, self.ndim, order)
+        steps, near, far_weight = _stencil(window.spacing, self.ndim, order)
         sheets, rows, columns = (window.shape[axis] for axis in order)
         first_sheet, first_row, first_column = (box[axis].start for axis in order)
         valid = _NO_MASK if window.valid is None else np.require(window.valid.reshape(-1), requirements="W")
         sweeps = self.sweeps if self.beta else 0
 
         # The kernels count in bytes: a belief runs from 0 to twice `half_belief`, and fractions are of 256.
-        half_belief = int(meanfield.PULL / (len(near) + far_weight * len(far)) / 2 + 1e-9)
+        half_belief = int(meanfield.PULL / (near + far_weight * (len(steps) - near)) / 2 + 1e-9)
         slope = min(255, round(256 * RAMP * 2 * half_belief * self._nats))
         units_per_nat = self.trust / self._nats
 
         # The usual labelling of two classes has a kernel of its own.
-        is_usual = scores is None and sweeps == 1 and len(near) == 8
+        is_usual = scores is None and sweeps == 1 and near == 8
         line = gaussians.linear_log_odds if gaussians and is_usual else None
         if line and meanfield.MOST_LEAD * slope >= 256 * half_belief:
             return meanfield.relax_two_classes(
@@ -98,19 +114,13 @@ class PottsField:
                 (first_sheet, first_column), ids[0],
             )  # fmt: skip
 
-        if gaussians is None:
-            factors, constants = _NO_FACTORS, np.empty(len(source), np.float32)
-        else:
-            factors, constants = gaussians.factors
+        evidence = _evidence(source, gaussians, units_per_nat)
         shape = tuple(ids.shape[axis] for axis in order)
         kept = np.empty((0, *shape), np.uint8) if scores is None else scores.reshape(len(scores), *shape)
-        # Numba compiles a kernel for each length of this tuple. An empty one serves any number of classes.
-        has_own_kernel = len(constants) <= FEW_CLASSES and not len(far)
-        each_class = (0,) * len(constants) if has_own_kernel else ()
         meanfield.relax(
-            source, factors, constants, valid, (sheets, rows, columns), units_per_nat, near, far,
+            evidence, valid, (sheets, rows, columns), steps, near,
             (half_belief, slope, int(256 * far_weight)), sweeps, (first_sheet, first_row, first_column),
-            ids.reshape(shape), kept, each_class,
+            ids.reshape(shape), kept,
         )  # fmt: skip
 
     def _solve_turned(

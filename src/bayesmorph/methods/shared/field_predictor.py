@@ -27,9 +27,10 @@ from bayesmorph.methods.shared.shading_estimation import ShadingEstimator, scene
 
 def field_tile(features: int, classes: int, depth: int) -> int:
     """Return the pixels in a tile. A volume's, with a halo of some `depth`, gets more, as more is halo."""
+    planes = max(features, classes // 4)  # of floats; a class's evidence takes a byte
     if not depth:
-        return (1 << 20) // max(features, classes // 16)
-    return min((1 << 22) // max(1, features // 2, classes // 16), max(1 << 20, (24 * depth) ** 3))
+        return (1 << 20) // planes
+    return min((1 << 22) // max(1, planes // 2), max(1 << 20, (24 * depth) ** 3))
 
 
 @stored("hidden_potts", role="predictor", verb="segment")
@@ -58,9 +59,8 @@ class FieldPredictor(Predictor):
         extra = (self.outliers is not None) + rims.WIDTH * self.rims
         blur = radii(self.smoothing, image.spacing, image.ndim, self.blur_radius)
         z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
-        copies = 2 if self.smoothing or self.shading or self.outliers else 1
         z *= image.ndim - 2
-        pixels = field_tile(len(self.features.floor), len(self.gaussians), z) // copies
+        pixels = field_tile(len(self.features.floor), len(self.gaussians), z)
         return Tiling((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
 
     def adapted(self, image: Image) -> "FieldPredictor":

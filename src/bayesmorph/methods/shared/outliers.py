@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from bayesmorph.core.neighbourhoods import Bordered
+from bayesmorph.core.neighbourhoods import offsets
 from bayesmorph.kernels import filters
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.features import FAR
@@ -34,19 +34,19 @@ class Outliers:
         """Level the spikes of (features, z, y, x) bands and clip them, in place."""
         if self.height:
             despike(bands, valid, self.height)
-        low, high = (end.astype(np.float32).reshape(-1, 1, 1, 1) for end in (self.low, self.high))
-        np.clip(bands, low, high, out=bands)
+        # With single numbers as limits, NumPy is four times as quick.
+        for band, low, high in zip(bands, self.low.tolist(), self.high.tolist(), strict=True):
+            band.clip(np.float32(low), np.float32(high), out=band)
 
 
 def despike(bands: Array, valid: Array | None, height: float) -> int:
     """Level in place the pixels that stand `height` clear of their neighbours, and return their number."""
-    shape, spikes = bands.shape[1:], 0
-    given, levelled = (Bordered(shape, 26 if shape[0] > 1 else 8, np.float32(np.nan)) for _ in range(2))
-    for band in bands:
-        np.copyto(given.pixels, band, where=True if valid is None else valid)
-        spikes += filters.despike(given.flat, np.array(given.offsets), height, levelled.flat)
-        band[...] = levelled.pixels
-    return spikes
+    depth, rows, columns = bands.shape[1:]
+    # The kernel goes through the slices of a volume, and through the rows of a flat image.
+    shape = (depth, rows, columns) if depth > 1 else (rows, 1, columns)
+    steps = np.array(offsets(26) if depth > 1 else [(y, 0, x) for _, y, x in offsets(8)])
+    used = np.empty((shape[0], 0, 0), np.uint8) if valid is None else valid.astype(np.uint8).reshape(shape)
+    return sum(filters.despike(band.reshape(shape), used, steps, height) for band in bands)
 
 
 def spike_height(sample: FeatureSample) -> float:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from bayesmorph.core.cells import cell_sides, pooled
+from bayesmorph.core.cells import cell_sides, grid_shape, pool_differences, pooled
 from bayesmorph.core.image import Spacing, Triple, Window
 from bayesmorph.core.neighbourhoods import SIZES, offsets
 from bayesmorph.core.points import as_bands
@@ -38,13 +38,14 @@ def energies(image: Array, cell: Triple, ndim: int) -> Array:
 
     NaN marks a masked pixel, and a cell without a pair. A cell depends on itself and those that touch it.
     """
-    found = []
+    steps = np.array(directions(ndim))
+    found = np.empty((SCALES[ndim], len(steps), *grid_shape(image.shape, cell)), np.float32)
     for scale in range(SCALES[ndim]):
         if scale:
             z, y, x = (min(side, 2) for side in cell)
             image, cell = pooled(image, (z, y, x)), (cell[0] // z, cell[1] // y, cell[2] // x)
-        found += [pooled(image, cell, step) for step in directions(ndim)]
-    return np.array(found)
+        pool_differences(image, cell, steps, found[scale])
+    return found.reshape(-1, *found.shape[2:])
 
 
 def masked_image(flat: Array, window: Window, low: float = -np.inf, high: float = np.inf) -> Array:
