@@ -222,7 +222,7 @@ def compare(cases, only):
 if __name__ == "__main__":
     parts = {"images": image_cases, "shapes": shape_cases, "commands": command_cases}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=["images", "shapes"])
     parser.add_argument("--only", default="", metavar="TEXT", help="just the jobs with this in their name")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

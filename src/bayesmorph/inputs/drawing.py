@@ -76,7 +76,7 @@ class Drawing(Windowed):
 def _as_geojson(parts: Geometries) -> Iterator[dict[str, Any]]:
     """Yield each point, line or polygon as a dict. Shapely's own way takes longer than drawing them."""
     library = shapely()
-    points = iter(library.get_coordinates(parts).tolist())
+    points = zip(*library.get_coordinates(parts).T.tolist(), strict=True)
     ring_lengths = iter(library.get_num_coordinates(library.get_rings(parts)).tolist())
     kinds = (
         library.get_dimensions(parts),

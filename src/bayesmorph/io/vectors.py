@@ -119,7 +119,7 @@ def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
     content = path.read_bytes()
     with decoding(path):
         try:
-            document = json.loads(content)
+            document = json.loads(content, object_hook=_with_arrays)
         except json.JSONDecodeError as error:
             if error.doc[: error.pos].strip():
                 raise
@@ -144,6 +144,16 @@ def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
     if not shapes.could_be_degrees():
         return replace(shapes, crs=None)
     return replace(shapes, crs=_DEGREES, is_implied=crs is None)
+
+
+def _with_arrays(member: dict[str, Any]) -> dict[str, Any]:
+    """Return a JSON object with any rings as arrays. A list for each point slows the garbage collector."""
+    with suppress(LookupError, TypeError, ValueError):  # A faulty shape is reported with its number.
+        if member.get("type") == "Polygon":
+            member["coordinates"] = list(map(np.array, member["coordinates"]))
+        elif member.get("type") == "MultiPolygon":
+            member["coordinates"] = [list(map(np.array, rings)) for rings in member["coordinates"]]
+    return member
 
 
 def _geometry(path: Path, number: int, feature: Mapping[str, Any]) -> Any:
