@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from bayesmorph.results import storage
 
 STORED = Path(__file__).parents[1] / "saved_models"
 FILES = sorted(STORED.glob("v*/*.json"))
+# In characters. The edits of a larger model skip the file and its checksum, which take most of the time.
+SMALL_FILE = 3000
 
 
 def short(path):
@@ -188,12 +191,12 @@ def resized(array):
     yield from (array | {"dtype": dtype} for dtype in ("int8", "float16", "object"))
 
 
-def is_refused(document, case, folder):
+def is_refused(path, case):
     """If it is not, it must work."""
     try:
-        result = case.apply(bayesmorph.load_model(written(document, folder)))
+        result = case.apply(bayesmorph.load_model(path))
     except ValueError as error:
-        assert re.search("model|not probabilities", str(error).replace(str(folder), ""))
+        assert re.search("model|not probabilities", str(error).replace(str(path), ""))
         return True
     # An edit may take out the part that fills gaps.
     has_gaps = np.isnan(case.image).reshape(*result.labels.shape, -1).any(axis=-1)
@@ -204,14 +207,20 @@ def is_refused(document, case, folder):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # absurd numbers may overflow
-def test_an_edited_file_is_refused_or_works(tmp_path):
+def test_an_edited_file_is_refused_or_works(tmp_path, monkeypatch):
     documents = [(name, saved(fitted(name).model, tmp_path)) for name in CASES]
     documents.sort(key=lambda pair: len(str(pair)))
     documents.append(("refine", json.loads((STORED / "v1" / "refine.json").read_text())))
     seen = set()
-    refused = Counter(
-        is_refused(document | {"model": model}, CASES[name], tmp_path)
-        for name, document in documents
-        for model in edits(document["model"], seen)
-    )
+    refused = Counter()
+    for name, document in documents:
+        is_small = len(str(document)) < SMALL_FILE
+        for model in edits(document["model"], seen):
+            path = tmp_path / "edited.json"
+            with monkeypatch.context() as patch:
+                if is_small:
+                    written(document | {"model": model}, tmp_path)
+                else:
+                    patch.setattr(storage, "_opened", Mock(return_value=(document["version"], model)))
+                refused[is_refused(path, CASES[name])] += 1
     assert refused[True] > 1000 and refused[False] > 100
