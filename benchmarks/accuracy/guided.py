@@ -1,26 +1,26 @@
 """What seeds and priors gain, and what they cost. `score.py --wide seeded` has the accuracy beside a forest.
 
-python benchmarks/accuracy/guided.py [families] [spectra] [learning] [atlas] [speed] [calls] [memory]
+python benchmarks/accuracy/guided.py [families] [spectra] [learning] [atlas] [speed] [memory]
 
 families  mean IoU % with and without strokes, on the first board's images
 spectra   right pixels % on Indian Pines, from 50 random pixels of each class (half of a smaller one)
 learning  mean IoU % on the wide board from more strokes, from corrections, and from other images' strokes
 atlas     mean IoU % on a noisy brain, with the blurred truth of a shifted copy as the atlas
-speed     the whole call beside a filter bank with a random forest, on one core, on the wide board
-calls     the time of a correction and of a fit to several images, on one core
+speed     `seeds`, `start`, `fit` and `missing` beside scikit-image and scikit-learn, on one core
 memory    what a seeded call holds beyond its input and output
 """
 
 import argparse
+import json
 import os
 import time
 import tracemalloc
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from statistics import mean
 
@@ -31,6 +31,11 @@ import strokes
 import wide_cases
 from scipy import ndimage
 from score import segment
+from skimage.feature import multiscale_basic_features
+from sklearn.cluster import KMeans
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, SimpleImputer
 from threadpoolctl import threadpool_limits
 
 import bayesmorph
@@ -40,6 +45,9 @@ Table = Iterator[tuple]
 DRAWS = range(3)
 ROUNDS = 6
 SETBACK = 2  # points
+TIMED_SOURCES = 12  # of the wide board; the forest takes minutes for all its images
+SIDES = 128, 768
+TREES = 100
 
 
 def first_board(data: Path, only: str = "") -> Iterator[cases.Case]:
@@ -148,52 +156,112 @@ def atlas(data: Path) -> Table:
             yield f"{share:.0%}", shift, *(f"{figure:.1f}" for figure in figures)
 
 
-def _seconds(call) -> float:
-    start = time.process_time()
-    call()
-    return time.process_time() - start
+def _seconds(call, repeats: int = 1) -> float:
+    """The least processor time of some calls, on one thread."""
+    times = []
+    with threadpool_limits(1):
+        for _ in range(repeats):
+            start = time.process_time()
+            call()
+            times.append(time.process_time() - start)
+    return min(times)
+
+
+def _filter_bank(image: np.ndarray) -> np.ndarray:
+    """The features that `peers.filter_bank_forest` gives a grey image, with a row for each pixel."""
+    bank = multiscale_basic_features(image, sigma_min=0.7, sigma_max=11.3, workers=1)
+    return np.dstack([image, bank]).reshape(image.size, -1)
+
+
+def _forest(banks: Iterable[np.ndarray], seeds: np.ndarray) -> RandomForestClassifier:
+    """A forest for the filter banks of some images, which all have these seeds."""
+    marked = np.flatnonzero(seeds)
+    rows = [bank[marked] for bank in banks]
+    forest = RandomForestClassifier(TREES, random_state=0)
+    return forest.fit(np.vstack(rows), np.tile(seeds.flat[marked], len(rows)))
+
+
+def _blurred(image: np.ndarray) -> np.ndarray:
+    """A row for each pixel of a flat image with any bands last."""
+    return ndimage.gaussian_filter(image, 1.5, axes=(0, 1)).reshape(image.shape[0] * image.shape[1], -1)
+
+
+def _some(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + len(rows) // 4096]
+
+
+def _kmeans(images: list[np.ndarray]) -> KMeans:
+    return KMeans(3, random_state=0).fit(np.vstack([_some(_blurred(image)) for image in images]))
+
+
+def _impute_and_cluster(stack: np.ndarray, imputer) -> np.ndarray:
+    rows = stack.reshape(-1, stack.shape[-1])
+    blurred = _blurred(imputer.fit(_some(rows)).transform(rows).reshape(stack.shape))
+    return KMeans(3, random_state=0).fit(_some(blurred)).predict(blurred)
+
+
+def _races(side: int) -> Iterator[tuple]:
+    """Each call on a generated scene: its name and function, and those of its peer."""
+    rng = np.random.default_rng(0)
+    regions = scenes.blobs((side, side), 4, size=side / 40)
+    truth = regions % 3  # the darkest and the brightest are one class
+    grains = ndimage.gaussian_filter(rng.normal(size=(4, side, side)), (0, 1, 1))
+    images = list((regions + 2 * grains).astype(np.float32))
+    seeds = strokes.paint(rng, truth, None)
+
+    first = partial(bayesmorph.segment, images[0], seeds=seeds, threads=1)
+    result, more = first(), seeds
+    for _ in range(ROUNDS):
+        more = strokes.correct(rng, truth, result.labels, more)
+        result = first(seeds=more, start=result)
+    bank = _filter_bank(images[0])
+    yield (
+        "`seeds`", first,
+        "filter bank and forest", lambda: _forest([bank], seeds).predict(_filter_bank(images[0])),
+    )  # fmt: skip
+    yield (
+        "`start`, after six rounds", partial(first, seeds=more, start=result),
+        "a new forest on the kept filter bank", lambda: _forest([bank], more).predict(bank),
+    )  # fmt: skip
+    yield (
+        "`fit` on four images, with seeds", partial(bayesmorph.fit, images, seeds=[seeds] * 4),
+        "filter banks and forest", lambda: _forest(map(_filter_bank, images), seeds),
+    )  # fmt: skip
+    yield (
+        "`fit` on four images",
+        partial(bayesmorph.fit, images, 3),
+        "blur and k-means",
+        partial(_kmeans, images),
+    )
+
+    stack = (truth[..., None] + rng.normal(0, 0.6, (side, side, 12))).astype(np.float32)
+    is_cloudy = rng.random((16, 16, 12)) < 0.1
+    stack[is_cloudy.repeat(side // 16, 0).repeat(side // 16, 1)] = np.nan
+    fill = partial(bayesmorph.segment, stack, 3, channel_axis=-1, missing="fill", threads=1)
+    for name, imputer in ("the band's mean", SimpleImputer()), ("regression", IterativeImputer(max_iter=3)):
+        peer = partial(_impute_and_cluster, stack, imputer)
+        yield '`missing="fill"`, 12 bands', fill, f"{name}, blur and k-means", peer
 
 
 def speed(data: Path) -> Table:
-    yield "images", "our seconds", "the forest's", "speed-up", "median image", "worst image"
-    times = []
-    for case in wide_cases.load(data, 0, {"seeded"}):
-        ours = partial(segment, case, None, seeds=case.seeds, threads=1)
-        forest = partial(peers.filter_bank_forest, case, 100, np.arange(case.truth.size))
-        with threadpool_limits(1):
-            times.append((min(_seconds(ours) for _ in range(3)), _seconds(forest)))
-    own, theirs = np.transpose(times)
-    ratios = theirs.sum() / own.sum(), np.median(theirs / own), np.min(theirs / own)
-    yield len(own), f"{own.sum():.2f}", f"{theirs.sum():.0f}", *(f"{ratio:.0f}×" for ratio in ratios)
+    yield "call", "input", "ms", "peer", "its ms", "speed-up"
 
+    def row(call: str, given: str, own: float, peer: str, theirs: float) -> tuple:
+        return call, given, f"{1000 * own:,.0f}", peer, f"{1000 * theirs:,.0f}", f"{theirs / own:.1f}×"
 
-def calls(_: Path) -> Table:
-    yield "1024² pixels, three classes", "grey, ms", "colour, ms"
-    rng = np.random.default_rng(0)
-    regions = scenes.blobs((1024, 1024), 4, size=20)
-    truth = regions % 3  # the darkest and the brightest are one class
-    seeds = strokes.paint(rng, truth, None)
-    times = defaultdict(list)
-    for bands in 1, 3:
-        image = regions[..., None] + 2 * ndimage.gaussian_filter(
-            rng.normal(size=(1024, 1024, bands)), (1, 1, 0)
-        )
-        image = image.astype(np.float32)
-        first = partial(bayesmorph.segment, image, seeds=seeds, channel_axis=-1, threads=1)
-        result, more = first(), seeds
-        for _round in range(10):
-            more = strokes.correct(rng, truth, result.labels, more)
-            result = first(seeds=more, start=result)
-        several = partial(bayesmorph.fit, [image] * 8, channel_axis=-1)
-        for name, call in {
-            "segment(seeds=)": first,
-            "segment(start=), after ten rounds": partial(first, seeds=more, start=result),
-            "fit on eight images, with seeds": partial(several, seeds=[seeds] * 8),
-            "fit on eight images, without": partial(several, 4),
-        }.items():
-            times[name].append(min(_seconds(call) for _ in range(3)))
-    for name, seconds in times.items():
-        yield name, *(f"{1000 * each:.0f}" for each in seconds)
+    for side in SIDES:
+        for call, ours, peer, theirs in _races(side):
+            yield row(call, f"{side}²", _seconds(ours, 4), peer, _seconds(theirs))
+
+    manifest = json.loads((data / "wide" / "manifest.json").read_text())
+    names = [item["name"] for item in manifest if item["family"] != "probability"]
+    firsts = [name for name in names if name.endswith("_1")]
+    own = theirs = 0
+    for name in firsts[:: len(firsts) // TIMED_SOURCES][:TIMED_SOURCES]:
+        case = next(wide_cases.load(data, 0, {"seeded"}, name))
+        own += _seconds(partial(segment, case, None, seeds=case.seeds, threads=1), 3)
+        theirs += _seconds(partial(peers.filter_bank_forest, case, TREES, np.arange(case.truth.size)))
+    yield row("`seeds`", f"{TIMED_SOURCES} real images, in all", own, "filter bank and forest", theirs)
 
 
 def memory(_: Path) -> Table:
@@ -219,7 +287,7 @@ def memory(_: Path) -> Table:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (families, spectra, learning, atlas, speed, calls, memory)}
+    tables = {table.__name__: table for table in (families, spectra, learning, atlas, speed, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     folder = os.environ.get("BAYESMORPH_DATA")
     parser.add_argument("tables", nargs="*", help="all by default")
@@ -229,9 +297,10 @@ def main() -> None:
         parser.error(f"the tables are {', '.join(tables)}")
     warnings.simplefilter("ignore")
     for name in args.tables or tables:
-        head, *rows = tables[name](args.data)
+        rows = tables[name](args.data)
+        head = next(rows)
         print()
-        for row in head, ["---"] * len(head), *rows:
+        for row in chain([head, ["---"] * len(head)], rows):
             print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 

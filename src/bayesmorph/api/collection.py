@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Window, unpacked
+from bayesmorph.core.image import Image, Window, unpacked, whole
 from bayesmorph.core.sample import GAP, box_sides, spread, thinned, used_pixels
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.interpretation import Input
@@ -176,8 +176,10 @@ class Collection:
 
 def _boxes(image: Image, cell: Sequence[int], most: int) -> list[Box]:
     """Return up to so many cells of a grid over an image, spread over those with a used pixel."""
-    pixels = np.column_stack(np.unravel_index(used_pixels(image, SAMPLED_PIXELS).places, image.shape))
     grid = [math.ceil(length / side) for length, side in zip(image.shape, cell, strict=True)]
+    if math.prod(grid) == 1:
+        return [whole(image.shape)]
+    pixels = np.column_stack(np.unravel_index(used_pixels(image, SAMPLED_PIXELS).places, image.shape))
     occupied = np.unique(np.ravel_multi_index(tuple((pixels // cell).T), grid))
     corners = np.column_stack(np.unravel_index(occupied, grid)) * cell
     ends = np.minimum(corners + cell, image.shape)
