@@ -92,7 +92,7 @@ def label(verb, source, target, options, *more):
 
 
 def memory(folder, options):
-    print("Peak memory (target: under 1 GB)")
+    print("Peak memory")
     runs = [(verb, raster(folder, verb, options.side)) for verb in ("clean", "segment")]
     label("segment", volume(folder, 100), folder / "out.tif", options)
     for verb, source in [*runs, ("segment", volume(folder, options.volume_side))]:
@@ -105,7 +105,7 @@ def linearity(folder, options):
         source, turns = raster(folder, verb, side), 2 if side > 20_000 else 3
         return min(label(verb, source, folder / "out.tif", options)[0] for _ in range(turns))
 
-    print("Time per pixel, the best of a few runs (target: within 20 %)")
+    print("Time per pixel, the best of a few runs")
     for verb in "clean", "segment":
         start_up = best(verb, 512)
         for pixels in options.megapixels:
@@ -118,7 +118,7 @@ def linearity(folder, options):
 
 
 def overhead(folder, options):
-    print("clean against reading and rewriting with rasterio, at the same compression (target: at most 2×)")
+    print("clean against reading and rewriting with rasterio, at the same compression")
     source = raster(folder, "clean", options.side)
     plain = python("-c", REWRITE, source, folder / "copy.tif")[0]
     for name, more in ("one thread", ["--threads", 1]), ("all cores", []):
@@ -135,7 +135,7 @@ def pin(core):
 
 
 def workers(folder, options):
-    print("Workers of one core each (target: two at least 1.6× as fast as one)")
+    print("Workers of one core each")
     layout = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     for verb in "clean", "segment":
         times = []
@@ -182,7 +182,7 @@ def flicker(path, **settings):
 
 
 def moving_pictures(folder, options):
-    print("1080p video by morphology against decoding it, on one thread (target: at most 3×)")
+    print("1080p video by morphology against decoding it, on one thread")
     source, settings = clip(folder, options.frames), ["-k", 4, "--threads", 1]
     bayesmorph("segment", clip(folder, min(60, options.frames - 1)), folder / "out.tif", *settings)
     seconds, peak = bayesmorph("segment", source, folder / "out.tif", *settings)

@@ -17,6 +17,7 @@ import numpy as np
 import skimage
 from scipy import ndimage
 from scipy.special import softmax
+from skimage import morphology
 
 from bayesmorph import clean, metrics, operators, refine, scenes, segment
 
@@ -29,7 +30,7 @@ def scene(classes, *shape):
 
 
 def contests(side):
-    """(our call's name, the peer's, the target, a function that makes (truth, ours, the peer))."""
+    """(our call's name, the peer's, a function that makes (truth, ours, the peer))."""
 
     def flipped(classes, method, peer):
         noisy = scenes.flip(truth := scene(classes, side, side), 0.15, 9)
@@ -57,24 +58,22 @@ def contests(side):
     full, half, cube = (side, side), (side // 2,) * 2, (round(side ** (2 / 3)),) * 3
     median, vote = partial(cv2.medianBlur, ksize=5), partial(filters.gaussian_vote, classes=6)
     two_votes = partial(vote, classes=2)
-    predict, solid, cut = (
-        filters.blur_and_predict,
-        partial(filters.blur_and_predict, ndim=3),
-        partial(filters.graph_cut, sd=SD),
-    )
+    predict = filters.blur_and_predict
+    solid = partial(predict, ndim=3)
+    cut = partial(filters.graph_cut, sd=SD)
     bytes_case = partial(grey, "morphology", filters.blur_and_look_up, full, as_bytes)
     return [
-        ("clean, morphology, binary", "OpenCV median 5×5", 2, partial(flipped, 2, "morphology", median)),
-        ("clean, morphology, 6 classes", "OpenCV Gaussian vote", 3, partial(flipped, 6, "morphology", vote)),
-        ("clean, auto, binary", "OpenCV Gaussian vote", 2, partial(flipped, 2, "auto", two_votes)),
-        ("clean, auto, 6 classes", "OpenCV Gaussian vote", 2, partial(flipped, 6, "auto", vote)),
-        ("segment, morphology, uint8", "blur, k-means, table", 2, bytes_case),
-        ("segment, auto, float32", "blur, k-means, predict", 2, partial(grey, "auto", predict, full)),
-        (f"segment, auto, {half[0]}² × 12 bands", "blur, k-means, predict", 2, bands),
-        (f"segment, auto, {cube[0]}³", "SciPy blur, k-means, predict", 2, partial(grey, "auto", solid, cube)),
-        (f"segment, auto, {half[0]}²", "PyMaxflow α-expansion", 100, partial(grey, "auto", cut, half)),
-        (f"segment, chain, {half[0]}²", "hmmlearn", 100, partial(grey, "chain", filters.hidden_markov, half)),
-        ("refine, 6 classes", "OpenCV blur, argmax", 1, scores),
+        ("clean, morphology, binary", "OpenCV median 5×5", partial(flipped, 2, "morphology", median)),
+        ("clean, morphology, 6 classes", "OpenCV Gaussian vote", partial(flipped, 6, "morphology", vote)),
+        ("clean, auto, binary", "OpenCV Gaussian vote", partial(flipped, 2, "auto", two_votes)),
+        ("clean, auto, 6 classes", "OpenCV Gaussian vote", partial(flipped, 6, "auto", vote)),
+        ("segment, morphology, uint8", "blur, k-means, table", bytes_case),
+        ("segment, auto, float32", "blur, k-means, predict", partial(grey, "auto", predict, full)),
+        (f"segment, auto, {half[0]}² × 12 bands", "blur, k-means, predict", bands),
+        (f"segment, auto, {cube[0]}³", "SciPy blur, k-means, predict", partial(grey, "auto", solid, cube)),
+        (f"segment, auto, {half[0]}²", "PyMaxflow α-expansion", partial(grey, "auto", cut, half)),
+        (f"segment, chain, {half[0]}²", "hmmlearn", partial(grey, "chain", filters.hidden_markov, half)),
+        ("refine, 6 classes", "OpenCV blur, argmax", scores),
     ]  # fmt: skip
 
 
@@ -91,19 +90,8 @@ def spare_bytes(call):
 
 
 def verbs(side, only):
-    print_head(
-        "our call",
-        "ms",
-        "wrong %",
-        "peer",
-        "ms",
-        "wrong %",
-        "speed-up",
-        "target",
-        "two cores",
-        "bytes a pixel",
-    )
-    for name, peer_name, target, make in contests(side):
+    print_head("our call", "ms", "wrong %", "peer", "ms", "wrong %", "speed-up", "two cores", "bytes a pixel")
+    for name, peer_name, make in contests(side):
         if only in name:
             truth, ours, peer = make()
             (one, theirs, two), (result, labels, _) = race(
@@ -112,7 +100,7 @@ def verbs(side, only):
             errors = wrong(result.labels, truth), wrong(labels, truth)
             print_row(
                 name, milliseconds(one), f"{errors[0]:.2f}",
-                peer_name, milliseconds(theirs), f"{errors[1]:.2f}", f"{theirs / one:.1f}×", f"{target}×",
+                peer_name, milliseconds(theirs), f"{errors[1]:.2f}", f"{theirs / one:.1f}×",
                 f"{one / two:.2f}×", f"{spare_bytes(partial(ours, threads=1)):.1f}",
             )  # fmt: skip
             yield name, peer_name, (one, theirs), errors
@@ -126,27 +114,22 @@ def rank_operators(side):
         for size in 3, 5:
             square, plain = np.ones((size, size), np.uint8), image.view(np.uint8)
             peers = {
-                "erosion": (
-                    partial(ndimage.grey_erosion, size=size),
-                    skimage.morphology.erosion,
-                    cv2.MORPH_ERODE,
-                ),
+                "erosion": (ndimage.grey_erosion, morphology.erosion, partial(cv2.erode, plain, square)),
                 "opening": (
-                    partial(ndimage.grey_opening, size=size),
-                    skimage.morphology.opening,
-                    cv2.MORPH_OPEN,
+                    ndimage.grey_opening,
+                    morphology.opening,
+                    partial(cv2.morphologyEx, plain, cv2.MORPH_OPEN, square),
                 ),
-                "median": (partial(ndimage.median_filter, size=size), skimage.filters.median, None),
+                "median": (
+                    ndimage.median_filter,
+                    skimage.filters.median,
+                    partial(cv2.medianBlur, plain, size),
+                ),
             }
-            for name, (scipy, scikit, code) in peers.items():
-                opencv = (
-                    partial(cv2.medianBlur, plain, size)
-                    if code is None
-                    else partial(cv2.morphologyEx, plain, code, square)
-                )
+            for name, (scipy, scikit, opencv) in peers.items():
                 ours = partial(getattr(operators, name), image, size, threads=1)
                 (own, *theirs), _ = race(
-                    ours, partial(scipy, plain), partial(scikit, plain, square), opencv, seconds=1
+                    ours, partial(scipy, plain, size), partial(scikit, plain, square), opencv, seconds=1
                 )
                 print_row(
                     f"{name} {size}×{size}, {kind}", milliseconds(own), *(f"{t / own:,.1f}×" for t in theirs)

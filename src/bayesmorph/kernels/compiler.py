@@ -1,5 +1,6 @@
 """The compiler policy that every kernel shares."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -50,16 +51,11 @@ def read_only(array: Array) -> Array:
     return view
 
 
-@kernel
-def _to_cache_line(spare: Array) -> int:
-    """Return the bytes from the start of an array to the next cache line. NumPy is slower to tell."""
-    return int(-np.int64(spare.ctypes.data) % CACHE_LINE)
-
-
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """Return a new array that starts on a cache line."""
     spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, spare, _to_cache_line(spare))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # NumPy is slower to tell
+    return np.ndarray(shape, dtype, spare, -address % CACHE_LINE)
 
 
 def aligned_zeros(size: int, dtype: Any) -> Array:

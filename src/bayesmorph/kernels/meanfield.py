@@ -6,8 +6,8 @@ in all. Beliefs are a ramp in the lead over the best other class, which stands i
 The image passes through once, a *sheet* at a time: a row of a flat image or a slice of a volume. Each sweep
 lags one sheet behind the last and keeps only three, so the work stays in cache.
 
-`relax` serves every case. `relax_two_classes` gives the same labels for the commonest one, in about half the
-time.
+`weigh` finds the evidence, and `relax` sweeps. `relax_two_classes` does both for the commonest case, and
+gives the same labels in half the time.
 """
 
 import numpy as np
@@ -78,6 +78,8 @@ def weigh(
     logs = memory.scratch(MOST_LOGS, np.float32)
     scale = np.float32(units)
     for at in range(0, n, LANES):
+        simd.prefetch(source, at)
+        simd.prefetch(source, at + LANES // 2)
         top = simd.splat(np.float32(-np.inf), LANES)
         for k in range(np.uint64(classes)):
             if not len(factors):
@@ -100,12 +102,8 @@ def weigh(
 @helper
 def _store_used(valid: Array, start: int, used: Array) -> None:
     """Fill `used` with 255 where the pixels from `start` on are `valid`, and 0 where they are not."""
-    if len(valid):
-        for x in range(len(used)):
-            used[x] = 255 if valid[np.uint64(start + x)] else 0
-    else:
-        for x in range(len(used)):
-            used[x] = 255
+    for x in range(len(used)):
+        used[x] = 255 if not len(valid) or valid[np.uint64(start + x)] else 0
 
 
 @helper
@@ -134,17 +132,13 @@ def _add_eight_around(evidence: Array, start: int, beliefs: Array, rows: Triple,
 
 
 @helper
-def _sum_of_some(
-    beliefs: Array, sheets: Triple, x: int, steps: Array, columns: int, has_neighbour: Array
-) -> Vector:
-    """Return the sum of the beliefs at some `steps` from the pixels at `x` in the middle of three sheets."""
-    above, beside, below = sheets
+def _sum_at_taps(beliefs: Array, at: int, taps: Array, has_neighbour: Array, x: int) -> Vector:
+    """Return the sum of the beliefs at some `taps` from `at`, for the pixels of a sheet from `x` on."""
     total = simd.splat(np.uint8(0), WIDE)
-    for j in range(np.uint64(len(steps))):
+    for j in range(np.uint64(len(taps))):
         simd.keep_rolled()
-        across, down, along = steps[j, 0], steps[j, 1], steps[j, 2]
-        sheet = beside if not across else above if across < 0 else below
-        found = simd.load(beliefs, sheet + x + down * columns + along, WIDE)
+        offset, along = taps[j, 0], taps[j, 1]
+        found = simd.load(beliefs, at + x + offset, WIDE)
         if along:
             found &= simd.load(has_neighbour, x + (along > 0), WIDE)
         total += found
@@ -152,28 +146,19 @@ def _sum_of_some(
 
 
 @helper
-def _add_beliefs(
-    evidence: Array, start: int, beliefs: Array, blocks: Triple, margin: int, steps: Array, near: int,
-    columns: int, far_weight: int, has_neighbour: Array, scores: Array,
+def _add_at_taps(
+    evidence: Array, start: int, beliefs: Array, at: int, near: Array, far: Array, far_weight: int,
+    has_neighbour: Array, scores: Array,
 ) -> None:  # fmt: skip
-    """Fill a sheet's `scores` with the evidence from `start` on, plus the beliefs of the neighbours.
+    """Fill one class's `scores` in a sheet: the evidence from `start` on, plus the neighbours' beliefs.
 
-    `blocks` says where `beliefs` holds the sheet before, this one and the one after.
+    The taps `near` and `far` hold each neighbour's offset from `at` in `beliefs`, and its step along the row.
     """
-    for k in range(len(scores)):
-        first = k * evidence.shape[1] + start
-        at = k * beliefs.shape[2] + margin
-        sheets = blocks[0] + at, blocks[1] + at, blocks[2] + at
-        if near == 8:
-            _add_eight_around(evidence, first, beliefs, sheets, scores[k])
-            continue
-        for x in range(0, scores.shape[1], WIDE):
-            score = simd.load(evidence, first + x, WIDE)
-            score += _sum_of_some(beliefs, sheets, x, steps[:near], columns, has_neighbour)
-            if len(steps) > near:
-                far = _sum_of_some(beliefs, sheets, x, steps[near:], columns, has_neighbour)
-                score += _scaled_bytes(far, far_weight)
-            simd.store(scores[k], x, score)
+    for x in range(0, len(scores), WIDE):
+        score = simd.load(evidence, start + x, WIDE) + _sum_at_taps(beliefs, at, near, has_neighbour, x)
+        if len(far):
+            score += _scaled_bytes(_sum_at_taps(beliefs, at, far, has_neighbour, x), far_weight)
+        simd.store(scores, x, score)
 
 
 @helper
@@ -201,8 +186,11 @@ def _store_beliefs(
 
 
 @helper
-def _store_ids(scores: Array, start: int, used: Array, ids: Array) -> None:
-    """Fill a sheet's `ids` with the classes of the best `scores` at `start`; with 0 where not `used`."""
+def _store_ids(scores: Array, start: int, used: Array, ids: Array, target: Array) -> None:
+    """Fill a sheet's `ids` with the classes of the best `scores` at `start`; with 0 where not `used`.
+
+    Meanwhile the memory that follows their `target` is fetched, which the next sheets are copied to.
+    """
     classes, n = scores.shape
     for x in range(0, len(used), WIDE):
         top = simd.load(scores, start + x, WIDE)
@@ -213,20 +201,14 @@ def _store_ids(scores: Array, start: int, used: Array, ids: Array) -> None:
             best = simd.where(score > top, k + 1, best)
             top = simd.maximum(top, score)
         simd.store(ids, x, best & simd.load(used, x, WIDE))
+        simd.prefetch(target, x)
+        simd.prefetch(target, x + WIDE // 2)
 
 
 @helper
 def _belief_slot(sweep: int, sheet: int, sheets: int) -> int:
     """Return which block of `beliefs` holds a sheet after a sweep. Outside the image, it is an empty one."""
     return 1 + 3 * sweep + sheet % 3 if 0 <= sheet < sheets else 0
-
-
-@helper
-def _blocks_around(sweep: int, sheet: int, sheets: int, size: int) -> Triple:
-    """Return where the blocks of a sheet, and of those before and after it, start. Each has `size` bytes."""
-    before = _belief_slot(sweep, sheet - 1, sheets)
-    after = _belief_slot(sweep, sheet + 1, sheets)
-    return before * size, _belief_slot(sweep, sheet, sheets) * size, after * size
 
 
 @kernel
@@ -249,15 +231,20 @@ def relax(
     # Each class's beliefs in a sheet have a margin of zeros at both ends, for the longest step.
     margin = LANES
     for j in range(len(steps)):
+        simd.keep_rolled()
         margin = max(margin, (steps[j, 1] * columns // LANES + 1) * LANES)
     beliefs = memory.zeros((1 + 3 * sweeps, classes, length + 2 * margin), np.uint8)
     used = memory.zeros((sweeps + 1, length), np.uint8)
     sums = memory.empty((classes, length), np.uint8)
     sheet_ids = memory.empty(length, np.uint8)
+    taps = memory.empty((len(steps), 2), np.int64)
     # This is 255 where a pixel has a neighbour on its left, and so the pixel before has one on its right.
     has_neighbour = memory.zeros(length + 1, np.uint8)
-    for row in range(rows):
-        _store_used(valid[:0], 0, has_neighbour[row * columns + 1 : (row + 1) * columns])
+    for x in range(0, pixels, WIDE):
+        simd.store(has_neighbour, x, simd.splat(np.uint8(255), WIDE))
+    for row in range(rows + 1):
+        simd.keep_rolled()
+        has_neighbour[row * columns] = 0
     for front in range(sheets + sweeps):
         if front < sheets and (len(valid) or front <= sweeps):
             _store_used(valid, front * pixels, used[front % (sweeps + 1), :pixels])
@@ -270,17 +257,32 @@ def relax(
             found = sums if sweep else evidence
             start = 0 if sweep else sheet * pixels
             if sweep:
-                blocks = _blocks_around(sweep - 1, sheet, sheets, beliefs[0].size)
-                _add_beliefs(
-                    evidence, sheet * pixels, beliefs, blocks, margin, steps, near, columns, far_weight,
-                    has_neighbour, sums,
-                )  # fmt: skip
+                size = beliefs[0].size
+                above = size * _belief_slot(sweep - 1, sheet - 1, sheets)
+                beside = size * _belief_slot(sweep - 1, sheet, sheets)
+                below = size * _belief_slot(sweep - 1, sheet + 1, sheets)
+                for j in range(0 if near == 8 else len(steps)):
+                    simd.keep_rolled()
+                    block = above if steps[j, 0] < 0 else below if steps[j, 0] > 0 else beside
+                    taps[j, 0] = block + steps[j, 1] * columns + steps[j, 2]
+                    taps[j, 1] = steps[j, 2]
+                for k in range(classes):
+                    own = k * evidence.shape[1] + sheet * pixels
+                    at = k * beliefs.shape[2] + margin
+                    if near == 8:
+                        around = above + at, beside + at, below + at
+                        _add_eight_around(evidence, own, beliefs, around, sums[k])
+                    else:
+                        _add_at_taps(
+                            evidence, own, beliefs, at, taps[:near], taps[near:], far_weight,
+                            has_neighbour, sums[k],
+                        )  # fmt: skip
             is_used = used[sheet % (sweeps + 1)]
             if to_come:
                 target = beliefs[_belief_slot(sweep, sheet, sheets)]
                 _store_beliefs(found, start, is_used, half, slope, target, margin)
                 continue
-            _store_ids(found, start, is_used, sheet_ids)
+            _store_ids(found, start, is_used, sheet_ids, ids[sheet - corner[0]])
             for row in range(ids.shape[1]):
                 at = (corner[1] + row) * columns + corner[2]
                 copy_row(sheet_ids[at:], ids[sheet - corner[0], row])
@@ -326,6 +328,7 @@ def _label_row(leads: Array, beliefs: Array, rows: Triple, ids: Array) -> None:
         against = simd.load(beliefs, rows[1] + x, LANES) - square
         lead = simd.reinterpret(simd.load(leads, x, LANES), np.int8)
         is_second = lead > simd.reinterpret(against + against, np.int8)
+        simd.prefetch(ids, x)
         simd.store_within(ids, x, simd.convert(is_second, np.uint8) + 1)
         before, here = here, after
 

@@ -130,7 +130,8 @@ class _Relabelled:
     codes: Array
 
     def __call__(self, window: Window, out: Array) -> None:
-        ids = np.empty(out.shape, id_type(len(self.codes) - 1))
+        dtype = id_type(len(self.codes) - 1)
+        ids = out if out.dtype == dtype else np.empty(out.shape, dtype)
         self.predictor.label(window, ids)
         look_up(ids, self.codes, out)
 

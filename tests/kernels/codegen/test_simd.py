@@ -93,3 +93,31 @@ def test_bytes_are_looked_up_slid_and_searched():
     found, high = run(byte_moves, np.tile(table, 4), source, rows=3, dtype="u1"), source[:64] > 200
     np.testing.assert_array_equal(found[:2], [table[source[:64] % 16], source[5:69]])
     assert found[2, :5].tolist() == [high.argmax(), high.sum(), 1, 0, source[:64].min()]
+
+
+def narrowing(floats, out):
+    a, b = simd.load(floats, 0, 64), simd.load(floats, 64, 64)
+    simd.store(out, 0, shuffles.floor_to_bytes(a))
+    simd.store(out, 64, shuffles.floor_to_bytes(shuffles.straddling(a, b, -2)))
+    simd.store(out, 128, shuffles.floor_to_bytes(simd.load(floats, 0, 32)))
+    simd.store(out, 160, shuffles.as_bytes(simd.convert(simd.load(floats, 64, 32), np.int32)))
+
+
+def test_floats_are_rounded_down_to_bytes_and_stop_at_zero():
+    floats = np.random.default_rng(0).uniform(0, 256, 128).astype("f4")
+    floats[:5] = np.nan, -np.inf, -1e20, -70_000, -0.5
+    whole = np.floor(np.fmax(floats, 0))
+    expected = [whole[:64], whole[62:126], np.r_[whole[:32], whole[64:96]]]
+    np.testing.assert_array_equal(run(narrowing, floats, rows=3, dtype="u1"), expected)
+
+
+def ends_of_arrays(source, out):
+    for row in range(len(out)):
+        simd.store(out, 64 * row, simd.load_within(source, 40 * row, 64))
+    simd.store_within(out[2, :9], 4, simd.splat(np.float32(7), 64))
+
+
+def test_lanes_past_the_end_are_read_as_zero_and_not_written():
+    source, expected = np.arange(1, 71, dtype="f4"), np.zeros((3, 64))
+    expected[0], expected[1, :30], expected[2, 4:9] = source[:64], source[40:], 7
+    np.testing.assert_array_equal(run(ends_of_arrays, source, rows=3, dtype="f4"), expected)
