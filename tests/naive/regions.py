@@ -40,3 +40,36 @@ def small_patches(labels, size, free=None, diagonals=True):
         touching = np.unique(numbers[own & ndimage.binary_dilation(free & ~own, square)])
         count += np.count_nonzero(np.bincount(numbers.ravel())[touching] < size)
     return count
+
+
+def _flood(ids, seed, steps):
+    """The pixels of a patch, from the seed outwards, and the id of each other pixel that they touch."""
+    patch, touched = [seed], []
+    for pixel in patch:
+        for other in map(tuple, np.add(pixel, steps).tolist()):
+            if ids[other] != ids[seed]:
+                touched += [ids[other]] * bool(ids[other])
+            elif other not in patch:
+                patch.append(other)
+    return patch, touched
+
+
+def sieved(observed, size, diagonals):
+    """A flat map, with 0 where masked, after each small patch has joined the class that it touches most."""
+    ids, observed = np.pad(observed, 1), np.pad(observed, 1)
+    steps = [step for step in np.ndindex(3, 3) if step != (1, 1) and (diagonals or 1 in step)] - np.int64(1)
+    blocks = {}
+    for y, x in np.argwhere(ids).tolist():
+        patch, _ = _flood(ids, (y, x), steps)
+        if len(patch) < size and min(patch) == (y, x):
+            row, column = (y - 1) // (2 * size), (x - 1) // (2 * size)
+            blocks.setdefault((row % 2, (row + column) % 2, row, column), []).append((y, x))
+    for block in sorted(blocks):
+        for limit, seed in itertools.product(np.minimum([4, 16, 64], size), blocks[block]):
+            patch, touched = _flood(ids, seed, steps)
+            while len(patch) < limit and touched:
+                loyal = [observed[pixel] for pixel in patch]
+                votes = [touched.count(other) + 7 * loyal.count(other) for other in touched]
+                ids[*np.transpose(patch)] = touched[np.argmax(votes)]
+                patch, touched = _flood(ids, seed, steps)
+    return ids[1:-1, 1:-1]

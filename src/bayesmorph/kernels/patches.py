@@ -1,20 +1,29 @@
 """Finding the small patches of a map, and joining them to their neighbours.
 
-The map is flat, with a border of masked pixels (id 0), and its neighbours lie at flat `steps`. On a periodic
-axis, `links` says which pixel each place of the border stands for; it is otherwise empty.
+The map is flat, with a border of masked pixels (id 0) and a spare vector at each end. Its neighbours lie at
+flat `steps`. On a periodic axis, `links` says which pixel each place of the border stands for; it is
+otherwise empty.
+
+A *run* is a stretch of a row with one id, and a patch is a set of runs in a union-find forest. `runs` has a
+row for each. `index` has one for each 64 pixels: the bits of those that start a run, and how many runs start
+before them.
 """
 
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, simd
+from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel
 
-# What is known of a pixel's patch. A state r between SMALL and LARGE says that the patch is too large for
-# round r of the joining. Patches only ever grow, so a state stays true.
-UNSEEN, FLOODED, SMALL, LARGE = 0, 1, 2, 255
+# The columns of `runs`. `NEXT` leads round all the runs of a patch. Its root is the first of them, and holds
+# its size, which is counted only as far as the minimum.
+START, PARENT, SIZE, NEXT = range(4)
 GROWTH = 4  # of the size that each round of joining reaches: the smallest patches go first
 LOYALTY = 7  # a pixel that was observed as a class counts as much as so many contacts with it
 CONTACTS = 1 << 32  # more than any patch has: they only break ties between probabilities
+FEW_CLASSES = 8
+SHORT_RUN = 8  # so many pixels are listed at once, which spares a branch on the length of most runs
+ONE = np.uint64(1)
 
 
 @helper
@@ -24,51 +33,99 @@ def _neighbour(pixel: int, step: int, links: Array) -> np.uint64:
 
 
 @helper
-def _flood(
-    ids: Array, states: Array, steps: tuple[int, ...], links: Array, limit: int, enough: int, patch: Array
-) -> int:
-    """List the patch of `patch[0]`, and return its size; or 0 if it has `limit` pixels or more.
+def _root(index: Array, runs: Array, pixel: int | np.uint64) -> np.uint64:
+    """Return the first run of a pixel's patch, and shorten the way there."""
+    word, bit = np.uint64(pixel) >> np.uint64(6), np.uint64(pixel) & np.uint64(63)
+    run = index[word, 1] + np.uint64(simd.count_bits(index[word, 0] << (np.uint64(63) - bit))) - ONE
+    root = runs[runs[run, PARENT], PARENT]  # most ways are no longer, so the loop seldom runs
+    while runs[root, PARENT] != root:
+        runs[root, PARENT] = runs[runs[root, PARENT], PARENT]
+        root = runs[root, PARENT]
+    runs[run, PARENT] = root
+    return np.uint64(root)
 
-    In that case the listed pixels get the state `enough` or a higher one, and else `SMALL`.
+
+@helper
+def _unite(runs: Array, one: np.uint64, other: np.uint64, size: int) -> np.uint64:
+    """Make one patch of those with these roots, and return its root."""
+    root, later = min(one, other), max(one, other)
+    if root != later:
+        runs[later, PARENT] = root
+        runs[root, SIZE] = min(np.int64(runs[root, SIZE]) + runs[later, SIZE], size)
+        runs[root, NEXT], runs[later, NEXT] = runs[later, NEXT], runs[root, NEXT]
+    return root
+
+
+@helper
+def _starts(ids: Array, at: int, has_runs: bool) -> np.uint64:
+    """Return the bits of those of 64 pixels that start a run."""
+    differs = simd.to_bits(simd.load(ids, at, BYTE_LANES) != simd.load(ids, at - 1, BYTE_LANES))
+    return differs if has_runs else ~np.uint64(0)
+
+
+@kernel
+def find_runs(ids: Array, has_runs: bool, like: Array) -> tuple[Array, Array]:
+    """Return the `index` and the `runs`, each a patch by itself. Without `has_runs`, each pixel is one.
+
+    The runs get the type of `like`. A last one marks the end of the map.
     """
-    own = ids[patch[0]]
-    states[patch[0]] = FLOODED
-    count, done, known = 1, 0, 0
-    while done < count < limit and known < enough:
-        pixel = patch[np.uint64(done)]
-        done += 1
-        # Whether a neighbour belongs is a toss-up, so all are asked before anything branches on it.
-        joining = np.uint64(0)
-        for bit in range(len(steps)):
-            other = _neighbour(pixel, steps[bit], links)
-            joining |= np.uint64((ids[other] == own) & (states[other] != FLOODED)) << np.uint64(bit)
-        while joining:
-            other = _neighbour(pixel, steps[simd.lowest_bit(joining)], links)
-            joining &= joining - np.uint64(1)
-            known = max(known, states[other])
-            if states[other] != FLOODED:  # on a short periodic axis, two steps may lead to one pixel
-                states[other] = FLOODED
-                patch[np.uint64(count)] = other
-                count += 1
-    is_small = count < limit and known < enough
-    state = SMALL if is_small else max(known, enough)
-    for i in range(np.uint64(count)):
-        states[np.uint64(patch[i])] = state
-    return count if is_small else 0
+    words = len(ids) // BYTE_LANES
+    index = memory.empty((words, 2), np.uint64)
+    count = 0
+    for word in range(words):
+        bits = _starts(ids, word * BYTE_LANES, has_runs) if 0 < word < words - 1 else ONE
+        index[word, 0], index[word, 1] = bits, count
+        count += simd.count_bits(bits)
+    runs = memory.empty((count, 4), like.dtype)
+    before = run = np.uint64(0)
+    for word in range(words):
+        bits = index[word, 0]
+        while bits:
+            runs[run, START] = start = word * BYTE_LANES + simd.lowest_bit(bits)
+            runs[before, SIZE] = start - runs[before, START]
+            runs[run, PARENT] = runs[run, NEXT] = run
+            before, run = run, run + ONE
+            bits = simd.without_lowest_bit(bits)
+    runs[before, SIZE] = BYTE_LANES
+    return index, runs
 
 
 @kernel
 def find_small(
-    ids: Array, states: Array, steps: tuple[int, ...], links: Array, starts: Array, size: int
-) -> Array:
-    """Return the first of the `starts` in each patch of less than `size`. Their pixels become SMALL."""
-    patch = memory.empty(size + len(steps), np.int64)
-    seeds = memory.empty(len(starts), starts.dtype)
+    ids: Array, index: Array, runs: Array, links: Array, earlier: Array, has_runs: bool, kept: Array,
+    size: int,
+) -> Array:  # fmt: skip
+    """Unite the runs into patches, and return the first pixel of each that has fewer than `size`.
+
+    `earlier` has a row for each neighbour that comes before a pixel: its flat step, and the part of that
+    along the row. A patch with one of the pixels `kept` counts as large. Each run's parent ends as its root.
+    """
+    for at in range(BYTE_LANES, len(ids) - BYTE_LANES, BYTE_LANES):
+        own = simd.load(ids, at, BYTE_LANES)
+        used = simd.to_bits(own != 0)
+        for k in range(len(earlier) if used else 0):
+            step, sideways = earlier[k, 0], earlier[k, 1]
+            # Two runs are united once: where their overlap starts, or where only their corners meet.
+            here = _starts(ids, at + (sideways > 0), has_runs)
+            there = _starts(ids, at + step + (sideways < 0), has_runs)
+            alike = simd.to_bits(own == simd.load(ids, at + step, BYTE_LANES))
+            bits = used & alike & (here & there if sideways else here | there)
+            if len(links):  # which may lead anywhere, so each pixel is asked
+                bits = used
+            while bits:
+                pixel = at + simd.lowest_bit(bits)
+                other = _neighbour(pixel, step, links)
+                if ids[other] == ids[np.uint64(pixel)]:
+                    _unite(runs, _root(index, runs, pixel), _root(index, runs, other), size)
+                bits = simd.without_lowest_bit(bits)
+    for pixel in kept:
+        runs[_root(index, runs, pixel), SIZE] = size
+    seeds = memory.empty(len(runs), runs.dtype)
     count = 0
-    for start in starts:
-        if states[start] == UNSEEN:
-            patch[0] = seeds[count] = start
-            count += _flood(ids, states, steps, links, size, LARGE, patch) > 0
+    for run in range(len(runs)):
+        runs[run, PARENT] = root = runs[runs[run, PARENT], PARENT]
+        seeds[np.uint64(count)] = start = runs[run, START]
+        count += (root == run) & (runs[run, SIZE] < size) & (ids[start] != 0)
     return seeds[:count]
 
 
@@ -78,7 +135,7 @@ def in_turns(seeds: Array, turns: Array, blocks: Array, count: int) -> tuple[Arr
     own = memory.empty(len(seeds), np.int64)
     places = memory.zeros(count + 1, np.int64)
     for i, seed in enumerate(seeds):
-        row, column = divmod(seed, len(blocks))
+        row, column = divmod(seed - BYTE_LANES, len(blocks))
         own[i] = turns[row, blocks[column]]
         places[own[i] + 1] += 1
     for turn in range(count):
@@ -91,82 +148,150 @@ def in_turns(seeds: Array, turns: Array, blocks: Array, count: int) -> tuple[Arr
 
 
 @helper
-def _touched(
-    ids: Array, steps: tuple[int, ...], links: Array, patch: Array, contacts: Array, touched: Array
-) -> int:
-    """List the ids that a patch touches, as they are met, count their `contacts`, and return how many."""
-    own = ids[patch[0]]
-    contacts[0] = contacts[own] = 1  # so that they are never listed
-    count = 0
-    for pixel in patch:
-        for step in steps:
-            other = ids[_neighbour(pixel, step, links)]
-            touched[np.uint64(count)] = other
-            count += contacts[other] == 0
-            contacts[other] += 1
-    contacts[own] = 0
+def _pixels(runs: Array, root: np.uint64, patch: Array) -> int:
+    """List the pixels of a small patch, and return how many there are."""
+    run, count = root, 0
+    while count < runs[root, SIZE]:
+        start, stop = runs[run, START], runs[run + ONE, START]
+        for i in range(0, stop - start, SHORT_RUN):
+            simd.keep_rolled()
+            for j in range(SHORT_RUN):
+                patch[np.uint64(count + i + j)] = start + i + j
+        count += np.int64(stop) - start
+        run = np.uint64(runs[run, NEXT])
     return count
 
 
 @helper
-def _place_of(value: int, ascending: Array) -> int:
-    low, high = 0, len(ascending) - 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if ascending[middle] < value else (low, middle)
-    return low
+def _rim(ids: Array, steps: tuple[int, ...], links: Array, patch: Array, rim: Array) -> np.uint64:
+    """List the used pixels around a patch, each as often as it is touched, and return how many."""
+    own, count = ids[patch[0]], np.uint64(0)
+    for pixel in patch:
+        for step in steps:
+            rim[count] = other = _neighbour(pixel, step, links)
+            count += np.uint64((ids[other] != own) & (ids[other] != 0))
+    return count
 
 
 @helper
-def _likeliest(
-    patch: Array, touched: Array, contacts: Array, observed: Array, places: Array, logs: Array
-) -> int:
-    """Return the best of the `touched` ids, the first in a tie, or 0 if none. It clears `contacts`."""
-    if len(touched) > 1:
-        for pixel in patch:
-            if len(observed):
-                contacts[observed[pixel]] += LOYALTY * (contacts[observed[pixel]] > 0)
-            else:
-                place = _place_of(pixel, places)
-                for other in touched:
-                    contacts[other] += CONTACTS * logs[place, other - 1]
-    best, most = 0, 0
-    for other in touched:
-        if contacts[other] > most:
-            best, most = other, contacts[other]
-        contacts[other] = 0
-    return best
+def _count_contacts(ids: Array, rim: Array, votes: Array, rivals: Array) -> int:
+    """Give each id a vote for each of its pixels in a rim. List the `rivals`, and return how many there are.
+
+    Of few classes, all stay listed, since loops of a fixed length are the quickest.
+    """
+    if len(rivals) <= FEW_CLASSES:
+        for pixel in rim:
+            simd.keep_rolled()
+            votes[ids[pixel]] += 1
+        return len(rivals) - 1
+    count = 0
+    for pixel in rim:
+        rivals[np.uint64(count)] = other = ids[pixel]
+        count += votes[other] == 0
+        votes[other] += 1
+    return count
+
+
+@helper
+def _likeliest(patch: Array, rivals: Array, votes: Array, observed: Array, rows: Array, logs: Array) -> int:
+    """Add a patch's own votes for the ids that it touches, and return the id with the most; or 0 in a tie.
+
+    Only the ids with the most keep any votes.
+    """
+    for pixel in patch:
+        simd.keep_rolled()
+        if len(observed):
+            votes[observed[pixel]] += LOYALTY * (votes[observed[pixel]] > 0)
+        else:
+            for other in rivals:
+                votes[other] += CONTACTS * logs[rows[pixel], other - 1] * (votes[other] > 0)
+    most = 0
+    for other in rivals:
+        simd.keep_rolled()
+        most = max(most, votes[other])
+    best = leaders = 0
+    for other in rivals:
+        simd.keep_rolled()
+        votes[other] = leads = votes[other] == most
+        best += other * leads
+        leaders += leads
+    return best * (leaders == 1)
+
+
+@helper
+def _first_met(ids: Array, steps: tuple[int, ...], links: Array, votes: Array, queue: Array) -> int:
+    """Return the first id with votes that a flood from `queue[0]` meets. It masks what it floods."""
+    own = ids[queue[0]]
+    ids[queue[0]] = 0
+    done, count = 0, 1
+    while done < count:
+        for step in steps:
+            other = _neighbour(queue[done], step, links)
+            if votes[ids[other]]:
+                return int(np.int64(ids[other]))
+            if ids[other] == own:
+                ids[other], queue[count] = 0, other
+                count += 1
+        done += 1
+    return 0
+
+
+@helper
+def _take_id(
+    ids: Array, index: Array, runs: Array, patch: Array, rim: Array, chosen: int, size: int
+) -> np.uint64:
+    """Give a patch the `chosen` id, unite it with those of its rim that have it too, and return the root."""
+    for pixel in patch:
+        simd.keep_rolled()
+        ids[pixel] = chosen
+    count = np.uint64(0)
+    for pixel in rim:
+        simd.keep_rolled()
+        rim[count] = pixel
+        count += np.uint64(ids[pixel] == chosen)
+    root = _root(index, runs, patch[0])
+    for pixel in rim[:count]:
+        root = _unite(runs, root, _root(index, runs, pixel), size)
+    return root
 
 
 @kernel
 def join_small(
-    ids: Array, states: Array, steps: tuple[int, ...], links: Array, seeds: Array, ends: Array,
-    size: int, classes: int, observed: Array, places: Array, logs: Array,
+    ids: Array, index: Array, runs: Array, links: Array, steps: tuple[int, ...], seeds: Array, ends: Array,
+    size: int, classes: int, observed: Array, rows: Array, logs: Array,
 ) -> None:  # fmt: skip
     """Give the patch of each seed a neighbour's id, again and again, until it has `size` pixels or is alone.
 
     The seeds come in groups, which stop at `ends`. The neighbour is chosen by its contacts and the `observed`
-    ids; or, if those are empty, by the `logs` (places, classes) of the probabilities at the small pixels.
+    ids; or, if those are empty, by `logs[rows[pixel], class]`, which are of the probabilities. In a tie, the
+    one nearest to the seed wins.
     """
-    patch = memory.empty(size + len(steps), np.int64)
-    contacts = memory.zeros(classes + 1, np.int64)
-    touched = memory.empty(classes + 1, np.int64)
+    patch_space = memory.empty(size + SHORT_RUN, runs.dtype)
+    rim_space = memory.empty(size * len(steps), runs.dtype)
+    queue = memory.empty(size, runs.dtype)
+    votes = memory.zeros(classes + 1, np.int64)
+    rival_space = memory.empty(classes + 1, ids.dtype)
+    for k in range(classes):
+        rival_space[k] = k + 1
     first = 0
     for end in ends:
-        limit, enough = 1, SMALL
+        limit = 1
         while limit < size:
             limit = min(limit * GROWTH, size)
-            enough = LARGE if limit == size else enough + 1
             for seed in seeds[first:end]:
-                patch[0] = seed
-                while states[seed] < enough:
-                    pixels = patch[: _flood(ids, states, steps, links, limit, enough, patch)]
-                    if not len(pixels):
+                root = _root(index, runs, seed)
+                while runs[root, SIZE] < limit:
+                    patch = patch_space[: _pixels(runs, root, patch_space)]
+                    rim = rim_space[: _rim(ids, steps, links, patch, rim_space)]
+                    if not len(rim):  # it is alone for good
+                        runs[root, SIZE] = size
                         break
-                    others = touched[: _touched(ids, steps, links, pixels, contacts, touched)]
-                    chosen = _likeliest(pixels, others, contacts, observed, places, logs)
+                    rivals = rival_space[: _count_contacts(ids, rim, votes, rival_space)]
+                    chosen = _likeliest(patch, rivals, votes, observed, rows, logs)
                     if not chosen:
-                        break
-                    for pixel in pixels:
-                        ids[pixel] = chosen
+                        queue[0] = seed
+                        chosen = _first_met(ids, steps, links, votes, queue)
+                    for other in rivals:
+                        votes[other] = 0
+                    root = _take_id(ids, index, runs, patch, rim, chosen, size)
         first = end

@@ -5,7 +5,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
-from naive.regions import small_patches
+from naive.regions import sieved, small_patches
 from scipy import ndimage
 
 import bayesmorph
@@ -42,6 +42,14 @@ def test_it_holds_and_tiles_agree(verb, shape, size):
     image, labels = result._labelling.image, result._labelling.labels
     tiled = replace(labels, tiling=replace(labels.tiling, pixels=1)).compute(image, whole(image.shape), 2)
     np.testing.assert_array_equal(tiled.reshape(shape), result.labels)
+
+
+@pytest.mark.parametrize("connectivity", [4, 8])
+@pytest.mark.parametrize(("classes", "size"), [(4, 3), (4, 18), (12, 6)])
+def test_patches_join_in_the_order_of_their_blocks_and_sizes(connectivity, classes, size):
+    labels = np.random.default_rng(0).integers(0, classes, (40, 45), "u1")
+    found = bayesmorph.clean(labels, strength=0, min_size=size, connectivity=connectivity, nodata=0).labels
+    np.testing.assert_array_equal(found, sieved(labels, size, connectivity == 8))
 
 
 def test_any_window_of_a_sea_of_specks_agrees_with_the_whole():

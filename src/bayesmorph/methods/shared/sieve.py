@@ -7,12 +7,13 @@ to affect one another. A change can then travel only as far as one block for eac
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bayesmorph.core.image import Triple
 from bayesmorph.core.neighbourhoods import offsets
-from bayesmorph.kernels import patches, regions
+from bayesmorph.kernels import patches
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
 from bayesmorph.kernels.compiler import Array, rounded_up
 
@@ -20,7 +21,7 @@ from bayesmorph.kernels.compiler import Array, rounded_up
 CONNECTIVITIES = {2: (4, 8), 3: (6, 26)}
 # In the order of a Gray code, the colours change so often along each of 2 or 3 axes, counting the first.
 _BLOCKS_CROSSED = {2: (2, 3), 3: (2, 3, 5)}
-_NO_PLACES, _NO_LOGS = np.empty(0, np.int64), np.empty((0, 0), np.uint8)
+_NO_LOGS = np.empty((0, 0), np.uint8)
 
 
 def checked_connectivity(connectivity: int | None, ndim: int) -> int:
@@ -77,20 +78,24 @@ class Sieve:
     def turns(self, corner: Triple, shape: list[int]) -> tuple[Array, Array]:
         """Return the turn of each block of a box, as (rows of all slices, blocks), and each column's block.
 
-        Blocks go by their colour, and then in reading order.
+        Only neighbouring blocks need go in the order of their colours. So along each axis a late block waits
+        just for the next early one, while its pixels are still in the cache.
         """
         blocks = []
-        colours: Array = np.zeros((), int)
+        turns = is_late = np.zeros((), int)
         for axis in range(3):
             count, pixels = self._blocks(axis)
             along = (corner[axis] + np.arange(shape[axis])) * count // pixels
             blocks.append(along - along[0])
             numbers = np.arange(along[0], along[-1] + 1)
-            colours = colours[..., None] + np.zeros_like(numbers)
+            turns = turns[..., None]
+            is_late = is_late[..., None]
             if axis in self.axes:
-                colours = 2 * colours + ((colours ^ numbers) & 1)
-        order = np.argsort(colours, axis=None, kind="stable")
-        turns = np.argsort(order).reshape(colours.shape)
+                is_late = (is_late ^ numbers) & 1
+                turns = turns * (len(numbers) + 2) + 2 * is_late
+            else:
+                turns = turns * len(numbers)
+            turns = turns + numbers - numbers[0]
         return turns[blocks[0]][:, blocks[1]].reshape(-1, blocks[2][-1] + 1), blocks[2]
 
 
@@ -107,64 +112,67 @@ class SmallPatches:
         self._shape = [length + 2 * border for length, border in zip(ids.shape, self._border, strict=True)]
         self._size = min(sieve.size, ids.size + 1)
         self._ids = self._flat(ids)
-        self._states = np.zeros(len(self._ids), np.uint8)
-        if kept is not None:
-            self._inside(self._states)[kept] = patches.LARGE
+        self._nowhere: Array = np.empty(0, np.uint32 if len(self._ids) < 1 << 32 else np.int64)
         neighbours = np.array(offsets(26 if sieve.diagonals else 6))
         neighbours = neighbours[(np.abs(neighbours) <= self._border).all(axis=1)]
-        steps = neighbours @ (self._shape[1] * self._shape[2], self._shape[2], 1)
-        # As a tuple, the steps have a known number, and the kernels unroll their loops.
-        self._map = (
-            self._ids,
-            self._states,
-            tuple(steps.tolist()),
-            self._links() if sieve.rings else _NO_PLACES,
-        )
+        self._steps = neighbours @ (self._shape[1] * self._shape[2], self._shape[2], 1)
 
-        # A patch's first pixel has no earlier neighbour of its class.
-        first = int(steps.max())
-        later = self._ids[first:][: rounded_up(math.prod(self._shape) - first, BYTE_LANES)]
-        is_first = regions.count_alike(later, steps[steps < 0]) == 0
-        is_first &= later != 0
-        self._seeds = patches.find_small(*self._map, np.flatnonzero(is_first) + first, self._size)
+        has_runs = 2 in sieve.axes
+        index, self._runs = patches.find_runs(self._ids, has_runs, self._nowhere)
+        self._map = self._ids, index, self._runs, self._links() if sieve.rings else self._nowhere
+        earlier = np.column_stack([self._steps, neighbours[:, 2]])[: len(neighbours) // 2]
+        places = np.flatnonzero([] if kept is None else self._flat(kept))
+        self._seeds = patches.find_small(*self._map, earlier, has_runs, places, self._size)
 
     def _flat(self, array: Array) -> Array:
-        flat = np.zeros(math.prod(self._shape) + BYTE_LANES, array.dtype)
+        flat = np.zeros(rounded_up(math.prod(self._shape), BYTE_LANES) + 2 * BYTE_LANES, array.dtype)
         self._inside(flat)[...] = array
         return flat
 
+    def _bordered(self, flat: Array) -> Array:
+        return flat[BYTE_LANES:][: math.prod(self._shape)].reshape(self._shape)
+
     def _inside(self, flat: Array) -> Array:
         box = tuple(slice(border, n - border) for border, n in zip(self._border, self._shape, strict=True))
-        return flat[:-BYTE_LANES].reshape(self._shape)[box]
+        return self._bordered(flat)[box]
 
     def _links(self) -> Array:
-        links = np.arange(math.prod(self._shape)).reshape(self._shape)
+        links = np.arange(len(self._ids), dtype=self._nowhere.dtype)
         for axis in self._sieve.rings:
-            along = np.moveaxis(links, axis, 0)
+            along = np.moveaxis(self._bordered(links), axis, 0)
             along[0], along[-1] = along[-2], along[1]
-        return links.reshape(-1)
+        return links
+
+    @cached_property
+    def _is_small(self) -> Array:
+        sizes = self._runs[self._runs[:, patches.PARENT], patches.SIZE]
+        lengths = np.diff(self._runs[:, patches.START], append=len(self._ids))
+        is_small: Array = np.repeat(sizes < self._size, lengths) & (self._ids != 0)
+        return is_small
 
     @property
     def pixels(self) -> Array:
         """True in the small patches."""
-        small: Array = self._inside(self._states) == patches.SMALL
-        return small
+        return self._inside(self._is_small)
 
     def joined_by_contact(self, observed: Array, classes: int) -> Array:
         """Return the map once each has joined the class that it touches most, or was `observed` to be."""
-        return self._joined(classes, self._flat(observed), _NO_PLACES, _NO_LOGS)
+        return self._joined(classes, self._flat(observed), self._nowhere, _NO_LOGS)
 
     def joined_by_probability(self, logs: Array) -> Array:
         """Return the map once each has joined its likeliest neighbour, by its `logs` (pixels, classes)."""
-        places = np.flatnonzero(self._states == patches.SMALL)
-        return self._joined(logs.shape[1], self._ids[:0], places, logs)
+        rows = np.empty(len(self._ids), self._nowhere.dtype)
+        rows[self._is_small] = np.arange(len(logs))
+        return self._joined(logs.shape[1], self._ids[:0], rows, logs)
 
-    def _joined(self, classes: int, observed: Array, places: Array, logs: Array) -> Array:
+    def _joined(self, classes: int, observed: Array, rows: Array, logs: Array) -> Array:
         if len(self._seeds):
             z, y, x = np.subtract(self._origin, self._border).tolist()
             turns, blocks = self._sieve.turns((z, y, x), self._shape)
             seeds, ends = patches.in_turns(
                 self._seeds, np.ascontiguousarray(turns), blocks, int(turns.max()) + 1
             )
-            patches.join_small(*self._map, seeds, ends, self._size, classes, observed, places, logs)
+            # As a tuple, the steps have a known number, and the kernel unrolls its loops.
+            steps = tuple(self._steps.tolist())
+            patches.join_small(*self._map, steps, seeds, ends, self._size, classes, observed, rows, logs)
         return self._inside(self._ids)
