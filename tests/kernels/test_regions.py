@@ -75,18 +75,11 @@ def test_evidence_is_the_log_ratio_to_the_best_class(logits):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
-def test_matches_pairs_and_sheets(dtype):
+def test_sheets(dtype):
     rng, steps = np.random.default_rng(0), np.array([2, 3, 5, 6, 0])
     spare = rng.choice(np.array([0, 1, 1, 2, 200], dtype), 200)
     ids, around = spare[:128], spare[np.arange(128)[:, None] + steps]
-    alike, ones = (around == ids[:, None]).sum(axis=1), (around == 1).sum(axis=1)
-    np.testing.assert_array_equal(regions.count_alike(ids, steps), alike)
-    np.testing.assert_array_equal(regions.count_of(ids, steps, 1), ones)
-
-    used, expected = rng.random(128) < 0.7, np.zeros((6, 3), int)
-    np.add.at(expected, (ones[used], (1 * (ids == 1) + (spare[1:129] == 1))[used]), 1)
-    np.testing.assert_array_equal(regions.tally_pairs(ids, steps, 1, used.view("u1")), expected)
-
+    alike = (around == ids[:, None]).sum(axis=1)
     regions.find_sheets(ids, steps, 0, 128, 2, sheets := np.zeros_like(ids))
     for at, tally in enumerate(map(np.bincount, around)):
         has_leader = tally.max() >= 3 and tally.argmax() != 0

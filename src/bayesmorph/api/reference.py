@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Window
-from bayesmorph.core.tiles import in_parallel, loaded, scan
+from bayesmorph.core.image import Image, Window, whole
+from bayesmorph.core.tiles import Tiling, in_parallel, loaded, scan, within
+from bayesmorph.core.windows import Box
 from bayesmorph.inputs.alignment import as_layer, onto
 from bayesmorph.inputs.class_maps import as_class_map
 from bayesmorph.inputs.dataarrays import raster_of
@@ -17,6 +19,7 @@ from bayesmorph.inputs.interpretation import Input, interpret
 from bayesmorph.inputs.shapes import is_geo_data_frame
 from bayesmorph.inputs.values import codes_by_name
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.methods.maps import trials
 from bayesmorph.methods.maps.reach import Smoother, holding_back
 from bayesmorph.methods.shared.contract import Fit
 from bayesmorph.results.labelling import Labelling
@@ -28,7 +31,9 @@ Found = TypeVar("Found")
 LEAST_NEAR, MOST_NEAR = 0.5, 32.0
 HEAD_START = 0.3  # wrong points: what it takes to double or halve the default, or to hold classes back
 SCANNED_PIXELS = 1 << 20
-BLOCK = np.array([[32], [256], [256]])  # the points in such a block are labelled together
+FEW_POINTS = 4096  # in each scanned part: so few are kept, and the truth is read only once
+BLOCK = 32, 256, 256  # the points in such a block are labelled together
+WIDE_BLOCK = 32, 2048, 2048
 NOT_INDEPENDENT = (
     "the reference chose the smoothing, so it is no longer an independent check; "
     "state the map's accuracy from other points"
@@ -45,14 +50,17 @@ class Points:
     @classmethod
     def of(cls, window: Window) -> "Points":
         """Return the used pixels of a window of the truth."""
-        used = window.used
-        pixels = np.add(
-            np.unravel_index(np.flatnonzero(used), window.shape), np.array(window.origin)[:, None]
-        )
-        return cls(pixels, window.values[0][used])
+        places = np.unravel_index(np.flatnonzero(window.used), window.shape)
+        return cls(np.add(places, np.array(window.origin)[:, None]), window.values[0][places])
 
-    def in_blocks(self) -> Iterator["Points"]:
-        blocks = self.pixels // BLOCK
+    def loaded(self, image: Image, tiling: Tiling) -> tuple[Image, Box, Array]:
+        """Return what the points need of an image, in memory; their box there; and their places in that."""
+        low, high = self.pixels.min(axis=1), self.pixels.max(axis=1) + 1
+        box = tuple(map(slice, low.tolist(), high.tolist()))
+        return *loaded(image, box, tiling), self.pixels - low[:, None]
+
+    def in_blocks(self, sides: Sequence[int]) -> Iterator["Points"]:
+        blocks = self.pixels // np.array(sides)[:, None]
         order = np.lexsort(blocks)
         starts = np.flatnonzero(np.diff(blocks[:, order]).any(axis=0)) + 1
         for members in np.split(order, starts) if len(order) else ():
@@ -97,19 +105,21 @@ class Reference:
         """
         unsmoothed = smoother.fit(0)
         classes = unsmoothed.predictor.covering([])[1] if self.codes is None else self.codes[1:].tolist()
-        before = Agreement.of(sum(self._measured([unsmoothed], _pairs), Counter()), classes)
+        before = Agreement.of(self._pairs(unsmoothed), classes)
         self._check(before, classes)
 
         # Each strength is tried as the sample suggests, and with the classes held back as the points do.
         strengths = _strengths(smoother.near)
         handicaps = [None, before.handicaps(classes)]
-        fits = [smoother.fit(each, held_back) for held_back in handicaps for each in strengths]
-        right = np.sum(self._measured(fits, _right), axis=0).reshape(len(handicaps), -1)
+        fits = [smoother.fit(each, held_back) for held_back in handicaps for each in strengths[1:]]
+        right = np.insert(self._right(fits).reshape(len(handicaps), -1), 0, before.right, axis=1)
         row, column = _best(strengths, before.pixels - right)
 
         chosen = strengths[column]
-        fit = finish(smoother.fit(chosen * strength, handicaps[row]))
-        right_after = int(np.sum(self._measured([fit], _right)))
+        smoothed = smoother.fit(chosen * strength, handicaps[row])
+        fit = finish(smoothed)
+        was_tried = strength == 1 and fit is smoothed
+        right_after = int(right[row, column] if was_tried else self._right([fit])[0])
         return _reported(fit, chosen, before, right_after), chosen * strength
 
     def _check(self, before: "Agreement", classes: list[Any]) -> None:
@@ -125,33 +135,77 @@ class Reference:
                 "codes, and NaN or nodata elsewhere"
             )
 
-    def _measured(
-        self, fits: Sequence[Fit], measure: Callable[[Array, Iterator[Array]], Found]
-    ) -> list[Found]:
-        """Return `measure(true codes, each fit's labels)` for the used points of each block.
+    @cached_property
+    def _all_points(self) -> Points | None:
+        """The truth's points, or None if they are too many to hold."""
+        if survey := self.truth.raster.origin.survey:
+            missing_axes = 3 - len(survey.pixels)
+            return Points(np.pad(survey.pixels, ((missing_axes, 0), (0, 0))), survey.codes)
 
-        The last fit must reach furthest, since only what that one needs is read.
-        """
-        outputs = [Labelling(self.image, fit.predictor, self.codes, 1).labels for fit in fits]
+        def if_few(window: Window) -> Points | None:
+            return Points.of(window) if np.count_nonzero(window.used) <= FEW_POINTS else None
 
-        def in_block(points: Points) -> Found:
-            low = points.pixels.min(axis=1)
-            box = tuple(map(slice, low.tolist(), (points.pixels.max(axis=1) + 1).tolist()))
-            image, box = loaded(self.image, box, outputs[-1].tiling)
-            places = points.pixels - low[:, None]
-            is_used = image.load(box).window().used[*places]
-            labels = (output.compute(image, box, 1)[*places[:, is_used]] for output in outputs)
-            return measure(self._as_labels(points.codes[is_used]), labels)
+        parts = scan(self.truth.image, if_few, self.threads, SCANNED_PIXELS)
+        held = [part for part in parts if part]
+        if len(held) < len(parts):
+            return None
+        return Points(np.hstack([part.pixels for part in held]), np.hstack([part.codes for part in held]))
+
+    def _for_each_block(self, sides: Sequence[int], measure: Callable[[Points], Found]) -> list[Found]:
+        """Return the measure of the points in each block that has any."""
 
         def in_blocks(points: Points) -> list[Found]:
-            return in_parallel(in_block, list(points.in_blocks()), self.threads)
+            return in_parallel(measure, list(points.in_blocks(sides)), self.threads)
 
-        survey = self.truth.raster.origin.survey
-        if survey:
-            missing_axes = 3 - len(survey.pixels)
-            return in_blocks(Points(np.pad(survey.pixels, ((missing_axes, 0), (0, 0))), survey.codes))
+        if self._all_points:
+            return in_blocks(self._all_points)
         parts = scan(self.truth.image, lambda window: in_blocks(Points.of(window)), pixels=SCANNED_PIXELS)
         return [found for part in parts for found in part]
+
+    def _pairs(self, unsmoothed: Fit) -> Counter[tuple[int, int]]:
+        """Return how often each true code meets each label of a fit that looks at no neighbour."""
+        output = Labelling(self.image, unsmoothed.predictor, self.codes, 1).labels
+
+        def in_block(points: Points) -> Counter[tuple[int, int]]:
+            image, box, places = points.loaded(self.image, Tiling())
+            # Only the pixels where the points' slices, rows and columns cross are labelled.
+            lines, crossings = zip(*(np.unique(along, return_inverse=True) for along in places), strict=True)
+            image = image.load(box).take(lines)
+            is_used = image.window().used[crossings]
+            labels = output.compute(image, whole(image.shape), 1)[crossings]
+            return _counted_pairs(self._as_labels(points.codes[is_used]), labels[is_used])
+
+        # A file is read only near the points.
+        sides = WIDE_BLOCK if self.image.in_memory else BLOCK
+        return sum(self._for_each_block(sides, in_block), Counter())
+
+    def _right(self, fits: Sequence[Fit]) -> Array:
+        """Return how many points each fit gets right. The last must reach furthest."""
+        predictors = [fit.predictor for fit in fits]
+        outputs = [Labelling(self.image, each, self.codes, 1).labels for each in predictors]
+        tiling = outputs[-1].tiling
+        can_share = trials.can_share(predictors[-1])
+
+        def in_block(points: Points) -> list[int]:
+            image, box, places = points.loaded(self.image, tiling)
+            needed = tiling.around(box, image) if can_share else box
+            window = image.load(needed).window(within(box, needed))
+            is_used = window.used[window.core][*places]
+            places, true = places[:, is_used], self._as_labels(points.codes[is_used])
+            if not len(true):
+                return [0] * len(fits)
+            if can_share:
+                found = trials.labels_at(predictors, window, places + np.array(window.corner)[:, None])
+                labels = (each if self.codes is None else self.codes[each] for each in found)
+            else:
+                labels = (output.compute(image, box, 1)[*places] for output in outputs)
+            return [int(np.count_nonzero(each == true)) for each in labels]
+
+        # Shared evidence is cheap beside the calls for each fit, so then a block is as large as two tiles.
+        side = math.isqrt(2 * tiling.pixels)
+        sides = (1, side, side) if can_share and self.image.ndim == 2 else BLOCK
+        right: Array = np.sum(self._for_each_block(np.maximum(sides, BLOCK).tolist(), in_block), axis=0)
+        return right
 
     def _as_labels(self, true: Array) -> Array:
         if (true % 1 != 0).any():
@@ -193,19 +247,14 @@ class Agreement:
         return holding_back(np.array([excess[code] for code in classes]) / self.pixels)
 
 
-def _pairs(true: Array, labels: Iterator[Array]) -> Counter[tuple[int, int]]:
-    """Return how often each true code meets each label of the first fit."""
+def _counted_pairs(true: Array, labels: Array) -> Counter[tuple[int, int]]:
+    """Return how often each true code meets each label."""
     true_codes, rows = np.unique(true, return_inverse=True)
-    mapped_codes, columns = np.unique(next(labels), return_inverse=True)
+    mapped_codes, columns = np.unique(labels, return_inverse=True)
     cells, counts = np.unique(rows * len(mapped_codes) + columns, return_counts=True)
     rows, columns = np.divmod(cells, max(len(mapped_codes), 1))
     pairs = zip(map(int, true_codes[rows]), map(int, mapped_codes[columns]), strict=True)
     return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
-
-
-def _right(true: Array, labels: Iterator[Array]) -> list[int]:
-    """Return how many points each fit gets right."""
-    return [int(np.count_nonzero(each == true)) for each in labels]
 
 
 def _reported(fit: Fit, strength: float, before: Agreement, right_after: int) -> Fit:

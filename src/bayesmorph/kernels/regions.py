@@ -5,6 +5,7 @@ import numpy as np
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.diagnosis import matches
 
 LANES = simd.REGISTER_BYTES  # four registers of floats; more would spill
 
@@ -271,33 +272,6 @@ def fill_marked(marks: Array, start: int, strip: int, amounts: tuple[int, int], 
             simd.store(plane, j * strip + i, simd.where((second & 1 << j) != 0, amounts[1], amount))
 
 
-@helper
-def _matches(ids: Array, at: int, steps: Array, wanted: Vector) -> Vector:
-    """Return how many of the pixels at these flat `steps` from each of a vector's have the id `wanted`."""
-    count = simd.splat(np.uint8(0), BYTE_LANES)
-    for step in steps:
-        count = simd.where(simd.load(ids, at + step, BYTE_LANES) == wanted, count + 1, count)
-    return count
-
-
-@kernel
-def count_alike(ids: Array, steps: Array) -> Array:
-    """Return how many of the pixels at these flat `steps` from each pixel have its id."""
-    counts = memory.empty(len(ids), np.uint8)
-    for i in range(0, len(ids), BYTE_LANES):
-        simd.store(counts, i, _matches(ids, i, steps, simd.load(ids, i, BYTE_LANES)))
-    return counts
-
-
-@kernel
-def count_of(ids: Array, steps: Array, wanted: int) -> Array:
-    """Return how many of the pixels at these flat `steps` from each pixel have the id `wanted`."""
-    counts = memory.empty(len(ids), np.uint8)
-    for i in range(0, len(ids), BYTE_LANES):
-        simd.store(counts, i, _matches(ids, i, steps, simd.splat(ids.dtype.type(wanted), BYTE_LANES)))
-    return counts
-
-
 @kernel
 def find_sheets(ids: Array, steps: Array, start: int, stop: int, votes: int, sheets: Array) -> None:
     """Write an id other than 0 into `sheets` where `votes` of the pixels at these flat `steps` have it.
@@ -312,34 +286,6 @@ def find_sheets(ids: Array, steps: Array, start: int, stop: int, votes: int, she
             lead = simd.where(other == leader, lead + 1, lead - 1)
         own = simd.load(ids, i, BYTE_LANES)
         found = simd.load(sheets, i, BYTE_LANES)
-        found = simd.where((own != 0) & (_matches(ids, i, steps, own) >= votes), own, found)
-        is_most = _matches(ids, i, steps, leader) >= max(votes, len(steps) // 2 + 1)
+        found = simd.where((own != 0) & (matches(ids, i, steps, own) >= votes), own, found)
+        is_most = matches(ids, i, steps, leader) >= max(votes, len(steps) // 2 + 1)
         simd.store(sheets, i, simd.where((leader != 0) & is_most, leader, found))
-
-
-@kernel
-def tally_pairs(ids: Array, steps: Array, wanted: int, used: Array) -> Array:
-    """Count the `used` pixels by how often the id `wanted` is at these flat `steps`, and in the pair.
-
-    A pair is the pixel and the next. The result has a row for each of the first counts, and a column for
-    each of the second: 0, 1 or 2.
-    """
-    # Four tables take turns, since an increment must wait for the last one of the same count.
-    counts = memory.zeros((4, 256), np.int64)
-    cells = memory.empty(BYTE_LANES, np.uint8)
-    own = simd.splat(ids.dtype.type(wanted), BYTE_LANES)
-    for i in range(0, len(ids), BYTE_LANES):
-        is_used = simd.load(used, i, BYTE_LANES) != 0
-        if not simd.to_bits(is_used):
-            continue
-        cell = 3 * _matches(ids, i, steps, own)
-        cell = simd.where(simd.load(ids, i, BYTE_LANES) == own, cell + 1, cell)
-        cell = simd.where(simd.load(ids, i + 1, BYTE_LANES) == own, cell + 1, cell)
-        simd.store(cells, 0, simd.where(is_used, cell, 255))
-        for lane in range(BYTE_LANES):
-            counts[lane & 3, cells[lane]] += 1
-    tallies = memory.zeros((len(steps) + 1, 3), np.int64)
-    for table in counts:
-        for cell_index in range(tallies.size):
-            tallies[cell_index // 3, cell_index % 3] += table[cell_index]
-    return tallies

@@ -232,7 +232,11 @@ def _are_flips(diagnosis: Diagnosis, repeats: bool, rates: Array | None) -> bool
     """Return whether errors are scattered. With a confusion's `rates`, they need not go to every class."""
     if repeats:
         return diagnosis.slices_differ_by_flips()
-    if rates is not None and rates.diagonal().min() > MOSTLY_RIGHT and diagnosis.clumping < INDEPENDENT:
+    if (
+        rates is not None
+        and rates.diagonal().min() > MOSTLY_RIGHT
+        and diagnosis.errors.clumping < INDEPENDENT
+    ):
         return True
     return diagnosis.is_flipped()
 
@@ -245,12 +249,12 @@ def _against_clumps(
     even = reach.even_share(diagnosis)
     if rates is not None:
         table, typical = _confusion_evidence(rates)
-        if diagnosis.clumping < INDEPENDENT:
+        if diagnosis.errors.clumping < INDEPENDENT:
             even = 1.0  # the matrix accounts for any class that has more errors than others
         else:
             typical = math.sqrt(typical)  # the likelihoods overstate what a clump of errors says
     if classes <= MOST_CONFUSED:
-        handicaps = reach.handicaps(Evidence.of_map(layout, ids, classes, table))
+        handicaps = reach.handicaps(Evidence.of_map(layout, ids, classes, table), diagnosis)
     found = Reach.of(diagnosis, even, reach.RULE_FOR_MAPS, MAP_NATS / typical, handicaps)
     near = max(found.near, IDLE_NEAR)
     if classes > MOST_CONFUSED:  # the halo of large cells would bring most classes into each tile

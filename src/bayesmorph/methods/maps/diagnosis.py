@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import statistics
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesmorph.core.sample import GAP, spread
-from bayesmorph.kernels import regions
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.tables import histogram
+from bayesmorph.kernels.diagnosis import count_differing, find_specks, tally_pairs
 from bayesmorph.methods.maps.evidence import Layout
 
 # A drawing has fewer lone pixels than this for each pixel on an edge, or than this in all.
@@ -33,14 +34,27 @@ INDEPENDENT, AMID_DETAIL = 0.015, 0.07
 # Flips fall everywhere, so in those two cases they explain at least this share of the specks.
 STRAYS_ALONE, STRAYS_AMID_DETAIL = 0.6, 0.3
 
-SQUARE = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
+SQUARE = np.array([step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)])
 # The surroundings of a pixel and the one to its right.
-RING = [(y, x) for y in range(-2, 3) for x in range(-2, 4) if (y, x) not in ((0, 0), (0, 1))]
+RING = np.array([(y, x) for y in range(-2, 3) for x in range(-2, 4) if (y, x) not in ((0, 0), (0, 1))])
+_PERIODS = np.concatenate([SQUARE * period for period in range(2, LONGEST_PERIOD + 1)])
 _HALVES = np.array([0, 0.5, 1])  # the share of a pair in which none, one or both pixels have a class
 
 
 def _share(part: Array, whole: Array) -> float:
     return int(np.count_nonzero(part)) / max(int(np.count_nonzero(whole)), 1)
+
+
+def _widened(cells: Array, before: int, after: int) -> Array:
+    """Return where any cell is true, from so many rows and columns `before` to so many `after`."""
+    for _ in range(2):
+        wide = cells.copy()
+        for step in range(1, before + 1):
+            wide[step:] |= cells[:-step]
+        for step in range(1, after + 1):
+            wide[:-step] |= cells[step:]
+        cells = wide.T.copy()
+    return cells
 
 
 def _first_pairs(tallies: Array, wanted: Array) -> Array:
@@ -89,35 +103,44 @@ class Strays:
         return bool(((by_chance > FEWEST_LONE) & (2 * self.pairs * self.both < by_chance)).any())
 
 
+class Regions(NamedTuple):
+    """How large a map's regions are, by two measures from 0 to 1."""
+
+    fragmentation: float  # 1 where pixels 4 apart are unrelated
+    persistence: float  # the share of their correlation that is left at 8 pixels, which noise does not alter
+
+
+class DeepErrors(NamedTuple):
+    """What the errors deep inside the common classes are like."""
+
+    evenness: float  # the least rate of a class over the greatest
+    clumping: float  # the correlation between neighbours
+
+
 class Diagnosis:
-    """The measures of a plane of `ids` with 0 where it is masked, in a layout of `LEVELS`."""
+    """The measures of a plane of `ids` with 0 where it is masked, in a layout of `LEVELS`.
+
+    `used_cells` holds the share of each of the largest cells that is used, in 255ths.
+    """
 
     def __init__(self, layout: Layout, ids: Array, classes: int) -> None:
         self._layout = layout
         self._ids = ids.reshape(-1)
-        self._used = self._ids != 0
-        square = self._steps(SQUARE)
-        alike = regions.count_alike(self._ids, square)
-        on_edge = self._used & (alike + regions.count_of(self._ids, square, 0) < len(SQUARE))
-        self._edge_pixels = np.count_nonzero(on_edge)
-        self._lone_pixels = np.count_nonzero(on_edge & (alike == 0))
-        self._specks = on_edge & (alike <= 1)  # a line's pixel has two neighbours of its class
-        self._noisy = self._without_flat_parts()
-        self.speck_rate = _share(self._specks & self._noisy, self._noisy)
+        flags = layout.empty(2)
+        self._specks, self._edge_pixels, self._lone_pixels = find_specks(self._ids, self._flat(SQUARE), flags)
+        self._is_speck = flags[0].reshape(-1)
+        speck_cells, self.used_cells = layout.pooled(flags, LEVELS)
+        self._noisy = self._without_flat_parts(speck_cells != 0)
+        self.speck_rate = _share(self._noisy[self._specks], self._noisy)
 
         self._groups, classes = self._in_groups(max(classes, 2))
-        # tallies[c, n, m] counts the pairs with n pixels of class c in their ring, and m among themselves.
-        self.tallies = self._tally(classes)
         # A class with hardly any specks, such as a border's, takes no part in the noise.
-        specks = histogram(self._groups[np.flatnonzero(self._specks)], classes + 1)[1:]
-        takes_part = (specks >= LEAST_KEPT * np.median(specks)) | (classes == 2)
-        self.tallies = self.tallies[takes_part]
-        self._classes = 1 + np.flatnonzero(takes_part)
-        for left_out in 1 + np.flatnonzero(~takes_part):
-            self._used &= self._groups != left_out
+        specks = np.bincount(self._groups[self._specks], minlength=classes + 1)[1:]
+        self._takes_part = (specks >= LEAST_KEPT * statistics.median(specks.tolist())) | (classes == 2)
+        # tallies[c, n, m] counts the pairs with n pixels of class c in their ring, and m among themselves.
+        tables = tally_pairs(self._groups, self._flat(RING), self._noisy.view(np.uint8), classes)
+        self.tallies = tables.sum(axis=0).reshape(classes, -1, 3)[self._takes_part]
         self.strays = Strays.of(self.tallies)
-        self.evenness, self.clumping = self._errors_deep_inside()
-        self.fragmentation, self.persistence = self._size_of_regions()
 
     def _in_groups(self, classes: int) -> tuple[Array, int]:
         """Return the flat ids of groups of equally many classes, and how many groups there are."""
@@ -125,77 +148,69 @@ class Diagnosis:
             return self._ids, classes
         groups = math.ceil(classes / math.ceil(classes / MOST_GROUPS))
         ids = self._layout.empty(1).reshape(-1)
-        ids[...] = ((self._ids - 1) % groups + 1) * self._used
+        ids[...] = ((self._ids - 1) % groups + 1) * (self._ids != 0)
         return ids, groups
 
-    def _without_flat_parts(self) -> Array:
+    def _without_flat_parts(self, has_specks: Array) -> Array:
         """Return the flat mask of the used pixels, less parts such as a border or a lake that have no noise.
 
         Those are the areas without a speck, where the rest of the map would have put many, and their rims.
         """
-        from scipy import ndimage  # slow to import, and `segment` does without it
+        used: Array = self._ids != 0
+        side = FLAT_SIDE if len(self._specks) < 2 * np.count_nonzero(has_specks) else FLAT_SIDE // 2
+        middles = ~_widened(has_specks, side // 2, side // 2 - 1)
+        is_flat = _widened(_widened(middles, side // 2 - 1, side // 2) & (self.used_cells != 0), 1, 1)
+        rows = used.reshape(len(is_flat), 2**LEVELS, -1)
+        noisy: Array = (rows & ~is_flat.repeat(2**LEVELS, axis=1)[:, None]).reshape(-1)
+        return noisy if np.count_nonzero(noisy[self._specks]) > LEAST_KEPT * len(self._specks) else used
 
-        flags = self._layout.empty(2)
-        flags.reshape(2, -1)[...] = self._specks, self._used
-        has_specks, is_used = self._layout.pooled(flags, LEVELS) != 0
-        specks = np.count_nonzero(self._specks)
-        side = FLAT_SIDE if specks < 2 * np.count_nonzero(has_specks) else FLAT_SIDE // 2
-        is_flat = ndimage.maximum_filter(ndimage.grey_opening(~has_specks, side) & is_used, 3)
-        noisy: Array = self._used & ~is_flat.repeat(2**LEVELS, 1).repeat(2**LEVELS, 0).reshape(-1)
-        return noisy if np.count_nonzero(noisy & self._specks) > LEAST_KEPT * specks else self._used
-
-    def _steps(self, steps: Sequence[tuple[int, ...]]) -> Array:
-        flat: Array = np.array(steps) @ (self._layout.columns, 1)
+    def _flat(self, steps: Array) -> Array:
+        flat: Array = steps[:, 0] * self._layout.columns + steps[:, 1]
         return flat
 
-    def _tally(self, classes: int) -> Array:
-        ids = self._groups
-        ring = self._steps(RING)
-        masked = regions.count_of(ids, ring, 0)
-        are_pairs = self._noisy.copy()
-        are_pairs[:-1] &= self._used[1:]
-        are_pairs &= masked < len(RING) // 4  # or else the surroundings say too little
-        tallies = [regions.tally_pairs(ids, ring, k + 1, are_pairs.view(np.uint8)) for k in range(classes)]
-        return np.array(tallies)
+    @cached_property
+    def _counted(self) -> Array:
+        """The flat ids, with 0 for the classes that take no part in the noise."""
+        if self._takes_part.all():
+            return self._ids
+        ids = self._layout.empty(1, dtype=self._ids.dtype).reshape(-1)
+        ids[...] = self._ids
+        for left_out in np.flatnonzero(~self._takes_part).tolist():
+            ids *= self._groups != left_out + 1
+        return ids
 
     def noisy_pixels(self) -> Array:
         """Return the (z, y, x) mask of the used pixels outside the parts that have no noise."""
         noisy: Array = self._layout.inside(self._noisy.reshape(1, self._layout.rows, -1))[0]
         return noisy
 
-    def _differing(self, steps: Sequence[int]) -> float:
+    def _differing(self, *steps: int) -> float:
         """Return the share of the pairs of used pixels, one of these flat steps apart, that differ."""
         differing = pairs = 0
         for step in steps:
-            both = self._used[:-step] & self._used[step:]
-            if GAP < step < self._layout.columns:  # or a pair could span the gap between two patches
-                both &= self._used[step // 2 :][: len(both)]
-            differing += int(np.count_nonzero(both & (self._ids[:-step] != self._ids[step:])))
-            pairs += int(np.count_nonzero(both))
+            may_span_a_gap = GAP < step < self._layout.columns  # between two patches
+            counts = count_differing(self._counted, step, step // 2 if may_span_a_gap else 0)
+            differing += counts[0]
+            pairs += counts[1]
         return differing / max(pairs, 1)
 
     def variogram(self, lag: int) -> float:
         """Return the share of the pairs of pixels, `lag` apart in a row or a column, that differ."""
         # A map with no edge at all counts as one with smooth edges.
-        return self._differing([lag, lag * self._layout.columns]) + lag * 1e-9
+        return self._differing(lag, lag * self._layout.columns) + lag * 1e-9
 
-    def _size_of_regions(self) -> tuple[float, float]:
-        """Return the fragmentation and the persistence, each from 0 to 1.
-
-        The first is 1 where pixels 4 apart are unrelated. The second is the share of their correlation that
-        is left at 8 pixels, which noise does not alter.
-        """
-        shares = np.array([_share(self._groups == k, self._used) for k in self._classes])
+    @cached_property
+    def regions(self) -> Regions:
+        kept = np.flatnonzero(self._takes_part).tolist()
+        pixels = np.array([np.count_nonzero(self._groups == group + 1) for group in kept])
+        shares = pixels / max(pixels.sum(), 1)
         near, far = self.variogram(4), self.variogram(8)
         unrelated = max(1 - float(shares @ shares), near)
         persistence = (unrelated - far) / max(unrelated - near, 1e-4)
-        return near / unrelated, min(max(persistence, 0), 1)
+        return Regions(near / unrelated, min(max(persistence, 0), 1))
 
-    def _errors_deep_inside(self) -> tuple[float, float]:
-        """Return how alike the errors deep inside each common class are, and their neighbours' correlation.
-
-        The first is the least rate over the greatest.
-        """
+    @cached_property
+    def errors(self) -> DeepErrors:
         pixels = self.tallies.sum(axis=1) @ _HALVES
         is_common = pixels >= min(COMMON * pixels.mean(), np.sort(pixels)[-2])
         deepest = _first_pairs(self.tallies[is_common, ::-1], DEEPEST * pixels[is_common])
@@ -203,7 +218,8 @@ class Diagnosis:
         rates = deepest @ (1 - _HALVES) / pairs
         covariance = (deepest[:, 0] - pairs * rates**2).sum()
         variance = (pairs * rates * (1 - rates)).sum()
-        return float(rates.min() / max(rates.max(), 1e-9)), float(covariance / max(variance, 1e-9))
+        evenness = float(rates.min() / max(rates.max(), 1e-9))
+        return DeepErrors(evenness, float(covariance / max(variance, 1e-9)))
 
     def slices_repeat(self, are_dates: bool) -> bool:
         """Return whether the next slice shows a slice's fine detail again, which is then real.
@@ -213,13 +229,13 @@ class Diagnosis:
         """
         if self._layout.ndim == 2:
             return False
-        changed = self._differing([self._layout.step(1, 0, 0)])
+        changed = self._differing(self._layout.step(1, 0, 0))
         return changed < (self.variogram(1) if are_dates else self.speck_rate)
 
     def slices_differ_by_flips(self) -> bool:
         """Return whether the changes from slice to slice are scattered, and do not come in clumps."""
         step = self._layout.step(1, 0, 0)
-        both = self._used[:-step] & self._used[step:]
+        both = (self._counted[:-step] != 0) & (self._counted[step:] != 0)
         changed = both & (self._ids[:-step] != self._ids[step:])
         rate = _share(changed, both)
         beside = _share(changed[:-1] & changed[1:], both[:-1] & both[1:])
@@ -231,15 +247,17 @@ class Diagnosis:
 
     def is_pattern(self) -> bool:
         """Return whether the specks are regular detail, such as dots, dashes or dithering."""
-        specks = np.flatnonzero(self._specks)
-        if len(specks) < FEWEST_LONE:
+        if len(self._specks) < FEWEST_LONE:
             return False
-        tried = specks[spread(TRIED_SPECKS, len(specks))]
-        periods = np.outer(self._steps(SQUARE), np.arange(2, LONGEST_PERIOD + 1)).ravel()
+        tried = self._specks[spread(TRIED_SPECKS, len(self._specks))]
+        periods = self._flat(_PERIODS)
+        ids = self._ids * (self._is_speck != 0)
         # Four in a row, evenly spaced, hardly ever happen by chance.
-        others = tried[:, None] + np.multiply.outer((-1, 1, 2), periods)[:, None]
-        is_same = (self._ids * self._specks).take(others, mode="clip") == self._ids[tried, None]
-        return bool(is_same.all(axis=0).any(axis=1).mean() > REPEATING) or self.strays.keep_apart()
+        has_next = ids.take(tried[:, None] + periods, mode="clip") == ids[tried, None]
+        which, period = np.divmod(np.flatnonzero(has_next), len(periods))
+        firsts, steps = tried[which], periods[period]
+        before, third = ids.take([firsts - steps, firsts + 2 * steps], mode="clip") == ids[firsts]
+        return len(set(which[before & third].tolist())) > REPEATING * len(tried) or self.strays.keep_apart()
 
     def is_flipped(self) -> bool:
         """Return whether the errors are scattered flips to any class, and not a classifier's."""

@@ -23,6 +23,13 @@ def depth_axis(spacing: Spacing, ndim: int) -> int:
     return spacing.index(max(spacing)) if ndim == 3 else 0
 
 
+def take_off(handicaps: Array, cells: Array) -> None:
+    """Lower each class's evidence by its handicap. The last serves any further classes."""
+    if handicaps.any():
+        for_each = handicaps.take(np.arange(len(cells)), mode="clip")
+        regions.take_off(cells, np.rint(FULL * for_each).astype(np.uint8))
+
+
 class Layout:
     """A (z, y, x) window as a plane of rows: its slices follow one another, each with a border of zeros.
 
@@ -37,6 +44,7 @@ class Layout:
         # Which of z, y and x the slices, the rows and the columns run along.
         self.order = [depth, *(axis for axis in range(3) if axis != depth)]
         self._sides = [shape[axis] for axis in self.order]
+        self._to_zyx = 0, *(1 + self.order.index(axis) for axis in range(3))
         slices, rows, columns = self._sides
 
         # The border is one of the largest cells, and wider than any stencil's radius.
@@ -73,7 +81,7 @@ class Layout:
         """Return a view of the pixels, as (classes, z, y, x)."""
         _, rows, columns = self._sides
         pixels = self._slices(planes, 0)[:, :, :rows, :columns]
-        return pixels.transpose(0, *(1 + self.order.index(axis) for axis in range(3)))
+        return pixels.transpose(self._to_zyx)
 
     def plane(self, ids: Array) -> Array:
         """Return (z, y, x) ids as one plane."""
@@ -98,6 +106,12 @@ class Layout:
         planes = self.empty(len(cells), level)
         regions.double(cells, planes)
         return planes
+
+    def passed_down(self, beliefs: Array, level: int) -> Array:
+        """Return the beliefs with which a `level` starts, from those of the level above."""
+        finer = self.doubled(beliefs, level)
+        self.clear_border(finer, level)
+        return finer
 
     def clear_border(self, planes: Array, level: int) -> None:
         slices, rows, columns = self._sides
@@ -153,6 +167,15 @@ class Evidence:
         if window.valid is not None:
             evidence.keep(window.valid)
         return evidence
+
+    def pyramid(self, levels: int, handicaps: Array) -> list[Array]:
+        """Return the planes, and the cells of so many levels, less the classes' `handicaps`."""
+        pyramid = [self.planes]
+        for level in range(1, levels + 1):
+            pyramid.append(self.layout.halved(pyramid[-1], level))
+            if level == 1:
+                take_off(handicaps, pyramid[1])
+        return pyramid
 
     def write(self, box: Box, scores: Array, logits: bool, trust: float) -> None:
         """Fill a box from its probabilities or logits, as padded float32 (classes, n).

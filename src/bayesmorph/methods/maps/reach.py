@@ -46,8 +46,8 @@ class Smoother(Protocol):
 
 def even_share(diagnosis: Diagnosis) -> float:
     """Return from 0 to 1 how far a map's errors count as even. They do in a map that shows no regions."""
-    by_class = np.interp(diagnosis.evenness, EVEN_FROM, (0, 1))
-    return float(max(by_class, np.interp(diagnosis.fragmentation, NO_REGIONS_FROM, (0, 1))))
+    by_class = np.interp(diagnosis.errors.evenness, EVEN_FROM, (0, 1))
+    return float(max(by_class, np.interp(diagnosis.regions.fragmentation, NO_REGIONS_FROM, (0, 1))))
 
 
 def rule_terms(diagnosis: Diagnosis, even: float) -> Array:
@@ -58,31 +58,35 @@ def rule_terms(diagnosis: Diagnosis, even: float) -> Array:
     more where the regions are wide.
     """
     roughness = diagnosis.variogram(1) / diagnosis.variogram(2)
-    independence = float(np.interp(diagnosis.clumping, (0, CLUMPED), (1, 0)))
-    if_uneven = np.log([math.e, roughness, diagnosis.fragmentation])
-    return np.append((1 - even) * if_uneven, [even, even * independence, diagnosis.persistence])
+    independence = float(np.interp(diagnosis.errors.clumping, (0, CLUMPED), (1, 0)))
+    if_uneven = np.log([math.e, roughness, diagnosis.regions.fragmentation])
+    return np.append((1 - even) * if_uneven, [even, even * independence, diagnosis.regions.persistence])
 
 
-def handicaps(evidence: Evidence) -> Array:
+def handicaps(evidence: Evidence, diagnosis: Diagnosis) -> Array:
     """Return what to take off each class's evidence in cells, so that it is neither erased nor spread.
 
     A classifier that knows a class to be rare barely lets it win even where it is, and smoothing would erase
     it: that is its shortfall. One that was shown all classes equally often scatters a rare one over the
     others' regions: that is its excess. The last entry serves classes that the sample lacked.
     """
-    shares = _shares_in_cells(evidence)
-    classes, cells = shares.shape
+    classes = len(evidence.planes)
+    is_mostly_used = diagnosis.used_cells.reshape(-1) > FULL // 2
+    pooled = evidence.layout.pooled(evidence.planes, LEVELS).reshape(classes, -1)
+    shares = pooled.compress(is_mostly_used, axis=1).astype(float)
+    cells = shares.shape[1]
     if classes < 2 or not cells:
         return np.zeros(1)
-    means = shares.mean(axis=1)
+    shares /= shares.sum(axis=0)
+    means = shares.sum(axis=1) / cells
 
     # at_peaks[c, k] is class k's share in the cells where that of class c is highest.
-    heights = shares**8 + 1e-99
+    heights = ((shares**2) ** 2) ** 2 + 1e-99  # squaring is far quicker than a power
     at_peaks = heights @ shares.T / heights.sum(axis=1, keepdims=True)
     rivals = np.where(np.eye(classes), -1, at_peaks).argmax(axis=1)
     rival_peaks = at_peaks[np.arange(classes), rivals]
     lost_at_peak = rival_peaks / (at_peaks.diagonal() + rival_peaks)
-    shortfall = np.clip(lost_at_peak - means / (means + means[rivals] + 1e-9), 0, MOST_SHORTFALL)
+    shortfall = (lost_at_peak - means / (means + means[rivals] + 1e-9)).clip(0, MOST_SHORTFALL)
 
     won = np.bincount(shares.argmax(axis=0), minlength=classes) / cells
     excess = np.maximum(means - won, 0) * np.maximum(1 - shortfall / CLEAR_SHORTFALL, 0)
@@ -96,16 +100,6 @@ def holding_back(excess: Array) -> Array:
     excess = np.append(excess, 0)
     found: Array = np.minimum(excess - excess.min(), MOST_HANDICAP)
     return found
-
-
-def _shares_in_cells(evidence: Evidence) -> Array:
-    """Return the classes' shares of the evidence, as (classes, cells), in the cells that are mostly used."""
-    layout = evidence.layout
-    cells = layout.pooled(evidence.planes, LEVELS).reshape(len(evidence.planes), -1)
-    used = np.multiply(evidence.ids != 0, np.uint8(FULL), out=layout.empty(1))
-    cells = cells[:, layout.pooled(used, LEVELS).reshape(-1) > FULL // 2]
-    shares: Array = cells / cells.sum(axis=0)
-    return shares
 
 
 @dataclass(frozen=True, eq=False)

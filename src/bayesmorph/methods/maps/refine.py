@@ -80,5 +80,6 @@ def score_smoother(image: Image, scores: Scores, protected: Array) -> ScoreSmoot
     calibrated = USUAL_TRUST * _calibrating_power(logs, math.sqrt(max(1 - diagnosis.variogram(1), 0)))
     # In steps of a tenth, so that rounding the scores seldom moves it.
     trust = math.exp(round(even * math.log(calibrated) + (1 - even) * math.log(trust), 1))
-    found = Reach.of(diagnosis, even, reach.RULE_FOR_SCORES, NATS / USUAL_TRUST, reach.handicaps(evidence))
+    handicaps = reach.handicaps(evidence, diagnosis)
+    found = Reach.of(diagnosis, even, reach.RULE_FOR_SCORES, NATS / USUAL_TRUST, handicaps)
     return ScoreSmoother(scores, trust, replace(found, sweeps=2), image.ndim, protected)

@@ -57,8 +57,8 @@ NO_PLANES = np.empty((0, 0, 0), np.uint8)
 
 def _neighbours(layout: Layout, level: int) -> tuple[int, ...]:
     """Return the flat steps to half of the neighbours. An axis has fewer of them where its step is long."""
-    depth, height, width = (layout.spacing[axis] for axis in layout.order)
-    z, y, x = (layout.step(*step, level) for step in ((1, 0, 0), (0, 1, 0), (0, 0, 1)))
+    depth, height, width = [layout.spacing[axis] for axis in layout.order]
+    z, y, x = layout.step(1, 0, 0, level), layout.step(0, 1, 0, level), 1
     if height > 2 * width:
         within = x, x, x, y
     elif width > 2 * height:
@@ -78,16 +78,17 @@ def _weights(near: float) -> tuple[int, int]:
 
 
 def swept_cells(
-    layout: Layout, level: int, cells: Array, beliefs: Array, weights: tuple[int, int], raw: bool = BELIEFS
-) -> Array:
-    """Return the beliefs of some `cells` of evidence after one more sweep, or their `raw` scores."""
-    out = layout.empty(len(cells), level)
-    stop = out[0].size // BYTE_LANES * BYTE_LANES
-    regions.sweep(
-        cells, beliefs, NO_PLANES, _neighbours(layout, level), weights, raw, 0, stop, out, NO_PLANES
-    )
-    out[:, -1] = 0  # the sweep may stop short of this row of the border
-    return out
+    layout: Layout, level: int, cells: Array, beliefs: Array, weights: tuple[int, int], sweeps: int,
+    raw: bool = BELIEFS,
+) -> Array:  # fmt: skip
+    """Return the beliefs of some `cells` of evidence after so many more sweeps, or their `raw` scores."""
+    steps, stop = _neighbours(layout, level), cells[0].size // BYTE_LANES * BYTE_LANES
+    outs = [layout.empty(len(cells), level) for _ in range(min(sweeps, 2))]
+    for sweep in range(sweeps):
+        before, beliefs = beliefs, outs[sweep % 2]
+        regions.sweep(cells, before, NO_PLANES, steps, weights, raw, 0, stop, beliefs, NO_PLANES)
+        beliefs[:, -1] = 0  # the sweep may stop short of this row of the border
+    return beliefs
 
 
 @stored("potts_pyramid", role="region_prior")
@@ -165,26 +166,15 @@ class RegionPrior:
     def first_beliefs(self, evidence: Evidence) -> Array:
         """Return the beliefs of the smallest cells, or else of the pixels. Each level starts the next."""
         layout = evidence.layout
-        pyramid = [evidence.planes]
-        for level in range(1, self.levels + 1):
-            pyramid.append(layout.halved(pyramid[-1], level))
-            if level == 1:
-                self.take_off_handicaps(pyramid[1])
+        pyramid = evidence.pyramid(self.levels, self.handicaps)
         beliefs = pyramid[-1]
         for level in range(self.levels, 0, -1):
             # A cell's evidence grows with its area, but its contacts only with its side.
             weights = _weights(self.near / 2**level)
             if level < self.levels:
-                beliefs = layout.doubled(beliefs, level)
-                layout.clear_border(beliefs, level)
-            for _ in range(CELL_SWEEPS[level]):
-                beliefs = swept_cells(layout, level, pyramid[level], beliefs, weights)
+                beliefs = layout.passed_down(beliefs, level)
+            beliefs = swept_cells(layout, level, pyramid[level], beliefs, weights, CELL_SWEEPS[level])
         return beliefs
-
-    def take_off_handicaps(self, cells: Array) -> None:
-        if self.handicaps.any():
-            handicaps = self.handicaps.take(np.arange(len(cells)), mode="clip")
-            regions.take_off(cells, np.rint(FULL * handicaps).astype(np.uint8))
 
     def pull(self, evidence: Evidence, start: int, stop: int) -> Array:
         """Return planes of what each class adds to its score: on a line, what the neighbours take."""
@@ -243,11 +233,13 @@ class MapInRegions(Restorer):
         self.first.restore(ids, classes, replace(window, core=whole(window.shape)), restored)
         return restored
 
+    def evidence_of(self, ids: Array, classes: int, window: Window) -> Evidence:
+        return Evidence.of_map(self.prior.layout(window, self.ndim), ids, classes, self.evidence)
+
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
         ids = self._after_first(ids, classes, window)
-        layout = self.prior.layout(window, self.ndim)
         if classes <= MANY_CLASSES or self.evidence is not None:
-            out[...] = self.prior.label(Evidence.of_map(layout, ids, classes, self.evidence), window.core)
+            out[...] = self.prior.label(self.evidence_of(ids, classes, window), window.core)
             return
         # A class that no pixel has can never win. The others keep their order, which breaks ties.
         present = np.union1d(0, np.flatnonzero(histogram(ids.reshape(-1), classes + 1))).astype(ids.dtype)
@@ -256,12 +248,11 @@ class MapInRegions(Restorer):
         fewer = np.empty(ids.shape, places.dtype)
         look_up(ids, places, fewer)
         prior = replace(self.prior, handicaps=self.prior.handicaps.take(present[-count:] - 1, mode="clip"))
-        look_up(prior.label(Evidence.of_map(layout, fewer, count), window.core), present, out)
+        look_up(prior.label(self.evidence_of(fewer, count, window), window.core), present, out)
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
         ids = self._after_first(ids, classes, window)
-        evidence = Evidence.of_map(self.prior.layout(window, self.ndim), ids, classes, self.evidence)
-        return self.prior.probabilities(evidence, window.core)
+        return self.prior.probabilities(self.evidence_of(ids, classes, window), window.core)
 
 
 @stored("scores_in_regions", role="predictor", verb="refine")
@@ -288,7 +279,8 @@ class ScoresInRegions(Predictor):
         self.scores.check(image)
         return self
 
-    def _evidence(self, window: Window) -> Evidence:
+    def evidence(self, window: Window) -> tuple[Evidence, Array | None]:
+        """Return a window's evidence; and if any class is protected, the ids that it fixes, or else 0."""
         classes = len(self.protected)
         evidence = Evidence.blank(self.prior.layout(window, self.ndim), classes)
         for box in split(whole(window.shape), Tiling(pixels=CACHED_SCORES // classes)):
@@ -296,22 +288,20 @@ class ScoresInRegions(Predictor):
             evidence.write(box, self.scores.read(part), self.scores.logits, self.trust)
         if window.valid is not None:
             evidence.keep(window.valid)
-        return evidence
+        return evidence, evidence.protect(self.protected) if self.protected.any() else None
 
     def label(self, window: Window, out: Array) -> None:
-        evidence = self._evidence(window)
-        if not self.protected.any():
-            out[...] = self.prior.label(evidence, window.core)
-            return
-        fixed = evidence.protect(self.protected)[window.core]
-        np.bitwise_or(self.prior.label(evidence, window.core), fixed, out=out)
+        evidence, fixed = self.evidence(window)
+        out[...] = self.prior.label(evidence, window.core)
+        if fixed is not None:
+            out |= fixed[window.core]
 
     def probabilities(self, window: Window) -> Array:
-        evidence = self._evidence(window)
-        if not self.protected.any():
-            return self.prior.probabilities(evidence, window.core)
-        fixed = evidence.protect(self.protected)[window.core]
+        evidence, fixed = self.evidence(window)
         posterior = self.prior.probabilities(evidence, window.core)
+        if fixed is None:
+            return posterior
+        fixed = fixed[window.core]
         posterior[self.protected] = 0
         posterior /= np.maximum(posterior.sum(axis=0), 1e-30)
         posterior[:, fixed != 0] = fixed[fixed != 0] == np.arange(1, len(posterior) + 1)[:, None]

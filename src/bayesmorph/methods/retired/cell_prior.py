@@ -9,7 +9,7 @@ from bayesmorph.core.image import Image, Window
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.maps import regions
-from bayesmorph.methods.maps.evidence import Evidence, Layout
+from bayesmorph.methods.maps.evidence import Evidence, Layout, take_off
 from bayesmorph.methods.maps.regions import LINE_REFUND, SCORES, TOTAL, RegionPrior
 from bayesmorph.methods.shared.schema import FINITE, Number, StoredAs, Whole, stored
 
@@ -66,12 +66,10 @@ class CellPrior(RegionPrior):
         """Pool the evidence in cells, let them settle among themselves, and interpolate their beliefs."""
         layout = evidence.layout
         cells = layout.pooled(evidence.planes, self.levels)
-        self.take_off_handicaps(cells)
-        beliefs = cells
-        for _ in range(CELL_SWEEPS):
-            beliefs = regions.swept_cells(layout, self.levels, cells, beliefs, CELL_WEIGHTS)
+        take_off(self.handicaps, cells)
+        beliefs = regions.swept_cells(layout, self.levels, cells, cells, CELL_WEIGHTS, CELL_SWEEPS)
         blur = wide // 8, wide - wide // 8
-        pull = regions.swept_cells(layout, self.levels, beliefs, beliefs, blur, SCORES)
+        pull = regions.swept_cells(layout, self.levels, beliefs, beliefs, blur, 1, SCORES)
         for level in reversed(range(self.levels)):
             # To the next class these lie just above the image, where the first class has zeros.
             pull[:, -1] = pull[:, -2, -1] = 0

@@ -81,14 +81,19 @@ class MapPredictor(Predictor):
     def tiling(self, image: Image) -> Tiling:
         return self.restorer.tiling(image)
 
+    def encoded(self, values: Array, valid: Array | None) -> tuple[Array, Array]:
+        """Return the ids of a window's values, and the code of each id."""
+        ids, codes = encode(values, valid, self.codes)
+        if len(codes) > len(self.codes) + 1:
+            # Codes that the sample missed must rank alike in every tile, in case they tie.
+            return encode(values, valid, self.knowing(np.sort(codes)).codes)
+        return ids, codes
+
     def label(self, window: Window, out: Array) -> None:
         values, valid = window.values[0], unprotected(window, self.protect)
         if valid is None and len(self.codes) == 2 and self.restorer.restore_pair(window, self.codes, out):
             return
-        ids, codes = encode(values, valid, self.codes)
-        if len(codes) > len(self.codes) + 1:
-            # Codes that the sample missed must rank alike in every tile, in case they tie.
-            ids, codes = encode(values, valid, self.knowing(np.sort(codes)).codes)
+        ids, codes = self.encoded(values, valid)
         restored = np.empty(out.shape, ids.dtype)
         self.restorer.restore(ids, len(codes), window, restored)
         look_up(restored, np.concatenate([np.zeros(1, codes.dtype), codes]), out)
