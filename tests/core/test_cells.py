@@ -55,6 +55,15 @@ def test_the_greatest_grid_is_right_where_most_cells_agree(cells, cell):
     np.testing.assert_array_equal(ids, bands.argmax(axis=0) + 1)
 
 
+def test_a_near_tie_goes_the_same_way_wherever_a_box_starts():
+    grids = np.random.default_rng(0).random((3, 1, 9, 40), "f4") + 1
+    grids[1] = np.nextafter(grids[0], np.float32(9))
+    grids[2] = np.arange(40) % 5 * -9.0 + 3
+    greatest(grids, (1, 8, 8), whole((1, 72, 320)), ids := np.empty((1, 72, 320), "u1"))
+    greatest(grids, (1, 8, 8), np.s_[0:1, 3:72, 7:320], part := np.empty((1, 69, 313), "u1"))
+    np.testing.assert_array_equal(part, ids[:, 3:, 7:])
+
+
 def test_interpolation_runs_through_the_centres_of_the_cells():
     grids, bands = np.random.default_rng(0).random((1, 3, 4, 5), "f4"), np.empty((1, 6, 16, 37), "f4")
     interpolate(grids, (2, 4, 8), bands)

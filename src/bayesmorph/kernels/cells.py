@@ -11,6 +11,8 @@ from bayesmorph.kernels.compiler import Array, helper, kernel
 
 LANES = simd.REGISTER_BYTES
 SPAN = 2 * FLOAT_LANES  # more cells than a vector of pixels lies among
+# No rounding in an interpolation undoes a lead of this share, so it does not matter where a block starts.
+CLEAR = 1e-3
 Triple = tuple[int, int, int]
 
 
@@ -150,12 +152,12 @@ def subtract_field(image: Array, grid: Array, shape: Triple, corners: Array, wid
 def _blend_slices(grids: Array, k: int, next_k: int, up: np.float32, cells: Array, winners: Array) -> None:
     """Fill `cells` (fields, n) with a blend of two slices, and `winners` with the greatest field in each.
 
-    Winners count from 1. `up` is the share of the second slice.
+    Winners count from 1, and a cell without a clear one gets 0. `up` is the share of the second slice.
     """
     fields, depth, rows, columns = grids.shape
     size = rows * columns
     for at in range(0, size, LANES):
-        top = simd.splat(np.float32(-np.inf), LANES)
+        top = second = simd.splat(np.float32(-np.inf), LANES)
         label = simd.splat(np.int32(1), LANES)
         for field in range(fields):
             near = simd.load_within(grids, (field * depth + k) * size + at, LANES)
@@ -163,8 +165,10 @@ def _blend_slices(grids: Array, k: int, next_k: int, up: np.float32, cells: Arra
             value = near + up * (far - near)
             simd.store(cells, field * cells.shape[1] + at, value)
             label = simd.where(value > top, field + 1, label)
+            second = simd.maximum(second, simd.minimum(value, top))
             top = simd.maximum(value, top)
-        simd.store(winners, at, shuffles.as_bytes(label))
+        is_clear = top - second > CLEAR * simd.absolute(top)
+        simd.store(winners, at, shuffles.as_bytes(simd.where(is_clear, label, 0)))
 
 
 @helper

@@ -37,7 +37,10 @@ class TexturePredictor(Predictor):
     def tiling(self, image: Image) -> Tiling:
         cell = texture_cell(image.spacing, image.ndim)
         z, y, x = (HALO_CELLS * side for side in cell)
-        return Tiling((z * (image.ndim - 2), y, x), cell, max((1 << 21) // image.n_bands, 1 << 16))
+        # A volume's tile is larger, as more of it is halo.
+        most = 1 << (20 if image.ndim == 2 else 21)
+        pixels = min(most, max((1 << 22) // image.n_bands, 1 << 16))
+        return Tiling((z * (image.ndim - 2), y, x), cell, pixels)
 
     def _scores(self, window: Window) -> Array:
         """Return each class's log likelihood in the cells of a window."""

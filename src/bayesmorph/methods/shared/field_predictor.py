@@ -60,7 +60,9 @@ class FieldPredictor(Predictor):
         blur = radii(self.smoothing, image.spacing, image.ndim, self.blur_radius)
         z, y, x = (sweeps + radius + extra for sweeps, radius in zip(self.field.halo, blur, strict=True))
         z *= image.ndim - 2
-        pixels = field_tile(len(self.features.floor), len(self.gaussians), z)
+        # A blur needs a copy, and two threads' tiles have to share the last cache.
+        planes = len(self.features.floor) + any(blur)
+        pixels = field_tile(planes, len(self.gaussians), z)
         return Tiling((z, y, x), pixels=min(pixels, (1 << 23) // image.n_bands))
 
     def adapted(self, image: Image) -> "FieldPredictor":
