@@ -2,7 +2,8 @@
 
     python benchmarks/maps.py [speed] [tiles] [sieve] [reference] [confusion] --data FOLDER
 
-The maps are those of the wide board. For `speed`, each is mirrored out to 4096².
+The first three tables, which are the default, give times; the others give accuracy. The maps are those of the
+wide board. For `speed`, each is mirrored out to 4096².
 """
 
 from timing import milliseconds, print_head, print_row, race  # isort: skip
@@ -29,7 +30,7 @@ import wide_cases
 from cases import generator
 
 SIDE = 4096
-TIMED = "crackforest", "beijing_change", "polsf_airsar", "cwfid"
+TIMED = "crackforest", "beijing_change", "polsf_airsar"
 SIGMA = 3  # the best for the vote over the whole board
 HELD_OUT = 1000
 POINTS = 100
@@ -48,7 +49,7 @@ def checked_points(truth, rng):
 
 
 def speed(folder):
-    print_head("map", "our call", "ms", "peer", "ms", "speed-up", "target", "bytes a pixel")
+    print_head("map", "our call", "ms", "peer", "ms", "speed-up", "bytes a pixel")
     for name in TIMED:
         case = next(wide_cases.load(folder, 0, {"refine"}, name))
         chances = mirrored(case.data)
@@ -57,14 +58,16 @@ def speed(folder):
         vote = partial(filters.gaussian_vote, labels, classes, SIGMA)
         blur = partial(filters.blurred_argmax, chances, SIGMA)
         sieved = partial(sieve, labels, 25, connectivity=8)
-        for call, ours, peer_name, peer, target in (
-            ("clean", partial(clean, labels), "Gaussian vote", vote, 2),
-            ("refine", partial(refine, chances, channel_axis=-1), "blur", blur, 2),
-            ("clean, min_size=25", partial(clean, labels, min_size=25), "sieve", sieved, 3),
-            ("clean, 100 points", partial(clean, labels, reference=points), "Gaussian vote", vote, 1),
+        with_points = {"channel_axis": -1, "classes": range(classes), "reference": points}
+        for call, ours, peer_name, peer in (
+            ("clean", partial(clean, labels), "Gaussian vote", vote),
+            ("refine", partial(refine, chances, channel_axis=-1), "blur", blur),
+            ("clean, min_size=25", partial(clean, labels, min_size=25), "sieve", sieved),
+            ("refine, 100 points", partial(refine, chances, **with_points), "blur", blur),
+            ("clean, 100 points", partial(clean, labels, reference=points), "Gaussian vote", vote),
         ):  # fmt: skip
-            (own, theirs), _ = race(ours := partial(ours, threads=1), peer)
-            cells = milliseconds(own), peer_name, milliseconds(theirs), f"{theirs / own:.1f}×", f"{target}×"
+            (own, theirs), _ = race(ours := partial(ours, threads=1), peer, seconds=0.6)
+            cells = milliseconds(own), peer_name, milliseconds(theirs), f"{theirs / own:.1f}×"
             print_row(f"{name}, {classes} classes", call, *cells, f"{spare_bytes(ours):.1f}")
 
 
@@ -79,7 +82,7 @@ def tiles(folder):
             partial(filters.gaussian_vote, labels, chances.shape[-1], SIGMA),
             partial(refine, chances, channel_axis=-1, threads=1),
             partial(filters.blurred_argmax, chances, SIGMA),
-            seconds=1,
+            seconds=0.4,
         )
         print_row(side, *map(milliseconds, times))
 
@@ -87,11 +90,11 @@ def tiles(folder):
 def small_patches(folder):
     """The map is generated, with half of its pixels in patches of under 25."""
     print_head("min_size", "connectivity", "ms", "rasterio's sieve, ms", "speed-up")
-    fields = np.random.default_rng(0).normal(size=(4, 2048, 2048))
+    fields = np.random.default_rng(0).normal(size=(4, 1024, 1024))
     labels = ndimage.gaussian_filter(fields, (0, 0.8, 0.8)).argmax(axis=0).astype(np.uint8)
     for size, connectivity in itertools.product((12, 25, 100), (4, 8)):
         ours = partial(clean, labels, strength=0, min_size=size, connectivity=connectivity, threads=1)
-        (own, theirs), _ = race(ours, partial(sieve, labels, size, connectivity=connectivity))
+        (own, theirs), _ = race(ours, partial(sieve, labels, size, connectivity=connectivity), seconds=0.6)
         print_row(size, connectivity, milliseconds(own), milliseconds(theirs), f"{theirs / own:.1f}×")
 
 
@@ -136,10 +139,10 @@ if __name__ == "__main__":
         "reference": reference,
         "confusion": confusion,
     }
-    parser.add_argument("tables", nargs="*", help="all by default")
+    parser.add_argument("tables", nargs="*", help="speed, tiles and sieve by default")
     parser.add_argument("--data", type=Path, default=data, required=not data, help="or BAYESMORPH_DATA")
     arguments = parser.parse_args()
     if not set(arguments.tables) <= set(tables):
         parser.error(f"the tables are {', '.join(tables)}")
-    for table in arguments.tables or tables:
+    for table in arguments.tables or ("speed", "tiles", "sieve"):
         tables[table](arguments.data)

@@ -93,10 +93,11 @@ def refine(
 
 def _protected(protect: list[float], codes: Array) -> Array:
     """Return whether each class is protected. Scores hold every class, so an unknown code is a mistake."""
-    kept = representable(protect, codes.dtype)
-    if len(kept) < len(protect) or not np.isin(kept, codes).all():
-        raise ValueError(f"protect is {protect}, but the classes have the labels {codes.tolist()}")
-    return np.isin(codes, kept)
+    labels = codes.tolist()
+    kept = representable(protect, codes.dtype).tolist()
+    if len(kept) < len(protect) or not set(kept) <= set(labels):
+        raise ValueError(f"protect is {protect}, but the classes have the labels {labels}")
+    return np.array([label in kept for label in labels])
 
 
 def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:

@@ -9,12 +9,13 @@ import numpy as np
 
 from bayesmorph.kernels.codegen import gates, memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, helper, kernel, rounded_up
 from bayesmorph.kernels.stencils import Stencil
 
 GROUP = 8
 MOST_BITS = 64  # of any stencil
 _MARKS = np.resize(1 << np.arange(GROUP, dtype=np.uint8), BYTE_LANES)
+_CHOICES = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1  # which of four bits each lane of a table has
 
 
 @kernel
@@ -53,11 +54,11 @@ def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, count
 
 def tabulate(weights: Array) -> tuple[Array, Array]:
     """The bits' whole `weights` as `contest` takes them. Those of 0 are left out."""
-    weighed = np.flatnonzero(weights)
-    spare = (0, -len(weighed) % 4)
-    choices = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1
-    sums = np.pad(weights[weighed].astype(int), spare).reshape(-1, 4) @ choices
-    return np.pad(weighed, spare) * BYTE_LANES, sums.astype(np.uint8)
+    bits = np.flatnonzero(weights)
+    weighed, kept = np.zeros((2, rounded_up(len(bits), 4)), int)
+    weighed[: len(bits)] = bits * BYTE_LANES
+    kept[: len(bits)] = weights[bits]
+    return weighed, (kept.reshape(-1, 4) @ _CHOICES).astype(np.uint8)
 
 
 @helper

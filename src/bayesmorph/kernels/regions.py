@@ -134,15 +134,6 @@ def halve(fine: Array, coarse: Array) -> None:
             simd.store(coarse, row * columns + x, _mean(even, odd))
 
 
-@kernel
-def take_off(planes: Array, amounts: Array) -> None:
-    """Lower each plane by its amount, as far as 0."""
-    for k, amount in enumerate(amounts):
-        plane = planes[k].reshape(-1)
-        for i in range(len(plane)):
-            plane[i] = max(plane[i], amount) - amount
-
-
 @helper
 def _nearer_first(near: Vector, far: Vector) -> Vector:
     return _mean(near, _mean(near, far))

@@ -15,7 +15,7 @@ from bayesmorph.results.labelling import Labelling
 SHAPE = 150, 171
 
 
-@pytest.mark.parametrize("verb", ["clean", "clean with passes", "refine"])
+@pytest.mark.parametrize("verb", ["clean", "clean with passes", "clean of many classes", "refine"])
 @pytest.mark.parametrize("pixels_for_a_point", [0, 10**6], ids=["squares", "whole"])
 def test_each_prior_gives_the_labels_of_the_whole_map(verb, pixels_for_a_point, monkeypatch):
     monkeypatch.setattr(trials, "PIXELS_FOR_A_POINT", pixels_for_a_point)
@@ -26,6 +26,8 @@ def test_each_prior_gives_the_labels_of_the_whole_map(verb, pixels_for_a_point, 
         image = Image(np.eye(4)[mapped] + rng.random((*SHAPE, 4)), 2, masks)
         smoother = score_smoother(image, Scores(True, 1.0), np.arange(4) == 3)
     else:
+        if "many" in verb:
+            mapped += 4 * scenes.blobs(SHAPE, 5, 30, 3)
         image = Image(mapped.astype("u1"), None, masks)
         method = Learned(passes=5 if "passes" in verb else None)
         smoother = method.smoother(ClassMap(image, np.array([3], "u1"), 1.0))

@@ -27,7 +27,9 @@ def take_off(handicaps: Array, cells: Array) -> None:
     """Lower each class's evidence by its handicap. The last serves any further classes."""
     if handicaps.any():
         for_each = handicaps.take(np.arange(len(cells)), mode="clip")
-        regions.take_off(cells, np.rint(FULL * for_each).astype(np.uint8))
+        # NumPy's minimum is quick only between arrays, so each amount fills a row.
+        amounts = np.rint(FULL * for_each).astype(np.uint8)[:, None, None].repeat(cells.shape[2], axis=2)
+        cells -= np.minimum(cells, amounts)
 
 
 class Layout:

@@ -90,6 +90,14 @@ class Padded:
         pixels = flat[..., self.start : self.stop].reshape(*flat.shape[:-1], *self._padded)
         return pixels[..., : self._shape[1], : self._shape[2]]
 
+    def places(self, places: Array) -> Array:
+        """Return where the pixels at some flat places of a (z, y, x) array lie in this form."""
+        _, rows, columns = self._shape
+        row = places // columns
+        row_with_borders = row + row // rows * RADIUS
+        moved: Array = self.start + row_with_borders * self.stencil.row_step + (places - row * columns)
+        return moved.astype(np.uint32)
+
     def flat(self, array: Array) -> Array:
         flat = aligned_zeros(self.length, array.dtype)
         self.inside(flat)[...] = array
@@ -101,14 +109,13 @@ def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
     padded = Padded(ids.shape, stencil)
     names, terms, shifts = bit_layout(stencil)
     flat = padded.flat(ids)
-    z, y, x = np.unravel_index(places, ids.shape)
-    places = padded.start + z * padded.stencil.slice_step + y * padded.stencil.row_step + x
+    places = padded.places(places)
     bits = np.empty((len(terms), padded.length), np.uint8)
     counts = np.zeros((classes, len(names), len(places)), np.uint8)
     for first in range(0, classes, GROUP):
         plane, _ = padded.marked(flat, first + 1, GROUP)
         learned.count_bits(plane, padded.stencil, padded.start, padded.stop, bits)
-        learned.gather_counts(bits, places.astype(np.uint32), terms, shifts, counts[first : first + GROUP])
+        learned.gather_counts(bits, places, terms, shifts, counts[first : first + GROUP])
     return counts
 
 

@@ -129,6 +129,10 @@ class RegionPrior:
         pixels = int(TILE_BYTES / max(classes, 2) * filled * (image.ndim - 1))
         return Tiling((halo[0], halo[1], halo[2]), (align[0], align[1], align[2]), pixels)
 
+    def among(self, ids: Array) -> "RegionPrior":
+        """Return the prior for only some of the `ids`, which start with 0."""
+        return replace(self, handicaps=self.handicaps.take(ids[1:] - 1, mode="clip"))
+
     def label(self, evidence: Evidence, box: Box) -> Array:
         """Return the ids of a box: the best class, from 1, and 0 where masked."""
         ids = evidence.layout.empty(1, dtype=evidence.ids.dtype)
@@ -234,21 +238,32 @@ class MapInRegions(Restorer):
         return restored
 
     def evidence_of(self, ids: Array, classes: int, window: Window) -> Evidence:
+        """Return the evidence of a window's ids, laid out for the prior."""
         return Evidence.of_map(self.prior.layout(window, self.ndim), ids, classes, self.evidence)
 
-    def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
-        ids = self._after_first(ids, classes, window)
+    def compacted(self, ids: Array, classes: int) -> tuple[Array, Array]:
+        """Return new ids, and the old id of each. Of many classes, those that no pixel has are left out.
+
+        Such a class can never win. The others keep their order, which breaks ties.
+        """
+        present = np.arange(classes + 1, dtype=ids.dtype)
         if classes <= MANY_CLASSES or self.evidence is not None:
-            out[...] = self.prior.label(self.evidence_of(ids, classes, window), window.core)
-            return
-        # A class that no pixel has can never win. The others keep their order, which breaks ties.
-        present = np.union1d(0, np.flatnonzero(histogram(ids.reshape(-1), classes + 1))).astype(ids.dtype)
-        count = max(len(present) - 1, 1)
-        places = np.searchsorted(present, np.arange(classes + 1)).astype(id_type(count))
+            return ids, present
+        is_present = histogram(ids.reshape(-1), classes + 1) > 0
+        is_present[0] = True
+        is_present[1] |= not is_present[1:].any()  # a window that is all masked still needs a plane
+        places = (np.cumsum(is_present) - 1).astype(id_type(int(is_present.sum()) - 1))
         fewer = np.empty(ids.shape, places.dtype)
         look_up(ids, places, fewer)
-        prior = replace(self.prior, handicaps=self.prior.handicaps.take(present[-count:] - 1, mode="clip"))
-        look_up(prior.label(self.evidence_of(fewer, count, window), window.core), present, out)
+        return fewer, present[is_present]
+
+    def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
+        ids, present = self.compacted(self._after_first(ids, classes, window), classes)
+        evidence = self.evidence_of(ids, len(present) - 1, window)
+        if len(present) > classes:
+            out[...] = self.prior.label(evidence, window.core)
+        else:
+            look_up(self.prior.among(present).label(evidence, window.core), present, out)
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
         ids = self._after_first(ids, classes, window)

@@ -12,7 +12,6 @@ from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.schema import FINITE, Number, stored
 
 SAMPLED_PIXELS = 4096
-FLOOR = 0.02  # a classifier's zero is not certainty
 ROUNDING = 1.001  # a stored probability may exceed certainty by this factor
 
 

@@ -34,10 +34,10 @@ class Noise:
         odds: Array = np.log1p((1 - self.rates.sum()) / self.rates)
         return odds
 
-    def likelihoods(self, seen: Array) -> Array:
-        """Return the chance of each observed class, given each true one, as (classes, pixels)."""
-        is_right = seen == np.arange(len(self.rates))[:, None]
-        chances: Array = self.rates[seen] + (1 - self.rates.sum()) * is_right
+    @property
+    def confusion(self) -> Array:
+        """The chance of each observed class, in a row for each true one."""
+        chances: Array = self.rates + (1 - self.rates.sum()) * np.eye(len(self.rates))
         return chances
 
 
@@ -80,7 +80,7 @@ class Surroundings:
 
         # For each class: how often noise could have made it there, and how often it did.
         seen = self._seen[calm]
-        is_outvoted = votes[:, calm] < most[calm]
+        is_outvoted = votes.take(calm, axis=1) < most[calm]
         could = is_outvoted.sum(axis=1)
         made = np.bincount(seen[is_outvoted[seen, np.arange(len(calm))]], minlength=classes)
 
@@ -98,8 +98,8 @@ class Surroundings:
         classes, _, n = self._counts.shape
         names = [name for name in bit_layout(self._stencil).names if name != THIN]
         terms = len(names)
-        chances = noise.likelihoods(self._seen) if confusion is None else confusion[:, self._seen]
-        likelihoods = np.ascontiguousarray(chances, np.float32)
+        chances = noise.confusion if confusion is None else confusion
+        likelihoods = chances.astype(np.float32).take(self._seen, axis=1)
         # The unknowns are the weights, and then the first classes' offsets.
         start = np.append([_starting_weight(name) for name in names], np.zeros(min(classes, MOST_OFFSETS)))
         slopes = aligned_empty((len(start), n), np.float32)

@@ -12,7 +12,6 @@ from bayesmorph.kernels.stencils import RADIUS
 from bayesmorph.methods.maps.evidence import Evidence, Layout
 from bayesmorph.methods.maps.regions import (
     CELL_SWEEPS,
-    MANY_CLASSES,
     MapInRegions,
     RegionPrior,
     ScoresInRegions,
@@ -129,7 +128,7 @@ def can_share(predictor: Predictor) -> bool:
     """Return whether `labels_at` serves a predictor, and those that differ from it only in their strength."""
     if isinstance(predictor, MapPredictor):
         restorer = predictor.restorer
-        return isinstance(restorer, MapInRegions) and not restorer.first and restorer.classes <= MANY_CLASSES
+        return isinstance(restorer, MapInRegions) and restorer.first is None
     return isinstance(predictor, ScoresInRegions)
 
 
@@ -145,6 +144,8 @@ def labels_at(predictors: Sequence[Any], window: Window, places: Array) -> Itera
             yield ids if fixed is None else ids | fixed[*places]
         return
     observed, codes = last.encoded(window.values[0], unprotected(window, last.protect))
-    evidence = last.restorer.evidence_of(observed, len(codes), window)
-    for ids in _ids_at([each.restorer.prior for each in predictors], evidence, window, places):
-        yield np.where(ids, codes.take(ids - 1, mode="clip"), window.values[0][*places])
+    observed, present = last.restorer.compacted(observed, len(codes))
+    evidence = last.restorer.evidence_of(observed, len(present) - 1, window)
+    priors = [each.restorer.prior.among(present) for each in predictors]
+    for ids in _ids_at(priors, evidence, window, places):
+        yield np.where(ids, codes.take(present[ids] - 1, mode="clip"), window.values[0][*places])

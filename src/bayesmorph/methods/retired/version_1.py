@@ -14,7 +14,7 @@ from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.classes import cheapest
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.regions import log_evidence
-from bayesmorph.methods.maps.scores import FLOOR, Scores
+from bayesmorph.methods.maps.scores import Scores
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.field_predictor import FieldPredictor, field_tile
@@ -28,6 +28,7 @@ SIGMAS = {"medium": 2.0, "fine": 1.0}  # in cells
 POINTS = 1 << 15
 POINTS_ACROSS_A_CELL = 2.5
 ROUNDS = 8
+FLOOR = 0.02  # a classifier's zero is not certainty
 CALIBRATION = 0.85  # the sweeps bring some of a pixel's own evidence back through its neighbours
 
 
