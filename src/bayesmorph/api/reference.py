@@ -33,7 +33,7 @@ HEAD_START = 0.3  # wrong points: what it takes to double or halve the default, 
 SCANNED_PIXELS = 1 << 20
 FEW_POINTS = 4096  # in each scanned part: so few are kept, and the truth is read only once
 BLOCK = 32, 256, 256  # the points in such a block are labelled together
-WIDE_BLOCK = 32, 2048, 2048
+WIDE_BLOCK = 32, 2048, 2048  # the same, where the pixels between the points cost nothing
 NOT_INDEPENDENT = (
     "the reference chose the smoothing, so it is no longer an independent check; "
     "state the map's accuracy from other points"
@@ -202,9 +202,9 @@ class Reference:
             return [int(np.count_nonzero(each == true)) for each in labels]
 
         # Shared evidence is cheap beside the calls for each fit, so then a block is as large as two tiles.
-        side = math.isqrt(2 * tiling.pixels)
+        side = max(math.isqrt(2 * tiling.pixels), BLOCK[2])
         sides = (1, side, side) if can_share and self.image.ndim == 2 else BLOCK
-        right: Array = np.sum(self._for_each_block(np.maximum(sides, BLOCK).tolist(), in_block), axis=0)
+        right: Array = np.sum(self._for_each_block(sides, in_block), axis=0)
         return right
 
     def _as_labels(self, true: Array) -> Array:
