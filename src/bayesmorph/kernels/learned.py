@@ -20,7 +20,7 @@ _CHOICES = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1  # which of four b
 
 @kernel
 def mark(ids: Array, first: int, classes: int, strip: int, plane: Array) -> None:
-    """The plane of so many ids from `first` on. Further strips of `ids` get any spare bits."""
+    """Fill the plane of so many ids from `first` on. Further strips of `ids` get any spare bits."""
     for i in range(0, len(plane), BYTE_LANES):
         found = simd.splat(np.uint8(0), BYTE_LANES)
         for j in range(GROUP // classes):
@@ -53,7 +53,7 @@ def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, count
 
 
 def tabulate(weights: Array) -> tuple[Array, Array]:
-    """The bits' whole `weights` as `contest` takes them. Those of 0 are left out."""
+    """Return the bits' whole `weights` as `contest` takes them. Those of 0 are left out."""
     bits = np.flatnonzero(weights)
     weighed, kept = np.zeros((2, rounded_up(len(bits), 4)), int)
     weighed[: len(bits)] = bits * BYTE_LANES
@@ -89,16 +89,10 @@ def _weigh(bits: Array, places: Array, tables: Array, classes: int, part: int, s
     """Add up each class's weights, four bits at a time, for a register of lanes from `part` on."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.register_of_bytes()
     for four in range(len(tables)):
-        (a, b, c, d), table = (
-            _nibbles(bits, places, 4 * four, part, s0),
-            simd.load(tables, four * BYTE_LANES, s0),
-        )
-        s0, s1, s2, s3 = (
-            s0 + _weight(table, a),
-            s1 + _weight(table, b),
-            s2 + _weight(table, c),
-            s3 + _weight(table, d),
-        )
+        a, b, c, d = _nibbles(bits, places, 4 * four, part, s0)
+        table = simd.load(tables, four * BYTE_LANES, s0)
+        s0, s1 = s0 + _weight(table, a), s1 + _weight(table, b)
+        s2, s3 = s2 + _weight(table, c), s3 + _weight(table, d)
         if classes > 4:
             s4, s5 = s4 + _weight(table, a >> 4), s5 + _weight(table, b >> 4)
         if classes > 6:
@@ -134,11 +128,8 @@ def contest(
             _weigh(bits, weighed, tables, strips * classes, part, sums)
         for j in range(strips):
             at = i + j * strip
-            seen, top, winner = (
-                simd.load(observed, at, BYTE_LANES),
-                nothing,
-                simd.load(observed, at, BYTE_LANES),
-            )
+            winner = seen = simd.load(observed, at, BYTE_LANES)
+            top = nothing
             if first > 1:
                 top, winner = simd.load(best, at, BYTE_LANES), simd.load(winners, at, BYTE_LANES)
             for c in range(classes):
@@ -159,7 +150,7 @@ def contest(
 
 @kernel
 def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, slopes: Array) -> float:
-    """The log-likelihood of what was observed. It fills `slopes` with those of each pixel's.
+    """Return the log-likelihood of what was observed, and fill `slopes` with those of each pixel's.
 
     `likelihoods` (classes, pixels) holds the chance of each pixel's observed class, given each true one.
     `slopes` has a row for each weight, then one for each of the first offsets.

@@ -21,7 +21,7 @@ START, PARENT, SIZE, NEXT = range(4)
 GROWTH = 4  # of the size that each round of joining reaches: the smallest patches go first
 LOYALTY = 7  # a pixel that was observed as a class counts as much as so many contacts with it
 CONTACTS = 1 << 32  # more than any patch has: they only break ties between probabilities
-FEW_CLASSES = 8
+FEW_CLASSES = 8  # among so few, asking each is quicker than listing those that a patch touches
 SHORT_RUN = 8  # so many pixels are listed at once, which spares a branch on the length of most runs
 ONE = np.uint64(1)
 
@@ -163,11 +163,12 @@ def _pixels(runs: Array, root: np.uint64, patch: Array) -> int:
 
 
 @helper
-def _rim(ids: Array, steps: tuple[int, ...], links: Array, patch: Array, rim: Array) -> np.uint64:
+def _rim(ids: Array, steps: Array, links: Array, patch: Array, rim: Array) -> np.uint64:
     """List the used pixels around a patch, each as often as it is touched, and return how many."""
     own, count = ids[patch[0]], np.uint64(0)
     for pixel in patch:
         for step in steps:
+            simd.keep_rolled()
             rim[count] = other = _neighbour(pixel, step, links)
             count += np.uint64((ids[other] != own) & (ids[other] != 0))
     return count
@@ -177,7 +178,7 @@ def _rim(ids: Array, steps: tuple[int, ...], links: Array, patch: Array, rim: Ar
 def _count_contacts(ids: Array, rim: Array, votes: Array, rivals: Array) -> int:
     """Give each id a vote for each of its pixels in a rim. List the `rivals`, and return how many there are.
 
-    Of few classes, all stay listed, since loops of a fixed length are the quickest.
+    Of few classes, all stay listed.
     """
     if len(rivals) <= FEW_CLASSES:
         for pixel in rim:
@@ -186,6 +187,7 @@ def _count_contacts(ids: Array, rim: Array, votes: Array, rivals: Array) -> int:
         return len(rivals) - 1
     count = 0
     for pixel in rim:
+        simd.keep_rolled()
         rivals[np.uint64(count)] = other = ids[pixel]
         count += votes[other] == 0
         votes[other] += 1
@@ -204,6 +206,7 @@ def _likeliest(patch: Array, rivals: Array, votes: Array, observed: Array, rows:
             votes[observed[pixel]] += LOYALTY * (votes[observed[pixel]] > 0)
         else:
             for other in rivals:
+                simd.keep_rolled()
                 votes[other] += CONTACTS * logs[rows[pixel], other - 1] * (votes[other] > 0)
     most = 0
     for other in rivals:
@@ -219,13 +222,14 @@ def _likeliest(patch: Array, rivals: Array, votes: Array, observed: Array, rows:
 
 
 @helper
-def _first_met(ids: Array, steps: tuple[int, ...], links: Array, votes: Array, queue: Array) -> int:
+def _first_met(ids: Array, steps: Array, links: Array, votes: Array, queue: Array) -> int:
     """Return the first id with votes that a flood from `queue[0]` meets. It masks what it floods."""
     own = ids[queue[0]]
     ids[queue[0]] = 0
     done, count = 0, 1
     while done < count:
         for step in steps:
+            simd.keep_rolled()
             other = _neighbour(queue[done], step, links)
             if votes[ids[other]]:
                 return int(np.int64(ids[other]))
@@ -257,7 +261,7 @@ def _take_id(
 
 @kernel
 def join_small(
-    ids: Array, index: Array, runs: Array, links: Array, steps: tuple[int, ...], seeds: Array, ends: Array,
+    ids: Array, index: Array, runs: Array, links: Array, steps: Array, seeds: Array, ends: Array,
     size: int, classes: int, observed: Array, rows: Array, logs: Array,
 ) -> None:  # fmt: skip
     """Give the patch of each seed a neighbour's id, again and again, until it has `size` pixels or is alone.

@@ -30,7 +30,7 @@ class _Squares(Layout):
     """
 
     def __init__(self, window: Layout, places: Array, prior: RegionPrior) -> None:
-        self.radius = 0
+        self.radius = 0  # in cells: the furthest that any level needs
         reach = prior.sweeps + RADIUS
         for level in CELL_SWEEPS:
             # Halving rounds outwards, and the interpolation reads one cell further.

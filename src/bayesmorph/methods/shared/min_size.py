@@ -58,7 +58,7 @@ DOUBT = 0.01  # that a drawing without its specks is right
 
 
 def in_pixels(size: int | str | None, given: Input, axes: tuple[int, ...]) -> int:
-    """The fewest pixels that make up `min_size`, for patches along those of z, y and x. None means 1."""
+    """Return the fewest pixels that make up `min_size`, for patches along these axes. None means 1."""
     if isinstance(size, str):
         if size.strip().isdecimal():
             return max(int(size), 1)
@@ -76,6 +76,7 @@ def in_pixels(size: int | str | None, given: Input, axes: tuple[int, ...]) -> in
 
 
 def _in_metres(text: str) -> tuple[float, int]:
+    """Return an area or a volume in square or cubic metres, and that power."""
     if found := _SIZE.fullmatch(text.strip()):
         number, name = float(found[1] + (found[2] or "")), found[3].strip().lower()
         if (named := _NAMED.get(name.removesuffix("s"))) and not found[4]:
@@ -89,7 +90,7 @@ def _in_metres(text: str) -> tuple[float, int]:
 
 
 def _smallest_pixel(given: Input, axes: tuple[int, ...]) -> float:
-    """In square or cubic metres."""
+    """Return the size of the smallest pixel, in square or cubic metres."""
     given = given.with_bands or given
     if (ground := given.ground) and ground.unit in METRES and len(axes) == 2:
         areas = ground.knots[ground.knots > 0] * METRES[ground.unit] ** 2
@@ -154,7 +155,7 @@ class _Sieved(Predictor):
         return Tiling((z, y, x), pixels=max(pixels, TILE_PIXELS))
 
     def _needed(self, window: Window) -> tuple[Box, Triple]:
-        """The part of the window that is sieved, and where it starts in the whole image."""
+        """Return the part of the window that is sieved, and where it starts in the whole image."""
         box = [
             slice(max(part.start - halo, 0), min(part.stop + halo, length))
             for part, halo, length in zip(window.core, self.sieve.halo, window.shape, strict=True)
@@ -165,7 +166,7 @@ class _Sieved(Predictor):
         return tuple(box), (z, y, x)
 
     def _tiles(self, window: Window, box: Box, tiling: Tiling) -> Iterator[tuple[Box, Window]]:
-        """Parts of the box, each with a window for `inner`. All turns of a periodic axis come out alike."""
+        """Yield parts of the box, each with a window for `inner`. All turns of a periodic axis are alike."""
         turns = map(_turns, box, window.origin, self.sieve.periods)
         for (z, k), (y, j), (x, i) in itertools.product(*turns):
             extent = Image(window.values, channel_axis=0, origin=(k, j, i))
@@ -173,11 +174,9 @@ class _Sieved(Predictor):
                 around = tiling.around(tile, extent)
                 part = replace(
                     window,
-                    values=window.values[:, around[0], around[1], around[2]],
+                    values=window.values[:, *around],
                     valid=None if window.valid is None else np.ascontiguousarray(window.valid[around]),
-                    priors=None
-                    if window.priors is None
-                    else window.priors[:, around[0], around[1], around[2]],
+                    priors=None if window.priors is None else window.priors[:, *around],
                     seeds=None,
                     core=within(tile, around),
                     origin=(k + around[0].start, j + around[1].start, i + around[2].start),
@@ -187,13 +186,14 @@ class _Sieved(Predictor):
     def _inner_labels(self, window: Window, box: Box, dtype: Any) -> Array:
         labels = np.empty(box_shape(box), dtype)
         for tile, part in self._tiles(window, box, self.inner_tiling):
-            self.inner.label(part, found := np.empty(box_shape(tile), dtype))
+            found = np.empty(box_shape(tile), dtype)
+            self.inner.label(part, found)
             labels[tile] = found
         return labels
 
 
 def _turns(part: slice, origin: int, period: int) -> list[tuple[slice, int]]:
-    """A range of a window, cut at each end of a periodic axis, with origins that put the parts inside."""
+    """Return a window's range, cut at each end of a periodic axis, with origins that put the parts inside."""
     if not period:
         return [(part, origin)]
     starts = range((origin + part.start) // period * period - origin, part.stop, period)
@@ -216,32 +216,37 @@ class SievedClasses(_Sieved):
         super().check_stored(facts)
 
     def label(self, window: Window, out: Array) -> None:
-        (box, origin), classes = self._needed(window), len(self.protected)
+        box, origin = self._needed(window)
         ids = free = self._inner_labels(window, box, out.dtype)
         marked = None
         if window.seeds is not None and self.codes is not None:
             marked = (window.seeds[box] > 0) & (ids != 0)
             ids[marked] = 1 + (window.seeds[box][marked][:, None] == self.codes).argmax(axis=1)
         if self.protected.any():
-            table = np.arange(classes + 1, dtype=ids.dtype) * np.append(False, ~self.protected)
-            look_up(ids, table, free := np.empty_like(ids))
+            table = np.arange(len(self.protected) + 1, dtype=ids.dtype) * np.append(False, ~self.protected)
+            free = np.empty_like(ids)
+            look_up(ids, table, free)
         small = SmallPatches(self.sieve, free, origin, marked)
         joined = small.joined_by_probability(self._logs(window, box, small.pixels))
         core = within(window.core, box)
         np.add(joined[core], ids[core] - free[core], out=out)
 
     def _logs(self, window: Window, box: Box, wanted: Array) -> Array:
-        """The log probabilities of the `wanted` pixels of the box, in their order, as bytes."""
+        """Return the log probabilities of the `wanted` pixels of the box, in their order, as bytes."""
         places, classes = np.flatnonzero(wanted), len(self.protected)
         logs = np.empty((len(places), classes), np.uint8)
         for tile, part in self._tiles(
             window, box, posterior_tiling(self.inner_tiling, len(self.axes), classes)
         ):
-            if len((local := np.unravel_index(np.flatnonzero(wanted[tile]), box_shape(tile)))[0]):
-                chances = self.inner.probabilities(part)[:, local[0], local[1], local[2]]
-                steps = 255.5 + STEPS_PER_NAT * np.log(np.maximum(chances, np.float32(1e-30)))
-                moved = [along + side.start for along, side in zip(local, tile, strict=True)]
-                logs[np.searchsorted(places, np.ravel_multi_index(moved, wanted.shape))] = steps.clip(0).T
+            here = np.flatnonzero(wanted[tile])
+            if not len(here):
+                continue
+            local = np.unravel_index(here, box_shape(tile))
+            chances = self.inner.probabilities(part)[:, *local]
+            steps = 255.5 + STEPS_PER_NAT * np.log(np.maximum(chances, np.float32(1e-30)))
+            in_box = [along + side.start for along, side in zip(local, tile, strict=True)]
+            rows = np.searchsorted(places, np.ravel_multi_index(in_box, wanted.shape))
+            logs[rows] = steps.clip(0).T
         return logs
 
 
@@ -312,12 +317,12 @@ class MinimumSize:
             raise ValueError("connectivity says what a patch is for min_size (--min-size); give that too")
 
     def on_classes(self, fit: Fit, codes: Array, protected: Array | None = None) -> Fit:
-        """For a predictor of ids. `codes` has a label for each class, and `protected` a flag."""
+        """Return a fit of ids with the sieve. `codes` has a label for each class, and `protected` a flag."""
         protected = np.zeros(fit.classes, bool) if protected is None else protected
         return self._with(fit, SievedClasses(fit.predictor, self._pixels, self._axes, protected, codes))
 
     def on_map(self, fit: Fit, protect: Array) -> Fit:
-        """For a predictor of a map's own codes."""
+        """Return a fit of a map's own codes with the sieve."""
         return self._with(fit, SievedMap(fit.predictor, self._pixels, self._axes, protect))
 
     def _with(self, fit: Fit, sieved: SievedClasses | SievedMap) -> Fit:

@@ -112,6 +112,7 @@ class SmallPatches:
         self._shape = [length + 2 * border for length, border in zip(ids.shape, self._border, strict=True)]
         self._size = min(sieve.size, ids.size + 1)
         self._ids = self._flat(ids)
+        # The kernels count places in the type of this empty array.
         self._nowhere: Array = np.empty(0, np.uint32 if len(self._ids) < 1 << 32 else np.int64)
         neighbours = np.array(offsets(26 if sieve.diagonals else 6))
         neighbours = neighbours[(np.abs(neighbours) <= self._border).all(axis=1)]
@@ -120,6 +121,7 @@ class SmallPatches:
         has_runs = 2 in sieve.axes
         index, self._runs = patches.find_runs(self._ids, has_runs, self._nowhere)
         self._map = self._ids, index, self._runs, self._links() if sieve.rings else self._nowhere
+        # The neighbours are in reading order, so the first half come before a pixel.
         earlier = np.column_stack([self._steps, neighbours[:, 2]])[: len(neighbours) // 2]
         places = np.flatnonzero([] if kept is None else self._flat(kept))
         self._seeds = patches.find_small(*self._map, earlier, has_runs, places, self._size)
@@ -172,7 +174,7 @@ class SmallPatches:
             seeds, ends = patches.in_turns(
                 self._seeds, np.ascontiguousarray(turns), blocks, int(turns.max()) + 1
             )
-            # As a tuple, the steps have a known number, and the kernel unrolls its loops.
-            steps = tuple(self._steps.tolist())
-            patches.join_small(*self._map, steps, seeds, ends, self._size, classes, observed, rows, logs)
+            patches.join_small(
+                *self._map, self._steps, seeds, ends, self._size, classes, observed, rows, logs
+            )
         return self._inside(self._ids)
