@@ -46,7 +46,7 @@ def _flood(ids, seed, steps):
     """The pixels of a patch, from the seed outwards, and the id of each other pixel that they touch."""
     patch, touched = [seed], []
     for pixel in patch:
-        for other in map(tuple, np.add(pixel, steps).tolist()):
+        for other in [(pixel[0] + y, pixel[1] + x) for y, x in steps]:
             if ids[other] != ids[seed]:
                 touched += [ids[other]] * bool(ids[other])
             elif other not in patch:
@@ -57,11 +57,14 @@ def _flood(ids, seed, steps):
 def sieved(observed, size, diagonals):
     """A flat map, with 0 where masked, after each small patch has joined the class that it touches most."""
     ids, observed = np.pad(observed, 1), np.pad(observed, 1)
-    steps = [step for step in np.ndindex(3, 3) if step != (1, 1) and (diagonals or 1 in step)] - np.int64(1)
-    blocks = {}
+    steps = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if (y or x) and (diagonals or not (y and x))]
+    blocks, seen = {}, set()
     for y, x in np.argwhere(ids).tolist():
+        if (y, x) in seen:
+            continue
         patch, _ = _flood(ids, (y, x), steps)
-        if len(patch) < size and min(patch) == (y, x):
+        seen.update(patch)
+        if len(patch) < size:
             row, column = (y - 1) // (2 * size), (x - 1) // (2 * size)
             blocks.setdefault((row % 2, (row + column) % 2, row, column), []).append((y, x))
     for block in sorted(blocks):

@@ -1,4 +1,5 @@
 import itertools
+from functools import cache
 
 import numpy as np
 
@@ -6,19 +7,28 @@ from bayesmorph.kernels.stencils import RADIUS, pattern_kind
 
 
 def surroundings(ids, at, label):
-    """Which pixels of the 7×7×7 box around `at` have the label, by their step from the centre."""
-    padded = np.pad(ids == label, RADIUS)
-    return lambda *step: int(padded[tuple(i + RADIUS + d for i, d in zip(at, step, strict=True))])
+    """Which pixels have the label, by their step from `at`."""
+    hits = set(map(tuple, (np.argwhere(ids == label) - at).tolist()))
+    return lambda *step: int(step in hits)
+
+
+@cache
+def half_paths(axes):
+    """For each direction, the nearly straight paths from the centre, forwards and backwards."""
+    directions = []
+    for along, signs in itertools.product(axes, itertools.product((1, -1), repeat=3)):
+        options = [(1,) if a == along else (0, signs[a]) if a in axes else (0,) for a in range(3)]
+        paths = np.cumsum(list(itertools.product(itertools.product(*options), repeat=RADIUS)), axis=1)
+        directions.append((paths.tolist(), (-paths).tolist()))
+    return directions
 
 
 def best_path(hit, axes):
     """Try every nearly straight path through the centre."""
-    best = 0
-    for along, signs in itertools.product(axes, itertools.product((1, -1), repeat=3)):
-        options = [(1,) if a == along else (0, signs[a]) if a in axes else (0,) for a in range(3)]
-        paths = np.cumsum(list(itertools.product(itertools.product(*options), repeat=RADIUS)), axis=1)
-        best = max(best, sum(max(sum(hit(*p) for p in way * path) for path in paths) for way in (1, -1)))
-    return best
+    return max(
+        sum(max(sum(hit(*step) for step in path) for path in paths) for paths in both_ways)
+        for both_ways in half_paths(axes)
+    )
 
 
 def ring(hit, *sizes):

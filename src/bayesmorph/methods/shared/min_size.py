@@ -242,7 +242,7 @@ class SievedClasses(_Sieved):
             if not len(here):
                 continue
             local = np.unravel_index(here, box_shape(tile))
-            chances = self.inner.probabilities(part)[:, *local]
+            chances = self.inner.probabilities(part)[:, local[0], local[1], local[2]]
             steps = 255.5 + STEPS_PER_NAT * np.log(np.maximum(chances, np.float32(1e-30)))
             in_box = [along + side.start for along, side in zip(local, tile, strict=True)]
             rows = np.searchsorted(places, np.ravel_multi_index(in_box, wanted.shape))
