@@ -19,12 +19,12 @@ _CHOICES = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1  # which of four b
 
 
 @kernel
-def mark(ids: Array, first: int, classes: int, strip: int, plane: Array) -> None:
-    """Fill the plane of so many ids from `first` on. Further strips of `ids` get any spare bits."""
+def mark(ids: Array, start: int, first: int, classes: int, strip: int, plane: Array) -> None:
+    """Fill the plane from `start` on, for so many ids from `first`. Further strips get any spare bits."""
     for i in range(0, len(plane), BYTE_LANES):
         found = simd.splat(np.uint8(0), BYTE_LANES)
         for j in range(GROUP // classes):
-            labels = simd.load(ids, i + j * strip, BYTE_LANES)
+            labels = simd.load(ids, start + i + j * strip, BYTE_LANES)
             bit = simd.convert(labels - first, np.uint8) + j * classes
             marks = shuffles.by_nibble(simd.load(_MARKS, 0, BYTE_LANES), bit)
             found |= simd.where((labels >= first) & (labels - first < classes), marks, 0)

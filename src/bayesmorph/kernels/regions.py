@@ -6,13 +6,13 @@ from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
 from bayesmorph.kernels.diagnosis import matches
+from bayesmorph.kernels.learned import GROUP
 
 LANES = simd.REGISTER_BYTES  # four registers of floats; more would spill
 
 HALF = BYTE_LANES // 2
 RUN = 2048
 HELD = RUN + BYTE_LANES
-STRIPS = 8  # a bit for each in a byte
 
 
 @kernel
@@ -237,28 +237,13 @@ def sweep(
 
 
 @kernel
-def mark_strips(ids: Array, wanted: int, start: int, strip: int, marks: Array) -> None:
-    """Bit j of `marks[i]` says whether `ids[start + i + j * strip]` is `wanted`.
-
-    So one run of a stencil's circuit serves eight strips of the image.
-    """
-    for i in range(0, len(marks), BYTE_LANES):
-        found = simd.splat(np.uint8(0), BYTE_LANES)
-        for j in range(STRIPS):
-            found = simd.where(
-                simd.load(ids, start + i + j * strip, BYTE_LANES) == wanted, found | 1 << j, found
-            )
-        simd.store(marks, i, found)
-
-
-@kernel
 def fill_marked(marks: Array, start: int, strip: int, amounts: tuple[int, int], plane: Array) -> None:
-    """Undo `mark_strips`: a flat plane gets the amount of each row of `marks` where it is set, or 0."""
+    """Undo `learned.mark` of one class: a flat plane gets the amount of each row of `marks` that is set."""
     nothing = simd.splat(np.uint8(0), BYTE_LANES)
     for i in range(0, strip, BYTE_LANES):
         first = simd.load(marks, start + i, BYTE_LANES)
         second = simd.load(marks, marks.shape[1] + start + i, BYTE_LANES)
-        for j in range(STRIPS):
+        for j in range(GROUP):
             amount = simd.where((first & 1 << j) != 0, amounts[0], nothing)
             simd.store(plane, j * strip + i, simd.where((second & 1 << j) != 0, amounts[1], amount))
 

@@ -82,7 +82,7 @@ class Padded:
         strips = GROUP // classes
         strip = rounded_up(self.stop - self.start, strips * BYTE_LANES) // strips
         plane = aligned_empty((strip + 2 * self.start,), np.uint8)
-        learned.mark(ids, first, classes, strip, plane)
+        learned.mark(ids, 0, first, classes, strip, plane)
         return plane, strip
 
     def inside(self, flat: Array) -> Array:

@@ -197,11 +197,11 @@ def on_lines(evidence: Evidence, start: int, stop: int, amounts: tuple[int, int]
     planes = layout.empty(len(evidence.planes))
     stencil = (FlatLines if layout.ndim == 2 else SolidLines)(layout.step(1, 0, 0), layout.columns)
     reach = rounded_up(RADIUS * layout.step(layout.ndim - 2, 1, 1), BYTE_LANES)
-    strip = rounded_up(stop - start, regions.STRIPS * BYTE_LANES) // regions.STRIPS
+    strip = rounded_up(stop - start, learned.GROUP * BYTE_LANES) // learned.GROUP
     marks = aligned_empty((strip + 2 * reach,), np.uint8)
     lines = aligned_empty((2, len(marks)), np.uint8)
     for k, plane in enumerate(planes):
-        regions.mark_strips(evidence.ids, k + 1, start - reach, strip, marks)
+        learned.mark(evidence.ids.reshape(-1), start - reach, k + 1, 1, strip, marks)
         learned.count_bits(marks, stencil, reach, reach + strip, lines)
         regions.fill_marked(lines, reach, strip, amounts, plane.reshape(-1)[start:])
     return planes
