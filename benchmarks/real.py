@@ -12,11 +12,11 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
-from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import filters
 import imageio.v3 as iio
@@ -28,6 +28,7 @@ sys.path.append(str(Path(__file__).with_name("accuracy")))
 import wide_cases
 
 SIDE, FILES, FILE_SIDE = 4096, 1000, 256
+ROUNDS = 3
 SCRIPT = """import sys, pathlib, imageio.v3 as iio, filters
 for path in sorted(pathlib.Path("in").iterdir()):
     iio.imwrite(f"out/{path.name}", filters.blur_and_split(iio.imread(path), 2))"""
@@ -44,30 +45,51 @@ def firsts(cases, *bands):
     return list({case.family: case for case in reversed(wanted)}.values())
 
 
-def compare(name, target, cases, side=None, count=True):
+def in_turn(runs, images):
+    """The best time of each run on each image. The images take turns, so no table or cache is ready."""
+    best = np.full((len(images), len(runs)), np.inf)
+    for _ in range(ROUNDS):
+        for column, run in enumerate(runs):
+            for row, image in enumerate(images):
+                start = time.perf_counter()
+                run(image)
+                best[row, column] = min(best[row, column], time.perf_counter() - start)
+    return best
+
+
+def compare(name, cases, side=None, count=True):
     if not cases:
         return
-    times = defaultdict(list)
-    for case in cases:
-        image = case.data if side is None else mirrored(case.data, side)
-        options = {"channel_axis": case.channel_axis, "mask": None if side else case.mask}
-        ours = partial(segment, image, case.k if count else None, **options)
-        calls = partial(ours, threads=1), partial(filters.blur_and_split, image, case.k)
-        times[case.family].append(race(*calls, partial(ours, threads=2), seconds=0.6 if side else 0.1)[0])
-    by_source = np.array([np.exp(np.log(each).mean(axis=0)) for each in times.values()])
-    (one, peer, two), each = map(geometric_mean, by_source.T), by_source[:, 1] / by_source[:, 0]
+    if side:
+        cases = [replace(case, data=mirrored(case.data, side), mask=None) for case in cases]
+    images = [(case, case.k) for case in cases]
+
+    def ours(threads, image):
+        case, classes = image
+        options = {"channel_axis": case.channel_axis, "mask": case.mask, "threads": threads}
+        segment(case.data, classes if count else None, **options)
+
+    def theirs(image):
+        case, classes = image
+        filters.blur_and_split(case.data, classes)
+
+    logs = np.log(in_turn([partial(ours, 1), theirs, partial(ours, 2)], images))
+    sources = np.array([case.family for case in cases])
+    by_source = np.array([logs[sources == source].mean(axis=0) for source in np.unique(sources)])
+    one, peer, two = np.exp(by_source.mean(axis=0))
+    each = np.exp(by_source[:, 1] - by_source[:, 0])
     print_row(
-        name, len(times), milliseconds(one), milliseconds(peer), f"{peer / one:.2f}×",
-        f"{each.min():.2f} to {each.max():.2f}", target, f"{one / two:.2f}×",
+        name, len(each), milliseconds(one), milliseconds(peer), f"{peer / one:.2f}×",
+        f"{each.min():.2f} to {each.max():.2f}", f"{one / two:.2f}×",
     )  # fmt: skip
 
 
 def calls(cases):
-    print_head("images", "sources", "ms", "the filter's ms", "speed-up", "by source", "target", "two cores")
-    compare("as they are", "1×", cases)
-    compare(f"8-bit grey, mirrored out to {SIDE}²", "1×", firsts(cases, ()), SIDE)
-    compare("8-bit colour, the same", "4×", firsts(cases, (3,)), SIDE)
-    compare("as they are, classes not given", "", firsts(cases, (), (3,)), count=False)
+    print_head("images", "sources", "ms", "the filter's ms", "speed-up", "by source", "two cores")
+    compare("as they are", cases)
+    compare("the same, classes not given", cases, count=False)
+    compare(f"8-bit grey, mirrored out to {SIDE}²", firsts(cases, ()), SIDE)
+    compare("8-bit colour, the same", firsts(cases, (3,)), SIDE)
 
 
 def folder(cases):

@@ -15,7 +15,7 @@ from bayesmorph.results.result import Model
 from bayesmorph.results.verbs import Segment
 
 MOST_PAIRS = 5  # that a note lists
-ORDERING_PIXELS = 8192  # enough to tell which class is the brighter
+ORDERING_PIXELS = 1 << 14  # enough to tell which class is the brighter, unless one is rare
 
 
 def first_draw(rng: int | np.random.Generator | None) -> int:
@@ -38,12 +38,18 @@ def codes_of(fit: Fit, seeds_codes: Array | None, has_priors: bool) -> Array:
     # The classes are ordered by their means. One that the sample lacks keeps its place.
     assert fit.labelled is not None
     values, ids = fit.labelled
-    ids, first_band = thinned(ids, ORDERING_PIXELS), thinned(values[0], ORDERING_PIXELS)
+    first_band = values[0]
+    if len(ids) > ORDERING_PIXELS and _has_every_class(thinned(ids, ORDERING_PIXELS), fit.classes):
+        ids, first_band = thinned(ids, ORDERING_PIXELS), thinned(first_band, ORDERING_PIXELS)
     counts = np.bincount(ids, minlength=fit.classes + 1)[1:]
     sums = np.bincount(ids, first_band.astype(float), fit.classes + 1)[1:]
     met = np.flatnonzero(counts)
     labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
     return labels
+
+
+def _has_every_class(ids: Array, classes: int) -> bool:
+    return bool(np.bincount(ids, minlength=classes + 1)[1:].all())
 
 
 def code_table(codes: Array) -> Array:

@@ -13,14 +13,12 @@ import numpy as np
 
 from bayesmorph.core.image import Spacing, Triple
 from bayesmorph.core.points import ones
-from bayesmorph.core.sample import quantile
 from bayesmorph.core.smoothing import FEWEST_TAPS, convolve
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels import cells as kernels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.summaries import products, solve
 
-ROBUST_ROUNDS = 4
 REACH = 4.5  # deviations, where a weight is 1 / 25,000
 _ORIGIN = np.zeros((1, 3), int)
 
@@ -162,21 +160,3 @@ def smoother(shape: Triple, spacing: Spacing, wrap: tuple[bool, ...], grid: Trip
         sides = [n * step / cells for n, step, cells in zip(shape, spacing, grid, strict=True)]
         blur = Blur(grid, [max(width * min(spacing) / side, 1) for side in sides], wrap)
     return Smoother(quadratic_terms(grid), blur, ones(math.prod(grid)))
-
-
-def quadratic_by_steps(values: Array, grid: Triple, firsts: Array, seconds: Array) -> Array:
-    """Return the quadratic, but for a constant, that fits the steps between pairs of (rows, cells) values.
-
-    Large steps are edges, and count for little. So a large object does not tilt it, as it does least squares.
-    """
-    terms = quadratic_terms(grid)[1:]
-    rises = terms.take(seconds, axis=1) - terms.take(firsts, axis=1)
-    steps = values.take(seconds, axis=1) - values.take(firsts, axis=1)
-    weights = ones(len(firsts))
-    for _ in range(ROBUST_ROUNDS):
-        factors = solve(products(rises, weights, rises), products(steps, weights, rises))
-        errors = np.square(steps - factors @ rises).sum(axis=0)
-        typical = 4 * quantile(errors, 0.5) + np.float32(1e-12)
-        weights = np.square(typical / (typical + errors))
-    surface: Array = factors @ terms
-    return surface

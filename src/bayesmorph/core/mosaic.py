@@ -6,11 +6,12 @@ and a slightly cropped one nearly the same. Their spacing is uneven, so no perio
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
 
+from bayesmorph.core.grid_pairs import GridPairs
 from bayesmorph.core.image import Image, Triple, Window
 from bayesmorph.core.sample import GOLDEN, box_sides, flat_places, spread
 from bayesmorph.core.smoothing import radii
@@ -33,6 +34,7 @@ class Mosaic:
     window: Window
     lines: tuple[Array, ...]
     sites: tuple[Array, ...]
+    _pairs: dict[int, GridPairs] = field(default_factory=dict, init=False)
 
     @classmethod
     def around(cls, image: Image, sites: Sequence[Array], radius: Sequence[int]) -> "Mosaic":
@@ -68,9 +70,19 @@ class Mosaic:
         """The sites that are not masked, by flat index in the window."""
         return self._every_pixel if self.window.valid is None else self._every_pixel[self.cells]
 
-    def neighbours(self, lag: int = 1) -> tuple[Array, Array]:
-        """Return both ends of the pairs of used sites that are `lag` apart in the grid, as `grid_pairs`."""
-        return grid_pairs(self._used.reshape(self.grid), lag)
+    def neighbours(self, lag: int = 1) -> GridPairs:
+        """Return the pairs of used sites that are `lag` apart in the grid."""
+        if lag not in self._pairs:
+            self._pairs[lag] = GridPairs.of(self._used.reshape(self.grid), lag)
+        return self._pairs[lag]
+
+    def in_cells(self, values: Array) -> Array:
+        """Return the sites' (..., sites) values on the whole grid, with zeros in the cells that are masked."""
+        if values.shape[-1] == len(self._used):
+            return np.ascontiguousarray(values)
+        filled = np.zeros((*values.shape[:-1], len(self._used)), values.dtype)
+        filled[..., self.cells] = values
+        return filled
 
     def at_sites(self, values: Array) -> Array:
         """Return the columns of (rows, cells) values on the whole grid that belong to used sites."""
@@ -106,26 +118,6 @@ def site_grid(image: Image, count: float) -> list[Array]:
     """Return the indices along z, y and x of about `count` sites, as far apart one way as another."""
     counts = box_sides(image.shape, count, np.multiply(image.shape, image.spacing).tolist())
     return list(map(jittered, counts, image.shape))
-
-
-def grid_pairs(used: Array, lag: int) -> tuple[Array, Array]:
-    """Return both ends of the pairs of used cells of a grid that are `lag` apart along some axis.
-
-    A cell is given by its rank among the used cells.
-    """
-    return _grid_pairs(used.tobytes(), used.shape, lag)
-
-
-@lru_cache(maxsize=8)
-def _grid_pairs(flags: bytes, grid: Triple, lag: int) -> tuple[Array, Array]:
-    """Return `grid_pairs` for a grid that is given as bytes, which a cache can compare."""
-    used = np.frombuffer(flags, bool).reshape(grid)
-    ranks = np.where(used, np.cumsum(used).reshape(used.shape) - 1, -1)
-    along = [ranks.swapaxes(0, axis) for axis in range(3)]
-    firsts = np.concatenate([each[:-lag].ravel() for each in along])
-    seconds = np.concatenate([each[lag:].ravel() for each in along])
-    both = (firsts >= 0) & (seconds >= 0)
-    return firsts[both], seconds[both]
 
 
 def draw_mosaic(image: Image, smoothing: float, used: Array, max_radius: int | None = None) -> Mosaic:

@@ -83,8 +83,9 @@ def quantile(values: Array, share: float) -> Array:
     NumPy's own quantile, which interpolates, takes many times as long.
     """
     rank = int(share * values.shape[-1])
-    found: Array = np.partition(values, rank)[..., rank]
-    return found
+    parted = values.copy()
+    parted.partition(rank)
+    return parted[..., rank]
 
 
 def box_sides(shape: Sequence[int], pixels: float, weights: Sequence[float] = (1, 1, 1)) -> list[int]:

@@ -6,8 +6,10 @@ Points are float32 (features, n), each with a weight.
 import numpy as np
 
 from bayesmorph.kernels.classes import LANES, cheapest, class_sums, squared_distance
-from bayesmorph.kernels.codegen import memory, simd
+from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.compiler import Array, kernel
+
+CUTS = 254  # bins of the histogram in which a class is split
 
 
 @kernel
@@ -95,40 +97,104 @@ def lloyd(
 
 
 @kernel
-def distance(first: Array, second: Array) -> float:
-    """How far, in any feature, a centre of either set lies from the nearest of the other."""
-    most = 0.0
-    for _ in range(2):
-        for k in range(len(first)):
-            least = np.inf
-            for j in range(len(second)):
-                gap = 0.0
-                for b in range(first.shape[1]):
-                    gap = abs(first[k, b] - second[j, b]) if abs(first[k, b] - second[j, b]) > gap else gap
-                least = gap if gap < least else least
-            most = least if least > most else most
-        first, second = second, first
-    return most
+def own_residuals(points: Array, ids: Array, centres: Array, label: int) -> tuple[Array, Array]:
+    """Return one class's points less its centre, with 0 for all others; and their scatter matrix.
+
+    The rows of the first are padded to whole vectors.
+    """
+    features, n = points.shape
+    length = n + LANES
+    own = memory.empty((features, length), np.float32)
+    scatter = memory.empty((features, features), np.float64)
+    for r in range(features):
+        for at in range(0, n, LANES):
+            rest = simd.load_within(points, r * n + at, LANES) - centres[label, r]
+            simd.store(own, r * length + at, simd.where(simd.load_within(ids, at, LANES) == label, rest, 0.0))
+        simd.store(own, r * length + n, simd.splat(np.float32(0), LANES))
+        for c in range(r + 1):
+            total = simd.splat(np.float32(0), LANES)
+            for at in range(0, n, LANES):
+                other = simd.load(own, c * length + at, LANES)
+                total = simd.fma(simd.load(own, r * length + at, LANES), other, total)
+            scatter[r, c] = scatter[c, r] = simd.total(total)
+    return own, scatter
 
 
 @kernel
-def farthest(distances: Array, counts: Array) -> int:
-    """The point that only a 2000th of the weight lies beyond. The very farthest may be alone.
+def best_cut(own: Array, ids: Array, label: int, axis: Array) -> tuple[float, float, float]:
+    """Return the greatest fall in squared error from cutting a class's `own_residuals` across an axis.
 
-    It spoils the `distances`.
+    The other two results say where the means of the parts lie on it.
     """
-    left, place = 0.0, 0
-    for at in range(0, len(counts), LANES):
-        left += simd.total(simd.load_within(counts, at, LANES)) / 2000
-    while left >= 0:
-        top = np.float32(-1)
-        for at in range(0, len(counts), LANES):
-            if simd.any_lane(simd.load_within(distances, at, LANES) > top):
-                for i in range(at, at + LANES if at + LANES < len(counts) else len(counts)):
-                    if distances[i] > top and counts[i]:
-                        top, place = distances[i], i
-        left, distances[place] = left - counts[place], -1
-    return place
+    n = len(ids)
+    along = memory.empty(n + LANES, np.float32)
+    reach = np.float32(1e-9)
+    for at in range(0, n, LANES):
+        place = simd.splat(np.float32(0), LANES)
+        for b in range(len(axis)):
+            place = simd.fma(simd.load(own, b * own.shape[1] + at, LANES), axis[b], place)
+        simd.store(along, at, place)
+        while simd.any_lane(simd.absolute(place) > reach):
+            reach *= np.float32(1.25)
+
+    # The bins lie symmetrically about the mean, and a spare one takes the points of other classes.
+    width = 2 * reach / (CUTS - 1)
+    bins = memory.empty(n + LANES, np.uint8)
+    for at in range(0, n, LANES):
+        places = simd.convert(simd.fma(simd.load(along, at, LANES), 1 / width, CUTS / 2), np.int32)
+        is_own = simd.load_within(ids, at, LANES) == label
+        simd.store(bins, at, simd.where(is_own, shuffles.as_bytes(places), CUTS))
+    counts = memory.zeros((4, CUTS + 1), np.int32)  # one row would wait for each store in a run
+    for i in range(np.uint64(n)):
+        counts[i & np.uint64(3), bins[i]] += 1
+
+    size = whole = 0.0
+    for j in range(CUTS):
+        counts[0, j] += counts[1, j] + counts[2, j] + counts[3, j]
+        size += counts[0, j]
+        whole += counts[0, j] * (j + 0.5 - CUTS / 2) * width
+    best = 0.0, 0.0, 0.0
+    below = total_below = 0.0
+    for j in range(CUTS):
+        below += counts[0, j]
+        total_below += counts[0, j] * (j + 0.5 - CUTS / 2) * width
+        if counts[0, j] and below < size:
+            low = total_below / below
+            high = (whole - total_below) / (size - below)
+            fall = (high - low) ** 2 * below * (size - below) / size
+            if fall > best[0]:
+                best = fall, low, high
+    return best
+
+
+@kernel
+def far_group(points: Array, counts: Array, centres: Array, ids: Array, squares: Array, far: Array) -> Array:
+    """Return the (1, features) mean of those `far` points that one of them draws best from their `centres`.
+
+    Each is tried half way to its centre, since in many bands noise keeps even a group's own points apart.
+    """
+    features = len(points)
+    mean = memory.empty((1, features), np.float64)
+    totals = memory.empty(features, np.float64)
+    most = -1.0
+    for i in far:
+        saved = weight = 0.0
+        for b in range(features):
+            totals[b] = 0
+        for j in far:
+            saving = squares[j]
+            for b in range(features):
+                saving -= (points[b, j] - (points[b, i] + centres[ids[i], b]) / 2) ** 2
+            saving = counts[j] * saving if saving > 0 else 0.0
+            saved += saving if i != j else saving * (1 - 1 / counts[j])  # a lone point is no group
+            weight += saving
+            for b in range(features):
+                totals[b] += saving * points[b, j]
+        if saved > most:
+            most = saved
+            for b in range(features):
+                mean[0, b] = totals[b] / weight if weight else points[b, i]
+    return mean
 
 
 @kernel

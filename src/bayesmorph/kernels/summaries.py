@@ -6,10 +6,14 @@ Points are float32 (features, n).
 import numpy as np
 
 from bayesmorph.kernels.codegen import memory, simd
+from bayesmorph.kernels.codegen.simd import FLOAT_LANES
 from bayesmorph.kernels.compiler import Array, helper, kernel, summing_kernel
 
 PICKED_BYTES = 32  # copied at a time
 LANES = simd.REGISTER_BYTES
+CLIP = 3.75  # mean sizes, which are three deviations of a Gaussian
+CLIPPING_ROUNDS = 4
+POWER_STEPS = 24  # an axis that takes more has a rival that is nearly as good
 RIDGE = 1e-6  # of the first term's sum of squares: it lets terms repeat each other
 
 
@@ -143,6 +147,64 @@ def variance_and_skewness(points: Array) -> tuple[float, float]:
         if own > skewness:
             skewness = own
     return variance, skewness
+
+
+@kernel
+def clipped_correlation(values: Array, ids: Array, steps: Array, weights: Array) -> tuple[float, float]:
+    """Return the correlation of the values that are `steps` apart and have one id, and the number of pairs.
+
+    `weights` has a padded row for each step. Values are held within `CLIP` times their mean size, in rounds.
+    """
+    limit = np.float32(np.inf)
+    pairs = mean = product = square = 0.0
+    for _ in range(CLIPPING_ROUNDS):
+        counts = sums = sizes = crossed = squares = simd.splat(np.float32(0), FLOAT_LANES)
+        for axis in range(len(steps)):
+            for at in range(0, len(values) - steps[axis], FLOAT_LANES):
+                other = at + steps[axis]
+                is_alike = simd.load_within(ids, at, FLOAT_LANES) == simd.load_within(ids, other, FLOAT_LANES)
+                weight = simd.load(weights, axis * weights.shape[1] + at, FLOAT_LANES)
+                weight = simd.where(is_alike, weight, 0.0)
+                first = simd.maximum(simd.minimum(simd.load_within(values, at, FLOAT_LANES), limit), -limit)
+                second = simd.maximum(
+                    simd.minimum(simd.load_within(values, other, FLOAT_LANES), limit), -limit
+                )
+                counts += weight
+                sums = simd.fma(weight, first + second, sums)
+                sizes = simd.fma(weight, simd.absolute(first) + simd.absolute(second), sizes)
+                crossed = simd.fma(weight, first * second, crossed)
+                squares = simd.fma(weight, first * first + second * second, squares)
+        pairs = simd.total(counts) + 1e-9
+        limit = np.float32(CLIP * simd.total(sizes) / (2 * pairs))
+        mean = simd.total(sums) / (2 * pairs)
+        product = simd.total(crossed) / pairs
+        square = simd.total(squares) / (2 * pairs)
+    return (product - mean * mean) / (square - mean * mean + 1e-6 * square + 1e-16), pairs
+
+
+@kernel
+def leading_axis(scatter: Array) -> Array:
+    """Return the leading unit eigenvector of a covariance by power iteration, with a positive sum."""
+    features = len(scatter)
+    axis = memory.zeros(features, np.float64)
+    image = memory.empty(features, np.float64)
+    widest = 0
+    for b in range(features):
+        if scatter[b, b] > scatter[widest, widest]:
+            widest = b
+    axis[widest] = 1
+    for _ in range(POWER_STEPS if scatter[widest, widest] > 0 else 0):
+        square = total = 0.0
+        for r in range(features):
+            image[r] = 0
+            for c in range(features):
+                image[r] += scatter[r, c] * axis[c]
+            square += image[r] * image[r]
+            total += image[r]
+        length = -np.sqrt(square) if total < 0 else np.sqrt(square)
+        for b in range(features):
+            axis[b] = image[b] / length
+    return axis
 
 
 @kernel

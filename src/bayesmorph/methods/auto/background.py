@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesmorph.core.grid_pairs import GridPairs
 from bayesmorph.core.image import Window
 from bayesmorph.core.mosaic import SITE_SMOOTHING
 from bayesmorph.core.points import as_bands, smoothed_points
 from bayesmorph.core.sample import quantile, spread
 from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.summaries import leading_axis
 from bayesmorph.methods.auto.candidates import Candidate, Recipe, Spaces, resolution
 from bayesmorph.methods.auto.constant import CORRELATED, FAR, far_correlation
 from bayesmorph.methods.auto.fitted import Fitted
@@ -19,10 +21,10 @@ from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.published.meanfield import PATTERN
 from bayesmorph.methods.shared.clusters import Clusterer
-from bayesmorph.methods.shared.feature_sample import deviation, interior, robust_correlation
+from bayesmorph.methods.shared.feature_sample import deviation, interior
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians
-from bayesmorph.methods.shared.separation import principal_axes, skewness
+from bayesmorph.methods.shared.separation import skewness
 
 ONLY_NOISE = "the image holds only noise, so it gets one class"
 FEWEST_SITES = 256  # with fewer, nothing is beyond doubt
@@ -49,10 +51,9 @@ def find_background(settings: AutoSettings, spaces: Spaces) -> Candidate | None:
 
 def _is_even(sites: Sites) -> bool:
     """Return whether the noise has one size. Classes that differ only in spread would pass for constant."""
-    sizes = np.linalg.norm(sites.clipped.at_sites - sites.blurred, axis=0, keepdims=True)
+    sizes = np.linalg.norm(sites.clipped.at_sites - sites.blurred, axis=0)
     sizes -= sizes.mean()
-    firsts, seconds = sites.neighbours(FAR * sites.smoothing)
-    return robust_correlation(sizes.take(firsts, axis=1), sizes.take(seconds, axis=1)) < CORRELATED / 2
+    return sites.neighbours(FAR * sites.smoothing).correlation(sites.mosaic.in_cells(sizes)) < CORRELATED / 2
 
 
 def noise_model(settings: AutoSettings, sites: Sites, background: Candidate, is_asked: bool) -> Fitted | None:
@@ -62,13 +63,14 @@ def noise_model(settings: AutoSettings, sites: Sites, background: Candidate, is_
     """
     space = background.space
     sample = sites.in_features(space.features).clipped().with_all_pairs()
-    axis = principal_axes(background.clusters.separation.total)[:1].astype(np.float32)
+    axis = leading_axis(background.clusters.separation.total).astype(np.float32)
     light = sample.blurred_sites(sites.smoothing) - space.points
 
     def correlation_at(lag: int) -> float:
         under = light.take(sample.pairs(lag).sites, axis=1) + background.clusters.centres.T.astype(np.float32)
         first, second = sample.paired(lag)
-        return robust_correlation(axis @ (first - under), axis @ (second - under))
+        both = np.concatenate([axis @ (first - under), axis @ (second - under)])
+        return GridPairs.of_halves(len(both) // 2).correlation(both)
 
     chance = max(PATTERN, 4 / math.sqrt(len(sample.sites)))
     near = correlation_at(1)
@@ -79,7 +81,7 @@ def noise_model(settings: AutoSettings, sites: Sites, background: Candidate, is_
     independent = min(len(sample.sites), sites.image.size / blur_area)
     skewness_by_chance = 4 * math.sqrt(6 / independent)
     has_objects = skewness(space.points) > skewness(sample.at_sites - light) + skewness_by_chance
-    if has_detail or has_objects or _has_streaks(sites, (axis @ space.points)[0]):
+    if has_detail or has_objects or _has_streaks(sites, axis @ space.points):
         return None
     predictor = _predictor(settings, sites, background, settings.smoothing or 0.0)
     ids = np.ones(len(sample.sites), np.uint8)
@@ -88,14 +90,9 @@ def noise_model(settings: AutoSettings, sites: Sites, background: Candidate, is_
 
 def _has_streaks(sites: Sites, points: Array) -> bool:
     """Return whether the sites' points are alike along any one axis, as fibres are."""
-    points = points - points.mean()
-    firsts, seconds = sites.neighbours(FAR * max(sites.smoothing, 1))
-    steps = sites.mosaic.cells[seconds] - sites.mosaic.cells[firsts]
-    for step in np.unique(steps):
-        along = steps == step
-        if robust_correlation(points[None, firsts[along]], points[None, seconds[along]]) > MOTTLED:
-            return True
-    return False
+    values = sites.mosaic.in_cells(points - points.mean())
+    pairs = sites.neighbours(FAR * max(sites.smoothing, 1))
+    return any(along.correlation(values) > MOTTLED for along in pairs.each_axis())
 
 
 def objects_model(settings: AutoSettings, sites: Sites, background: Candidate, classes: int) -> Fitted | None:

@@ -1,19 +1,20 @@
 """The fixed list of models that the default tries, and the classes that each finds at the sites."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.kernels.classes import residuals
+from bayesmorph.core.sample import thinned
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.summaries import leading_axis
+from bayesmorph.methods.auto.light import fit_light
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.stabilising import hue, ranked, stabilised
 from bayesmorph.methods.shared.clusters import Clusterer, Clusters
 from bayesmorph.methods.shared.features import MOST_FEATURES, Features
-from bayesmorph.methods.shared.separation import covariance, principal_axes, variance, whitening
+from bayesmorph.methods.shared.separation import covariance, variance, whitening
 from bayesmorph.methods.shared.shading import Shading
 from bayesmorph.methods.shared.shading_estimation import ShadingEstimator
 
@@ -44,6 +45,9 @@ CONSTANT_RECIPES = [
     [Recipe(shading=shading, clustering=way) for way in ("k-means", "mixture", "unblurred")]
     for shading in ("none", "broad")
 ]
+
+# For two classes under a strong light: they are common, or one is rare enough for a local shading to spare it.
+LIT_RECIPES = [Recipe(shading="broad"), Recipe(shading="medium", shading_is_gain=False, clustering="mixture")]
 
 
 def usual_recipes(ndim: int, classes: int) -> list[Recipe]:
@@ -105,7 +109,7 @@ class Space:
 
     def brightness(self) -> "Space":
         """Return the space with only its first principal component."""
-        return self if len(self.points) == 1 else self.projected(principal_axes(covariance(self.points))[:1])
+        return self if len(self.points) == 1 else self.projected(leading_axis(covariance(self.points))[None])
 
     def without(self, shading: Shading, sites: Sites) -> "Space":
         points = sites.without(shading, self.points)
@@ -125,6 +129,13 @@ def resolution(features: Features) -> Array:
     return variances
 
 
+def _least_steps(points: Array) -> Array:
+    """Return the least difference between two values of each feature, or 0 if it has only one."""
+    gaps = np.diff(np.sort(thinned(points, 512), axis=1), axis=1)
+    steps: Array = gaps.min(axis=1, where=gaps > 0, initial=np.inf).astype(float)
+    return np.nan_to_num(steps, posinf=0.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """The `clusters` that a `recipe` finds in its `space`."""
@@ -141,10 +152,11 @@ class Spaces:
         self.sites = sites
         self.plain = Space(sites.clipped.features, sites.blurred, sites.clipped.differences(2))
         self._spaces: dict[tuple[str, str], Space] = {("none", "plain"): self.plain}
+        self._candidates: dict[tuple[Recipe, int], Candidate] = {}
         self._clusterers: dict[Space, Clusterer] = {}
         self._estimators: dict[tuple[Space, bool], tuple[Space, ShadingEstimator]] = {}
         self._trends: dict[tuple[Space, str, bool], Space] = {}
-        self._shaded: dict[tuple[Space, int], Space] = {}
+        self._shaded: dict[tuple[Space, str, bool | None, int], Space] = {}
 
     @cached_property
     def _ranked(self) -> Array:
@@ -164,7 +176,10 @@ class Spaces:
     def candidates(self, recipes: list[Recipe], settings: AutoSettings, classes: int) -> list[Candidate]:
         """Return the candidate of each recipe that is still distinct under the settings."""
         allowed = dict.fromkeys(_as_allowed(recipe, settings, self.plain.features) for recipe in recipes)
-        return [self._candidate(recipe, classes) for recipe in allowed]
+        for recipe in allowed:
+            if (recipe, classes) not in self._candidates:
+                self._candidates[recipe, classes] = self._candidate(recipe, classes)
+        return [self._candidates[recipe, classes] for recipe in allowed]
 
     def _candidate(self, recipe: Recipe, classes: int) -> Candidate:
         space = self.unshaded(recipe.stabilise, recipe.bands)
@@ -175,10 +190,13 @@ class Spaces:
         if recipe.clustering == "unblurred":
             points = self.sites.in_features(space.features).clipped().at_sites
             space = replace(space, points=self.sites.without(space.shading, points))
+            # Without a blur, each step between whole numbers would be a valley.
+            steps = np.maximum(resolution(space.features), _least_steps(points) ** 2)
+            return Candidate(recipe, space, Clusterer(space.points, steps).most_clustered(classes))
         clusterer = self.clusterer(space)
         if recipe.clustering == "mixture" and classes > 1:
-            return Candidate(recipe, space, clusterer.as_mixture(clusterer.with_far_point(classes)))
-        if recipe.shading != "none" or recipe.clustering == "unblurred":
+            return Candidate(recipe, space, clusterer.as_mixture(clusterer.with_far_group(classes)))
+        if recipe.shading != "none":
             return Candidate(recipe, space, clusterer.most_clustered(classes))
         return Candidate(recipe, space, clusterer.k_means(classes))
 
@@ -230,47 +248,39 @@ class Spaces:
         return self._trends[space, kind, is_gain]
 
     def _without_shading(self, space: Space, kind: str, is_gain: bool | None, classes: int) -> Space:
-        """Return the space without a shading of that form or, given None, of the form that fits better.
+        """Return the space without a shading that is estimated in turns with so many classes.
 
-        The form does not show in a shading that varies much less than the classes under it, or in a fine one.
+        Unless its form is given, a fine shading is an offset, and a medium one has the form of the broad.
         """
-        if is_gain is not None:
-            return self._settled(space, kind, is_gain, classes)
-        offset = self._settled(space, kind, False, classes)
-        within = self._most_clustered(offset, classes).separation.variance_within
-        if kind == "fine" or offset.shading_variance < within / 2:
-            return offset
-        gain = self._settled(space, kind, True, classes)
-        return min(offset, gain, key=lambda each: self._misfit(each, classes))
-
-    def _misfit(self, space: Space, classes: int) -> float:
-        """Return minus the log likelihood of a shaded space's classes, with noise that no gain scales."""
-        assert space.shading is not None
-        clusters = self._most_clustered(space, classes)
-        rest = residuals(space.points, clusters.ids, clusters.centres)
-        if space.shading.black is not None:
-            rest = rest * self.sites.mosaic.at_sites(space.shading.grid.reshape(1, -1))
-        return len(rest) / 2 * math.log(variance(rest) + 1e-12) + clusters.separation.entropy
-
-    def _settled(self, space: Space, kind: str, is_gain: bool, classes: int) -> Space:
-        """Return the space without a shading that is estimated in turns with so many classes."""
-        trend = self.without_trend(space, kind, is_gain)
         if classes == 1:
-            return trend
-        if (trend, classes) not in self._shaded:
-            shading = trend.shading
-            assert shading is not None
-            clusters = self._most_clustered(trend, classes)
-            if kind == "broad":
-                flat = self._most_clustered(space, classes)
-                if flat.separation.gain > clusters.separation.gain:
-                    # The trend has followed the objects, such as a brain that is bright in its middle.
-                    shading = replace(shading, grid=np.full_like(shading.grid, is_gain))
-                    clusters = flat
+            return self.without_trend(space, kind, bool(is_gain))
+        key = space, kind, is_gain, classes
+        if key not in self._shaded:
             shaded, estimator = self._estimator(space, kind)
-            shading = estimator.settle(shading, clusters.centres).shading
-            self._shaded[trend, classes] = shaded.without(shading, self.sites)
-        return self._shaded[trend, classes]
+            if kind == "broad":
+                shading = self._broad_shading(space, is_gain, classes)
+            else:
+                if is_gain is None and kind == "medium":
+                    is_gain = self._without_shading(space, "broad", None, classes).shading.black is not None
+                trend = self.without_trend(space, kind, bool(is_gain))
+                assert trend.shading is not None
+                shading = estimator.settle(
+                    trend.shading, self._most_clustered(trend, classes).centres
+                ).shading
+            self._shaded[key] = shaded.without(shading, self.sites)
+        return self._shaded[key]
+
+    def _broad_shading(self, space: Space, is_gain: bool | None, classes: int) -> Shading:
+        trend = self.without_trend(space, "broad")
+        assert trend.shading is not None
+        start = trend.shading
+        clusters = self._most_clustered(trend, classes)
+        flat = self._most_clustered(space, classes)
+        if flat.separation.gain > clusters.separation.gain and (classes > 2 or flat.separation.gain > 0):
+            # The trend has followed the objects, such as a brain that is bright in its middle.
+            start = replace(start, grid=start.grid * np.float32(1e-4))
+            clusters = flat
+        return fit_light(self._estimator(space, "broad")[1], start, clusters.centres, is_gain)
 
     def _most_clustered(self, space: Space, classes: int) -> Clusters:
         return self.clusterer(space).most_clustered(classes)

@@ -11,9 +11,11 @@ from itertools import chain
 
 import numpy as np
 
-from bayesmorph.methods.auto.candidates import CONSTANT_RECIPES, Candidate, Spaces, usual_recipes
+from bayesmorph.kernels.summaries import products, solve
+from bayesmorph.methods.auto.candidates import CONSTANT_RECIPES, LIT_RECIPES, Candidate, Spaces, usual_recipes
 from bayesmorph.methods.auto.constant import CORRELATED, far_correlation, is_mostly_white_noise
 from bayesmorph.methods.auto.settings import AutoSettings
+from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.texture import TextureCandidate, TextureSample
 from bayesmorph.methods.published.meanfield import PATTERN
 from bayesmorph.methods.shared.feature_sample import correlation
@@ -21,6 +23,7 @@ from bayesmorph.methods.shared.separation import VALLEY, Separation, variance
 
 # Scores and prices are in nats for each site.
 VALLEY_WEIGHT = 0.7  # of the depth of the valleys between the classes, beside their gain over one Gaussian
+CONSTANT_VALLEY_WEIGHT = 0.1  # the same, for classes that are constant but for noise
 DEEP_VALLEY = 2.5  # more depth is no more evidence
 SMALL_SHARE = 0.1  # of the image: a split that sets less apart counts in proportion
 RARE = 0.01  # of the image: classes that set less apart are objects on a background
@@ -33,6 +36,7 @@ CHANCE_GAIN = 0.01  # a mixture can gain this much from the few points in any ta
 SLIGHT_SHADING = 0.25  # the further price of a shading that hardly varies, beside the classes under it
 NARROW_TEXTURE = 1.2  # the price of textures that change from cell to cell, as the edges of any object do
 BRIGHT_TEXTURE = 2.5  # the price of textures that their brightness tells apart anyway, with sharper edges
+LEAST_TEXTURE = 0.1  # a texture that scores less is too doubtful to win, however poor the values
 BEST_TEXTURE = 0.4  # no texture scores more, so classes of values that do always win
 CLEAR_GAIN = 0.35  # classes that gain this much are clear even without a valley, as ink is on paper
 INK_EDGES = 0.2  # ink accounts for this much more of the image's edges than the stains under it
@@ -40,14 +44,22 @@ NEARLY_CONSTANT = 0.4  # the correlation of residuals up to which other starts m
 STRONG_LIGHT = 0.25  # of the variance: two classes without a valley only outline a trend that has so much
 NO_CLASSES = -1.0  # the score of a candidate that has found none
 
+Scores = list[tuple[Candidate | TextureCandidate, float]]
+
 
 @dataclass(frozen=True, eq=False)
 class Choice:
     """The `winner`, and all candidates with their `scores`. `is_constant` says that its classes are."""
 
     winner: Candidate | TextureCandidate
-    scores: list[tuple[Candidate | TextureCandidate, float]]
+    scores: Scores
     is_constant: bool = False
+
+    def won_by(self, candidate: Candidate) -> "Choice":
+        """Return the choice with another winner, which is scored if it is new."""
+        scores = dict(self.scores)
+        scores.setdefault(candidate, constant_score(candidate) if self.is_constant else score(candidate))
+        return Choice(candidate, list(scores.items()), self.is_constant)
 
 
 def choose(settings: AutoSettings, spaces: Spaces, classes: int) -> Choice:
@@ -56,32 +68,48 @@ def choose(settings: AutoSettings, spaces: Spaces, classes: int) -> Choice:
     if settings.texture:
         texture = TextureSample.required(sites).candidate(classes)
         return Choice(texture, [(texture, texture_score(texture))])
-    found = _constant_candidates(settings, spaces, classes)
-    are_constant = bool(found)
-    if not are_constant:
-        found = spaces.candidates(usual_recipes(sites.image.ndim, classes), settings, classes)
-    scores = [score(candidate, are_constant) for candidate in found]
-    winner = found[int(np.argmax(scores))]
-    if not are_constant and _follows_the_light(winner, spaces):
-        winner = next((candidate for candidate in found if candidate.recipe.shading == "broad"), winner)
-    winner = _ink_or_stains(winner, found, spaces)
-    choice = Choice(winner, list(zip(found, scores, strict=True)), are_constant)
+    if constant := _constant_candidates(settings, spaces, classes):
+        choice = _best([(candidate, constant_score(candidate)) for candidate in constant], is_constant=True)
+    else:
+        choice = _by_values(settings, spaces, classes)
+    if classes == 1 or not settings.may_use_texture(sites.image.ndim):
+        return choice
+    return _or_by_texture(choice, sites, classes)
 
-    separation = winner.clusters.separation
+
+def _best(scores: Scores, is_constant: bool = False) -> Choice:
+    return Choice(max(scores, key=lambda scored: scored[1])[0], scores, is_constant)
+
+
+def _by_values(settings: AutoSettings, spaces: Spaces, classes: int) -> Choice:
+    """Return the choice among the models for classes that have structure of their own."""
+    found = spaces.candidates(usual_recipes(spaces.sites.image.ndim, classes), settings, classes)
+    best = max(found, key=score)
+    if _follows_the_light(best, spaces):
+        lit = spaces.candidates(LIT_RECIPES, settings, classes)
+        best = max(lit, key=score)
+        found += [candidate for candidate in lit if candidate not in found]
+    return Choice(_ink_or_stains(best, found, spaces), [(candidate, score(candidate)) for candidate in found])
+
+
+def _or_by_texture(choice: Choice, sites: Sites, classes: int) -> Choice:
+    """Return the choice with the candidate of textures added, which wins only against unclear values."""
+    separation = choice.winner.clusters.separation
+    if choice.is_constant:
+        # White noise of two sizes would pass for two textures, but EM draws their edge better.
+        if correlation(*sites.clipped.paired(1)) < PATTERN:
+            return choice
+        bar = max(clustering(separation), LEAST_TEXTURE)
+    else:
+        bar = max(LEAST_TEXTURE, *(score for _, score in choice.scores))
     # A block of text or a clump of cells has a texture too, but the values show what it is made of.
     has_objects = separation.gain > (0 if separation.minority < RARE else CLEAR_GAIN)
-    # White noise of two sizes would pass for two textures, but EM draws their edge better.
-    is_white = are_constant and correlation(*sites.clipped.paired(1)) < PATTERN
-    if classes == 1 or has_objects or is_white or max(scores) >= BEST_TEXTURE:
-        return choice
-    textures = TextureSample.draw(sites) if settings.may_use_texture(sites.image.ndim) else None
+    textures = None if has_objects or bar >= BEST_TEXTURE else TextureSample.draw(sites)
     if textures is None:
         return choice
     texture = textures.candidate(classes)
-    all_scores = [*choice.scores, (texture, texture_score(texture))]
-    if texture_score(texture) > max(*scores, 0):
-        return Choice(texture, all_scores)
-    return replace(choice, scores=all_scores)
+    scores = [*choice.scores, (texture, texture_score(texture))]
+    return Choice(texture, scores) if texture_score(texture) > bar else replace(choice, scores=scores)
 
 
 def _constant_candidates(settings: AutoSettings, spaces: Spaces, classes: int) -> list[Candidate]:
@@ -107,11 +135,15 @@ def _constant_candidates(settings: AutoSettings, spaces: Spaces, classes: int) -
     return []
 
 
+def _valley(separation: Separation) -> float:
+    return sum(min(depth, DEEP_VALLEY) for depth in separation.valleys) / len(separation.valleys)
+
+
 def clustering(separation: Separation) -> float:
     """Return how plainly some classes stand apart: 0 for a flat histogram, and less for a single peak."""
     if not separation.entropy:
         return NO_CLASSES
-    valley = sum(min(depth, DEEP_VALLEY) for depth in separation.valleys) / len(separation.valleys)
+    valley = _valley(separation)
     weight = min(separation.minority / SMALL_SHARE, 1)
     if separation.gain > 0:
         return weight * (separation.gain + VALLEY_WEIGHT * valley)
@@ -120,22 +152,31 @@ def clustering(separation: Separation) -> float:
     return loss + weight * VALLEY_WEIGHT * valley
 
 
-def score(candidate: Candidate, is_constant: bool) -> float:
+def score(candidate: Candidate) -> float:
     """Return a candidate's clustering, less the price of its parts."""
     recipe = candidate.recipe
     separation = candidate.clusters.separation
+    if recipe.clustering == "mixture":
+        # A mixture gains on any skewed peak. That is no class, unless its tail is rare or a valley parts it.
+        is_skew = separation.minority > SMALL_SHARE and max(separation.valleys) < VALLEY
+        if is_skew or separation.gain < CHANCE_GAIN:
+            return NO_CLASSES
+    if recipe.bands != "plain" and separation.gain < -PRICE:
+        return NO_CLASSES  # the steps between whole numbers leave valleys too
     price = sum(PRICES.get(part, PRICE) for part in recipe.parts)
     if candidate.space.shading is not None:
         within = separation.variance_within
         price += SLIGHT_SHADING * within / (within + candidate.space.shading_variance)
-    # A mixture gains on any skewed peak. That is no class, unless its tail is rare or a valley parts it.
-    is_skew = not is_constant and separation.minority > SMALL_SHARE and max(separation.valleys) < VALLEY
-    if recipe.clustering == "mixture" and (separation.gain < CHANCE_GAIN or is_skew):
-        return NO_CLASSES
-    shows_rounding = recipe.bands != "plain" or recipe.clustering == "unblurred"
-    if shows_rounding and separation.gain < -PRICE:
-        return NO_CLASSES  # the steps between whole numbers leave valleys too
     return clustering(separation) - price
+
+
+def constant_score(candidate: Candidate) -> float:
+    """Return the score of constant classes. Likelihood suits them, and valleys would hide a rare one."""
+    separation = candidate.clusters.separation
+    if candidate.recipe.clustering == "mixture" and separation.gain < CHANCE_GAIN:
+        return NO_CLASSES
+    price = 0.0 if candidate.recipe.clustering == "k-means" else PRICE
+    return separation.gain + CONSTANT_VALLEY_WEIGHT * _valley(separation) - price
 
 
 def texture_score(candidate: TextureCandidate) -> float:
@@ -169,14 +210,12 @@ def _ink_or_stains(best: Candidate, found: list[Candidate], spaces: Spaces) -> C
 
 def _edge_share(candidate: Candidate, spaces: Spaces) -> float:
     """Return the share of the squared steps between neighbouring sites that their classes predict."""
-    points = spaces.plain.points
-    firsts, seconds = spaces.sites.mosaic.neighbours()
-    steps = points.take(seconds, axis=1) - points.take(firsts, axis=1)
-    before = candidate.clusters.ids[firsts]
-    after = candidate.clusters.ids[seconds]
-    parted = np.flatnonzero(before != after)
-    identity = np.eye(len(candidate.clusters.centres))
-    changes = identity[after[parted]] - identity[before[parted]]
-    sums = changes.T @ steps[:, parted].T
-    predicted = np.vdot(np.linalg.solve(changes.T @ changes + 1e-3 * identity, sums), sums)
-    return float(predicted / max(np.vdot(steps, steps), 1e-12))
+    mosaic = spaces.sites.mosaic
+    pairs = mosaic.neighbours()
+    weights = pairs.weights.reshape(-1)
+    steps = pairs.differences(mosaic.in_cells(spaces.plain.points))
+    is_of_class = candidate.clusters.ids == np.arange(1, len(candidate.clusters.centres))[:, None]
+    changes = pairs.differences(mosaic.in_cells(is_of_class.astype(np.float32)))
+    sums = products(steps, weights, changes)
+    predicted = np.vdot(solve(products(changes, weights, changes), sums), sums)
+    return float(predicted / max(products(steps, weights, steps).trace(), 1e-12))

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesmorph.core.grid_pairs import GridPairs
 from bayesmorph.core.mosaic import FEW_BANDS
 from bayesmorph.core.points import pad
 from bayesmorph.core.sample import quantile
 from bayesmorph.kernels.classes import residuals
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.summaries import leading_axis
 from bayesmorph.methods.auto.candidates import Candidate
 from bayesmorph.methods.auto.fitted import Fitted
 from bayesmorph.methods.auto.potts import with_rims
@@ -16,14 +18,14 @@ from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.published.meanfield import PATTERN, FieldFit, MeanField, first_ids, starting_blur
 from bayesmorph.methods.shared.clusters import Clusterer, nearest
-from bayesmorph.methods.shared.feature_sample import FeatureSample, correlation, robust_correlation
+from bayesmorph.methods.shared.feature_sample import FeatureSample, correlation
 from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians, moments_of_ids
-from bayesmorph.methods.shared.separation import principal_axes
 
 FAR = 5  # blurs: at this distance, noise has no correlation left
 CORRELATED = 0.13  # residuals that correlate this much have some structure
+GRAINY = 0.325  # neighbours' residuals that correlate this much are far from white
 WHITE = 1.4  # pixels two apart may differ this much more than neighbours, in squares, in white noise
 LEFT_BY_BLUR = 0.25  # of that noise's variance: if the blur leaves more at most sites, it is structure
 SKEWED = 0.75  # noise with more skewness pulls a Gaussian class into its tail
@@ -40,9 +42,11 @@ def far_correlation(sites: Sites, candidate: Candidate, enough: float) -> float:
     space, clusters = candidate.space, candidate.clusters
     distance = round(FAR * max(sites.smoothing, 1))
     # Structure shows most where the image varies most. Among many bands of noise, it would be lost.
-    axis = principal_axes(clusters.separation.total)[0].astype(np.float32)
+    axis = leading_axis(clusters.separation.total).astype(np.float32)
     rest = np.dot(axis, residuals(space.points, clusters.ids, clusters.centres))
-    found = _correlation_within(rest, clusters.ids, *sites.neighbours(distance))
+    found = sites.neighbours(distance).correlation(
+        sites.mosaic.in_cells(rest), sites.mosaic.in_cells(clusters.ids)
+    )
     if found > enough or sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
         return found
     # The sites of a large image lie so far apart that most scenery passes.
@@ -51,7 +55,7 @@ def far_correlation(sites: Sites, candidate: Candidate, enough: float) -> float:
     points = np.hstack(patches.paired(distance))
     ids = nearest(points, clusters.centres)[0]
     rest = np.dot(axis, residuals(points, ids, clusters.centres))
-    return max(found, _correlation_within(rest, ids, *np.arange(len(ids)).reshape(2, -1)))
+    return max(found, GridPairs.of_halves(len(ids) // 2).correlation(rest, ids))
 
 
 def is_mostly_white_noise(sites: Sites, candidate: Candidate) -> bool:
@@ -61,12 +65,6 @@ def is_mostly_white_noise(sites: Sites, candidate: Candidate) -> bool:
         return False
     left = nearest(candidate.space.points, candidate.clusters.centres)[1]
     return bool(quantile(left, 0.5) < LEFT_BY_BLUR * sample.noise)
-
-
-def _correlation_within(rest: Array, ids: Array, firsts: Array, seconds: Array) -> float:
-    """Return the correlation of some residuals, over those of the pairs whose ends have one class."""
-    same = ids.take(firsts) == ids.take(seconds)
-    return robust_correlation(rest.take(firsts.compress(same))[None], rest.take(seconds.compress(same))[None])
 
 
 def _without_field(sites: Sites, candidate: Candidate, gaussians: Gaussians) -> FieldPredictor:
@@ -104,7 +102,13 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
         found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
     likeness = max(found.residuals.correlation, 0)
     is_skewed = found.residuals.skewness > SKEWED and likeness > PATTERN
-    if is_skewed and not settings.wants_constant:
+    # Structure passes only for the sake of white noise, and this is not white.
+    has_structure = (
+        likeness > GRAINY
+        and is_mostly_white_noise(sites, candidate)
+        and far_correlation(sites, candidate, CORRELATED) > CORRELATED
+    )
+    if (is_skewed or has_structure) and not settings.wants_constant:
         return None
 
     is_white = likeness < CORRELATED if settings.noise is None else settings.noise == "white"
@@ -112,6 +116,10 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
     if not is_white and not smoothing:
         # Neighbours repeat each other's noise, so a row of them says this much less.
         field = replace(field, trust=1 / (1 + 2 * likeness))
+    if candidate.recipe.shading_is_gain:
+        # Dividing by the gain has raised the noise in the dim parts.
+        gain = sites.mosaic.at_sites(space.shading.grid.reshape(1, -1))[0]
+        field = replace(field, trust=field.trust * float(quantile(gain, 0.05) / quantile(gain, 0.5)))
     if settings.beta is not None:
         field = replace(field, beta=settings.beta)
     found = replace(found, field=field).with_enough_sweeps(settings.sweeps)
@@ -124,10 +132,12 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
         smoothing,
     )
     predictor = with_rims(settings, predictor, found.sample, found.ids)
+    values, labels = found.labelled_sites()
+    shares = np.bincount(labels, minlength=classes + 1)[1:] / len(labels)
     return Fitted(
         predictor.reduced() if found.shared else predictor,
         classes,
-        found.labelled_sites(),
+        (values, labels),
         candidate.recipe,
         found.iterations,
         # EM that was cut short on purpose is not short of iterations.
@@ -135,6 +145,7 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
         is_constant=True,
         is_white=is_white,
         is_shared=found.shared,
+        kept=float((shares / (candidate.clusters.separation.shares + 1e-9)).min()),
     )
 
 
@@ -177,7 +188,7 @@ def _least_gap(classes: Gaussians) -> float:
 
 def _is_drifting(found: FieldFit) -> bool:
     """Return whether further steps would spend classes on the grain of the noise, or on its tail."""
-    return found.residuals.correlation > 2.5 * CORRELATED or found.residuals.skewness > SKEWED
+    return found.residuals.correlation > GRAINY or found.residuals.skewness > SKEWED
 
 
 def _ids_by_spread(sample: FeatureSample, classes: int) -> Array:

@@ -15,7 +15,8 @@ class Fitted:
 
     `is_constant` says that the classes are constant but for noise, and `is_white` that this noise is
     independent. With `is_shared`, they have one covariance. `separation` is theirs, unless they are plain,
-    and `is_doubtful` says that one class would have done about as well.
+    and `is_doubtful` says that one class would have done about as well. Each class has `kept` at least that
+    share of the size that its candidate gave it.
     """
 
     predictor: FieldPredictor | TexturePredictor
@@ -29,4 +30,5 @@ class Fitted:
     is_shared: bool = True
     separation: Separation | None = None
     is_doubtful: bool = False
+    kept: float = 1.0
     notes: tuple[str, ...] = ()

@@ -8,15 +8,15 @@ sample missed. Distances are in deviations of the noise throughout.
 import itertools
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.core.image import Triple, Window
-from bayesmorph.core.sample import quantile, spread
+from bayesmorph.core.image import Window
+from bayesmorph.core.sample import spread
 from bayesmorph.core.tiles import scan
 from bayesmorph.kernels.classes import class_sums
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.levels import least_gap, quiet_variances, rises_around, steps_and_slopes
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.shared.clusters import MOST_COUNTED, nearest
 from bayesmorph.methods.shared.feature_sample import FeatureSample
@@ -94,11 +94,15 @@ def find_levels(sites: Sites, asked: int | None) -> Levels | None:
     all pixels count.
     """
     search = _Search(sites, asked)
+    alone = None
     for skips_edges in (True, False) if (asked or 0) <= MOST_COUNTED else (False,):
         groups = search.groups(search.sample, skips_edges)
         if groups is None:
             continue
-        pixels = _Pixels.joined([search.sample, *search.far_pixels(groups, skips_edges)])
+        # A single group is the same with its edges or without, so the image need not be read again.
+        pixels = alone if len(groups.means) == 1 else None
+        pixels = pixels or _Pixels.joined([search.sample, *search.far_pixels(groups, skips_edges)])
+        alone = pixels if len(groups.means) == 1 else None
         groups = search.groups(pixels, skips_edges)
         if groups is not None and len(groups.means) > 1 and asked in (None, len(groups.means)):
             # Without noise, a deviation is still needed. This one leaves no doubt about any pixel.
@@ -118,6 +122,7 @@ class _Search:
         self._most = asked or MOST_COUNTED
         places = measured.sites[spread(SAMPLE, len(measured.sites))]
         self.unit = _noise_deviations(measured, places[::4])
+        self._scales = 1 / self.unit[:, 0]
         self._faint_variance = float(np.square(FAINT / self.unit).sum())
         self._least_gap = GAP / 4  # the gap only shrinks with more groups, so the search ends here
         if asked is None:
@@ -127,12 +132,8 @@ class _Search:
         self.sample = self._pixels(measured.points, measured.window, places)
 
     def _pixels(self, points: Array, window: Window, places: Array) -> _Pixels:
-        own = points.take(places, axis=1)
-        around = _neighbours(window, places)
-        rises = (points.take(around, axis=1) - own[:, None]) / self.unit[:, None]
-        steps = np.sqrt(np.square(rises).sum(axis=0).max(axis=0))
-        slopes = np.sqrt(-(rises * rises[:, ::-1]).sum(axis=0).min(axis=0))
-        return _Pixels(window.at(places), own / self.unit, np.maximum(steps - self._usual_step, 0), slopes)
+        steps, slopes = steps_and_slopes(_rises(points, window, places), self._scales, self._usual_step)
+        return _Pixels(window.at(places), points.take(places, axis=1) / self.unit, steps, slopes)
 
     def far_pixels(self, groups: _Groups, skips_edges: bool) -> list[_Pixels]:
         """Return, from each tile of the image, some of the pixels that lie beyond the noise of all groups."""
@@ -167,12 +168,14 @@ class _Search:
             errors = np.sqrt(nearest(points, means)[1])
             own = errors[:sampled][is_flat[:sampled]]
             variance = float(own @ own) / max(len(own), 1) / len(points)
-            groups = _Groups(means, math.sqrt(variance), _least_gap(means))
+            groups = _Groups(means, math.sqrt(variance), least_gap(means))
             if groups.gap < self._least_gap:
                 break
 
-            stray = errors[errors >= least].max(initial=0)
-            is_plain = stray <= groups.limit and self._are_apart_and_even(groups)
+            is_plain = self._are_apart_and_even(groups)
+            if is_plain:
+                stray = errors[errors >= least].max(initial=0)
+                is_plain = stray <= groups.limit
             if is_plain and skips_edges:
                 if not _are_blurred_edges(pixels, errors, groups):
                     return None
@@ -183,17 +186,18 @@ class _Search:
                 found = groups
                 if count > 1 and stray <= groups.radius:
                     break
-            farthest = np.argmax(distances * is_flat)
-            if not distances[farthest]:
+            farthest = (distances * is_flat).argmax()
+            if count == self._most or not distances[farthest]:
                 break
-            seeds = np.vstack([seeds, self._level_around(points, farthest, distances[farthest] / 2)])
+            seeds = np.concatenate([seeds, self._level_around(points, farthest, distances[farthest] / 2)])
         return found
 
     def _level_around(self, points: Array, place: np.intp, most: float) -> Array:
         """Return the mean of the points within the noise of one, which lies at the rim of its group."""
         squares = nearest(points, points[None, :, place].astype(float))[1]
         is_near = squares <= min(self._usual_step + 3, most) ** 2
-        mean: Array = points[:, is_near].mean(axis=1, dtype=float)
+        sums = class_sums(points, is_near.astype(np.float32), np.zeros(len(squares), np.uint8), 1)
+        mean: Array = sums[:, 1:] / sums[0, 0]
         return mean
 
     def _are_apart_and_even(self, groups: _Groups) -> bool:
@@ -221,12 +225,6 @@ def _are_blurred_edges(pixels: _Pixels, errors: Array, groups: _Groups) -> bool:
     return bool(2 * on_slopes >= np.count_nonzero(is_far))
 
 
-def _least_gap(means: Array) -> float:
-    gaps = np.linalg.norm(means[:, None] - means, axis=-1)
-    np.fill_diagonal(gaps, np.inf)
-    return float(gaps.min())
-
-
 def _rounding(sample: FeatureSample) -> Array:
     """Return the step between a feature's values. Among a few floats, the least step may be an edge."""
     features, window = sample.features, sample.window
@@ -243,36 +241,22 @@ def _noise_deviations(sample: FeatureSample, places: Array) -> Array:
     Neighbours understate correlated noise, and pixels two apart overstate it in a fine pattern.
     """
     rounding = _rounding(sample)
-    variances = []
-    around = _neighbours(sample.window, places)
-    rises = sample.points.take(around, axis=1) - sample.points.take(places, axis=1)[:, None]
-    to_neighbours = rises.reshape(len(rises), -1).compress(np.ravel(around != places), axis=1)
-    for differences, allowance in (to_neighbours, 4), (sample.differences(2), 1):
-        sizes = np.abs(differences)
-        if sizes.size:
-            # A fifth of the differences of Gaussian noise are below a twelfth of the largest.
-            is_noise = sizes <= np.maximum(12 * quantile(sizes, 0.2), 1.5 * rounding)[:, None]
-            variances.append(allowance * np.square(sizes * is_noise).sum(axis=1) / is_noise.sum(axis=1) / 2)
-    least = np.min(variances, axis=0) if variances else np.zeros(len(rounding))
+    to_neighbours = _rises(sample.points, sample.window, places).reshape(len(rounding), -1)
+    near = quiet_variances(np.sort(np.abs(to_neighbours), axis=1), rounding)
+    far = quiet_variances(np.sort(np.abs(sample.differences(2)), axis=1), rounding)
+    least = np.minimum(4 * near, far)
+    least[least == np.inf] = 0
     deviations: Array = np.sqrt(least + rounding**2 / 12)
     return deviations.astype(np.float32)[:, None]
 
 
-@lru_cache
-def _offsets(shape: Triple) -> Array:
-    """Return the flat steps to a pixel itself and to those that share a side or edge, as (moves, 1).
-
-    Each step's opposite lies as far from the other end.
-    """
-    moves = np.array(list(itertools.product(*((-1, 0, 1) if length > 1 else (0,) for length in shape))))
-    offsets: Array = moves[np.abs(moves).sum(axis=1) < 3] @ np.array([[shape[1] * shape[2]], [shape[2]], [1]])
-    return offsets
-
-
-def _neighbours(window: Window, places: Array) -> Array:
-    """Return the flat places around some, as (moves, n). A pixel stands in for a neighbour that is masked.
+def _rises(points: Array, window: Window, places: Array) -> Array:
+    """Return the (features, moves, places) rises to the pixels that share a side or an edge, or NaN.
 
     At the end of a row they run on into the next, which at worst makes the pixel seem to lie on an edge.
     """
-    around: Array = (places + _offsets(window.shape)).clip(0, math.prod(window.shape) - 1)
-    return around if window.valid is None else np.where(window.valid.take(around), around, places)
+    depth, rows, columns = window.shape
+    moves = itertools.product(*((-1, 0, 1) if length > 1 else (0,) for length in window.shape))
+    offsets = [(z * rows + y) * columns + x for z, y, x in moves if 0 < abs(z) + abs(y) + abs(x) < 3]
+    valid = np.empty(0, bool) if window.valid is None else window.valid.reshape(-1)
+    return rises_around(points, depth * rows * columns, read_only(valid), places, np.array(offsets, int))

@@ -9,9 +9,10 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.background import find_background, noise_model, objects_model
 from bayesmorph.methods.auto.border import BorderPredictor, constant_value
 from bayesmorph.methods.auto.candidates import Candidate, Spaces
-from bayesmorph.methods.auto.choice import CLEAR_GAIN, RARE, Choice, choose
+from bayesmorph.methods.auto.choice import CHANCE_GAIN, PRICE, RARE, Choice, choose
 from bayesmorph.methods.auto.constant import constant_model
 from bayesmorph.methods.auto.count import count_classes, count_textures
+from bayesmorph.methods.auto.fitted import Fitted
 from bayesmorph.methods.auto.levels import find_levels
 from bayesmorph.methods.auto.potts import blurred_model, plain_model
 from bayesmorph.methods.auto.report import as_fit
@@ -20,10 +21,14 @@ from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.texture import TextureCandidate
 from bayesmorph.methods.seeded.atlas import fit_atlas
 from bayesmorph.methods.seeded.method import fit_seeded
+from bayesmorph.methods.shared.clusters import CLASS_VALLEY
 from bayesmorph.methods.shared.contract import Fit, Measurements
 from bayesmorph.methods.shared.preparation import constant_class_note
 from bayesmorph.methods.shared.seeds import MOST_CLASSES
 from bayesmorph.methods.shared.separation import VALLEY
+
+LOST = 0.1  # a class that keeps less than this share of its sites in the fit was none
+FEWEST = 0.003  # of the sites: a rarer class is looked for among all pixels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,25 +121,59 @@ def _fit_choice(settings: AutoSettings, spaces: Spaces, choice: Choice, is_expec
         fitted = fitted or noise_model(settings, sites, background, is_expected)
         if fitted is not None:
             return as_fit(fitted, settings, sites, choice)
+        choice = choice.won_by(_tail_of_noise(choice) or winner)
 
-    fitted = (
-        constant_model(settings, sites, winner)
-        if choice.is_constant
-        else blurred_model(settings, sites, winner)
-    )
+    fitted, choice = _with_every_class(settings, spaces, choice)
     if fitted is None:
         settings = replace(settings, constant=False)
         return _fit_choice(settings, spaces, choose(settings, spaces, classes), is_expected)
-    fitted = replace(fitted, separation=winner.clusters.separation, is_doubtful=background is not None)
+    fitted = replace(fitted, separation=choice.winner.clusters.separation, is_doubtful=background is not None)
     return as_fit(fitted, settings, sites, choice)
+
+
+def _with_every_class(settings: AutoSettings, spaces: Spaces, choice: Choice) -> tuple[Fitted | None, Choice]:
+    """Return the winner's model and the choice, or those of a rival if the winner loses a class in its fit.
+
+    Such a class was only the sites' blur along the edges, and it may have hidden a rare one.
+    """
+    winner = choice.winner
+    assert isinstance(winner, Candidate)
+    fit_model = constant_model if choice.is_constant else blurred_model
+    fitted = fit_model(settings, spaces.sites, winner)
+    if fitted is None or fitted.kept > LOST:
+        return fitted, choice
+    for way in "mixture", "unblurred":
+        (rival,) = spaces.candidates([replace(winner.recipe, clustering=way)], settings, fitted.classes)
+        other = None if rival is winner else fit_model(settings, spaces.sites, rival)
+        if other is not None and other.kept > LOST:
+            return other, choice.won_by(rival)
+    return fitted, choice
 
 
 def _shows_classes(candidate: Candidate) -> bool:
     """Return whether a candidate's classes are common and clear enough to be judged from the sites alone."""
     separation = candidate.clusters.separation
-    least_gain = 0 if candidate.recipe.clustering == "mixture" else CLEAR_GAIN
-    is_clear = separation.gain > least_gain or max(separation.valleys) > VALLEY
-    return is_clear and separation.minority > RARE
+    valley = max(separation.valleys)
+    if separation.minority < RARE:
+        return separation.minority > FEWEST and valley > CLASS_VALLEY
+    return separation.gain > 2 * PRICE or valley > VALLEY
+
+
+def _tail_of_noise(choice: Choice) -> Candidate | None:
+    """Return the mixture of two constant classes, if it has set a tail apart.
+
+    Where one class leaves no structure, k-means can only have cut the noise in half.
+    """
+    for candidate, _ in choice.scores if choice.is_constant else ():
+        if isinstance(candidate, Candidate) and candidate.recipe.clustering == "mixture":
+            separation = candidate.clusters.separation
+            if (
+                len(separation.shares) == 2
+                and separation.gain > -CHANCE_GAIN
+                and separation.minority > FEWEST
+            ):
+                return candidate
+    return None
 
 
 def _fit_with_border(settings: AutoSettings, sites: Sites, asked: int | None, border: Array) -> Fit:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesmorph.core.points import pad
 from bayesmorph.core.smoothing import LEAST
+from bayesmorph.kernels.classes import class_sums
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.candidates import Candidate, resolution
 from bayesmorph.methods.auto.fitted import Fitted
@@ -97,6 +98,7 @@ def blurred_model(settings: AutoSettings, sites: Sites, candidate: Candidate) ->
     if settings.rims or min(candidate.clusters.separation.valleys) > VALLEY:
         predictor = _with_rims_of_patches(settings, sites, predictor, clusters.ids)
     labelled = sites.values, clusters.ids + 1
+    stayed = class_sums(points[:0], (ids == clusters.ids).astype(np.float32), ids, classes)[:, 0] / len(ids)
     return Fitted(
         predictor,
         classes,
@@ -105,6 +107,7 @@ def blurred_model(settings: AutoSettings, sites: Sites, candidate: Candidate) ->
         clusters.iterations,
         clusters.converged,
         is_shared=is_shared,
+        kept=float((stayed / (before.shares + 1e-9)).min()),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.methods.auto.candidates import Candidate
-from bayesmorph.methods.auto.choice import CLEAR_GAIN, PRICE, Choice
+from bayesmorph.methods.auto.choice import CLEAR_GAIN, NO_CLASSES, PRICE, Choice
 from bayesmorph.methods.auto.fitted import Fitted
 from bayesmorph.methods.auto.settings import AutoSettings
 from bayesmorph.methods.auto.sites import Sites
@@ -134,7 +134,7 @@ def _runner_up(choice: Choice, sites: Sites) -> str:
     """Return a sentence on the best quite different candidate that came close, or nothing."""
     least = dict(choice.scores)[choice.winner] - CLOSE
     for rival, score in sorted(choice.scores, key=lambda scored: -scored[1]):
-        if rival is choice.winner or score < least:
+        if rival is choice.winner or score < least or score == NO_CLASSES:
             continue
         if isinstance(rival, TextureCandidate):
             return " Classes by texture came close; to get them, set texture=True."

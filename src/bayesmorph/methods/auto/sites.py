@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bayesmorph.core.grid_pairs import GridPairs
 from bayesmorph.core.image import Image
 from bayesmorph.core.mosaic import SITE_SMOOTHING, Mosaic, draw_mosaic
 from bayesmorph.core.sample import draw_patches, quantile, spread
@@ -125,8 +126,8 @@ class Sites:
         """Return what levels the spikes of the measured features, and sets them no limits."""
         return Outliers(spike_height(self.measured), *self.measured.limits).unbounded()
 
-    def neighbours(self, distance: float) -> tuple[Array, Array]:
-        """Return both ends of the nearest pairs of sites that are about that many pixels apart, or more."""
+    def neighbours(self, distance: float) -> GridPairs:
+        """Return the nearest pairs of sites that are about that many pixels apart, or more."""
         return self.mosaic.neighbours(math.ceil(distance * self.mosaic.grid[2] / self.image.shape[2]))
 
     def without(self, shading: Shading | None, points: Array) -> Array:

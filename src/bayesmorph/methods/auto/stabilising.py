@@ -13,7 +13,7 @@ from bayesmorph.methods.shared.features import MOST_FEATURES, Features, Stabilis
 from bayesmorph.methods.shared.separation import covariance, skewness
 
 # A share of each band's range that is added first. It keeps the darkest values from being stretched far.
-PEDESTAL = {"root": 0.05, "log": 0.01, "hue": 0.02}
+PEDESTAL = 0.01
 SPECKLE_SKEWNESS = 0.7  # speckle has a long upper tail,
 SPECKLE_LEFT = 0.3  # of which a log leaves less than this share,
 SPECKLE_GROWTH = 0.75  # and grows as the level to the power of 1. The noise of counts has a power of 1/2.
@@ -27,12 +27,12 @@ def ranked(values: Array) -> Array:
 
 def stabilised(in_order: Array, kind: str) -> Features:
     """Return the "root" or "log" of the height above the darkest of some `ranked` values."""
-    return _curved(in_order, f"shifted-{kind}", PEDESTAL[kind], np.inf)
+    return _curved(in_order, f"shifted-{kind}", np.inf)
 
 
 def hue(values: Array, in_order: Array) -> Features:
     """Return the differences between the logs of the bands. More or less light does not change them."""
-    logs = _curved(in_order, "shifted-log", PEDESTAL["hue"], 0.0)
+    logs = _curved(in_order, "shifted-log", 0.0)
     contrasts = _contrasts(len(values)) / logs.scale
     between = covariance(logs.of_values(values)[:, : values.shape[1]])
     spread = math.sqrt(max((contrasts @ between * contrasts).sum(axis=1).max(), 0))
@@ -46,12 +46,12 @@ def _contrasts(bands: int) -> Array:
     return rows
 
 
-def _curved(in_order: Array, name: str, pedestal: float, highest_origin: float) -> Features:
+def _curved(in_order: Array, name: str, highest_origin: float) -> Features:
     """Return the features of a curve that starts at the darkest value, or at `highest_origin` if lower."""
     bands, count = in_order.shape
     low = np.minimum(in_order[:, count // 1000], highest_origin, dtype=float)
     high = in_order[:, -1 - count // 100]
-    step = Stabiliser(name, np.array([low, np.where(high > low, high - low, 1.0) * pedestal]))
+    step = Stabiliser(name, np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL]))
     some = thinned(in_order, 1024)
     unscaled = Features((step,), np.zeros(bands), np.ones(bands), np.zeros(bands))
     curved = unscaled.of_values(some)[:, : some.shape[1]]

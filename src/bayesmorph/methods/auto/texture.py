@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesmorph.core.cells import pooled
+from bayesmorph.core.grid_pairs import GridPairs
 from bayesmorph.core.image import Image, Window, unpacked
-from bayesmorph.core.mosaic import grid_pairs, jittered
-from bayesmorph.core.points import ones
+from bayesmorph.core.mosaic import jittered
 from bayesmorph.core.sample import box_sides, quantile, thinned
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.summaries import products
+from bayesmorph.kernels.summaries import leading_axis, products
 from bayesmorph.methods.auto.fitted import Fitted
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.auto.texture_predictor import TexturePredictor
@@ -77,22 +77,23 @@ class TextureSample:
         cell = texture_cell(image.spacing, image.ndim)
         lines, clear = _lines(image, len(clipped.features.centre))
         window = image.take(lines).window()
-        axis = principal_axes(clipped.covariance)[:1]
+        axis = leading_axis(clipped.covariance)[None]
         grey = clipped.features.projected(axis) if axis.size > 1 else clipped.features
         low, high = (float(end[0]) for end in limits(axis @ clipped.at_sites))
         pixels = masked_image(grey(window)[0], window, low, high)
         found = energies(pixels, cell, image.ndim)
         used = clear & ~np.isnan(found.sum(axis=0))
-        firsts, seconds = grid_pairs(used, 2)
-        if len(firsts) < 8 * len(found):
+        pairs = GridPairs.of(used, 2)
+        if pairs.count < 8 * len(found):
             return None
 
         places = np.flatnonzero(used)
         typical = quantile(found.reshape(len(found), -1).take(thinned(places, 512), axis=1), 0.5)
         floor = typical.astype(float) / 10 + math.sqrt(grey.floor[0])
-        logs = smoothed_logs(found, floor, image.ndim).reshape(len(found), -1).take(places, axis=1)
-        steps = logs.take(seconds, axis=1) - logs.take(firsts, axis=1)
-        white = inverse_root(products(steps, ones(len(firsts)), steps) / len(firsts))
+        logs = np.where(used, smoothed_logs(found, floor, image.ndim), np.float32(0)).reshape(len(found), -1)
+        steps = pairs.differences(logs)
+        white = inverse_root(products(steps, pairs.weights.reshape(-1), steps) / pairs.count)
+        logs = logs.take(places, axis=1)
         matrix = principal_axes(white @ covariance(logs) @ white.T) @ white
         centre = logs.mean(axis=1)
         points = matrix.astype(np.float32) @ (logs - centre[:, None])
@@ -114,9 +115,11 @@ class TextureSample:
         leading = self.points[: max(1, classes - 1)]
         clusters = Clusterer(leading, np.full(len(leading), 1e-6)).k_means(classes)
         shares = clusters.separation.shares
-        firsts, seconds = grid_pairs(self.used, 3)
-        changes = np.count_nonzero(clusters.ids[firsts] != clusters.ids[seconds])
-        by_chance = max((1 - shares @ shares) * len(firsts), 1)
+        ids = np.zeros((1, self.used.size), np.float32)
+        ids[0, self.used.reshape(-1)] = clusters.ids
+        pairs = GridPairs.of(self.used, 3)
+        changes = np.vdot(pairs.differences(ids) != 0, pairs.weights)
+        by_chance = max((1 - shares @ shares) * pairs.count, 1)
         narrowness = float(changes / by_chance) * min(self.coarseness / COARSE, 1)
         brightness = Separation(self.means, clusters.ids, classes, np.full(1, 1e-9)).explained
         return TextureCandidate(self, clusters, narrowness, brightness)

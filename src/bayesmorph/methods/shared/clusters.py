@@ -1,25 +1,27 @@
-"""Clustering points by k-means, and counting the clusters. The result does not depend on chance."""
+"""Clustering points by k-means, and counting the clusters. Neither chance nor their order has a say."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.points import ones, pad
-from bayesmorph.core.sample import spread
+from bayesmorph.core.points import ones
+from bayesmorph.core.sample import quantile, spread
 from bayesmorph.kernels import kmeans
 from bayesmorph.kernels.classes import cheapest, class_sums
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.shared.gaussians import BINS, SETTLED, TRIAL_SAMPLE, WeightedPoints, from_ids, run_em
+from bayesmorph.kernels.mixture import discriminants, expected_sums
+from bayesmorph.kernels.summaries import leading_axis, products
+from bayesmorph.methods.shared.gaussians import BINS, SETTLED, TRIAL_SAMPLE
 from bayesmorph.methods.shared.separation import Separation
 
-TRIES = 6  # starts of k-means among several features, at most
-CLOSE = 1.05  # of the least error: starts that come so near on a sample may be better on all the points
-ROUGHLY = 1e-3  # the same as `SETTLED`, for a trial
-DECIDING = 2  # iterations on all the points, to choose among those
-ALIKE = 0.05  # centres this near are the same, among features that span about 4
-_DRAWS = np.random.default_rng(0).random((TRIES, 255, 3))
+SPLIT_AT_ONCE = 8  # one class in so many is split in the same step, or many classes would take too long
+TANGLED = 5  # classes, from which splitting alone often ends in a poor local optimum
+STEADY_SHARES = 0.01  # EM stops when no class's size changes by this share
+ALIKE = 0.1  # centres this near are the same, among features that span about 4
+FAR_SHARE = 1 / 256  # of the points: the farthest from their classes, among which a rare one is looked for
 
 MOST_COUNTED = 32
 CLASS_VALLEY = 1.2  # the depth of a valley that parts two classes, as the log of the peaks over its floor
@@ -29,14 +31,18 @@ PATIENCE = 3  # counts in a row that part no more clusters from the rest, after 
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """The `centres` of some `points`, and the `ids` of those, from 0. `converged` is false at the cap."""
+    """The `centres` of some `points`, the `ids` of those from 0, and any squared `error` of k-means.
+
+    `converged` is false at the cap on the `iterations`.
+    """
 
     points: Array
     resolution: Array
     centres: Array
     ids: Array
-    iterations: int
-    converged: bool
+    error: float = math.nan
+    iterations: int = 1
+    converged: bool = True
 
     @cached_property
     def separation(self) -> Separation:
@@ -60,89 +66,130 @@ class Clusterer:
         self.points = np.ascontiguousarray(points)
         self.resolution = resolution
         self._most = most_iterations
-        self._found: dict[int, Clusters] = {}
+        self._grown: dict[int, Clusters] = {}
+        self._improved: dict[int, Clusters] = {}
+        self._far_starts: dict[int, Array] = {}
         self._most_clustered: dict[int, Clusters] = {}
 
     @cached_property
-    def _trial(self) -> tuple[Array, Array]:
-        """The points on which starts are tried, and their weights: one feature's histogram, or a sample."""
+    def _summary(self) -> tuple[Array, Array]:
+        """Fewer points that stand for all, and their weights: one feature's histogram, or a sample."""
         if len(self.points) == 1:
             both = kmeans.binned(np.sort(self.points[0]), BINS)
             return both[:1], both[1]
         some = self.points.take(spread(TRIAL_SAMPLE, self.points.shape[1]), axis=1)
         return some, ones(some.shape[1])
 
-    @cached_property
-    def _ordered_trial(self) -> tuple[Array, Array]:
-        """The same, with a sample taken in order of the first feature, however the image is turned."""
-        if len(self.points) == 1:
-            return self._trial
-        order = np.argsort(self.points[0])
-        some = self.points.take(order.take(spread(TRIAL_SAMPLE, len(order))), axis=1)
-        return some, ones(some.shape[1])
+    def around(self, centres: Array) -> Clusters:
+        """Return the clusters of the points that are nearest to each of some (classes, features) centres."""
+        ids, _, error = cheapest(self.points, ones(self.points.shape[1]), centres, np.zeros(len(centres)))
+        return Clusters(self.points, self.resolution, centres, ids, error)
 
     def from_centres(self, centres: Array) -> Clusters:
         """Return the clusters that Lloyd's algorithm reaches from some (classes, features) centres."""
         centres = np.array(centres, float, order="C")
         weights = ones(self.points.shape[1])
-        ids, _, iterations = kmeans.lloyd(self.points, weights, centres, self._most, SETTLED)
+        ids, error, iterations = kmeans.lloyd(self.points, weights, centres, self._most, SETTLED)
         converged = iterations <= self._most
-        return Clusters(self.points, self.resolution, centres, ids, min(iterations, self._most), converged)
+        iterations = min(iterations, self._most)
+        return Clusters(self.points, self.resolution, centres, ids, error, iterations, converged)
 
-    def _from_trial(self, centres: Array) -> Clusters:
-        """Return the clusters of all points, from centres that have settled on the trial's."""
-        if len(self.points) > 1:
-            return self.from_centres(centres)
-        # A histogram stands well for all of them.
-        return Clusters(self.points, self.resolution, centres, nearest(self.points, centres)[0], 1, True)
+    def grown(self, classes: int) -> Clusters:
+        """Return the clusters of least squared error for one feature, or those from splitting fewer."""
+        if classes not in self._grown:
+            if classes == 1:
+                ids = np.zeros(self.points.shape[1], np.uint8)
+                sums = class_sums(self.points, ones(len(ids)), ids, 1)
+                found = Clusters(self.points, self.resolution, sums[:, 1:] / len(ids), ids)
+            elif len(self.points) == 1:
+                values, counts = self._summary
+                found = self.around(kmeans.best_cuts(values[0], counts, classes))
+            else:
+                more = max(1, classes // SPLIT_AT_ONCE)
+                found = self._split(self.grown(classes - more), more)
+            self._grown[classes] = found
+        return self._grown[classes]
 
     def k_means(self, classes: int) -> Clusters:
-        """Return the clusters of least squared error: exactly for one feature, or from several starts."""
-        if classes not in self._found:
-            self._found[classes] = self._from_trial(self._trial_centres(classes))
-        return self._found[classes]
+        """Return the `grown` clusters, improved for as long as a split and a merge lessen their error."""
+        if len(self.points) == 1 or not TANGLED <= classes <= MOST_COUNTED:
+            return self.grown(classes)
+        if classes not in self._improved:
+            best = self.grown(classes)
+            while (other := self._merged(self._split(best, 1))).error < (1 - 10 * SETTLED) * best.error:
+                best = other
+            self._improved[classes] = best
+        return self._improved[classes]
 
-    def _trial_centres(self, classes: int) -> Array:
-        """Return the centres of the best start on the trial's points. Among many, its sample decides it."""
-        points, counts = self._ordered_trial if classes > 2 else self._trial
-        if classes == 1:
-            sums = class_sums(points, counts, np.zeros(len(counts), np.uint8), 1)
-            mean: Array = sums[:, 1:] / sums[0, 0]
-            return mean
-        if len(points) == 1:
-            return kmeans.best_cuts(points[0], counts, classes)
-        # More classes have more ways to go wrong.
-        starts = [kmeans.spread_centres(points, counts, each[:classes]) for each in _DRAWS[: 2 * classes - 1]]
-        errors = [kmeans.lloyd(points, counts, centres, self._most, ROUGHLY)[1] for centres in starts]
-        # A near tie is the sample's chance, so all the points decide it.
-        close: list[Array] = []
-        for centres, error in zip(starts, errors, strict=True):
-            if error <= CLOSE * min(errors) and not any(_are_alike(centres, other) for other in close):
-                close.append(centres)
-        if len(close) == 1:
-            return close[0]
-        every = ones(self.points.shape[1])
-        return min(close, key=lambda centres: kmeans.lloyd(self.points, every, centres, DECIDING, SETTLED)[1])
+    def _split(self, clusters: Clusters, count: int) -> Clusters:
+        """Return the clusters after the `count` splits that lessen the error most."""
+        splits = [self._best_split(clusters, label) for label in range(len(clusters.centres))]
+        centres = list(clusters.centres)
+        for label in sorted(range(len(splits)), key=lambda label: -splits[label][0])[:count]:
+            _, centres[label], other = splits[label]
+            centres.append(other)
+        return self.from_centres(np.array(centres))
 
-    def with_far_point(self, classes: int) -> Array:
-        """Return the centres of one class fewer, and a point far from those, as (classes, features)."""
-        fewer = self._trial_centres(classes - 1)
-        points, counts = self._trial if len(self.points) == 1 else (self.points, ones(self.points.shape[1]))
-        distances = cheapest(points, counts, fewer, np.zeros(len(fewer)))[1]
-        return np.concatenate([fewer, points[None, :, kmeans.farthest(distances, counts)]])
+    def _best_split(self, clusters: Clusters, label: int) -> tuple[float, Array, Array]:
+        """Return the fall in the error from cutting a class across a principal axis, and both new centres."""
+        own, scatter = kmeans.own_residuals(self.points, clusters.ids, clusters.centres, label)
+        axis = leading_axis(scatter)
+        fall, low, high = kmeans.best_cut(own, clusters.ids, label, axis)
+        # No cut gains more than the scatter along its axis, so the second is seldom worth a look.
+        along = scatter @ axis
+        if scatter.trace() - along @ axis > fall:
+            second = leading_axis(scatter - np.outer(along, axis))
+            other = kmeans.best_cut(own, clusters.ids, label, second)
+            if other[0] > fall:
+                (fall, low, high), axis = other, second
+        return fall, clusters.centres[label] + low * axis, clusters.centres[label] + high * axis
+
+    def _merged(self, clusters: Clusters) -> Clusters:
+        """Return the clusters after the merge that adds least to the error, as in Ward's method."""
+        centres = clusters.centres
+        sizes = np.bincount(clusters.ids, minlength=len(centres)) + 1e-9
+        costs = np.square(centres[:, None] - centres).sum(axis=-1) / (1 / sizes[:, None] + 1 / sizes)
+        np.fill_diagonal(costs, np.inf)
+        pair = list(divmod(int(costs.argmin()), len(centres)))
+        joined = sizes[pair] @ centres[pair] / sizes[pair].sum()
+        return self.from_centres(np.vstack([np.delete(centres, pair, axis=0), joined]))
+
+    def with_far_group(self, classes: int) -> Array:
+        """Return the centres of one class fewer, and of some points that lie far from those together."""
+        if classes not in self._far_starts:
+            if len(self.points) == 1:
+                points, counts = self._summary
+                centres = kmeans.best_cuts(points[0], counts, classes - 1)
+            else:
+                points, counts = self.points, ones(self.points.shape[1])
+                centres = self.grown(classes - 1).centres
+            ids, squares, _ = cheapest(points, counts, centres, np.zeros(classes - 1))
+            group = kmeans.far_group(points, counts, centres, ids, squares, self._farthest(squares, counts))
+            self._far_starts[classes] = np.concatenate([centres, group])
+        return self._far_starts[classes]
+
+    def _farthest(self, squares: Array, counts: Array) -> Array:
+        """Return the places of the `FAR_SHARE` of some weighted points that has the greatest `squares`."""
+        wanted = int(FAR_SHARE * self.points.shape[1]) + 1
+        if len(self.points) > 1:
+            far = np.flatnonzero(squares >= quantile(squares, 1 - FAR_SHARE))
+            return far.take(spread(2 * wanted, len(far)))
+        order = np.argsort(-squares[: np.count_nonzero(counts)])
+        return order[: 1 + counts.take(order).cumsum().searchsorted(wanted)]
 
     def most_clustered(self, classes: int) -> Clusters:
-        """Return `k_means`, or the clusters from a far point if those gain more over a single Gaussian.
+        """Return `k_means`, or the clusters from a far group if those gain more over a single Gaussian.
 
         Least squares would rather halve a large class than keep a small one.
         """
         if classes not in self._most_clustered:
             best = self.k_means(classes)
             if classes > 1:
-                centres = self.with_far_point(classes)
-                kmeans.lloyd(*self._trial, centres, self._most, SETTLED)
-                if not _are_alike(centres, best.centres):
-                    best = max(best, self._from_trial(centres), key=lambda found: found.separation.gain)
+                centres = self.with_far_group(classes).copy()
+                kmeans.lloyd(*self._summary, centres, self._most, SETTLED)
+                if np.abs(centres[:, None] - best.centres).max(axis=2).min(axis=1).max() > ALIKE:
+                    other = self.around(centres) if len(self.points) == 1 else self.from_centres(centres)
+                    best = max(best, other, key=lambda found: found.separation.gain)
             self._most_clustered[classes] = best
         return self._most_clustered[classes]
 
@@ -151,15 +198,21 @@ class Clusterer:
 
         A rare class then keeps clear of another's tail.
         """
-        weighted = WeightedPoints(*map(pad, self._trial))
-        start = from_ids(weighted, nearest(weighted.points, centres)[0] + 1, len(centres), self.resolution)
-        fit = run_em(weighted, start, True, self.resolution, 10 * self._most)
-        ids = fit.gaussians.classify(pad(self.points))[: self.points.shape[1]] - np.uint8(1)
-        return Clusters(self.points, self.resolution, fit.gaussians.means, ids, fit.iterations, fit.converged)
-
-
-def _are_alike(first: Array, second: Array) -> bool:
-    return kmeans.distance(first, second) <= ALIKE
+        points, counts = self._summary if len(self.points) == 1 else (self.points, ones(self.points.shape[1]))
+        second_moments = products(points, counts, points) / self.points.shape[1] + np.diag(self.resolution)
+        sums = class_sums(points, counts, nearest(points, centres)[0], len(centres))
+        iterations = 0
+        change = math.inf
+        while change > STEADY_SHARES and iterations < 2 * self._most:
+            lines = discriminants(sums, second_moments)
+            ids, change = expected_sums(points, counts, lines, sums)
+            iterations += 1
+        if len(self.points) == 1:
+            ids, _ = expected_sums(self.points, ones(self.points.shape[1]), lines, sums.copy())
+        means = np.where(sums[:, :1] > 0.5, sums[:, 1:] / (sums[:, :1] + 1e-9), centres)
+        return Clusters(
+            self.points, self.resolution, means, ids, math.nan, iterations, change <= STEADY_SHARES
+        )
 
 
 def count_clusters(clusterer: Clusterer) -> tuple[int, list[dict[str, Any]]]:
@@ -169,10 +222,10 @@ def count_clusters(clusterer: Clusterer) -> tuple[int, list[dict[str, Any]]]:
     most_parted = 0
     last_rise = 1
     # Along one feature, a few clusters of many classes show no valley, but some of many clusters do.
-    if len(clusterer.points) == 1 and max(clusterer.k_means(MANY).separation.valleys) > CLASS_VALLEY:
+    if len(clusterer.points) == 1 and max(clusterer.grown(MANY).separation.valleys) > CLASS_VALLEY:
         last_rise = MANY - PATIENCE
     for classes in range(2, MOST_COUNTED + 1):
-        valleys = clusterer.k_means(classes).separation.valleys
+        valleys = clusterer.grown(classes).separation.valleys
         table.append({"n_classes": classes, "valley": min(valleys)})
         parted = sum(valley > CLASS_VALLEY for valley in valleys)
         if parted == classes:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmorph.core.grid_pairs import FEWEST_PAIRS
 from bayesmorph.core.image import Triple, Window
 from bayesmorph.core.points import as_bands, smoothed_points
 from bayesmorph.core.sample import quantile, spread, thinned
@@ -20,7 +21,6 @@ from bayesmorph.methods.shared.separation import covariance, skewness, variance
 MOST_PAIRS = 1 << 14
 TAIL = 0.01  # the share of the values at each end that lies outside the bulk
 
-FEWEST_PAIRS = 64
 FARTHEST = 4.0  # deviations at which a residual stops, so that a dead row does not pass for structure
 
 
@@ -109,9 +109,11 @@ class FeatureSample:
     def noise_at(self, lag: int) -> float:
         """Return the noise's variance, summed over the features, from pairs `lag` apart off the edges."""
         if lag not in self._noise:
-            squares = np.square(self.differences(lag)).sum(axis=0)
-            # The 70 % point of a chi-square is near its mean for any degrees of freedom.
-            self._noise[lag] = float(quantile(squares, 0.7)) / 2.15 if len(squares) else 0.0
+            squares = np.sort(np.square(self.differences(lag)).sum(axis=0))
+            # The 70 % point of a chi-square is near its mean for any degrees of freedom. Among whole numbers
+            # it would jump, so the values around it are averaged.
+            around = squares[int(0.65 * len(squares)) : int(0.75 * len(squares)) + 1]
+            self._noise[lag] = float(around.sum()) / max(len(around), 1) / 2.15
         return self._noise[lag]
 
     @property
@@ -230,14 +232,6 @@ def deviation(values: Array) -> Array:
     sizes = np.sort(np.abs(thinned(values, 1024)), axis=1)
     deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
     return deviations
-
-
-def robust_correlation(first: Array, second: Array) -> float:
-    """Return the correlation of paired residuals, with those of a few bright objects held near the rest."""
-    if first.shape[1] < FEWEST_PAIRS:
-        return 0.0
-    limit = (3 * deviation(first)[:, None]).astype(first.dtype)
-    return correlation(first.clip(-limit, limit), second.clip(-limit, limit))
 
 
 @dataclass(frozen=True)

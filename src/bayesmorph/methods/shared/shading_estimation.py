@@ -8,19 +8,23 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.core.cells import Smoother, quadratic_by_steps, smoother
-from bayesmorph.core.image import Image
+from bayesmorph.core.cells import Smoother, quadratic_terms, smoother
+from bayesmorph.core.grid_pairs import FEWEST_PAIRS, GridPairs
+from bayesmorph.core.image import Image, Triple
 from bayesmorph.core.mosaic import Mosaic
 from bayesmorph.core.points import ones
-from bayesmorph.core.sample import box_sides, lattice, quantile, spread
+from bayesmorph.core.sample import box_sides, lattice, quantile, spread, thinned
 from bayesmorph.kernels.classes import cheapest, class_sums, residuals
 from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.light import step_errors
+from bayesmorph.kernels.summaries import products, solve
 from bayesmorph.methods.shared.shading import KINDS, Shading
 
 ROUNDS = 8  # of classifying and smoothing, at most
 SETTLED = 0.01  # they end when the error changes by less than this share
 PRIOR_WEIGHT = 0.7  # of the classes' shares: less lets a field split the paper, and more erodes dim nuclei
 STEP = 3  # sites: far enough apart to show a slope, and near enough that few pairs cross an edge
+ROBUST_ROUNDS = 2
 FEW = 0.001  # of the sites: they do not count for the range of the values
 CORNERS = 400  # places that a tile is tried at
 DIMMEST = 1 / 16  # of the greatest gain: what is darker still is black, and not a class in poor light
@@ -29,6 +33,26 @@ DIMMEST = 1 / 16  # of the greatest gain: what is darker still is black, and not
 def scene_checksum(image: Image) -> int:
     values = image.load_strided(lattice(image.shape, 256)).window().pixels()
     return zlib.crc32(np.append(values, image.shape).astype(np.float32).tobytes())
+
+
+def quadratic_by_steps(values: Array, grid: Triple, pairs: GridPairs) -> Array:
+    """Return the quadratic, but for a constant, that fits the steps between pairs of (rows, cells) values.
+
+    Large steps are edges, and count for little. So a large object does not tilt it, as it does least squares.
+    """
+    terms = quadratic_terms(grid)[1:]
+    rises = pairs.differences(terms)
+    steps = pairs.differences(values)
+    is_pair = pairs.weights.reshape(-1)
+    some = thinned(np.flatnonzero(is_pair > 0), 2048)
+    factors = solve(products(rises, is_pair, rises), products(steps, is_pair, rises))
+    for _ in range(ROBUST_ROUNDS):
+        errors = step_errors(steps, factors, rises)
+        typical = 4 * quantile(errors.take(some), 0.5) + np.float32(1e-12)
+        weights = is_pair * np.square(typical / (typical + errors))
+        factors = solve(products(rises, weights, rises), products(steps, weights, rises))
+    surface: Array = factors @ terms
+    return surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +70,9 @@ class ShadingEstimator:
 
     def __init__(self, image: Image, mosaic: Mosaic, points: Array) -> None:
         self._image, self._mosaic, self._points = image, mosaic, points
-        self._values, self._used = self._in_cells(points), self._in_cells(ones(points.shape[1]))
+        self.values, self.used = mosaic.in_cells(points), mosaic.in_cells(ones(points.shape[1]))
+        self.count = points.shape[1]
         self._smoothers: dict[float, Smoother] = {}
-
-    def _in_cells(self, points: Array) -> Array:
-        """Return the sites' points on the whole grid, with zeros in the cells that are masked."""
-        if points.shape[-1] == (cells := math.prod(self._mosaic.grid)):
-            return np.ascontiguousarray(points)
-        values = np.zeros((*points.shape[:-1], cells), np.float32)
-        values[..., self._mosaic.cells] = points
-        return values
 
     @cached_property
     def _darkest(self) -> Array:
@@ -72,28 +89,23 @@ class ShadingEstimator:
         mean: Array = self._points.mean(axis=1)
         return mean
 
-    def _smoother(self, width: float) -> Smoother:
+    def smoother(self, width: float) -> Smoother:
         if width not in self._smoothers:
             image, is_masked = self._image, self._mosaic.window.valid is not None
             even = smoother(image.shape, image.spacing, image.wrap, self._mosaic.grid, width)
-            self._smoothers[width] = even.weighted(self._used) if is_masked else even
+            self._smoothers[width] = even.weighted(self.used) if is_masked else even
         return self._smoothers[width]
-
-    @cached_property
-    def _pairs(self) -> tuple[Array, Array]:
-        firsts, seconds = self._mosaic.neighbours(STEP)
-        return self._mosaic.cells.take(firsts), self._mosaic.cells.take(seconds)
 
     def _smooth_part(self, shading: Shading, values: Array) -> Array:
         """Return the smooth part of some (rows, cells) values, less its mean."""
-        if shading.width or len(self._pairs[0]) < 64:
-            surface = self._smoother(shading.width)(values)
+        if shading.width or self._mosaic.neighbours(STEP).count < FEWEST_PAIRS:
+            surface = self.smoother(shading.width)(values)
         else:
-            surface = quadratic_by_steps(values, self._mosaic.grid, *self._pairs)
-        centred: Array = surface - (surface @ self._used / self._points.shape[1])[:, None]
+            surface = quadratic_by_steps(values, self._mosaic.grid, self._mosaic.neighbours(STEP))
+        centred: Array = surface - (surface @ self.used / self._points.shape[1])[:, None]
         return centred
 
-    def _on_grid(self, shading: Shading, field: Array) -> Shading:
+    def on_grid(self, shading: Shading, field: Array) -> Shading:
         return replace(shading, grid=field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid))
 
     def trend(self, kind: str, is_gain: bool, least_width: float = 0.0) -> Shading:
@@ -106,15 +118,15 @@ class ShadingEstimator:
         black = (self._darkest - self._span / 50).astype(float) if is_gain else None
         shading = Shading(kind, np.empty(0), image.shape, width, black)
         if black is None:
-            return self._on_grid(shading, self._smooth_part(shading, self._values))
+            return self.on_grid(shading, self._smooth_part(shading, self.values))
         level = (self._mean - black).astype(np.float32)
-        ratios = np.dot(level[None], self._values - black.astype(np.float32)[:, None]) / (level @ level)
+        ratios = np.dot(level[None], self.values - black.astype(np.float32)[:, None]) / (level @ level)
         gain = self._bounded(self._smooth_part(shading, np.log(ratios.clip(1e-3, np.inf))))
-        return self._on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
+        return self.on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
 
     def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
-        """Return the field under several classes. They and a gain's black point move too, unless `fixed`."""
-        smooth = self._smoother(start.width)
+        """Return the field under several classes. They move too, unless `fixed`."""
+        smooth = self.smoother(start.width)
         field = start.grid.reshape(len(start.grid), -1)
         found = Estimate(start, means, np.full(len(means), 1 / len(means)), 0.0)
         step = self._step_offset if start.black is None else self._step_gain
@@ -123,7 +135,7 @@ class ShadingEstimator:
             found, field = step(found, field, smooth, fixed)
             if abs(found.error - before) < SETTLED * before:
                 break
-        return replace(found, shading=self._on_grid(found.shading, field))
+        return replace(found, shading=self.on_grid(found.shading, field))
 
     def _classify(self, even: Array, weights: Array, before: Estimate, fixed: bool) -> tuple[Estimate, Array]:
         """Return the classes of the evenly lit sites, and each site's id.
@@ -142,8 +154,8 @@ class ShadingEstimator:
     def _step_offset(
         self, before: Estimate, field: Array, smooth: Smoother, fixed: bool
     ) -> tuple[Estimate, Array]:
-        found, ids = self._classify(self._values - field, self._used, before, fixed)
-        field = smooth(residuals(self._values, ids, found.means))
+        found, ids = self._classify(self.values - field, self.used, before, fixed)
+        field = smooth(residuals(self.values, ids, found.means))
         # No class gets darker than the darkest site, so a black area never passes for a dim bright one.
         lowest = np.minimum(self._darkest - found.means.min(axis=0), 0, dtype=np.float32)
         return found, field if fixed else field.clip(lowest[:, None], np.inf, out=field)
@@ -155,44 +167,13 @@ class ShadingEstimator:
         black = before.shading.black
         assert black is not None
         point = black.astype(np.float32)[:, None]
-        weights = self._used * gain[0]
-        found, ids = self._classify((self._values - point) / gain + point, weights, before, fixed)
-        if not fixed:
-            black, means, gain = self._black_point(gain, ids, found.means, black)
-            found = replace(found, shading=replace(found.shading, black=black), means=means)
+        weights = self.used * gain[0]
+        found, ids = self._classify((self.values - point) / gain + point, weights, before, fixed)
         levels = (found.means - black).T.astype(np.float32).take(ids, axis=1)
         sizes = np.square(levels).sum(axis=0) + 1e-9
-        even = (self._values - black.astype(np.float32)[:, None]) / gain
+        even = (self.values - black.astype(np.float32)[:, None]) / gain
         logs = np.log(gain) + ((even * levels).sum(axis=0) / sizes - 1).clip(-1, 1)
         return found, self._bounded(smooth.weighted(sizes * weights)(logs))
-
-    def _black_point(self, gain: Array, ids: Array, means: Array, black: Array) -> tuple[Array, Array, Array]:
-        """Return the black point, the classes' means, and the gain that goes with those.
-
-        Against any linear function of the true gain, the classes lie on lines that meet in the black point.
-        """
-        rise = gain[0] - 1
-        rows = np.vstack([rise, self._values])
-        classes = len(means)
-        plain, scaled = (class_sums(rows, each, ids, classes) for each in (self._used, self._used * rise))
-        sizes = plain[:, :1] + 1e-6
-        centres = plain[:, 1:] / sizes
-        variation = (scaled[:, 1:2] - plain[:, 1:2] ** 2 / sizes).clip(1e-9)
-        slopes = (scaled[:, 2:] - plain[:, 1:2] * centres[:, 1:]) / variation
-        means = np.where(sizes > 1, centres[:, 1:] - slopes * centres[:, :1], means)
-        shares = variation[:, 0] / variation.sum()
-        offsets = means - shares @ means
-        # A line is as much steeper as its class is brighter. With one class in sight, that does not show.
-        steepening = (
-            shares @ (offsets * slopes).sum(axis=1) / (shares @ np.square(offsets).sum(axis=1) + 1e-9)
-        )
-        if steepening > 0:
-            black = (shares @ (means - slopes / steepening)).clip(
-                self._darkest - 2 * self._span, self._darkest
-            )
-        levels = means - black
-        stretch = shares @ (levels * slopes).sum(axis=1) / (shares @ np.square(levels).sum(axis=1) + 1e-9)
-        return black, means, np.maximum(1 + np.float32(stretch) * rise[None], DIMMEST * gain.min())
 
     def _bounded(self, logs: Array) -> Array:
         top = self._mosaic.at_sites(logs).max()
@@ -215,7 +196,7 @@ class ShadingEstimator:
             return np.ravel(places @ (cells[1] * cells[2], cells[2], 1))
 
         some = self._mosaic.cells[spread(256, len(self._mosaic.cells))]
-        even = fitted.without(np.tile(self._values[:, some], len(corners)), under(corners, some))
+        even = fitted.without(np.tile(self.values[:, some], len(corners)), under(corners, some))
         misses = (
             np.square(even - means[..., None]).sum(axis=1).min(axis=0).reshape(len(corners), -1).sum(axis=1)
         )
@@ -249,5 +230,5 @@ class ShadingEstimator:
 
         like = replace(trend, black=fitted.black)
         return min(
-            (self.settle(self._on_grid(like, start), means, True) for start in starts), key=cost
+            (self.settle(self.on_grid(like, start), means, True) for start in starts), key=cost
         ).shading
