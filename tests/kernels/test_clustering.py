@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from bayesmorph.core.points import pad
-from bayesmorph.kernels import classes, kmeans, summaries
+from bayesmorph.kernels import agglomerative, classes, divisive, kmeans, mixture, summaries
 from bayesmorph.methods.published.mixture import tree_groups
 from bayesmorph.methods.shared.separation import Separation
 
@@ -98,9 +98,53 @@ def test_bins_lie_between_edges_of_equal_count_and_of_equal_width(values):
     )
 
 
-def test_the_farthest_point_has_a_two_thousandth_beyond_it():
-    distances = np.abs(points_in(1, 7001)[0])
-    assert kmeans.farthest(distances.copy(), np.ones(7001, "f4")) == np.argsort(distances)[-4]
+@pytest.mark.parametrize("bands", [1, 2, 5])
+def test_the_class_is_split_that_gains_most_from_a_cut_across_its_axis(bands):
+    ids = (np.arange(1501) % 3).astype("u1")
+    points = points_in(bands, 1501) + 20 * ids
+    points[0, ids == 1] += np.where(np.arange(500) < 150, 6, 0)
+    centres = np.array([points[:, ids == k].mean(axis=1, dtype=float) for k in range(3)])
+    own = points[:, ids == 1].T
+    own = own[np.argsort(own @ np.linalg.svd(own - centres[1], full_matrices=False)[2][0])]
+    cut = min(
+        range(1, 500), key=lambda n: n * own[:n].var(axis=0).sum() + (500 - n) * own[n:].var(axis=0).sum()
+    )
+    halves = sorted([own[:cut].mean(axis=0), own[cut:].mean(axis=0)], key=lambda half: half[0])
+
+    found = divisive.split_centres(points, ids, centres, 1)
+    np.testing.assert_array_equal(found[[0, 2]], centres[[0, 2]])
+    np.testing.assert_allclose(found[[1, 3]], halves, atol=0.1)
+
+
+def test_the_far_group_is_the_one_that_saves_most_and_no_lone_point():
+    points, centres = points_in(3, 900), np.zeros((1, 3))
+    points[:, :6] += np.array([[9], [0], [0]])
+    points[:, 6] = [0, -14, 0]
+    squares = np.square(points).sum(axis=0)
+    far = points.T[np.argsort(-squares)[:12]]
+    savings = (np.square(far).sum(axis=1) - cdist(far / 2, far, "sqeuclidean")).clip(0)
+    best = savings[np.argmax(savings.sum(axis=1) - savings.diagonal())]
+
+    found = divisive.with_far_group(points, np.ones(900, "f4"), centres, 12)
+    np.testing.assert_allclose(found, [centres[0], best @ far / best.sum()], atol=1e-4)
+    assert found[1, 0] > 8
+
+
+def test_a_step_of_the_mixture_equals_the_textbook_one():
+    points, counts = points_in(3, 333), np.arange(333, dtype="f4") % 4
+    ids = np.digitize(points[0], [-0.5, 1]).astype("u1")
+    sums = classes.class_sums(points, counts, ids, 3)
+    sizes = sums[:, 0].copy()
+    means = sums[:, 1:] / sizes[:, None]
+    within = np.cov(points - means[ids].T, aweights=counts, bias=True)
+    odds = sizes * np.exp(-(cdist(points.T, means, "mahalanobis", VI=np.linalg.inv(within)) ** 2) / 2)
+    expected = naive.moments(points, counts * (odds.T / odds.sum(axis=1)))[:, 0]
+
+    lines = mixture.discriminants(sums, (points * counts) @ points.T.astype(float) / counts.sum())
+    found, change = mixture.expected_sums(points, counts, lines, sums)
+    np.testing.assert_array_equal(found, odds.argmax(axis=1))
+    np.testing.assert_allclose(sums, expected, atol=0.02)
+    assert change == pytest.approx(max(abs(expected[:, 0] - sizes) / (sizes + 1)), abs=1e-3)
 
 
 def test_least_squares_equal_numpys():
@@ -115,7 +159,7 @@ def test_least_squares_equal_numpys():
 def test_the_spanning_tree_equals_scipy():
     points = points_in(4, 150)
     order, parents, lengths = np.empty(150, int), np.empty(150, int), np.empty(150, "f4")
-    kmeans.spanning_tree(pad(points), order, parents, lengths)
+    agglomerative.spanning_tree(pad(points), order, parents, lengths)
     tree = minimum_spanning_tree(cdist(points.T, points.T))
     assert {frozenset((i, parents[i])) for i in order[1:]} == set(
         map(frozenset, zip(*tree.nonzero(), strict=True))
@@ -134,14 +178,6 @@ def test_tree_groups_never_span_a_gap():
 @pytest.mark.parametrize(("bands", "groups"), [(1, 2), (3, 4)])
 def test_merging_equals_greedy_search_of_the_classification_likelihood(bands, groups):
     points, ridge, owners = points_in(bands, 20), np.linspace(0.05, 0.1, bands), np.empty(20, int)
-    kmeans.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, groups, owners)
+    agglomerative.merge(np.ascontiguousarray(naive.moments(points, np.eye(20))), ridge, groups, owners)
     found = {frozenset(np.flatnonzero(owners == owner).tolist()) for owner in owners}
     assert found == naive.agglomerate(points, ridge, groups)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_the_distance_between_two_sets_of_centres_is_hausdorffs(seed):
-    first, second = np.random.default_rng(seed).normal(size=(2, 4, 3))
-    gaps = cdist(first, second, "chebyshev")
-    assert kmeans.distance(first, second) == max(gaps.min(axis=0).max(), gaps.min(axis=1).max())
-    assert kmeans.distance(first, first[::-1].copy()) == 0

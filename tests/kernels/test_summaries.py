@@ -70,3 +70,11 @@ def test_blurring_only_the_rows_of_sites_gives_the_same_as_all_rows(shape, share
     sample = FeatureSample.of(window, 2 + (shape[0] > 1), features, sites)
     assert len(sites)
     np.testing.assert_allclose(sample.blurred_sites(1.2), sample.smoothed(1.2).at_sites, rtol=1e-6)
+
+
+@pytest.mark.parametrize("features", [1, 3, 12])
+def test_the_leading_axis_is_the_first_eigenvector(features):
+    rng = np.random.default_rng(features)
+    scatter = np.atleast_2d(np.cov(rng.normal(size=(features, 200)) + 2 * rng.normal(size=200)))
+    expected = np.linalg.eigh(scatter)[1][:, -1]
+    np.testing.assert_allclose(summaries.leading_axis(scatter), expected * np.sign(expected.sum()), atol=1e-6)

@@ -77,7 +77,7 @@ class Mosaic:
         return self._pairs[lag]
 
     def in_cells(self, values: Array) -> Array:
-        """Return the sites' (..., sites) values on the whole grid, with zeros in the cells that are masked."""
+        """Return the sites' (..., sites) values on the whole grid, with zeros in its masked cells."""
         if values.shape[-1] == len(self._used):
             return np.ascontiguousarray(values)
         filled = np.zeros((*values.shape[:-1], len(self._used)), values.dtype)

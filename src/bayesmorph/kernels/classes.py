@@ -86,30 +86,33 @@ def residuals(points: Array, ids: Array, means: Array) -> Array:
 
 
 @kernel
-def scatter(points: Array, ids: Array, sums: Array, floor: Array) -> tuple[Array, Array, Array]:
-    """From unweighted `class_sums`: the shares, the means, and the covariances in all and within classes.
+def scatter(points: Array, ones: Array, ids: Array, classes: int, floor: Array) -> tuple[Array, Array, Array]:
+    """Return the classes' shares and means, and the covariances of the points: in all, and within classes.
 
     Those two gain the variances `floor`. An empty class has the mean 0.
     """
-    (features, n), classes = points.shape, len(sums)
-    shares, means = memory.empty(classes, np.float64), memory.empty((classes, features), np.float64)
-    middle, covariances = (
-        memory.zeros(features, np.float64),
-        memory.empty((2, features, features), np.float64),
-    )
-    rest, length = memory.empty((features, n + LANES), np.float32), n + LANES
+    features, n = points.shape
+    sums = class_sums(points, ones, ids, classes)
+    shares = memory.empty(classes, np.float64)
+    means = memory.empty((classes, features), np.float64)
+    middle = memory.zeros(features, np.float64)
+    covariances = memory.empty((2, features, features), np.float64)
+    length = n + LANES
+    rest = memory.empty((features, length), np.float32)
     for b in range(features):
         for k in range(classes):
-            shares[k], means[k, b] = sums[k, 0] / n, sums[k, 1 + b] / (sums[k, 0] + (sums[k, 0] == 0))
+            shares[k] = sums[k, 0] / n
+            means[k, b] = sums[k, 1 + b] / sums[k, 0] if sums[k, 0] else 0.0
             middle[b] += shares[k] * means[k, b]
         _subtract_means(points, ids, means, b, rest, b * length)
         simd.store(rest, b * length + n, simd.splat(np.float32(0), LANES))
         for a in range(b + 1):
             total = simd.splat(np.float32(0), LANES)
             for at in range(0, n, LANES):
-                one, other = simd.load(rest, a * length + at, LANES), simd.load(rest, b * length + at, LANES)
-                total = simd.fma(one, other, total)
-            within, between = simd.total(total) / n + floor[b] * (a == b), 0.0
+                other = simd.load(rest, a * length + at, LANES)
+                total = simd.fma(simd.load(rest, b * length + at, LANES), other, total)
+            within = simd.total(total) / n + floor[b] * (a == b)
+            between = 0.0
             for k in range(classes):
                 between += shares[k] * (means[k, a] - middle[a]) * (means[k, b] - middle[b])
             covariances[0, a, b] = covariances[0, b, a] = within + between

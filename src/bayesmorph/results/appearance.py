@@ -51,13 +51,13 @@ class Levels:
     @classmethod
     def of(cls, values: Array) -> "Levels":
         """Return the levels of a (bands, n) sample. NaN is passed over, and a band of it alone gets 0."""
-        some = values[:, spread(LEVEL_PIXELS, values.shape[1])]
-        ordered = np.sort(some.astype(np.result_type(some, np.float32)), axis=1)
-        counts = np.count_nonzero(~np.isnan(ordered), axis=1)  # NaN is sorted last
-        extremes = (EXTREME_SHARE * counts).astype(int)
-        bands = np.arange(len(ordered))
-        low, high = ordered[bands, extremes], ordered[bands, counts - 1 - extremes]
-        return cls(np.nan_to_num(low).astype(float), np.nan_to_num(high).astype(float))
+        some = values.take(spread(LEVEL_PIXELS, values.shape[1]), axis=1)
+        ends = []
+        for band in np.sort(some.astype(np.result_type(some, np.float32)), axis=1):
+            count = int(band.searchsorted(band.dtype.type(np.nan)))  # NaN is sorted last
+            extreme = int(EXTREME_SHARE * count)
+            ends.append((band[extreme], band[count - 1 - extreme]) if count else (0, 0))
+        return cls(*np.array(ends, float).T.copy())
 
     @property
     def contrast(self) -> Array:
@@ -98,7 +98,7 @@ class Appearance:
     @classmethod
     def of(cls, values: Array, given: Input) -> "Appearance":
         """Return the appearance of a (bands, n) sample, with the size and pixel size of an input."""
-        examples = values[:, spread(EXAMPLES, values.shape[1])].astype(float)
+        examples = values.take(spread(EXAMPLES, values.shape[1]), axis=1).astype(float)
         return cls(Levels.of(values), examples, given.image.size, given.raster.spacing, given.raster.unit)
 
     def values_note(self, image: Image, values: Array) -> str | None:

@@ -46,7 +46,7 @@ CONSTANT_RECIPES = [
     for shading in ("none", "broad")
 ]
 
-# For two classes under a strong light: they are common, or one is rare enough for a local shading to spare it.
+# For two classes under a strong light: both are common, or one is rare enough for a local shading to spare.
 LIT_RECIPES = [Recipe(shading="broad"), Recipe(shading="medium", shading_is_gain=False, clustering="mixture")]
 
 
@@ -98,6 +98,10 @@ class Space:
     steps: Array
     shading: Shading | None = None
     shading_variance: float = 0.0
+
+    @property
+    def has_gain(self) -> bool:
+        return self.shading is not None and self.shading.black is not None
 
     def projected(self, matrix: Array) -> "Space":
         short = matrix.astype(np.float32)
@@ -185,8 +189,7 @@ class Spaces:
         space = self.unshaded(recipe.stabilise, recipe.bands)
         if recipe.shading != "none":
             space = self._without_shading(space, recipe.shading, recipe.shading_is_gain, classes)
-            assert space.shading is not None
-            recipe = replace(recipe, shading_is_gain=space.shading.black is not None)
+            recipe = replace(recipe, shading_is_gain=space.has_gain)
         if recipe.clustering == "unblurred":
             points = self.sites.in_features(space.features).clipped().at_sites
             space = replace(space, points=self.sites.without(space.shading, points))
@@ -261,12 +264,11 @@ class Spaces:
                 shading = self._broad_shading(space, is_gain, classes)
             else:
                 if is_gain is None and kind == "medium":
-                    is_gain = self._without_shading(space, "broad", None, classes).shading.black is not None
+                    is_gain = self._without_shading(space, "broad", None, classes).has_gain
                 trend = self.without_trend(space, kind, bool(is_gain))
                 assert trend.shading is not None
-                shading = estimator.settle(
-                    trend.shading, self._most_clustered(trend, classes).centres
-                ).shading
+                centres = self._most_clustered(trend, classes).centres
+                shading = estimator.settle(trend.shading, centres).shading
             self._shaded[key] = shaded.without(shading, self.sites)
         return self._shaded[key]
 

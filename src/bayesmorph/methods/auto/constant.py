@@ -116,7 +116,7 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
     if not is_white and not smoothing:
         # Neighbours repeat each other's noise, so a row of them says this much less.
         field = replace(field, trust=1 / (1 + 2 * likeness))
-    if candidate.recipe.shading_is_gain:
+    if space.shading is not None and space.has_gain:
         # Dividing by the gain has raised the noise in the dim parts.
         gain = sites.mosaic.at_sites(space.shading.grid.reshape(1, -1))[0]
         field = replace(field, trust=field.trust * float(quantile(gain, 0.05) / quantile(gain, 0.5)))

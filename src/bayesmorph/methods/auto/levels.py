@@ -14,9 +14,8 @@ import numpy as np
 from bayesmorph.core.image import Window
 from bayesmorph.core.sample import spread
 from bayesmorph.core.tiles import scan
-from bayesmorph.kernels.classes import class_sums
+from bayesmorph.kernels import levels as kernels
 from bayesmorph.kernels.compiler import Array, read_only
-from bayesmorph.kernels.levels import least_gap, quiet_variances, rises_around, steps_and_slopes
 from bayesmorph.methods.auto.sites import Sites
 from bayesmorph.methods.shared.clusters import MOST_COUNTED, nearest
 from bayesmorph.methods.shared.feature_sample import FeatureSample
@@ -132,7 +131,9 @@ class _Search:
         self.sample = self._pixels(measured.points, measured.window, places)
 
     def _pixels(self, points: Array, window: Window, places: Array) -> _Pixels:
-        steps, slopes = steps_and_slopes(_rises(points, window, places), self._scales, self._usual_step)
+        steps, slopes = kernels.steps_and_slopes(
+            _rises(points, window, places), self._scales, self._usual_step
+        )
         return _Pixels(window.at(places), points.take(places, axis=1) / self.unit, steps, slopes)
 
     def far_pixels(self, groups: _Groups, skips_edges: bool) -> list[_Pixels]:
@@ -154,21 +155,16 @@ class _Search:
 
     def groups(self, pixels: _Pixels, skips_edges: bool) -> _Groups | None:
         """Return the most groups that are plain, perhaps one, or None. The sample's pixels come first."""
-        points = pixels.points
+        points = np.ascontiguousarray(pixels.points)
         least = EDGE * pixels.steps if skips_edges else np.zeros_like(pixels.steps)
         sampled = len(self.sample.steps)
         seeds = points[None, :, least[:sampled].argmin()].astype(float)
         found = None
         for count in range(1, self._most + 1):
-            ids, squares = nearest(points, seeds)
-            distances = np.sqrt(squares)
-            is_flat = distances >= least
-            sums = class_sums(points, is_flat.astype(np.float32), ids, count)
-            means = np.where(sums[:, :1], sums[:, 1:] / np.maximum(sums[:, :1], 1), seeds)
-            errors = np.sqrt(nearest(points, means)[1])
-            own = errors[:sampled][is_flat[:sampled]]
-            variance = float(own @ own) / max(len(own), 1) / len(points)
-            groups = _Groups(means, math.sqrt(variance), least_gap(means))
+            ids, sizes, means, errors, deviation, farthest = kernels.flat_groups(
+                points, seeds, least, sampled
+            )
+            groups = _Groups(means, deviation, kernels.least_gap(means))
             if groups.gap < self._least_gap:
                 break
 
@@ -181,24 +177,15 @@ class _Search:
                     return None
                 is_plain = _have_insides(groups, ids[:sampled], pixels.steps[:sampled])
                 if found is not None and len(found.means) > 1:
-                    is_plain = is_plain and sums[:, 0].min() >= FEWEST
+                    is_plain = is_plain and sizes.min() >= FEWEST
             if is_plain:
                 found = groups
                 if count > 1 and stray <= groups.radius:
                     break
-            farthest = (distances * is_flat).argmax()
-            if count == self._most or not distances[farthest]:
+            if count == self._most or farthest < 0:
                 break
-            seeds = np.concatenate([seeds, self._level_around(points, farthest, distances[farthest] / 2)])
+            seeds = kernels.with_level_around(points, seeds, farthest, self._usual_step + 3)
         return found
-
-    def _level_around(self, points: Array, place: np.intp, most: float) -> Array:
-        """Return the mean of the points within the noise of one, which lies at the rim of its group."""
-        squares = nearest(points, points[None, :, place].astype(float))[1]
-        is_near = squares <= min(self._usual_step + 3, most) ** 2
-        sums = class_sums(points, is_near.astype(np.float32), np.zeros(len(squares), np.uint8), 1)
-        mean: Array = sums[:, 1:] / sums[0, 0]
-        return mean
 
     def _are_apart_and_even(self, groups: _Groups) -> bool:
         """Return whether the groups lie far apart, and vary only by noise."""
@@ -242,8 +229,8 @@ def _noise_deviations(sample: FeatureSample, places: Array) -> Array:
     """
     rounding = _rounding(sample)
     to_neighbours = _rises(sample.points, sample.window, places).reshape(len(rounding), -1)
-    near = quiet_variances(np.sort(np.abs(to_neighbours), axis=1), rounding)
-    far = quiet_variances(np.sort(np.abs(sample.differences(2)), axis=1), rounding)
+    near = kernels.quiet_variances(np.sort(np.abs(to_neighbours), axis=1), rounding)
+    far = kernels.quiet_variances(np.sort(np.abs(sample.differences(2)), axis=1), rounding)
     least = np.minimum(4 * near, far)
     least[least == np.inf] = 0
     deviations: Array = np.sqrt(least + rounding**2 / 12)
@@ -259,4 +246,10 @@ def _rises(points: Array, window: Window, places: Array) -> Array:
     moves = itertools.product(*((-1, 0, 1) if length > 1 else (0,) for length in window.shape))
     offsets = [(z * rows + y) * columns + x for z, y, x in moves if 0 < abs(z) + abs(y) + abs(x) < 3]
     valid = np.empty(0, bool) if window.valid is None else window.valid.reshape(-1)
-    return rises_around(points, depth * rows * columns, read_only(valid), places, np.array(offsets, int))
+    return kernels.rises_around(
+        points,
+        depth * rows * columns,
+        read_only(valid),
+        read_only(np.ascontiguousarray(places)),
+        np.array(offsets, int),
+    )

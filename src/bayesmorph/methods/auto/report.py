@@ -79,7 +79,7 @@ def _parameters(fitted: Fitted, settings: AutoSettings) -> dict[str, Any]:
             outliers = True if model.outliers.height else "clipped"
         found = {
             "texture": False,
-            **asdict(fitted.recipe),
+            **vars(fitted.recipe),
             "noise": "white" if fitted.is_white else "correlated",
             "constant": fitted.is_constant,
             "covariance": "shared" if fitted.is_shared else "separate",

@@ -12,7 +12,7 @@ from bayesmorph.core.image import Image, Window
 from bayesmorph.core.points import as_bands, pad
 from bayesmorph.core.sample import spread, thinned
 from bayesmorph.core.tiles import Tiling
-from bayesmorph.kernels import kmeans
+from bayesmorph.kernels import agglomerative, kmeans
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, check_number
 from bayesmorph.methods.shared.features import Features
@@ -77,7 +77,7 @@ def tree_groups(points: Array, size: int, long_edges: int) -> Array:
     n = points.shape[1]
     order, parents = np.empty((2, n), np.int64)
     lengths = np.empty(n, np.float32)
-    kmeans.spanning_tree(pad(points), order, parents, lengths)
+    agglomerative.spanning_tree(pad(points), order, parents, lengths)
     edges = list(zip(order.tolist(), parents[order].tolist(), strict=True))
     # Each piece hangs from a head. The root's edge is infinite, so the root is always one.
     heads = set(np.argsort(-lengths, kind="stable")[: long_edges + 1].tolist())
@@ -109,7 +109,7 @@ def agglomerate(points: Array, classes: int, floor: Array, on_tree: bool) -> Gau
     groups = tree_groups(sample, n // GROUPS, classes + LONG_EDGES) if on_tree else np.arange(1, n + 1)
     moments = moments_of_ids(pad(sample), groups, groups.max())
     merged_into = np.empty(groups.max(), np.int64)
-    kmeans.merge(moments, RIDGE * sample.var(axis=1).mean() + floor, classes, merged_into)
+    agglomerative.merge(moments, RIDGE * sample.var(axis=1).mean() + floor, classes, merged_into)
     ids = _numbered(merged_into)[groups - 1]
     return Gaussians.from_moments(moments_of_ids(pad(sample), ids, classes), False, floor)
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.points import ones
-from bayesmorph.core.sample import quantile, spread
-from bayesmorph.kernels import kmeans
+from bayesmorph.core.sample import spread
+from bayesmorph.kernels import divisive, kmeans
 from bayesmorph.kernels.classes import cheapest, class_sums
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.mixture import discriminants, expected_sums
-from bayesmorph.kernels.summaries import leading_axis, products
+from bayesmorph.kernels.summaries import products
 from bayesmorph.methods.shared.gaussians import BINS, SETTLED, TRIAL_SAMPLE
 from bayesmorph.methods.shared.separation import Separation
 
@@ -123,26 +123,7 @@ class Clusterer:
 
     def _split(self, clusters: Clusters, count: int) -> Clusters:
         """Return the clusters after the `count` splits that lessen the error most."""
-        splits = [self._best_split(clusters, label) for label in range(len(clusters.centres))]
-        centres = list(clusters.centres)
-        for label in sorted(range(len(splits)), key=lambda label: -splits[label][0])[:count]:
-            _, centres[label], other = splits[label]
-            centres.append(other)
-        return self.from_centres(np.array(centres))
-
-    def _best_split(self, clusters: Clusters, label: int) -> tuple[float, Array, Array]:
-        """Return the fall in the error from cutting a class across a principal axis, and both new centres."""
-        own, scatter = kmeans.own_residuals(self.points, clusters.ids, clusters.centres, label)
-        axis = leading_axis(scatter)
-        fall, low, high = kmeans.best_cut(own, clusters.ids, label, axis)
-        # No cut gains more than the scatter along its axis, so the second is seldom worth a look.
-        along = scatter @ axis
-        if scatter.trace() - along @ axis > fall:
-            second = leading_axis(scatter - np.outer(along, axis))
-            other = kmeans.best_cut(own, clusters.ids, label, second)
-            if other[0] > fall:
-                (fall, low, high), axis = other, second
-        return fall, clusters.centres[label] + low * axis, clusters.centres[label] + high * axis
+        return self.from_centres(divisive.split_centres(self.points, clusters.ids, clusters.centres, count))
 
     def _merged(self, clusters: Clusters) -> Clusters:
         """Return the clusters after the merge that adds least to the error, as in Ward's method."""
@@ -163,19 +144,9 @@ class Clusterer:
             else:
                 points, counts = self.points, ones(self.points.shape[1])
                 centres = self.grown(classes - 1).centres
-            ids, squares, _ = cheapest(points, counts, centres, np.zeros(classes - 1))
-            group = kmeans.far_group(points, counts, centres, ids, squares, self._farthest(squares, counts))
-            self._far_starts[classes] = np.concatenate([centres, group])
+            among = int(FAR_SHARE * self.points.shape[1]) + 1
+            self._far_starts[classes] = divisive.with_far_group(points, counts, centres, among)
         return self._far_starts[classes]
-
-    def _farthest(self, squares: Array, counts: Array) -> Array:
-        """Return the places of the `FAR_SHARE` of some weighted points that has the greatest `squares`."""
-        wanted = int(FAR_SHARE * self.points.shape[1]) + 1
-        if len(self.points) > 1:
-            far = np.flatnonzero(squares >= quantile(squares, 1 - FAR_SHARE))
-            return far.take(spread(2 * wanted, len(far)))
-        order = np.argsort(-squares[: np.count_nonzero(counts)])
-        return order[: 1 + counts.take(order).cumsum().searchsorted(wanted)]
 
     def most_clustered(self, classes: int) -> Clusters:
         """Return `k_means`, or the clusters from a far group if those gain more over a single Gaussian.
@@ -187,7 +158,7 @@ class Clusterer:
             if classes > 1:
                 centres = self.with_far_group(classes).copy()
                 kmeans.lloyd(*self._summary, centres, self._most, SETTLED)
-                if np.abs(centres[:, None] - best.centres).max(axis=2).min(axis=1).max() > ALIKE:
+                if _any_is_new(centres, best.centres):
                     other = self.around(centres) if len(self.points) == 1 else self.from_centres(centres)
                     best = max(best, other, key=lambda found: found.separation.gain)
             self._most_clustered[classes] = best
@@ -213,6 +184,12 @@ class Clusterer:
         return Clusters(
             self.points, self.resolution, means, ids, math.nan, iterations, change <= STEADY_SHARES
         )
+
+
+def _any_is_new(centres: Array, known: Array) -> bool:
+    """Return whether any of some centres lies apart from all that are `known`."""
+    others = known.tolist()
+    return any(all(math.dist(centre, other) > ALIKE for other in others) for centre in centres.tolist())
 
 
 def count_clusters(clusterer: Clusterer) -> tuple[int, list[dict[str, Any]]]:

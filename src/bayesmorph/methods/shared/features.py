@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
@@ -206,7 +206,7 @@ class Features:
     def projected(self, matrix: Array) -> "Features":
         """Return the features `matrix @ self`."""
         whole = matrix if self.matrix is None else matrix @ self.matrix
-        return replace(self, matrix=whole, floor=matrix**2 @ self.floor)
+        return Features(self.steps, self.centre, self.scale, np.square(matrix) @ self.floor, whole)
 
     def compact(self, values: Array, components: int | None = None) -> "Features":
         """Return the leading principal components of a sample if there are many bands, or else `self`."""

@@ -47,39 +47,25 @@ class Separation:
 
     `points` is float32 (features, n), and `ids` uint8 from 0. An empty class has the mean 0. Differences of
     less than `resolution`, a variance for each feature, count for nothing.
+
+    `minority` is the share outside the largest class, and `entropy` what it takes to name a point's class.
+    `gain` is what the classes save over one Gaussian, less that entropy, in nats for each point. No linear
+    change of the features affects it, and cutting one Gaussian in two makes it negative.
     """
 
     def __init__(self, points: Array, ids: Array, classes: int, resolution: Array | None = None) -> None:
         self._points, self._ids = np.ascontiguousarray(points), ids
         self._resolution = np.zeros(len(points)) if resolution is None else resolution
-        sums = kernels.class_sums(self._points, ones(len(ids)), ids, classes)
-        self.shares, self.means, self._covariances = kernels.scatter(
-            self._points, ids, sums, self._resolution
+        shares, self.means, covariances = kernels.scatter(
+            self._points, ones(len(ids)), ids, classes, self._resolution
         )
-        self.total, self.within = self._covariances[0], self._covariances[1]
-
-    @cached_property
-    def _factors(self) -> tuple[Array, Array]:
-        return factorise(np.zeros((2, len(self._points))), self._covariances, np.zeros(2))
-
-    @cached_property
-    def gain(self) -> float:
-        """What the classes gain over one Gaussian, in nats for each point, less the cost of naming them.
-
-        No linear change of the features affects it. Cutting one Gaussian in two makes it negative.
-        """
-        total, within = self._factors[1].tolist()
-        return float(within - total - self.entropy)
-
-    @cached_property
-    def entropy(self) -> float:
-        """What it takes to name a point's class, in nats."""
-        return -math.fsum(share * math.log(share) for share in self.shares.tolist() if share)
-
-    @property
-    def minority(self) -> float:
-        """The share of the points outside the largest class."""
-        return 1 - float(self.shares.max())
+        self.shares = shares
+        self.total, self.within = covariances[0], covariances[1]
+        factors, (log_total, log_within) = _factorised(covariances)
+        self._whitening = factors[1]
+        self.minority: float = 1 - max(shares.tolist())
+        self.entropy = -math.fsum([share * math.log(share) for share in shares.tolist() if share])
+        self.gain = log_within - log_total - self.entropy
 
     @property
     def variance_within(self) -> float:
@@ -101,7 +87,7 @@ class Separation:
 
     @cached_property
     def _profiles(self) -> tuple[Array, Array]:
-        return kernels.profiles(self._points, self._ids, self.means, self._factors[0][1])
+        return kernels.profiles(self._points, self._ids, self.means, self._whitening)
 
     @property
     def cuts_a_peak(self) -> bool:
@@ -117,9 +103,18 @@ class Separation:
         return bool((2 * midway > own + other).any())
 
 
+def _factorised(covariances: Array) -> tuple[Array, list[float]]:
+    """Return what whitens each of some covariances, and the log of its Gaussian's density at the peak."""
+    origins = np.zeros(covariances.shape[:2])
+    factors, log_peaks = factorise(origins, covariances, np.zeros(len(origins)))
+    return factors, log_peaks.tolist()
+
+
 def covariance(points: Array) -> Array:
     """Return the covariance of float32 (features, n) points."""
-    total: Array = Separation(points, np.zeros(points.shape[1], np.uint8), 1).total
+    features, n = points.shape
+    ids = np.zeros(n, np.uint8)
+    total: Array = kernels.scatter(np.ascontiguousarray(points), ones(n), ids, 1, np.zeros(features))[2][0]
     return total
 
 

@@ -16,7 +16,7 @@ from bayesmorph.core.points import ones
 from bayesmorph.core.sample import box_sides, lattice, quantile, spread, thinned
 from bayesmorph.kernels.classes import cheapest, class_sums, residuals
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.kernels.light import step_errors
+from bayesmorph.kernels.light import DIMMEST, step_errors
 from bayesmorph.kernels.summaries import products, solve
 from bayesmorph.methods.shared.shading import KINDS, Shading
 
@@ -27,7 +27,6 @@ STEP = 3  # sites: far enough apart to show a slope, and near enough that few pa
 ROBUST_ROUNDS = 2
 FEW = 0.001  # of the sites: they do not count for the range of the values
 CORNERS = 400  # places that a tile is tried at
-DIMMEST = 1 / 16  # of the greatest gain: what is darker still is black, and not a class in poor light
 
 
 def scene_checksum(image: Image) -> int:
@@ -106,7 +105,8 @@ class ShadingEstimator:
         return centred
 
     def on_grid(self, shading: Shading, field: Array) -> Shading:
-        return replace(shading, grid=field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid))
+        grid = field.astype(np.float32, copy=False).reshape(-1, *self._mosaic.grid)
+        return Shading(shading.kind, grid, shading.shape, shading.width, shading.black)
 
     def trend(self, kind: str, is_gain: bool, least_width: float = 0.0) -> Shading:
         """Return the field as if all the sites were one class. It leaves their mean as it is."""
