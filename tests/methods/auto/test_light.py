@@ -30,6 +30,14 @@ def test_shading_is_removed(case):
     assert iou(result, truth) > 0.97 and chosen(result)["shading"] != "none"
 
 
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_a_strong_vignette_off_the_centre_leaves_no_specks_in_its_dim_corner(classes):
+    truth = scenes.blobs(SHAPE, classes, 9, 4).astype(int)
+    light = np.exp(-0.6 * ((DOWN - 0.3) ** 2 + (ACROSS + 0.25) ** 2))
+    labels = bayesmorph.segment(60 * (2 + truth) * light + 1.5 * noise(), classes).labels
+    assert np.mean((labels != truth + 1)[light < 0.3]) < 0.005
+
+
 def test_a_signal_that_dims_tenfold_through_a_volume():
     truth = (noise(3, 3, (40, 90, 90)) > 1).astype(int)
     light = (30 + 300 * truth) * np.geomspace(1, 0.1, 40)[:, None, None]

@@ -60,10 +60,20 @@ def test_a_thousandth_of_the_pixels_in_one_corner():
     assert iou(bayesmorph.segment(image, 3), truth) > 0.97
 
 
+@pytest.mark.parametrize("level", [-1.5, 2.5])
+def test_the_blur_of_the_sites_makes_no_class_of_edges_in_place_of_a_rare_one(level):
+    truth = np.where(np.hypot(DOWN - 0.3, ACROSS) < 0.06, 2, scenes.blobs(SHAPE, 2, 5).astype(int))
+    means = np.array([0, 1, level])
+    labels = bayesmorph.segment(means[truth] + 0.2 * noise(), 3).labels
+    expected = 1 + means.argsort().argsort()[truth]
+    assert np.mean((labels == expected)[truth == 2]) > 0.9 and np.mean(labels == expected) > 0.98
+
+
 NOISES = {
     "white": noise(),
     "correlated": noise(blur=1),
     "few counts": counts(np.full(SHAPE, 3)),
+    "mostly no counts": counts(np.full(SHAPE, 1 / 3)),
     "long tails": np.abs(noise(blur=0.5)) ** 2,
     "a volume": noise(shape=(40, 50, 60)),
     "lit from one side": noise() + 3 * ACROSS,

@@ -32,6 +32,7 @@ PRICES = {
     "root": -0.03,  # real classes spread more as they get brighter, so it wins a tie
     "hue": 0.1,  # it throws away the brightness, which users expect to count
 }
+ROOT_LOSS = 0.5  # of the root's loss on a single peak; it would always nearly tie with the values otherwise
 CHANCE_GAIN = 0.01  # a mixture can gain this much from the few points in any tail
 SLIGHT_SHADING = 0.25  # the further price of a shading that hardly varies, beside the classes under it
 NARROW_TEXTURE = 1.2  # the price of textures that change from cell to cell, as the edges of any object do
@@ -167,7 +168,10 @@ def score(candidate: Candidate) -> float:
     if candidate.space.shading is not None:
         within = separation.variance_within
         price += SLIGHT_SHADING * within / (within + candidate.space.shading_variance)
-    return clustering(separation) - price
+    merit = clustering(separation)
+    if recipe.parts == ["root"] and merit < 0:
+        merit *= ROOT_LOSS
+    return merit - price
 
 
 def constant_score(candidate: Candidate) -> float:
