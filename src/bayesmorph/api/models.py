@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,15 @@ ORDERING_PIXELS = 1 << 14  # enough to tell which class is the brighter, unless 
 
 def first_draw(rng: int | np.random.Generator | None) -> int:
     """Return the whole number that seeds every random draw of a fit."""
+    if isinstance(rng, int):
+        return _first_draw_of_seed(rng)
     return int(np.random.default_rng(rng).integers(1 << 31))
+
+
+@lru_cache(maxsize=8)
+def _first_draw_of_seed(seed: int) -> int:
+    """Return a seed's first draw. It is kept, since a new generator takes a hundredth of a small fit."""
+    return first_draw(np.random.default_rng(seed))
 
 
 def names_in(seeds: Any) -> dict[int, str]:

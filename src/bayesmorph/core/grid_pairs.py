@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -26,17 +26,19 @@ class GridPairs:
     @classmethod
     def of(cls, used: Array, lag: int) -> "GridPairs":
         """Return the pairs of a grid's `used` cells that are `lag` apart."""
-        axes = [axis for axis, length in enumerate(used.shape) if length > lag]
-        weights = np.zeros((len(axes), padded_length(used.size)), np.float32)
-        for axis, row in zip(axes, weights, strict=True):
-            along = used.swapaxes(0, axis)
-            row[: used.size].reshape(used.shape).swapaxes(0, axis)[:-lag] = along[:-lag] & along[lag:]
-        return cls(np.array([lag * math.prod(used.shape[axis + 1 :]) for axis in axes], int), weights)
+        whole = _of_whole_grid(used.shape, lag)
+        if used.all():
+            return whole
+        flat = used.reshape(-1)
+        weights = whole.weights.copy()
+        for step, row in zip(whole.steps.tolist(), weights, strict=True):
+            row[: used.size - step] *= flat[:-step] & flat[step:]
+        return cls(whole.steps, weights)
 
     @classmethod
     def of_halves(cls, count: int) -> "GridPairs":
         """Return the pairs of each of `count` values with its like among the `count` that follow."""
-        return cls.of(np.ones(2 * count, bool), count)
+        return _of_whole_grid((2 * count,), count)
 
     @cached_property
     def count(self) -> int:
@@ -62,3 +64,13 @@ class GridPairs:
         ids = np.zeros(len(values), np.uint8) if ids is None else ids
         found, pairs = clipped_correlation(np.asarray(values, np.float32), ids, self.steps, self.weights)
         return found if pairs >= FEWEST_PAIRS else 0.0
+
+
+@lru_cache(maxsize=16)
+def _of_whole_grid(shape: tuple[int, ...], lag: int) -> GridPairs:
+    axes = [axis for axis, length in enumerate(shape) if length > lag]
+    cells = math.prod(shape)
+    weights = np.zeros((len(axes), padded_length(cells)), np.float32)
+    for axis, row in zip(axes, weights, strict=True):
+        row[:cells].reshape(shape).swapaxes(0, axis)[:-lag] = 1
+    return GridPairs(np.array([lag * math.prod(shape[axis + 1 :]) for axis in axes], int), weights)

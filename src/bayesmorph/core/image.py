@@ -176,6 +176,12 @@ class Image:
         return int(np.dtype(self.data.dtype).itemsize * self.n_bands + sum(beside))
 
     @property
+    def may_lack_bands(self) -> bool:
+        """Whether a pixel can have some bands and lack others."""
+        marks_gaps = bool(self.nodata or self.band_nodata) or self.data.dtype.kind == "f"
+        return self.n_bands > 1 and (marks_gaps or type(self.data) is not np.ndarray)
+
+    @property
     def in_memory(self) -> bool:
         return all(isinstance(array, np.ndarray) for array in (self.data, *self.companions))
 
@@ -302,7 +308,8 @@ class Image:
         if self.channel_axis is None:
             values = self.data[None]
         else:
-            values = np.moveaxis(self.data, self.channel_axis, 0)
+            others = (axis for axis in range(self.data.ndim) if axis != self.channel_axis)
+            values = self.data.transpose(self.channel_axis, *others)
         if self.bands is not None and self.palette is None and self.bands != tuple(range(len(values))):
             values = values[list(self.bands)]
         valid = None

@@ -35,7 +35,7 @@ def _count_values(space: Space, is_inside: Array) -> Count:
     """Return the count of the clusters among some sites of a space."""
     # Where the values hardly change, each step of their rounding would be a cluster.
     least = np.maximum(resolution(space.features), 12 * space.features.floor)
-    return count_clusters(Clusterer(space.points[:, is_inside], least))
+    return count_clusters(Clusterer(space.points.compress(is_inside, axis=1), least))
 
 
 def count_textures(textures: TextureSample) -> Count:

@@ -170,14 +170,16 @@ class FeatureSample:
 
     def flattest(self, share: float) -> Array:
         """Return which sites are among the `share` with the least slope: the insides of regions."""
-        used, shape = self.window.used.reshape(-1), self.window.shape
+        used, shape = self.window.used, self.window.shape
         slopes = np.zeros(len(self.sites), np.float32)
-        for axis in np.flatnonzero(np.array(shape) > 2):
+        for axis in (axis for axis in range(3) if shape[axis] > 2):
+            has_both = np.zeros(shape, bool)
+            along = used.swapaxes(0, axis)
+            has_both.swapaxes(0, axis)[1:-1] = along[:-2] & along[2:]
             step = math.prod(shape[axis + 1 :])
-            inside = (self.sites // step % shape[axis] - 1) % shape[axis] < shape[axis] - 2
-            before, after = self.sites - step * inside, self.sites + step * inside
-            rise = np.square(self.points.take(after, axis=1) - self.points.take(before, axis=1)).sum(axis=0)
-            slopes += np.where(inside & used[before] & used[after], rise, np.inf)
+            before = self.points.take(self.sites - step, axis=1, mode="clip")
+            after = self.points.take(self.sites + step, axis=1, mode="clip")
+            slopes += np.where(has_both.take(self.sites), np.square(after - before).sum(axis=0), np.inf)
         flat: Array = slopes <= quantile(slopes, share)
         return flat
 

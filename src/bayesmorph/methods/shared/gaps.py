@@ -113,7 +113,7 @@ def with_gaps_filled(image: Image) -> Image:
 
 def gaps_note(image: Image) -> str | None:
     """Return a warning if many pixels go unlabelled only because they lack some of their bands."""
-    if image.n_bands == 1 or image.filler is not None:
+    if not image.may_lack_bands or image.filler is not None:
         return None
     sample = sample_with_gaps(image, COUNTED_PIXELS)
     lost = np.count_nonzero(np.isnan(sample).any(axis=0)) / max(sample.shape[1], 1)

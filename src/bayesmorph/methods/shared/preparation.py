@@ -28,6 +28,8 @@ def _bands_with_values(image: Image) -> tuple[int, ...]:
             return np.ones(len(values), bool)
         return np.broadcast_to(valid.reshape(len(valid), -1).any(axis=1), len(values))
 
+    if not image.may_lack_bands:
+        return tuple(range(image.n_bands))
     found = present(image.load_strided(lattice(image.shape, 1024)))
     if not found.all() and found.any():
         # The lattice can miss a sparse band, but such a band would mask nearly every pixel too.
@@ -61,9 +63,9 @@ def _differs_from_all(values: Array, window: Window) -> Array:
 def _distinct_values(values: Array, enough: int) -> Array:
     """Return the different pixels among (bands, n) values, but no more than `enough`."""
     some = values[:, :: 1 + values.shape[1] // 256]
-    places = np.unique(some[0], return_index=True)[1]
+    places = {value: place for place, value in enumerate(some[0].tolist())}
     if len(places) >= enough:
-        return some[:, places[:enough]]
+        return some[:, list(places.values())[:enough]]
     found = values[:, :0]
     while values.shape[1] and found.shape[1] < enough:
         found = np.hstack([found, values[:, :1]])
@@ -88,7 +90,7 @@ def prepare(
     image: Image, n_classes: int | None, transform: Transform, seeds: Any, rng: int, fills: bool = False
 ) -> tuple[Measurements, list[str]]:
     """Return the problem to fit, and what the user should be told."""
-    image = replace(image, bands=_bands_with_values(image) if image.n_bands > 1 else (0,))
+    image = replace(image, bands=_bands_with_values(image))
     image = with_gaps_filled(image) if fills else image
     lost = gaps_note(image)
     if lost and not used_pixels(image, SAMPLED_PIXELS).places.size:
@@ -129,8 +131,9 @@ def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit
 
 def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
     """Return a note if a class is just the constant value that two of the image's `corners` have."""
+    listed = corners.T.tolist()
     for corner in corners.T:
-        if (corner == corners.T).all(axis=1).sum() < 2:
+        if listed.count(corner.tolist()) < 2:
             continue
         border = (values == corner[:, None]).all(axis=0)
         owner = ids == np.bincount(ids[border], minlength=1).argmax()

@@ -4,7 +4,7 @@ import itertools
 import math
 import zlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -34,23 +34,29 @@ def scene_checksum(image: Image) -> int:
     return zlib.crc32(np.append(values, image.shape).astype(np.float32).tobytes())
 
 
+@lru_cache(maxsize=4)
+def _rises_of_terms(grid: Triple, pairs: GridPairs) -> tuple[Array, Array, Array]:
+    """Return the rises of a quadratic's terms over pairs, their normal matrix, and a few of the pairs."""
+    rises = pairs.differences(quadratic_terms(grid)[1:])
+    is_pair = pairs.weights.reshape(-1)
+    return rises, products(rises, is_pair, rises), thinned(np.flatnonzero(is_pair > 0), 2048).copy()
+
+
 def quadratic_by_steps(values: Array, grid: Triple, pairs: GridPairs) -> Array:
     """Return the quadratic, but for a constant, that fits the steps between pairs of (rows, cells) values.
 
     Large steps are edges, and count for little. So a large object does not tilt it, as it does least squares.
     """
-    terms = quadratic_terms(grid)[1:]
-    rises = pairs.differences(terms)
+    rises, normal, some = _rises_of_terms(grid, pairs)
     steps = pairs.differences(values)
     is_pair = pairs.weights.reshape(-1)
-    some = thinned(np.flatnonzero(is_pair > 0), 2048)
-    factors = solve(products(rises, is_pair, rises), products(steps, is_pair, rises))
+    factors = solve(normal, products(steps, is_pair, rises))
     for _ in range(ROBUST_ROUNDS):
         errors = step_errors(steps, factors, rises)
         typical = 4 * quantile(errors.take(some), 0.5) + np.float32(1e-12)
         weights = is_pair * np.square(typical / (typical + errors))
         factors = solve(products(rises, weights, rises), products(steps, weights, rises))
-    surface: Array = factors @ terms
+    surface: Array = factors @ quadratic_terms(grid)[1:]
     return surface
 
 
