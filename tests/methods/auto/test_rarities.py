@@ -186,6 +186,33 @@ def test_two_large_classes_in_twenty_noisy_bands():
     assert iou(bayesmorph.segment(image, 2, channel_axis=-1), truth) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_large_classes_in_a_grainy_volume_are_not_taken_for_a_tail(seed):
+    shape = 30, 36, 40
+    truth = noise(seed, 2, shape) > 0
+    grain = noise(seed + 10, (0, 0.7, 0.7, 0.7), (6, *shape))
+    found = bayesmorph.segment(blurred(truth, 0.6) + 1.6 * grain, 2, channel_axis=0).labels == 2
+    assert np.mean(found == truth) > 0.75
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_faint_specks_in_grainy_noise_do_not_get_half_of_the_image(seed):
+    specks = discs((200, 200), 14, 4)
+    image = specks + 0.7 * noise(seed, 0.7, specks.shape)
+    found = bayesmorph.segment(image, 2).labels == 2
+    assert found.mean() < 0.05 and specks[found].mean() > 10 * specks.mean()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_faint_specks_in_twenty_bands_are_not_called_noise(seed):
+    specks = discs((200, 200), 3, 8)
+    image = blurred(specks, 1)[..., None] * np.linspace(-0.4, 0.4, 20) + noise(
+        seed, shape=(*specks.shape, 20)
+    )
+    found = bayesmorph.segment(image, 2, channel_axis=-1)
+    assert iou(found, specks.astype(int)) > 0.7
+
+
 def test_thin_fibres_are_not_noise():
     fibres = noise(1, (0.8, 0.8, 12), (60, 60, 60)) + 0.5 * noise(2, 0.5, (60, 60, 60))
     assert len(bayesmorph.segment(fibres, channel_axis=None).classes) == 2

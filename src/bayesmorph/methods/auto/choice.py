@@ -56,6 +56,11 @@ class Choice:
     scores: Scores
     is_constant: bool = False
 
+    def found_by(self, clustering: str) -> Candidate | None:
+        """Return the first candidate of values that was clustered in the way named, if any."""
+        of_values = (each for each, _ in self.scores if isinstance(each, Candidate))
+        return next((each for each in of_values if each.recipe.clustering == clustering), None)
+
     def won_by(self, candidate: Candidate) -> "Choice":
         """Return the choice with another winner, which is scored if it is new."""
         scores = dict(self.scores)

@@ -1,5 +1,6 @@
 """The default of `segment`, step by step."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -29,6 +30,7 @@ from bayesmorph.methods.shared.separation import VALLEY
 
 LOST = 0.1  # a class that keeps less than this share of its sites in the fit was none
 FEWEST = 0.003  # of the sites: a rarer class is looked for among all pixels
+HALVED_GAUSSIAN = -0.5 * math.log(4 - 8 / math.pi)  # the gain of cutting one Gaussian at its mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +120,8 @@ def _fit_choice(settings: AutoSettings, spaces: Spaces, choice: Choice, is_expec
         background = find_background(settings, spaces)
     if background is not None:
         fitted = objects_model(settings, sites, background, classes)
-        fitted = fitted or noise_model(settings, sites, background, is_expected)
+        if fitted is None and not (is_expected and _mixture_gains(choice)):
+            fitted = noise_model(settings, sites, background, is_expected)
         if fitted is not None:
             return as_fit(fitted, settings, sites, choice)
         choice = choice.won_by(_tail_of_noise(choice) or winner)
@@ -160,20 +163,22 @@ def _shows_classes(candidate: Candidate) -> bool:
 
 
 def _tail_of_noise(choice: Choice) -> Candidate | None:
-    """Return the mixture of two constant classes, if it has set a tail apart.
+    """Return the mixture of two constant classes, if it finds a tail where k-means has only halved noise.
 
-    Where one class leaves no structure, k-means can only have cut the noise in half.
+    Two common classes flatten the peak that they form, so k-means gains more on them than on a Gaussian.
     """
-    for candidate, _ in choice.scores if choice.is_constant else ():
-        if isinstance(candidate, Candidate) and candidate.recipe.clustering == "mixture":
-            separation = candidate.clusters.separation
-            if (
-                len(separation.shares) == 2
-                and separation.gain > -CHANCE_GAIN
-                and separation.minority > FEWEST
-            ):
-                return candidate
-    return None
+    halves = choice.found_by("k-means")
+    tail = choice.found_by("mixture")
+    if not choice.is_constant or halves is None or tail is None or len(tail.clusters.centres) != 2:
+        return None
+    has_halved_noise = halves.clusters.separation.gain < HALVED_GAUSSIAN + CHANCE_GAIN
+    return tail if has_halved_noise and tail.clusters.separation.minority > FEWEST else None
+
+
+def _mixture_gains(choice: Choice) -> bool:
+    """Return whether a mixture explains the sites better than one Gaussian, so that they may not be noise."""
+    mixture = choice.found_by("mixture")
+    return mixture is not None and mixture.clusters.separation.gain > CHANCE_GAIN
 
 
 def _fit_with_border(settings: AutoSettings, sites: Sites, asked: int | None, border: Array) -> Fit:
