@@ -99,3 +99,14 @@ def test_the_steps_of_a_saturated_gradient_are_no_classes():
     image[60:140, 60:140] = 90 + 20 * noise(2, 2, (80, 80, 3))
     result = bayesmorph.segment(image, channel_axis=-1)
     assert len(result.classes) == 2 and not chosen(result)["texture"]
+
+
+@pytest.mark.parametrize("n_classes", [4, None])
+def test_the_paper_between_thin_strokes_is_paper(n_classes):
+    truth = np.zeros((500, 400), int)
+    is_ink = np.random.default_rng(0).random((8, 380)) < 0.35
+    for line in range(6):
+        truth[10 + 14 * line : 18 + 14 * line, 10:390] = is_ink * (1 + line % 3)
+    page = np.array([120, 10, 60, 250], np.uint8)[truth]
+    expected = np.array([3, 1, 2, 4])[truth]
+    np.testing.assert_array_equal(bayesmorph.segment(page, n_classes).labels, expected)

@@ -213,6 +213,13 @@ def test_faint_specks_in_twenty_bands_are_not_called_noise(seed):
     assert iou(found, specks.astype(int)) > 0.7
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_faint_objects_are_found_whole(seed):
+    objects = discs((450, 450), 10, 7)
+    image = objects + 0.8 * noise(seed, shape=objects.shape)
+    assert iou(bayesmorph.segment(image, 2), objects.astype(int)) > 0.9
+
+
 def test_thin_fibres_are_not_noise():
     fibres = noise(1, (0.8, 0.8, 12), (60, 60, 60)) + 0.5 * noise(2, 0.5, (60, 60, 60))
     assert len(bayesmorph.segment(fibres, channel_axis=None).classes) == 2

@@ -32,6 +32,7 @@ SCENERY = 2.0  # pixels four apart that differ so much more than two apart are n
 MOTTLED = 0.2  # the correlation that a background may have, since objects add to it
 STRONG_LIGHT = 4  # a local shading that varies less than this many times the noise may be faint regions
 SINGLE_PIXEL = 1.5  # times as far out as noise reaches: a single pixel that stands there is an object
+FAINT = 1.25  # times as far out as noise reaches: objects below this are partly hidden in it
 
 
 def find_background(settings: AutoSettings, spaces: Spaces) -> Candidate | None:
@@ -95,20 +96,23 @@ def _has_streaks(sites: Sites, points: Array) -> bool:
     return any(along.correlation(values) > MOTTLED for along in pairs.each_axis())
 
 
-def objects_model(settings: AutoSettings, sites: Sites, background: Candidate, classes: int) -> Fitted | None:
+def objects_model(
+    settings: AutoSettings, sites: Sites, background: Candidate, classes: int, takes_faint: bool
+) -> Fitted | None:
     """Return a model of the background and of the objects that a search of every pixel finds, if any.
 
     The search takes the least blur that shows them. Single pixels, which may be hot, count only after that.
+    Of faint objects it finds only the brightest parts, which make them seem brighter and so smaller.
     """
     blurs = [SITE_SMOOTHING[sites.image.ndim], sites.smoothing, 0.0]
     if settings.smoothing is not None or sites.clipped.noise == 0:
         blurs = [settings.smoothing or 0.0]
     for smoothing in dict.fromkeys(blurs):
         alone = _predictor(settings, sites, background, smoothing)
-        found, values = _search(sites, alone, _residuals(sites, background, smoothing))
+        found, values, height = _search(sites, alone, _residuals(sites, background, smoothing))
         if found.size:
             break
-    else:
+    if not found.size or (height < FAINT and not takes_faint):
         return None
 
     clusters = Clusterer(found, resolution(alone.features)).k_means(classes - 1)
@@ -144,10 +148,11 @@ def _predictor(
     return FieldPredictor(space.features, gaussians, field, outliers, sites.own(space.shading), smoothing)
 
 
-def _search(sites: Sites, alone: FieldPredictor, residuals: Array) -> tuple[Array, Array]:
-    """Return how some pixels of objects differ from the background (features, n), and their measurements.
+def _search(sites: Sites, alone: FieldPredictor, residuals: Array) -> tuple[Array, Array, float]:
+    """Return how some pixels of objects differ from the background, their measurements, and their height.
 
     An object stands out further than the noise of so many pixels would, over most of the blur's width.
+    The differences are (features, n), and the height is their median, in units of that reach of the noise.
     """
     image = sites.image
     level = alone.gaussians.means.T.astype(np.float32)
@@ -174,9 +179,11 @@ def _search(sites: Sites, alone: FieldPredictor, residuals: Array) -> tuple[Arra
 
     found, values = map(np.hstack, zip(*scan(image, visit, pixels=1 << 20), strict=True))
     if not found.size:
-        return found, values
+        return found, values, 0.0
     inside = _beyond_half_way(found / far)
-    return np.ascontiguousarray(found[:, inside]), values[:, inside]
+    found = np.ascontiguousarray(found[:, inside])
+    height = np.median(np.abs(found / far).max(axis=0))
+    return found, values[:, inside], float(height)
 
 
 def _beyond_half_way(points: Array) -> Array:

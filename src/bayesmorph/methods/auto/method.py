@@ -83,7 +83,7 @@ class Auto(AutoSettings):
         border = None
         if problem.n_classes not in (1, MOST_CLASSES):
             border = constant_value(sites)
-        if border is None:
+        if border is None or _is_drawing(self, sites, problem.n_classes):
             return _fit(self, sites, problem.n_classes)
         return _fit_with_border(self, Sites.draw(problem.without(border), self), problem.n_classes, border)
 
@@ -119,8 +119,10 @@ def _fit_choice(settings: AutoSettings, spaces: Spaces, choice: Choice, is_expec
     if classes > 1 and not (is_expected and _shows_classes(winner)) and settings.covariance != "separate":
         background = find_background(settings, spaces)
     if background is not None:
-        fitted = objects_model(settings, sites, background, classes)
-        if fitted is None and not (is_expected and _mixture_gains(choice)):
+        # A mixture that has found an expected class draws faint objects better, and rules out mere noise.
+        gain = _gain_of_mixture(choice) if is_expected else 0.0
+        fitted = objects_model(settings, sites, background, classes, takes_faint=gain < PRICE)
+        if fitted is None and gain < CHANCE_GAIN:
             fitted = noise_model(settings, sites, background, is_expected)
         if fitted is not None:
             return as_fit(fitted, settings, sites, choice)
@@ -175,10 +177,16 @@ def _tail_of_noise(choice: Choice) -> Candidate | None:
     return tail if has_halved_noise and tail.clusters.separation.minority > FEWEST else None
 
 
-def _mixture_gains(choice: Choice) -> bool:
-    """Return whether a mixture explains the sites better than one Gaussian, so that they may not be noise."""
+def _gain_of_mixture(choice: Choice) -> float:
+    """Return what the mixture among the candidates gains over one Gaussian, or 0 if there is none."""
     mixture = choice.found_by("mixture")
-    return mixture is not None and mixture.clusters.separation.gain > CHANCE_GAIN
+    return 0.0 if mixture is None else mixture.clusters.separation.gain
+
+
+def _is_drawing(settings: AutoSettings, sites: Sites, asked: int | None) -> bool:
+    """Return whether each class is exactly one value, so that a constant region is a class like the rest."""
+    levels = find_levels(sites, asked) if settings.allows_plain_levels else None
+    return levels is not None and np.unique(levels.values, axis=1).shape[1] == len(levels.means)
 
 
 def _fit_with_border(settings: AutoSettings, sites: Sites, asked: int | None, border: Array) -> Fit:
