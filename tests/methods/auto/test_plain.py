@@ -101,12 +101,24 @@ def test_the_steps_of_a_saturated_gradient_are_no_classes():
     assert len(result.classes) == 2 and not chosen(result)["texture"]
 
 
-@pytest.mark.parametrize("n_classes", [4, None])
-def test_the_paper_between_thin_strokes_is_paper(n_classes):
+def page_of_strokes(inks):
+    """Return six lines of thin strokes, in so many inks, on a page of class 0."""
     truth = np.zeros((500, 400), int)
     is_ink = np.random.default_rng(0).random((8, 380)) < 0.35
     for line in range(6):
-        truth[10 + 14 * line : 18 + 14 * line, 10:390] = is_ink * (1 + line % 3)
+        truth[10 + 14 * line : 18 + 14 * line, 10:390] = is_ink * (1 + line % inks)
+    return truth
+
+
+@pytest.mark.parametrize("n_classes", [4, None])
+def test_the_paper_between_thin_strokes_is_paper(n_classes):
+    truth = page_of_strokes(3)
     page = np.array([120, 10, 60, 250], np.uint8)[truth]
     expected = np.array([3, 1, 2, 4])[truth]
     np.testing.assert_array_equal(bayesmorph.segment(page, n_classes).labels, expected)
+
+
+def test_pure_white_between_strokes_of_uneven_ink_is_paper():
+    is_ink = page_of_strokes(1) == 1
+    page = np.where(is_ink, 55 + 10 * noise(shape=is_ink.shape), 255).astype(np.uint8)
+    np.testing.assert_array_equal(bayesmorph.segment(page, 2).labels == 1, is_ink)

@@ -41,7 +41,8 @@ def constant_value(sites: Sites) -> Array | None:
     """Return the measurements of such a region, if the image has one.
 
     It must end in a step. Where the values run up to it, it is only the saturated end of a class. And in a
-    drawing every class is constant, so none is special.
+    drawing every class is constant, so none is special. Nor is the paper under thin strokes, whose gaps
+    are too narrow to count as a region.
     """
     sample = sites.measured
     first, second = sample.paired(2)
@@ -70,14 +71,14 @@ def constant_value(sites: Sites) -> Array | None:
 
 
 def _beside_runs(sites: Sites, point: Array) -> tuple[Array, float]:
-    """Return the (features, n) points at both ends of the runs of one `point`, and the runs' mean length.
+    """Return the (features, n) points at both ends of the runs of one `point`, and a mean length.
 
-    The runs are those along the whole rows and columns through some sites, which meet a straight edge
-    wherever it lies.
+    That is the length of those runs or of what lies between them, whichever is less. The runs are those along
+    the whole rows and columns through some sites, which meet a straight edge wherever it lies.
     """
     image = sites.image
     ends = []
-    pixels = 0
+    inside = outside = 0
     for axis in range(3 - image.ndim, 3):
         lines = [each[spread(LINES[image.ndim], len(each))] for each in sites.mosaic.sites]
         lines[axis] = np.arange(image.shape[axis])
@@ -89,9 +90,10 @@ def _beside_runs(sites: Sites, point: Array) -> tuple[Array, float]:
         is_other = used & ~same
         ends.append(points[..., 3:][:, is_run[..., :-1] & is_other[..., 3:]])
         ends.append(points[..., :-3][:, is_run[..., 1:] & is_other[..., :-3]])
-        pixels += int(np.count_nonzero(same))
+        inside += int(np.count_nonzero(same))
+        outside += int(np.count_nonzero(is_other))
     beside = np.hstack(ends)
-    return beside, 2 * pixels / max(beside.shape[1], 1)
+    return beside, 2 * min(inside, outside) / max(beside.shape[1], 1)
 
 
 class _WithOneClassFewer(Part):

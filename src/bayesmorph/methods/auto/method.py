@@ -83,7 +83,7 @@ class Auto(AutoSettings):
         border = None
         if problem.n_classes not in (1, MOST_CLASSES):
             border = constant_value(sites)
-        if border is None or _is_drawing(self, sites, problem.n_classes):
+        if border is None:
             return _fit(self, sites, problem.n_classes)
         return _fit_with_border(self, Sites.draw(problem.without(border), self), problem.n_classes, border)
 
@@ -181,12 +181,6 @@ def _gain_of_mixture(choice: Choice) -> float:
     """Return what the mixture among the candidates gains over one Gaussian, or 0 if there is none."""
     mixture = choice.found_by("mixture")
     return 0.0 if mixture is None else mixture.clusters.separation.gain
-
-
-def _is_drawing(settings: AutoSettings, sites: Sites, asked: int | None) -> bool:
-    """Return whether each class is exactly one value, so that a constant region is a class like the rest."""
-    levels = find_levels(sites, asked) if settings.allows_plain_levels else None
-    return levels is not None and np.unique(levels.values, axis=1).shape[1] == len(levels.means)
 
 
 def _fit_with_border(settings: AutoSettings, sites: Sites, asked: int | None, border: Array) -> Fit:
