@@ -8,7 +8,7 @@ import rasterio
 
 import bayesmorph
 from bayesmorph import io, metrics, scenes
-from bayesmorph.reports import label_image
+from bayesmorph.reports import label_image, random_pixels
 
 # Table 8 of Olofsson and others (2014). Its rows are the map's classes.
 PAPERS_PIXELS = [200_000, 150_000, 3_200_000, 6_450_000]
@@ -67,6 +67,7 @@ def test_a_sample_is_the_same_in_any_slabs_and_avoids_masked_pixels(monkeypatch)
     with pytest.warns(UserWarning, match="only 4 pixels"):
         whole = bayesmorph.sample(labels, 20, counts={1: 33}, mask=used).table
         monkeypatch.setattr(label_image, "SLAB_PIXELS", 200)
+        monkeypatch.setattr(random_pixels, "BLOCK_PIXELS", 70)
         in_slabs = bayesmorph.sample(labels, 20, counts={1: 33}, mask=used).table
     np.testing.assert_equal(whole, in_slabs)
     places = whole["y"].astype(int), whole["x"].astype(int)
@@ -75,12 +76,24 @@ def test_a_sample_is_the_same_in_any_slabs_and_avoids_masked_pixels(monkeypatch)
     assert len(set(zip(*places, strict=True))) == 77
 
 
-def test_points_are_even_on_the_ground_where_pixels_are_not(tmp_path):
+def test_every_pixel_of_a_class_is_as_likely(monkeypatch):
+    monkeypatch.setattr(random_pixels, "BLOCK_PIXELS", 7)
+    labels = np.random.default_rng(0).integers(2, size=(6, 5))
+    draws = np.zeros(labels.shape)
+    for seed in range(600):
+        points = bayesmorph.sample(labels, 5, rng=seed).table
+        draws[points["y"].astype(int), points["x"].astype(int)] += 1
+    assert draws / 600 == pytest.approx(5 / np.bincount(labels.ravel())[labels], abs=0.07)
+
+
+def test_points_are_even_on_the_ground_where_pixels_are_not(tmp_path, monkeypatch):
     grid = {"crs": "EPSG:4326", "transform": rasterio.Affine(0.25, 0, 0, 0, -0.25, 90), "dtype": "uint8"}
     with rasterio.open(tmp_path / "north.tif", "w", "GTiff", 400, 360, 1, **grid) as file:
         file.write(np.ones((1, 360, 400), "u1"))
     points = bayesmorph.sample(io.read(tmp_path / "north.tif"), 2000).table
     assert np.mean(points["y"] < 30) == pytest.approx(0.5, abs=0.04)
+    monkeypatch.setattr(label_image, "SLAB_PIXELS", 20_000)
+    np.testing.assert_equal(bayesmorph.sample(io.read(tmp_path / "north.tif"), 2000).table, points)
 
 
 @pytest.mark.filterwarnings("ignore:a margin of 0")

@@ -18,6 +18,7 @@ from bayesmorph.inputs.values import class_codes
 from bayesmorph.io.features import is_feature_file, write_features
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.reports.label_image import LabelImage
+from bayesmorph.reports.random_pixels import draw
 from bayesmorph.results.legend import ClassLegend
 from bayesmorph.results.report import percent
 from bayesmorph.results.staging import PathLike
@@ -98,7 +99,7 @@ def sample(
             )
     count_of = dict(zip(class_codes(counts, source.names), counts.values(), strict=True))
     random = np.random.default_rng(rng)
-    drawn = _draw(source, per_class, count_of, random)
+    drawn = draw(source, lambda code: count_of.get(code, per_class), random)
     if not drawn:
         raise ValueError("every pixel of the map is masked, so there is nothing to sample")
     absent = count_of.keys() - drawn.keys()
@@ -121,38 +122,6 @@ def sample(
         "truth": np.full(len(codes), "", object),
     }
     return Points(table, crs, source.paths)
-
-
-def _draw(
-    source: LabelImage, per_class: int, count_of: Mapping[int, int], random: np.random.Generator
-) -> dict[int, Array]:
-    """Return the flat indices of each class's pixels that come first in a race of random waiting times.
-
-    A pixel waits less if it covers more ground, so every place in a class is as likely as any other.
-    """
-    times: dict[int, Array] = {}
-    pixels: dict[int, Array] = {}
-    limits: dict[int, float] = {}  # the time to beat, once a class has its number of pixels
-    for slab in source.slabs():
-        ids, codes = source.read(slab)
-        waits = random.standard_exponential(ids.size)
-        if source.pixel_size is None:
-            waits /= np.maximum(source.pixel_areas(slab), np.finfo(np.float32).tiny)
-        limit_of_id = np.array([0, *(limits.get(int(code), np.inf) for code in codes)])
-        early = np.flatnonzero(waits < limit_of_id[ids.ravel()])
-        early_ids = ids.ravel()[early]
-        for own_id in np.flatnonzero(np.bincount(early_ids)):
-            code = int(codes[own_id - 1])
-            count = count_of.get(code, per_class)
-            own = early[early_ids == own_id]
-            times[code] = np.append(times.get(code, []), waits[own])
-            pixels[code] = np.append(pixels.get(code, own[:0]), own + slab.start * source.shape[1])
-            if len(times[code]) >= count:
-                first = np.argpartition(times[code], count - 1)[:count]
-                times[code] = times[code][first]
-                pixels[code] = pixels[code][first]
-                limits[code] = times[code].max()
-    return {code: np.sort(pixels[code]) for code in sorted(pixels)}
 
 
 def _margin(variance: float) -> float:
