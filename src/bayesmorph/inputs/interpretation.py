@@ -33,7 +33,7 @@ from bayesmorph.inputs.dataarrays import (
 )
 from bayesmorph.inputs.drawing import draw
 from bayesmorph.inputs.earth import GroundAreas
-from bayesmorph.inputs.origin import origin_of
+from bayesmorph.inputs.origin import origin_of, with_note
 from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame
 from bayesmorph.inputs.values import Packing, plain_values
 
@@ -261,9 +261,8 @@ def without_zero_background(given: Input) -> Input:
     if are_zero.mean() < 0.5:
         return given
     note = "the zeros around the subject were masked; to classify them, give nodata=nan (--nodata nan)"
-    origin = replace(raster.origin, notes=(*raster.origin.notes, note))
     image = replace(image, blank=(corners[0, are_zero.argmax()].item(),))
-    return replace(given, image=image, raster=replace(raster, origin=origin))
+    return replace(given, image=image, raster=with_note(raster, note))
 
 
 def as_scores(given: Input) -> Input:

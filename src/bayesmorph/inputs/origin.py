@@ -220,3 +220,13 @@ _NOWHERE = Origin()
 
 def origin_of(raster: Raster) -> Origin:
     return raster.origin if isinstance(raster.origin, Origin) else _NOWHERE
+
+
+def with_origin(raster: Raster, **changes: Any) -> Raster:
+    """Return the raster with some fields of its origin replaced."""
+    return replace(raster, origin=replace(raster.origin, **changes))
+
+
+def with_note(raster: Raster, note: str) -> Raster:
+    """Return the raster with one more note for the user on how it was read."""
+    return with_origin(raster, notes=(*raster.origin.notes, note))

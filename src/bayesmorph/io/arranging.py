@@ -10,6 +10,7 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Mapped, all_of, at_index
 from bayesmorph.inputs import axes
 from bayesmorph.inputs.axes import CHANNEL_OPTION, ChannelAxis, band_axis, band_count, fixed_at
+from bayesmorph.inputs.origin import with_origin
 
 _SELECT_OPTION = "select={AXIS: INDEX} / --select AXIS=INDEX"
 
@@ -54,7 +55,7 @@ def split_alpha(raster: Raster, wanted: Sequence[int | str] = ()) -> Raster:
     axis = band_axis(raster)
     if axis is None or not raster.origin.ends_in_alpha:
         return raster
-    raster = replace(raster, origin=replace(raster.origin, ends_in_alpha=False))
+    raster = with_origin(raster, ends_in_alpha=False)
     count = band_count(raster)
     names_of_last = {str(count), *(raster.band_names or ())[-1:]}
     if names_of_last & set(map(str, wanted)):

@@ -5,7 +5,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -25,7 +25,7 @@ from bayesmorph.inputs.dataarrays import (
     image_variables,
 )
 from bayesmorph.inputs.earth import pyproj
-from bayesmorph.inputs.origin import Georeference, Origin
+from bayesmorph.inputs.origin import Georeference, Origin, with_origin
 from bayesmorph.inputs.units import DEGREE
 from bayesmorph.io.formats.choice import choose_image
 from bayesmorph.io.job import Job
@@ -49,7 +49,7 @@ def read(path: Path, groups: Mapping[str, Any], variable: str | None) -> Raster:
     raster = describe(array.assign_coords(own), Sliceable(path, array.variable, chunks))
     grid.attrs = raster.origin.coordinates.attrs
     tags = {key: value for key, value in tree[PurePosixPath("/")].attrs.items() if isinstance(value, str)}
-    return replace(raster, origin=replace(raster.origin, coordinates=grid, tags=(tags,)))
+    return with_origin(raster, coordinates=grid, tags=(tags,))
 
 
 def _find(tree: Mapping[PurePosixPath, Any], start: PurePosixPath, name: str) -> Any:

@@ -3,7 +3,6 @@
 import json
 import posixpath
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.axes import band_axis, unnamed_axes
 from bayesmorph.inputs.dataarrays import RANGE_ATTRIBUTES
+from bayesmorph.inputs.origin import with_origin
 from bayesmorph.io.formats import cf
 from bayesmorph.io.formats.choice import choose_image
 from bayesmorph.io.job import Job
@@ -103,8 +103,8 @@ def _read_hdf5(handles: Handles, file: Any, variable: str | None) -> Raster:
     if sizes.dtype.kind in "iuf" and len(sizes) >= len(space) and (sizes > 0).all():
         in_order = sorted(space, reverse=True) if set(space) <= set("zyx") else space
         steps = {name: (float(size), "µm") for name, size in zip(in_order, sizes[-len(space) :], strict=True)}
-        raster = replace(raster, origin=replace(raster.origin, steps=steps, spatial=tuple(space)))
-    return replace(raster, origin=replace(raster.origin, name=posixpath.basename(dataset.name)))
+        raster = with_origin(raster, steps=steps, spatial=tuple(space))
+    return with_origin(raster, name=posixpath.basename(dataset.name))
 
 
 def _holds_numbers(member: Any, least_axes: int) -> bool:

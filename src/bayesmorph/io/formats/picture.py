@@ -18,7 +18,7 @@ from bayesmorph.core.guards import FileError, check_whole
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Mapped, Reoriented, Windowed, Wrapped
 from bayesmorph.inputs.axes import band_axis, map_arrays, spatial_shape
-from bayesmorph.inputs.origin import Origin
+from bayesmorph.inputs.origin import Origin, with_note, with_origin
 from bayesmorph.io.formats import sidecar
 from bayesmorph.io.job import Job
 
@@ -64,9 +64,9 @@ def with_tagged_alpha(raster: Raster) -> Raster:
     values = np.nan_to_num(np.hstack(windows).astype(float))
     values = values[:, values.any(axis=0)]
     if _looks_like_opacity(values):
-        return replace(raster, origin=replace(raster.origin, ends_in_alpha=True))
+        return with_origin(raster, ends_in_alpha=True)
     note = f"band {shape[axis]} is tagged as alpha but holds measurements, so it was read as data"
-    return replace(raster, palette=None, is_colour=False, origin=replace(raster.origin, notes=(note,)))
+    return with_note(replace(raster, palette=None, is_colour=False), note)
 
 
 def _looks_like_opacity(values: NDArray[Any]) -> bool:
@@ -107,7 +107,7 @@ def upright(raster: Raster, orientation: int) -> Raster:
         return Reoriented(array, order, flipped=[names.index(name) for name in _FLIPS[orientation]])
 
     steps = {swap.get(name, name): step for name, step in raster.origin.steps.items()}
-    return map_arrays(replace(raster, origin=replace(raster.origin, steps=steps)), turned)
+    return map_arrays(with_origin(raster, steps=steps), turned)
 
 
 def negative(values: NDArray[Any], bits: int) -> NDArray[Any]:
@@ -154,8 +154,7 @@ def read_jpeg(path: Path) -> Raster:
             file = file[: -len(_END)] + bytes(_LOOK_AHEAD)
     with JpegImageFile(BytesIO(file)) as image:
         values = np.array(image if image.mode == "L" else image.convert("RGB"))
-        raster = picture(values)
-        raster = replace(raster, origin=replace(raster.origin, is_lossy=True))
+        raster = with_origin(picture(values), is_lossy=True)
         return upright(raster, image.getexif().get(EXIF_ORIENTATION, 1))
 
 

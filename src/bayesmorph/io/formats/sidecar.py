@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element, SubElement
 from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.axes import band_count
+from bayesmorph.inputs.origin import with_origin
 from bayesmorph.results.report import printable
 
 _TABLE = "GDALRasterAttributeTable"
@@ -34,8 +35,7 @@ def with_classes(raster: Raster, band: Element) -> Raster:
     if table is not None and table.find("Row") is not None:
         names = names or _names_in(table)
         _drop_pixel_counts(table)
-        text = ElementTree.tostring(table, "unicode")
-        raster = replace(raster, origin=replace(raster.origin, attribute_table=text))
+        raster = with_origin(raster, attribute_table=ElementTree.tostring(table, "unicode"))
     names = {code: name.strip() for code, name in names.items() if name.strip() not in ("", str(code))}
     return replace(raster, class_names=names or raster.class_names)
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box, Mapped, Reshaped, Taken, Windowed, indices
-from bayesmorph.inputs.origin import Coarser, Origin
+from bayesmorph.inputs.origin import Coarser, Origin, with_origin
 from bayesmorph.inputs.values import possible_nodata
 from bayesmorph.io.arranging import split_alpha
 from bayesmorph.io.formats import tiff_metadata
@@ -259,7 +259,7 @@ def _as_shown(raster: Raster, page: Any, *, is_measured: bool) -> Raster:
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA_SAMPLES
     raster = replace(raster, is_colour=is_rgb and page.samplesperpixel == (4 if has_alpha else 3))
     if has_alpha and page.software == SOFTWARE:
-        raster = replace(raster, origin=replace(raster.origin, ends_in_alpha=True))
+        raster = with_origin(raster, ends_in_alpha=True)
     elif has_alpha:
         raster = with_tagged_alpha(raster)
     if photometric == _PALETTE and page.colormap is not None:
