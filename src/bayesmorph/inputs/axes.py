@@ -36,6 +36,10 @@ def band_count(raster: Raster) -> int:
     return 1 if axis is None else int(raster.data.shape[axis])
 
 
+def bands_differ_in_packing(raster: Raster) -> bool:
+    return len(set(raster.scale or ())) > 1 or len(set(raster.offset or ())) > 1
+
+
 def axis_lengths(raster: Raster) -> dict[str, int]:
     return dict(zip(raster.axes, raster.data.shape, strict=True))
 
@@ -62,10 +66,16 @@ def time_axis(raster: Raster) -> str | None:
     return found[0] if found and len(names) > 2 else None
 
 
+def axes_without_time(raster: Raster) -> list[str]:
+    """Return the spatial axes, less any that is time."""
+    time = time_axis(raster)
+    return [name for name in spatial_axes(raster) if name != time]
+
+
 def standard_axes(raster: Raster) -> str:
     """Return a letter of "tczyx" for each axis, for the formats that know no other names."""
     time = time_axis(raster)
-    space = [name for name in spatial_axes(raster) if name != time]
+    space = axes_without_time(raster)
     letters = dict(zip(space, "zyx"[-len(space) :], strict=True))
     return "".join(letters.get(name, "t" if name == time else "c") for name in raster.axes)
 
@@ -186,7 +196,7 @@ def with_band_axis(raster: Raster, axis: int | None) -> Raster:
     """Name the axis of the bands. One that had that role becomes space. The result is not yet settled."""
     old = band_axis(raster)
     if old is not None and old != axis:
-        if len(set(raster.scale or ())) > 1 or len(set(raster.offset or ())) > 1:
+        if bands_differ_in_packing(raster):
             raise FileError(
                 f"The bands of {source_name(raster)} differ in scale, so they cannot be a volume."
             )

@@ -16,6 +16,8 @@ from bayesmorph.inputs.alignment import as_layer, one_slice, onto, refuse_lossy_
 from bayesmorph.inputs.axes import Axis as Axis
 from bayesmorph.inputs.axes import ChannelAxis as ChannelAxis
 from bayesmorph.inputs.axes import (
+    axis_lengths,
+    band_axis,
     find_axis,
     find_band_axis,
     settled,
@@ -131,15 +133,17 @@ class Input:
             return None
         if settled(raster).spacing != raster.spacing:
             return None
-        rows, columns = (raster.data.shape[raster.axes.index(n)] for n in (geo.row_axis, geo.column_axis))
-        return GroundAreas.of(geo, (rows, columns), self.spatial_axes[0] == geo.row_axis)
+        lengths = axis_lengths(raster)
+        shape = lengths[geo.row_axis], lengths[geo.column_axis]
+        return GroundAreas.of(geo, shape, rows_first=self.spatial_axes[0] == geo.row_axis)
 
     def describe(self) -> dict[str, Any]:
         raster = self.raster
+        bands = band_axis(raster)
         return {
             "shape": list(self.image.spatial_shape),
             "spatial": self.spatial_axes,
-            "bands": raster.axes[raster.channel_axis] if isinstance(raster.channel_axis, int) else None,
+            "bands": None if bands is None else raster.axes[bands],
             "spacing": None if raster.spacing is None else list(raster.spacing),
             "unit": raster.unit,
             "size_unit": self.ground.unit if self.ground else raster.unit,

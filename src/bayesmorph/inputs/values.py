@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import all_along, all_of, mapped, repeated
-from bayesmorph.inputs.axes import band_axis
+from bayesmorph.inputs.axes import band_axis, bands_differ_in_packing
 
 # Packing moves a value by half a step at most; the rest allows for a scale that is stored as float32.
 _PACKING_ERROR = 0.51
@@ -31,12 +31,13 @@ class Packing:
     @classmethod
     def of(cls, raster: Raster) -> "Packing | None":
         """Return the one packing of all bands, or None if the values are stored as they are."""
-        scales, offsets = set(raster.scale or [1.0]), set(raster.offset or [0.0])
-        if len(scales) > 1 or len(offsets) > 1:
+        if bands_differ_in_packing(raster):
             raise ValueError("the bands differ in scale or offset, so they are not layers of one kind")
-        if (scales, offsets) == ({1}, {0}):
+        scale = raster.scale[0] if raster.scale else 1.0
+        offset = raster.offset[0] if raster.offset else 0.0
+        if (scale, offset) == (1, 0):
             return None
-        return cls(scales.pop(), offsets.pop(), np.dtype(raster.data.dtype).newbyteorder("="), raster.nodata)
+        return cls(scale, offset, np.dtype(raster.data.dtype).newbyteorder("="), raster.nodata)
 
     def unpack(self, stored: NDArray[Any]) -> NDArray[np.float64]:
         """Return the values, rounded to whole numbers where the packing alone has moved them off one."""

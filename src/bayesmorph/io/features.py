@@ -35,11 +35,11 @@ def write_features(
     """Write a feature for each row. With the `colours` of its labels, QuPath takes each for a detection."""
     driver = _DRIVERS[path.suffix.lower()]
     with atomic(path, overwrite=overwrite) as staged:
-        if driver == "GeoJSON" and crs is None:
-            _write_plain_geojson(staged, geometries, table, colours)
-            return
         if driver == "GeoJSON":
-            crs = _by_authority(crs or "", path)
+            if crs is None:
+                _write_plain_geojson(staged, geometries, table, colours)
+                return
+            crs = _by_authority(crs, path)
         pyogrio = require("pyogrio", "geo")
         with encoding(path, pyogrio.errors.DataSourceError), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'crs' was not provided")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bayesmorph.core.guards import check_whole
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Box, Windowed
+from bayesmorph.inputs.axes import bands_differ_in_packing
 from bayesmorph.io.stored import RawFile
 
 Kind = Literal["classes", "cleaned", "probabilities"]
@@ -49,12 +50,12 @@ class Job:
             for side, length in zip(sides, data.shape, strict=True)
         ]
         total = math.prod(map(len, parts))
-        for done, box in enumerate(itertools.product(*parts)):
-            if self.progress and not done:
-                self.progress(0, total)
+        if self.progress:
+            self.progress(0, total)
+        for done, box in enumerate(itertools.product(*parts), 1):
             yield box, data[box]
             if self.progress:
-                self.progress(done + 1, total)
+                self.progress(done, total)
 
     def whole(self, data: Windowed, bands: int | None) -> NDArray[Any]:
         """Gather the values, for a format that is written in one piece."""
@@ -100,7 +101,7 @@ class Job:
             raise ValueError(f"{self.target} cannot hold the values' scale and offset. Write .nc or .nii.gz.")
 
     def refuse_packing_by_band(self, raster: Raster) -> None:
-        if len(set(raster.scale or ())) > 1 or len(set(raster.offset or ())) > 1:
+        if bands_differ_in_packing(raster):
             raise ValueError(f"{self.target} cannot hold a scale for each band. Write .tif.")
 
 

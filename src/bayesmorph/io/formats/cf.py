@@ -15,7 +15,7 @@ import numpy as np
 from bayesmorph.core.guards import require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Windowed
-from bayesmorph.inputs.axes import axis_lengths, axis_steps, band_axis, spatial_axes, time_axis, unnamed_axes
+from bayesmorph.inputs.axes import axes_without_time, axis_lengths, axis_steps, band_axis, unnamed_axes
 from bayesmorph.inputs.cf_grid import IMPLIED_CRS, mapping_path
 from bayesmorph.inputs.dataarrays import (
     HEEDED_ATTRIBUTES,
@@ -67,7 +67,7 @@ def _coordinates(array: Any, find: Callable[[str], Any]) -> Any:
 
     def fitting(names: Iterable[str]) -> dict[str, Any]:
         """Return those of the named variables that exist, and whose axes are as long as the array's."""
-        found = {name: find(name) for name in names if find(name) is not None}
+        found = {name: variable for name in names if (variable := find(name)) is not None}
         return {
             name: each
             for name, each in found.items()
@@ -77,9 +77,10 @@ def _coordinates(array: Any, find: Callable[[str], Any]) -> Any:
     given = fitting([*array.dims, *array.coords])
     given |= fitting(each.attrs["bounds"] for each in given.values() if "bounds" in each.attrs)
     grid = xarray.decode_cf(xarray.Dataset(coords=given), decode_times=False, decode_timedelta=False)
-    mapping = find(mapping_path(array))
+    place = mapping_path(array)
+    mapping = find(place)
     if mapping is not None:
-        grid = grid.assign_coords({posixpath.basename(mapping_path(array)): ((), np.int32(0), mapping.attrs)})
+        grid = grid.assign_coords({posixpath.basename(place): ((), np.int32(0), mapping.attrs)})
     return grid.compute().drop_encoding()
 
 
@@ -264,7 +265,7 @@ def _grid_mapping(wkt: str) -> dict[str, Any]:
 
 
 def output_chunks(raster: Raster) -> tuple[int, ...]:
-    space = [name for name in spatial_axes(raster) if name != time_axis(raster)]
+    space = axes_without_time(raster)
     side = 512 if len(space) == 2 else 64
     return tuple(
         min(side, n) if name in space else 1 for name, n in zip(raster.axes, raster.data.shape, strict=True)

@@ -96,7 +96,7 @@ class _Bands(Stored):
         super().__init__(handles.path, shape, dataset.dtypes[0].replace("complex_int16", "complex64"), chunks)
         self.handles = handles
         # GDAL's mask knows which values a rounded tag stands for.
-        by_tag = all([flag.name for flag in band] == ["nodata"] for band in dataset.mask_flag_enums)
+        by_tag = all(band == {"nodata"} for band in _mask_flags(dataset))
         self.has_rounded_nodata = (
             by_tag and len(set(dataset.nodatavals)) == 1 and may_be_rounded(dataset.nodata, self.dtype)
         )
@@ -238,19 +238,29 @@ def _check_complete(dataset: Any, data: Windowed) -> None:
         raise ValueError(f"its header needs {needed:,} bytes")
 
 
+def _mask_flags(dataset: Any) -> list[set[str]]:
+    """Return for each band GDAL's words for where its mask comes from."""
+    return [{flag.name for flag in band} for band in dataset.mask_flag_enums]
+
+
+def _bands_differ_in_nodata(dataset: Any) -> bool:
+    # As text, NaN equals itself.
+    return len(set(map(str, dataset.nodatavals))) > 1
+
+
 def _band_nodata(dataset: Any) -> tuple[float, ...]:
     """Return each band's nodata, if they differ and nothing else masks a pixel."""
-    flags = {flag.name for band in dataset.mask_flag_enums for flag in band}
-    if len(set(map(str, dataset.nodatavals))) == 1 or not flags <= {"nodata", "all_valid"}:
+    has_other_masks = any(band - {"nodata", "all_valid"} for band in _mask_flags(dataset))
+    if has_other_masks or not _bands_differ_in_nodata(dataset):
         return ()
     return tuple(math.nan if nodata is None else nodata for nodata in dataset.nodatavals)
 
 
 def _missing(handles: Handles, dataset: Any) -> tuple[float | None, Windowed | None]:
     """Return the nodata value, and a mask where that alone does not say what is missing."""
-    flags = {frozenset(flag.name for flag in band) for band in dataset.mask_flag_enums}
+    flags = _mask_flags(dataset)
     nodata = dataset.nodata
-    if len(set(map(str, dataset.nodatavals))) > 1:
+    if _bands_differ_in_nodata(dataset):
         return None, _Masks(handles, dataset, dataset.count)
     if nodata is not None and dataset.dtypes[0] == "float32":
         nodata = float(np.float32(nodata))

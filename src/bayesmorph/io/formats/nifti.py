@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bayesmorph.core.guards import FileError, byte_size, check_whole, require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Wrapped
-from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axis
+from bayesmorph.inputs.axes import axes_without_time, axis_steps, band_axis, time_axis
 from bayesmorph.inputs.origin import Frame, Origin
 from bayesmorph.inputs.units import METRES, Step, standard_unit
 from bayesmorph.io.formats.volumes import affine_of, voxel_sides
@@ -164,9 +164,7 @@ def _stored_values(raster: Raster, job: Job) -> NDArray[Any]:
 
 def _affine(raster: Raster, job: Job) -> tuple[NDArray[np.float64], str | None]:
     """Return the affine for the array's own order of axes, so that nothing is transposed, and its unit."""
-    affine, unit = affine_of(
-        raster, [name for name in spatial_axes(raster) if name != time_axis(raster)], job
-    )
+    affine, unit = affine_of(raster, axes_without_time(raster), job)
     if unit in METRES and unit not in _UNITS:
         # NIfTI knows three units.
         nearest = "µm" if METRES[unit] < METRES["mm"] else "mm"

@@ -144,10 +144,12 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     letters = standard_axes(raster)
     order = [letters.index(letter) for letter in "tczyx" if letter in letters]
     names = [raster.axes[at] for at in order]
-    types = [_TYPES[letters[at]] for at in order]
-    written = _written_names(raster, names, [letters[at] for at in order])
+    written_letters = [letters[at] for at in order]
+    types = [_TYPES[letter] for letter in written_letters]
+    written = _written_names(raster, names, written_letters)
     known = axis_steps(raster)
-    sizes = np.array([known.get(name, (1.0, None))[0] for name in names])
+    steps = [known.get(name, (1.0, None)) for name in names]
+    sizes = np.array([size for size, _ in steps])
     starts = np.array([raster.origin.starts.get(name, 0.0) for name in names])
 
     turned = replace(
@@ -164,8 +166,8 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         levels.append([level.get(name, own) if kind != "channel" else own for name, kind, own in of_axes])
     datasets = [_dataset(number, level, sizes, starts) for number, level in enumerate(levels)]
     axes = [
-        {"name": written_name, "type": kind, **_unit(known.get(name, (1.0, None))[1], kind)}
-        for name, written_name, kind in zip(names, written, types, strict=True)
+        {"name": name, "type": kind, **_unit(unit, kind)}
+        for name, kind, (_, unit) in zip(written, types, steps, strict=True)
     ]
     described = {
         "version": "0.5",

@@ -106,9 +106,19 @@ def _colour_tags(raster: Raster, data: Windowed, axes: str, *, imagej: bool) -> 
             extra[-1] = "unassalpha"
         tags |= {"planarconfig": "contig", "extrasamples": extra or None}
     elif raster.palette and data.dtype == np.uint8:
-        tags |= {"photometric": "palette", "colormap": colour_table(raster, 256).T[:3] * np.uint16(257)}
+        tags |= palette_tags(colour_table(raster, 256))
     elif raster.palette and data.dtype == np.uint16 and axes == "YX" and not imagej:
-        tags |= {"photometric": "palette", "colormap": colour_table(raster, 65536).T[:3] * np.uint16(257)}
+        tags |= palette_tags(colour_table(raster, 65536))
     if raster.nodata is not None:
-        tags["extratags"] = [(GDAL_NODATA, "s", 0, f"{raster.nodata:.17g}", True)]
+        tags["extratags"] = [nodata_tag(raster.nodata)]
     return tags
+
+
+def palette_tags(colours: NDArray[np.uint8]) -> dict[str, Any]:
+    """Return tifffile's keywords for rows of RGB or RGBA. TIFF's levels run to 65535, which is 255 * 257."""
+    return {"photometric": "palette", "colormap": colours.T[:3] * np.uint16(257)}
+
+
+def nodata_tag(nodata: float) -> tuple[Any, ...]:
+    """Return the entry of tifffile's `extratags` that states a nodata value as GDAL does."""
+    return GDAL_NODATA, "s", 0, f"{nodata:.17g}", True

@@ -13,13 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesmorph.core.guards import FileError, decoding, require
-from bayesmorph.io.formats.tiff import GDAL_NODATA
-from bayesmorph.io.formats.tiff_writer import LARGEST_CLASSIC_TIFF
+from bayesmorph.io.formats.tiff_writer import LARGEST_CLASSIC_TIFF, nodata_tag, palette_tags
 from bayesmorph.results.colours import class_colours
 from bayesmorph.results.staging import atomic
 
 SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv", ".y4m")
-_NODATA = (GDAL_NODATA, "s", 0, "0", True)
 Sink = Callable[[NDArray[Any]], None]
 
 
@@ -135,7 +133,7 @@ def write_preview(path: Path, clip: Clip, overwrite: bool, colours: Mapping[int,
 def _pages(path: Path, clip: Clip, palette: NDArray[np.uint8]) -> Iterator[Sink]:
     import tifffile
 
-    colours = {"photometric": "palette", "colormap": palette.T * np.uint16(257)}
+    colours = palette_tags(palette)
     with ExitStack() as stack:
         opened: list[Any] = []
 
@@ -150,7 +148,7 @@ def _pages(path: Path, clip: Clip, palette: NDArray[np.uint8]) -> Iterator[Sink]
                 compression="packbits",
                 rowsperstrip=len(labels),
                 metadata=None,
-                extratags=[_NODATA],
+                extratags=[nodata_tag(0)],
                 **tags,
             )
 

@@ -13,17 +13,19 @@ from numpy.typing import NDArray
 from bayesmorph.core.guards import FileError, check_whole, encoding, require
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Windowed, Wrapped
-from bayesmorph.inputs.axes import axis_steps, band_axis, spatial_axes, time_axis
+from bayesmorph.inputs.axes import axes_without_time, axis_steps, band_axis, spatial_axes, time_axis
 from bayesmorph.inputs.origin import LPS_TO_RAS, Frame, Origin
 from bayesmorph.inputs.units import METRES, in_one_unit, standard_unit
 from bayesmorph.io.job import Job
 from bayesmorph.io.stored import RawFile, storable
 from bayesmorph.results.report import printable
 
-ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
+_NRRD_SUFFIXES = (".nrrd", ".nhdr")
+ITK_SUFFIXES = (*_NRRD_SUFFIXES, ".mha", ".mhd")
 _LONGEST_HEADER = 2**20
 _MRC_HEADER_BYTES = 1024
 _MRC_STAMP_AT = 208
+_MRC_TYPES = (np.int8, np.int16, np.uint16, np.float32)
 # IMOD marks its files, and says there whether their bytes are signed.
 _IMOD_STAMP, _IMOD_STAMP_AT = 1146047817, 10  # counted in the 32-bit words of the field `extra2`
 _MRC_GRID = ("nxstart", "nystart", "nzstart", "mx", "my", "mz", "mapc", "mapr", "maps")
@@ -63,7 +65,7 @@ def voxel_sides(affine: NDArray[Any]) -> NDArray[np.float64]:
 
 def _fastest_first(raster: Raster) -> list[str]:
     """Return the axes of space as these formats count them: x first, or else the array's last."""
-    axes = [name for name in spatial_axes(raster) if name != time_axis(raster)]
+    axes = axes_without_time(raster)
     return sorted(axes) if set(axes) <= set("xyz") else axes[::-1]
 
 
@@ -79,7 +81,7 @@ def _header_fields(path: Path) -> dict[str, str]:
 def _read_image(path: Path) -> Any:
     itk = require("SimpleITK", "medical")
     reader = itk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
+    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in _NRRD_SUFFIXES else "MetaImageIO")
     # Encoding raises an error for a name that is not UTF-8, on which ITK would end the process.
     reader.SetFileName(str(path.absolute()).encode().decode())
     try:
@@ -159,7 +161,7 @@ def write_itk(path: Path, raster: Raster, job: Job) -> None:
     job.refuse_packing(raster)
     job.warn_if_placed(raster, keeps=["scanner"])
     job.warn_if_masked(raster)
-    is_nrrd = path.suffix.lower() in (".nrrd", ".nhdr")
+    is_nrrd = path.suffix.lower() in _NRRD_SUFFIXES
     space = _fastest_first(raster)
     time = time_axis(raster)
     bands = band_axis(raster)
@@ -282,9 +284,9 @@ def write_mrc(path: Path, raster: Raster, job: Job) -> None:
 
 def _in_mrc_type(values: NDArray[Any], job: Job) -> NDArray[Any]:
     """Return the values in the smallest of MRC's types that holds them all."""
-    if values.dtype in (np.int8, np.int16, np.uint16, np.float32):
+    if values.dtype in _MRC_TYPES:
         return values
-    for dtype in np.int8, np.int16, np.uint16, np.float32:
+    for dtype in _MRC_TYPES:
         with np.errstate(invalid="ignore"):
             converted = values.astype(dtype)
         if np.array_equal(converted, values, equal_nan=values.dtype.kind == "f"):
