@@ -82,9 +82,8 @@ def _with_classes_as_bands(priors: Raster, like: Raster) -> Raster:
     origin = origin_of(priors)
     has_names = origin.coordinates is not None or bool(origin.spatial)
     others = [name for name in unknown_axes(priors) if name not in spatial_axes(like)]
-    return with_bands_along(
-        priors, priors.axes.index(others[-1]) if has_names and others else len(priors.axes) - 1
-    )
+    axis = priors.axes.index(others[-1]) if has_names and others else len(priors.axes) - 1
+    return with_bands_along(priors, axis)
 
 
 def as_two_levels(raster: Raster, name: str) -> Raster:
@@ -123,8 +122,9 @@ def one_slice(stack: Raster, plane: Raster) -> tuple[Raster, int]:
     else:
         within = (geo.row_axis, geo.column_axis) if geo else ("y", "x")
     across = next(axis for axis, name in enumerate(names) if name not in within)
-    shape = np.broadcast_to(False, without(spatial_shape(stack), across))
-    return Raster(shape, without(names, across), origin=origin_of(stack).at_index(names[across], 0)), across
+    stand_in = np.broadcast_to(False, without(spatial_shape(stack), across))
+    origin = origin_of(stack).at_index(names[across], 0)
+    return Raster(stand_in, without(names, across), origin=origin), across
 
 
 def placement(raster: Raster, like: Raster, name: str = "the other") -> Placement:
@@ -138,17 +138,17 @@ def placement(raster: Raster, like: Raster, name: str = "the other") -> Placemen
             found = _by_coordinates(raster, like, placed=True)
         else:
             found = _by_frames(raster, like)
-    if found is None and not (own.paths or own.frame or own.has_coordinates):
+    if found is not None:
+        return found
+    if not (own.paths or own.frame or own.has_coordinates):
         raise ValueError(
             f"{name} has shape {spatial_shape(raster)}, but the image's spatial axes have "
             f"{spatial_shape(like)}"
         )
-    if found is None:
-        raise FileError(
-            f"The grids differ: {_describe(raster, name)}, but {_describe(like, 'the image')}. "
-            "Resample one onto the other first."
-        )
-    return found
+    raise FileError(
+        f"The grids differ: {_describe(raster, name)}, but {_describe(like, 'the image')}. "
+        "Resample one onto the other first."
+    )
 
 
 def _same_crs(raster: Raster, like: Raster) -> bool:
@@ -256,8 +256,9 @@ def _find(
         slack = _TOLERANCE * (step or min(np.abs(np.diff(expected)), default=0))
         if is_longitude:
             values, expected = ((each - expected[0] + slack) % 360 for each in (values, expected))
-        ranks = np.argsort(values, kind="stable")
-        found = ranks[np.searchsorted(values, expected - slack, sorter=ranks).clip(max=len(ranks) - 1)]
+        order = np.argsort(values, kind="stable")
+        ranks = np.searchsorted(values, expected - slack, sorter=order)
+        found = order[ranks.clip(max=len(order) - 1)]
         found[~(np.abs(values[found] - expected) <= slack)] = -1
     else:
         places = {value: place for place, value in enumerate(values)}
@@ -280,6 +281,6 @@ def _describe(raster: Raster, name: str) -> str:
         text += f" from {vector(frame.start)} in steps of {' and '.join(map(vector, frame.moves.values()))}"
     else:
         for axis in spatial_axes(raster):
-            if (positions := _positions(raster, axis, False)) is not None:
+            if (positions := _positions(raster, axis, placed=False)) is not None:
                 text += f", {axis} {positions[0]} to {positions[-1]}"
     return f"{text} in {crs_name(origin.geo.crs)}" if origin.geo and origin.geo.crs else text

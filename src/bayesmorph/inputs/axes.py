@@ -156,9 +156,9 @@ def fixed_at(raster: Raster, axis: int, index: int) -> Raster:
         if name not in names:
             return array
         place = names.index(name)
-        return (
-            without_axis(array, place) if array.shape[place] == 1 else at_index(windowed(array), place, index)
-        )
+        if array.shape[place] == 1:
+            return without_axis(array, place)
+        return at_index(windowed(array), place, index)
 
     raster = map_arrays(raster, cut)
     origin = raster.origin.at_index(name, index)
@@ -181,14 +181,14 @@ def with_only_bands(raster: Raster, chosen: Sequence[int]) -> Raster:
     coordinates = origin.coordinates
     if coordinates is not None:
         coordinates = coordinates.isel({raster.axes[axis]: list(chosen)}, missing_dims="ignore")
-    origin = replace(origin, band_nodata=picked(origin.band_nodata))
+    tags = origin.tags[:1] + picked(origin.tags[1:])  # The first are the file's own.
     return replace(
         raster,
         band_names=picked(raster.band_names),
         scale=picked(raster.scale),
         offset=picked(raster.offset),
         is_colour=raster.is_colour and list(chosen) == [0, 1, 2],
-        origin=replace(origin, coordinates=coordinates, tags=origin.tags[:1] + picked(origin.tags[1:])),
+        origin=replace(origin, coordinates=coordinates, tags=tags, band_nodata=picked(origin.band_nodata)),
     )
 
 

@@ -20,6 +20,7 @@ IMPLIED_CRS = "EPSG:4326"  # of a longitude and latitude that name none
 GRID_ATTRIBUTES = ("grid_mapping", "crs", "crs_wkt", "transform", "res", "AREA_OR_POINT", "_CRS")
 _LONGITUDE = {"lon", "longitude", "degrees_east"}
 _LATITUDE = {"lat", "latitude", "degrees_north"}
+_ANGLES = _LONGITUDE | _LATITUDE
 _ROTATED = {"rlon", "grid_longitude"}
 _PRESSURES = {"pa", "hpa", "mbar", "millibar", "millibars", "dbar"}
 _UNEVENNESS = 0.02  # of a step, which rounding to float32 may cause
@@ -41,7 +42,9 @@ def numbers(attribute: Any) -> list[Any]:
         attribute = list(attribute)
     try:
         values = np.ravel(attribute)
-        return list((values.astype(float) if values.dtype.kind == "U" else values + 0).tolist())
+        # Adding zero fails for what is no number.
+        values = values.astype(float) if values.dtype.kind == "U" else values + 0
+        return list(values.tolist())
     except (TypeError, ValueError):
         return []
 
@@ -53,10 +56,8 @@ def _coordinate(array: Any, name: str) -> Any:
     if own is not None and (own.dims != (name,) or _stated_words(own) or own.dtype.kind not in "iu"):
         return own
     for other, variable in variables.items():
-        if variable.dims == (name,) and {str(other).lower(), *_stated_words(variable)} & (
-            _LONGITUDE | _LATITUDE
-        ):
-            return variable if other == name or _stated_words(variable) else own
+        if variable.dims == (name,) and {str(other).lower(), *_stated_words(variable)} & _ANGLES:
+            return variable if _stated_words(variable) else own
     return own
 
 
@@ -131,9 +132,8 @@ def describe_grid(array: Any) -> Origin:
     steps = {name: (abs(size), unit) for name, (size, unit) in signed.items()}
     if geo:
         # A step in kilometres stays so. One in radians, or in no stated unit, takes the projection's.
-        steps |= {
-            name: step for name, step in geo.steps().items() if steps.get(name, (0, None))[1] not in METRES
-        }
+        lengths = [name for name, (_, unit) in steps.items() if unit in METRES]
+        steps |= {name: step for name, step in geo.steps().items() if name not in lengths}
     periodic = [
         name
         for name, (size, unit) in steps.items()
@@ -154,7 +154,7 @@ def _step(array: Any, name: str) -> Step | None:
     coordinate = _coordinate(array, name)
     if coordinate is None or coordinate.dtype.kind not in "iuf":
         return None
-    is_angle = _words(array, name) & (_LONGITUDE | _LATITUDE)
+    is_angle = _words(array, name) & _ANGLES
     unit = standard_unit(coordinate.attrs.get("units")) or (DEGREE if is_angle else None)
     # Longitudes may start anywhere, and jump by a turn.
     step = _regular_step(np.unwrap(coordinate.values, period=360) if unit == DEGREE else coordinate.values)
@@ -173,7 +173,7 @@ def _georeference(
     array: Any, plane: list[str], signed: Mapping[str, Step], mapping: Mapping[str, Any]
 ) -> Georeference | None:
     y, x = plane
-    stored_unit = signed.get(x, (0, None))[1]
+    stored_unit = signed[x][1] if x in signed else None
     crs = _crs(array, mapping, stored_unit)
     unit = crs_unit(crs) if crs else stored_unit
     stated = _stated_transform(array, mapping)
@@ -182,8 +182,8 @@ def _georeference(
         left, top = (float(_coordinate(array, name).values[0]) for name in (x, y))
         if "GeoTransform" in mapping or not _are_corners(left, top, width, height, stated):
             left, top = left - width / 2, top - height / 2
-        size = _in_units_of(unit, stored_unit, crs)
-        transform = tuple(size * term for term in (width, 0.0, left, 0.0, height, top))
+        factor = _unit_factor(unit, stored_unit, crs)
+        transform = tuple(factor * term for term in (width, 0.0, left, 0.0, height, top))
     elif stated and not (x in array.coords and y in array.coords):
         transform = stated
     else:
@@ -218,7 +218,7 @@ def _are_corners(left: float, top: float, width: float, height: float, stated: A
     return bool(np.abs(pixels - np.rint(pixels)).max() < 0.25)
 
 
-def _in_units_of(unit: str | None, stored_unit: str | None, crs: Any) -> float:
+def _unit_factor(unit: str | None, stored_unit: str | None, crs: Any) -> float:
     """Return the factor that takes coordinates from their stored unit to that of the CRS."""
     if crs and stored_unit in ("rad", "radian", "radians"):
         # A geostationary satellite's scan angles, which PROJ takes times its height.
@@ -237,6 +237,7 @@ def _crs(array: Any, mapping: Mapping[str, Any], stored_unit: str | None) -> Any
     )
     sources: list[Any] = [str(text) for text in texts if text]
     if _is_projected(mapping) or _ELLIPSOID & set(mapping):
+        # Tuples and plain values, since the terms are the key of a cache.
         terms = {key: tuple(v) if np.ndim(v) else np.asarray(v).item() for key, v in mapping.items()}
         # CF gives these in the coordinates' unit, and PROJ takes metres.
         for key in {"false_easting", "false_northing"} & set(terms):

@@ -48,7 +48,9 @@ class ColourCodes:
     def pack(self, colours: Any) -> Any:
         if not (isinstance(colours, np.ndarray) or is_dask(colours)):
             return _Packed(self, windowed(colours))
-        bands = np.moveaxis(np.asarray(colours) if isinstance(colours, np.ndarray) else colours, self.axis, 0)
+        if isinstance(colours, np.ndarray):
+            colours = np.asarray(colours)  # without the mask of a masked array
+        bands = np.moveaxis(colours, self.axis, 0)
         return sum(bands[band].astype(self.code_type) << shift for band, shift in enumerate(self.shifts))
 
     def unpack(self, codes: Any) -> Any:
@@ -84,10 +86,10 @@ def as_stack(given: Input) -> Input:
     """Return the input with bands that are no colours, such as a map for each year, as a volume's slices."""
     image = given.image
     axis = image.channel_axis
-    is_named_colour = (
-        given.bands_are_named and axis is not None and given.raster.axes[axis] != time_axis(given.raster)
-    )
-    if axis is None or image.n_bands == 1 or given.raster.is_colour or is_named_colour:
+    if axis is None or image.n_bands == 1 or given.raster.is_colour:
+        return given
+    # Bands that the user has pointed out are colours too, unless they are dates.
+    if given.bands_are_named and given.raster.axes[axis] != time_axis(given.raster):
         return given
     if image.ndim == 3:
         raise ValueError(

@@ -109,7 +109,10 @@ class _IsValid:
     decoded: tuple[float, float] | None
 
     def __call__(self, values: NDArray[Any]) -> NDArray[np.bool]:
-        stored = values if self.decoded is None else np.rint((values - self.decoded[1]) / self.decoded[0])
+        stored = values
+        if self.decoded is not None:
+            scale, offset = self.decoded
+            stored = np.rint((values - offset) / scale)
         with np.errstate(over="ignore"):
             allowed = ~((stored < self.low) | (stored > self.high))
             for fill in self.fills:
@@ -156,8 +159,8 @@ def _valid_range(attributes: Mapping[str, Any], in_file: np.dtype[Any]) -> tuple
         high = _first_number(attributes.get("valid_max"), np.inf)
         limits = [low, high]
     scale, offset = _packing(attributes)
-    stated = [np.asarray(attributes[key]).dtype.kind for key in RANGE_ATTRIBUTES if key in attributes]
-    if "f" in stated and in_file.kind in "iu" and (scale, offset) != (1, 0):
+    kinds = [np.asarray(attributes[key]).dtype.kind for key in RANGE_ATTRIBUTES if key in attributes]
+    if "f" in kinds and in_file.kind in "iu" and (scale, offset) != (1, 0):
         # Against the convention, many files give the range of packed integers as unpacked floats.
         limits = sorted(float(np.rint((limit - offset) / scale)) for limit in limits)
     return limits[0], limits[1]
@@ -247,7 +250,8 @@ def as_bands(dataset: Any) -> Any:
         data = np.stack(values)
         axes = ("variable", *axes)
         coordinates["variable"] = names
-    return _with_grid_mapping(type(first)(data, coordinates, axes, attrs=of_grid | of_values), first)
+    array = type(first)(data, coordinates, axes, attrs=of_grid | of_values)
+    return _with_grid_mapping(array, first)
 
 
 def _in_one_form(rasters: Sequence[Raster]) -> tuple[list[Any], dict[str, Any]]:
@@ -270,7 +274,8 @@ def as_data_array(data: Any, like: Any, axes: Sequence[str], classes: Sequence[A
         axes = [*axes, "class"]
         coordinates["class"] = list(classes)
     attributes = {key: like.attrs[key] for key in GRID_ATTRIBUTES if key in like.attrs}
-    return _with_grid_mapping(type(like)(data, dims=axes, coords=coordinates, attrs=attributes), like)
+    array = type(like)(data, dims=axes, coords=coordinates, attrs=attributes)
+    return _with_grid_mapping(array, like)
 
 
 def _with_grid_mapping(array: Any, like: Any) -> Any:
@@ -302,7 +307,7 @@ def raster_of(name: str, source: Any) -> Raster:
     """Return any kind of array as a Raster. `name` is for messages."""
     source = as_bands(source) if is_dataset(source) else source
     if is_data_array(source):
-        _as_array(name, source.data)
+        _as_array(name, source.data)  # only for its checks
         return as_raster(source)
     if isinstance(source, Raster):
         return replace(source, data=_as_array(name, source.data))

@@ -62,7 +62,8 @@ class Drawing(Windowed):
             down = slice(*rows.searchsorted([top, top + BLOCK]))
             for left in np.unique(columns // BLOCK * BLOCK).tolist():
                 across = slice(*columns.searchsorted([left, left + BLOCK]))
-                out[down, across] = _drawn_block(self, top, left)[rows[down] - top][:, columns[across] - left]
+                block = _drawn_block(self, top, left)
+                out[down, across] = block[rows[down] - top][:, columns[across] - left]
         return out
 
     def marked_blocks(self) -> Iterator[tuple[tuple[int, int], NDArray[np.intp]]]:
@@ -149,7 +150,8 @@ class DrawnShapes:
         missing = np.unique(codes)
         for (top, left), numbers in self.drawing.marked_blocks():
             if np.isin(of_part[numbers - 1], missing).any():
-                shown = np.flatnonzero(np.bincount(_drawn_block(self.drawing, top, left).ravel())[1:])
+                pixel_counts = np.bincount(_drawn_block(self.drawing, top, left).ravel())
+                shown = np.flatnonzero(pixel_counts[1:])
                 missing = np.setdiff1d(missing, of_part[shown])
         return list(missing.tolist())
 
@@ -161,8 +163,10 @@ class DrawnShapes:
         of_part = codes[self.owners]
         points = plain[self.is_point[plain.numbers - 1]]
         # A grid that spans over 360° may hold a point twice.
-        points = points[np.unique(points.numbers, return_index=True)[1]]
-        places = [np.floor(shapely().get_coordinates(points.geometries))[:, ::-1].T.astype(np.intp)]
+        _, firsts = np.unique(points.numbers, return_index=True)
+        points = points[firsts]
+        x, y = shapely().get_coordinates(points.geometries).T
+        places = [np.floor([y, x]).astype(np.intp)]
         numbers = [points.numbers]
         others = plain[~self.is_point[plain.numbers - 1]]
         areas = Drawing(others, self.drawing.strips, self.drawing.torn, self.drawing.pixels)

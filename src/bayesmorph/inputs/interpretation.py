@@ -84,10 +84,11 @@ class Input:
         if name == "seeds":
             refuse_lossy_seeds(raster)
         raster = as_layer(raster, name, self.raster, bands=bands)
-        if not (every_slice and (len(raster.axes), self.image.ndim) == (2, 3)):
-            return plain_values(onto(raster, self.raster, name), 0)
-        plane, across = one_slice(self.raster, raster)
-        return repeated(plain_values(onto(raster, plane, name), 0), across, self.image.spatial_shape[across])
+        if every_slice and len(raster.axes) == 2 and self.image.ndim == 3:
+            plane, across = one_slice(self.raster, raster)
+            values = plain_values(onto(raster, plane, name), 0)
+            return repeated(values, across, self.image.spatial_shape[across])
+        return plain_values(onto(raster, self.raster, name), 0)
 
     def with_priors(self, priors: Any) -> "Input":
         if priors is None:
@@ -249,7 +250,8 @@ def as_measurements(given: Input) -> Input:
         image = replace(image, palette=colours[:1] if (colours == colours[0]).all() else colours)
     elif raster.scale is not None or raster.offset is not None:
         packing = np.empty((image.n_bands, 2))
-        packing[:, 0], packing[:, 1] = raster.scale or 1.0, raster.offset or 0.0
+        packing[:, 0] = raster.scale or 1.0
+        packing[:, 1] = raster.offset or 0.0
         image = replace(image, packing=None if (packing == (1, 0)).all() else packing)
     return given if image is given.image else replace(given, image=image)
 
@@ -259,7 +261,8 @@ def without_zero_background(given: Input) -> Input:
     image, raster = given.image, given.raster
     if not raster.origin.has_zero_background or image.nodata:
         return given
-    corners = image.load_strided(tuple(slice(0, n, max(n - 1, 1)) for n in image.shape)).window().flat()
+    ends = tuple(slice(0, length, max(length - 1, 1)) for length in image.shape)
+    corners = image.load_strided(ends).window().flat()
     packing = Packing.of(raster)
     are_zero = ((packing.unpack(corners) if packing else corners) == 0).all(axis=0)
     if are_zero.mean() < 0.5:

@@ -114,7 +114,7 @@ def _check_not_degrees(shapes: Shapes) -> None:
 
 
 def _warn_of_long_edges(shapes: Shapes, parts: Geometries) -> None:
-    """An edge from 179° to -179° runs the long way round, which its author may not have meant."""
+    """Warn of an edge such as 179° to -179°, whose author may not have meant it to run round the Earth."""
     points, owners = shapely().get_coordinates(_outlines(parts)[0], return_index=True)
     spans = np.abs(np.diff(points[:, 0]))[owners[1:] == owners[:-1]]
     if ((spans > 270) & (spans < 360)).any():
@@ -215,30 +215,31 @@ def _in_pixels(near: Parts, pixels: PixelMap) -> tuple[Parts, Parts]:
     middles = pixels.to_pixels((points[:-1] + points[1:])[is_piece] / 2)
     bends = np.linalg.norm(middles - (starts + ends) / 2, axis=1)
     dimensions = shapely().get_dimensions(dense)
+    is_line = dimensions == LINE
+    is_polygon = dimensions == POLYGON
 
     # Across a seam, the middle of a piece lies at one of its ends. NaN fails both comparisons.
     is_unbroken = bends <= np.maximum(np.linalg.norm(ends - starts, axis=1) / 4, _MOST_BEND)
+    is_sound = np.where(is_line[owners], is_unbroken, bends <= _MOST_BEND)
     is_torn = np.zeros(len(dense), bool)
-    is_torn[owners[~np.where(dimensions[owners] == LINE, is_unbroken, bends <= _MOST_BEND)]] = True
+    is_torn[owners[~is_sound]] = True
     spots = pixels.to_pixels(shapely().get_coordinates(shapely().point_on_surface(near.geometries)))
     is_placed = np.isfinite(spots).all(axis=1)
     is_torn |= ~is_placed
     whole = np.full(len(dense), None)
     whole[~is_torn] = shapely().transform(dense[~is_torn], pixels.to_pixels)
-    whole[dimensions == LINE] = shapely().simplify(
-        whole[dimensions == LINE], _STRAIGHT, preserve_topology=False
-    )
-    is_polygon = dimensions == POLYGON
+    whole[is_line] = shapely().simplify(whole[is_line], _STRAIGHT, preserve_topology=False)
     whole[is_polygon] = shapely().transform(whole[is_polygon], lambda points: points + _OFF_CENTRE)
     # A ring round the far pole of a projection comes out inside out.
     is_torn |= is_polygon & ~(shapely().distance(whole, shapely().points(np.nan_to_num(spots))) < 1)
 
-    is_left = is_unbroken & is_torn[owners] & (dimensions[owners] == LINE)
-    pieces = shapely().linestrings(np.stack([starts, ends], axis=1)[is_left])
+    # A torn line keeps its unbroken pieces.
+    is_kept = is_unbroken & is_torn[owners] & is_line[owners]
+    pieces = shapely().linestrings(np.stack([starts, ends], axis=1)[is_kept])
     torn = is_torn & is_polygon
     placed = joined(
         replace(near, geometries=whole)[~is_torn],
-        Parts(pieces, near.numbers[owners[is_left]]),
+        Parts(pieces, near.numbers[owners[is_kept]]),
         Parts(shapely().points(spots[torn & is_placed]), near.numbers[torn & is_placed]),
     )
     return placed, near[torn]
@@ -270,7 +271,8 @@ def place(shapes: Shapes, origin: Origin, shape: tuple[int, int]) -> Placed:
     moved = moved.touching(0, 0, shape[1] - 1e-9, shape[0] - 1e-9)
     x, y = pixels.lattice.reshape(-1, 2).T
     is_seen = np.array([shapely().intersects_xy(polygon, x, y).any() for polygon in torn.geometries], bool)
-    hits = np.unique(owners[np.concatenate([moved.numbers, torn.numbers[is_seen]]) - 1])
+    on_image = np.concatenate([moved.numbers, torn.numbers[is_seen]])
+    hits = np.unique(owners[on_image - 1])
     _report_misses(shapes, len(hits), pixels)
     return Placed(pixels, moved, torn, owners, shapely().get_dimensions(parts))
 

@@ -61,8 +61,10 @@ class Packing:
 
 def is_present(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool]:
     stored = np.ma.getdata(values)
-    # Against a single boolean, NumPy's `&` is ten times as slow as against an array.
-    present = np.isfinite(stored) & ~np.ma.getmask(values) if np.ma.is_masked(values) else np.isfinite(stored)
+    present = np.isfinite(stored)
+    # Otherwise the mask may be a single boolean, against which NumPy's `&` is ten times as slow.
+    if np.ma.is_masked(values):
+        present &= ~np.ma.getmask(values)
     with np.errstate(over="ignore"):
         return np.asarray(present if nodata is None else present & (stored != nodata))
 
