@@ -38,10 +38,11 @@ def _read_table(path: Path) -> Rows:
     """Return the cells, by the first delimiter that leaves only numbers beside any headings."""
     lines = ["" if line.startswith("#") else line for line in read_lines(path)]
     tables = [_cells(lines, delimiter) for delimiter in f"{DELIMITERS} "]
-    table = min((each for each in tables if len(each) > 1), key=lambda each: len(_faults(each)), default=None)
+    tables = [each for each in tables if len(each) > 1]
     needed = f"{path} must hold a square table of numbers, with a row for each true class"
-    if table is None:
+    if not tables:
         raise ValueError(f"{needed}.")
+    table = min(tables, key=lambda each: len(_faults(each)))
     if faults := _faults(table):
         line, cell = faults[0]
         raise ValueError(f"{needed}, but line {line} has {cell!r}. Give a number there, such as 0.")

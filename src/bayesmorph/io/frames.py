@@ -26,19 +26,20 @@ class Frames:
         return int(self.stack.data.shape[self.stack.axes.index(self.axis)])
 
     def __getitem__(self, index: int) -> Raster:
-        frame = fixed_at(self.stack, self.stack.axes.index(self.axis), range(len(self))[index])
+        index = range(len(self))[index]  # As in a list, it may count from the end, but not lie past it.
+        frame = fixed_at(self.stack, self.stack.axes.index(self.axis), index)
         return loaded(settled(frame), self.stack.origin.paths[0])
 
     def __iter__(self) -> Iterator[Raster]:
         return (self[index] for index in range(len(self)))
 
     def grid(self, frame: Raster) -> Raster:
-        """The stack with what was settled about a frame: its axis of bands, spacing and nodata."""
+        """Return the stack with what was settled about a frame: its axis of bands, spacing and nodata."""
         bands = band_axis(frame)
-        is_band = bands is not None and frame.axes[bands] in self.stack.axes
-        stack = with_bands_along(
-            self.stack, self.stack.axes.index(frame.axes[bands or 0]) if is_band else None
-        )
+        in_stack = None
+        if bands is not None and frame.axes[bands] in self.stack.axes:
+            in_stack = self.stack.axes.index(frame.axes[bands])
+        stack = with_bands_along(self.stack, in_stack)
         steps = {
             name: (size, frame.unit)
             for name, size in zip(spatial_axes(frame), frame.spacing or (), strict=False)
@@ -47,7 +48,7 @@ class Frames:
         return replace(stack, spacing=None, nodata=frame.nodata, origin=origin)
 
     def position(self, grid: Raster, *, with_bands: bool) -> int:
-        """Where the frames' axis comes in an output."""
+        """Return where the frames' axis comes in an output."""
         return without(grid.axes, None if with_bands else band_axis(grid)).index(self.axis)
 
 
@@ -59,11 +60,12 @@ class Spool:
         self._file: RawFile | None = None
 
     def put(self, index: int, values: NDArray[Any]) -> None:
-        """A frame that is never put holds zeros."""
+        """Store one frame. A frame that is never put holds zeros."""
         self._file = self._file or RawFile.append_to(self._path, (self._count, *values.shape), values.dtype)
         if self._file.shape[1:] != values.shape:
             raise ValueError(f"frame {index} has other classes than the first, so they cannot share a file")
-        self._file[(slice(index, index + 1), *(slice(0, length) for length in values.shape))] = values[None]
+        whole_frame = [slice(0, length) for length in values.shape]
+        self._file[(slice(index, index + 1), *whole_frame)] = values[None]
 
     def stacked(self, axis: int) -> Windowed:
         assert self._file is not None
@@ -72,6 +74,6 @@ class Spool:
 
 @contextmanager
 def spool_beside(output: Path, count: int) -> Iterator[Spool]:
-    """Not in the system's temporary folder, which is often small, or is memory."""
-    with tempfile.TemporaryDirectory(".partial", ".", output.parent) as folder:
+    """Yield a spool in the output's folder. The system's temporary one is often small, or is memory."""
+    with tempfile.TemporaryDirectory(suffix=".partial", prefix=".", dir=output.parent) as folder:
         yield Spool(Path(folder, "frames"), count)

@@ -127,7 +127,7 @@ def read(
     """
     if lazy not in (True, False, "auto"):
         raise ValueError(f"lazy must be True, False or 'auto', not {lazy!r}.")
-    raster = _open(path, bands, variable, channel_axis, select, None)[0]
+    raster, _ = _open(path, bands, variable, channel_axis, select, each=None)
     return raster if _stays_in_file(raster.data, lazy, memory) else loaded(raster, raster.origin.paths[0])
 
 
@@ -193,7 +193,7 @@ def read_aligned(
     grid = without_bands(like, spatial_shape(raster))
     raster = as_layer(raster, name, grid)
     if len(raster.axes) < len(spatial_shape(grid)):
-        grid = one_slice(grid, raster)[0]
+        grid, _ = one_slice(grid, raster)
     values = plain_values(onto(raster, grid), fill)
     if lazy is None:
         lazy = not isinstance(like.data, np.ndarray)

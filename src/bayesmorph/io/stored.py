@@ -30,8 +30,9 @@ def loaded(raster: Raster, source: Path) -> Raster:
     """Return the raster with its values in memory, and without a mask that hides nothing."""
     data = load(source, raster.data)
     mask = None if raster.mask is None else load(source, raster.mask)
-    alpha = raster.origin.alpha and Wrapped(load(source, raster.origin.alpha))
-    mask = None if mask is None or mask.all() else mask
+    if mask is not None and mask.all():
+        mask = None
+    alpha = None if raster.origin.alpha is None else Wrapped(load(source, raster.origin.alpha))
     return replace(raster, data=data, mask=mask, origin=replace(raster.origin, alpha=alpha))
 
 
@@ -75,9 +76,12 @@ class Stored(Windowed):
             # A step longer than a block skips blocks, which a wider piece would decode for nothing.
             blocks = 1 if (part.step or 1) > chunk else min(spanned, blocks_left)
             blocks_left //= blocks
-            runs.append(list(runs_by_block(part, part.stop if blocks == spanned else blocks * chunk)))
+            side = part.stop if blocks == spanned else blocks * chunk
+            runs.append(list(runs_by_block(part, side)))
         for piece in itertools.product(*runs[::-1]):
-            yield tuple(place for place, _ in piece), tuple(slice(run[0], run[-1] + 1) for _, run in piece)
+            in_window = tuple(place for place, _ in piece)
+            in_file = tuple(slice(run[0], run[-1] + 1) for _, run in piece)
+            yield in_window, in_file
 
     def window(self, box: Box) -> NDArray[Any]:
         steps = tuple(slice(None, None, part.step) for part in box)

@@ -159,4 +159,5 @@ def write_table(path: PathLike, table: Columns | Sequence[Row], *, overwrite: bo
         writer.writerow(map(_cell, table))
         for start in range(0, max(map(len, table.values()), default=0), _ROWS_AT_ONCE):
             parts = [np.asarray(column[start : start + _ROWS_AT_ONCE], object) for column in table.values()]
-            writer.writerows(zip(*(map(_cell, part) for part in parts), strict=True))
+            cells = [map(_cell, part) for part in parts]
+            writer.writerows(zip(*cells, strict=True))

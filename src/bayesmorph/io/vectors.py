@@ -55,8 +55,8 @@ def read_shapes(source: Any, layer: str | None, field: str | None = None, *, cla
         if not classes:
             return Shapes.of_frame(source)
         fields = [name for name in getattr(source, "columns", ()) if name != source.geometry.name]
-        column = source[fields[_find_field("The GeoDataFrame", fields, field)]]
-        return Shapes.of_frame(source, column.to_numpy(object, na_value=None))
+        name = fields[_find_field("The GeoDataFrame", fields, field)]
+        return Shapes.of_frame(source, source[name].to_numpy(object, na_value=None))
     path = Path(source)
     if path.suffix.lower() in _TABLES:
         return _read_table(path, field, classes)
@@ -127,7 +127,8 @@ def _read_geojson(path: Path, field: str | None, classes: bool) -> Shapes:
         if isinstance(document, list):
             document = {"features": document}  # as QuPath exports it
         # A file may also be one feature, or a bare geometry.
-        features = document.get("features", [document if "geometry" in document else {"geometry": document}])
+        as_feature = document if "geometry" in document else {"geometry": document}
+        features = document.get("features", [as_feature])
         with np.errstate(invalid="ignore"):
             parsed = [_geometry(path, number, each) for number, each in enumerate(features, 1)]
             geometries = shapely().force_2d(np.array(parsed, object))
@@ -265,5 +266,8 @@ def classes_of(shapes: Shapes, known: Mapping[int, str]) -> tuple[NDArray[Any], 
         new = [text for text in distinct if text not in codes]
         codes |= zip(new, itertools.count(max(known, default=0) + 1))
         names = {code: text for text, code in codes.items()}
-    smallest = np.result_type(*map(np.min_scalar_type, (min(codes.values()), max(codes.values()))))
-    return np.array([codes[text] for text in texts], smallest if smallest.kind in "iu" else np.int64), names
+    lowest, highest = min(codes.values()), max(codes.values())
+    smallest = np.result_type(np.min_scalar_type(lowest), np.min_scalar_type(highest))
+    # Of a signed type and uint64, NumPy makes a float.
+    dtype = smallest if smallest.kind in "iu" else np.dtype(np.int64)
+    return np.array([codes[text] for text in texts], dtype), names

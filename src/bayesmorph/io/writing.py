@@ -186,13 +186,21 @@ def label_of_missing_pixels(labels: Windowed, like: Raster, job: Job) -> float |
 def _class_palette(dtype: np.dtype[Any], nodata: float | None) -> dict[int, tuple[int, int, int, int]] | None:
     if dtype not in (np.uint8, np.uint16):
         return None
-    return _default_palette(np.iinfo(dtype).max + 1) | ({} if nodata is None else {int(nodata): (0, 0, 0, 0)})
+    transparent = {} if nodata is None else {int(nodata): (0, 0, 0, 0)}
+    return _default_palette(np.iinfo(dtype).max + 1) | transparent
 
 
 @cache
 def _default_palette(codes: int) -> dict[int, tuple[int, int, int, int]]:
     # Code 1 takes the first colour, as in plots, which leaves the last for code 0.
     return opaque_palette(np.roll(class_colours(codes), 1, axis=0))
+
+
+def _pixels_in_a_window(data: Windowed, like: Raster, memory: int | None) -> int:
+    """Return how many pixels of an output and of its input fit in the `memory`."""
+    total_bytes = byte_size(data.shape, data.dtype) + byte_size(like.data.shape, like.data.dtype)
+    pixel_bytes = math.ceil(total_bytes / math.prod(spatial_shape(like)))
+    return (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes)
 
 
 def check_output(
@@ -301,9 +309,7 @@ def write(
     target = Path(path)
     options = gdal_writer.checked_options(creation_options)
     data = windowed(values)
-    pixel_bytes = sum(byte_size(each.shape, each.dtype) for each in (data, grid.data))
-    pixel_bytes = math.ceil(pixel_bytes / math.prod(spatial_shape(grid)))
-    pixels = (memory or DEFAULT_MEMORY) // (_WORKING_COPIES * pixel_bytes)
+    pixels = _pixels_in_a_window(data, grid, memory)
     deferred = values if is_dask(values) else None
     classes = legend.colours if kind == "classes" else None
     job = Job(target, kind, options, pixels, progress, deferred, compute, classes=classes)
@@ -311,4 +317,5 @@ def write(
         nodata = label_of_missing_pixels(data, grid, job)
     raster = legend.added_to(describe(data, grid, kind, nodata))
     with atomic(target, overwrite=overwrite, inputs=raster.origin.paths) as staged:
-        choose_writer(target, raster.origin, options)(staged, raster, job)
+        writer = choose_writer(target, raster.origin, options)
+        writer(staged, raster, job)
