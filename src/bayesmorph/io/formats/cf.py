@@ -39,7 +39,8 @@ OPEN_OPTIONS = {"mask_and_scale": False, "decode_times": False, "decode_timedelt
 def read(path: Path, groups: Mapping[str, Any], variable: str | None) -> Raster:
     """Return the raster of one variable. `groups` is from xarray's `open_groups`, with `OPEN_OPTIONS`."""
     tree = {PurePosixPath("/", name.lstrip("/")): dataset for name, dataset in groups.items()}
-    names = [str(group / name)[1:] for group, dataset in tree.items() for name in image_variables(dataset)]
+    places = [group / name for group, dataset in tree.items() for name in image_variables(dataset)]
+    names = [str(each).removeprefix("/") for each in places]
     place = PurePosixPath("/", choose_image(path, names, variable))
     array = tree[place.parent][place.name]
     grid = _coordinates(array, partial(_find, tree, place))
@@ -166,21 +167,21 @@ def _implied_attributes(raster: Raster, grid: Any) -> dict[str, dict[str, Any]]:
     """Return what CF wants said of the coordinates that the input left to their names or to a WKT."""
     geo, time = raster.origin.geo, raster.origin.time
     implied: dict[str, dict[str, Any]] = {}
-    if time in grid.coords and (
-        grid[time].dtype.kind in "MO" or " since " in grid[time].attrs.get("units", "")
-    ):
-        implied[time] = {"standard_name": "time"}
+    if time in grid.coords:
+        holds_dates = grid[time].dtype.kind in "MO" or " since " in grid[time].attrs.get("units", "")
+        if holds_dates:
+            implied[time] = {"standard_name": "time"}
     if geo is None or geo.crs is None:
         return implied
     mapping_name = grid.attrs.get("grid_mapping")
     mapping = grid[mapping_name].attrs if mapping_name else {}
     if mapping_name and "grid_mapping_name" not in mapping:
-        mapping = implied[mapping_name] = _grid_mapping(geo.crs)
+        mapping = _grid_mapping(geo.crs)
+        implied[mapping_name] = mapping
     for name, attributes in _axis_attributes(geo, mapping).items():
-        # Not for an index that stands beside the real coordinate.
-        if name in grid.coords and not any(
-            each.dims == (name,) for each in grid.drop_vars(name).coords.values()
-        ):
+        # With another coordinate along its axis, this one is a mere index.
+        has_another = any(each.dims == (name,) for other, each in grid.coords.items() if other != name)
+        if name in grid.coords and not has_another:
             implied[name] = attributes
     return implied
 
@@ -232,7 +233,8 @@ def _kept_coordinates(raster: Raster, job: Job) -> Any:
     kept = [name for name, each in given.coords.items() if set(each.dims) <= axes and can_be_written(each)]
     bounds = [given[name].attrs.get("bounds") for name in kept]
     bounds = [name for name in bounds if name in given]
-    return given.drop_vars(set(given.coords) - {*kept, *bounds}).drop_encoding().reset_coords(bounds)
+    dropped = set(given.coords) - {*kept, *bounds}
+    return given.drop_vars(dropped).drop_encoding().reset_coords(bounds)
 
 
 def _map_coordinates(raster: Raster) -> dict[str, Any]:

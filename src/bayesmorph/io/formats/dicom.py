@@ -129,7 +129,8 @@ def _decode(header: Any, plane_shape: tuple[int, ...]) -> NDArray[Any]:
     path = Path(header.filename)
     if (header.Rows, header.Columns) != plane_shape[:2]:
         raise FileError(f"{path} differs in size from the rest of its series. Move it out of the folder.")
-    syntax, pixels = header.file_meta.get("TransferSyntaxUID"), require("pydicom.pixels", "medical")
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    pixels = require("pydicom.pixels", "medical")
     with decoding(path):
         if syntax and syntax.is_compressed and not pixels.get_decoder(syntax).is_available:
             raise FileError(f"{path} is compressed as {syntax.name}: pip install 'bayesmorph[medical]'")
@@ -151,9 +152,12 @@ def _value(plane: Plane, name: str) -> Any:
 def _position(plane: Plane, normal: NDArray[Any]) -> NDArray[Any] | None:
     position = _value(plane, "ImagePositionPatient")
     offsets = plane.header.get("GridFrameOffsetVector")
-    if position and offsets and plane.frame:
-        return np.asarray(np.array(position, float) + (offsets[plane.frame] - offsets[0]) * normal)
-    return np.array(position, float) if position else None
+    if not position:
+        return None
+    corner = np.array(position, float)
+    if offsets and plane.frame:
+        corner += (offsets[plane.frame] - offsets[0]) * normal
+    return corner
 
 
 def _locate(path: Path, planes: Sequence[Plane]) -> tuple[list[int], Origin]:
@@ -168,7 +172,8 @@ def _locate(path: Path, planes: Sequence[Plane]) -> tuple[list[int], Origin]:
     found = [_position(plane, normal) for plane in planes]
     if not pixel or not normal.any() or any(position is None for position in found):
         is_volume = len(planes) > 1 and gap > 0 and "FrameTime" not in first.header
-        steps |= {"z": (gap, "mm")} if is_volume else {}
+        if is_volume:
+            steps["z"] = (gap, "mm")
         return order, Origin(spatial=("z", "y", "x") if is_volume else ("y", "x"), steps=steps)
     if any(not np.allclose(_value(p, "ImageOrientationPatient"), cosines.ravel(), atol=1e-3) for p in planes):
         raise FileError(f"The slices of {path.parent} are not parallel. Move out the localiser images.")

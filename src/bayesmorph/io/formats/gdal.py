@@ -67,7 +67,8 @@ def in_archive(path: PurePath) -> tuple[Path, str] | None:
 
 
 def has_georeference_beside(path: Path) -> bool:
-    stem, suffix = str(path).removesuffix(path.suffix), path.suffix
+    suffix = path.suffix
+    stem = str(path).removesuffix(suffix)
     # The world file of a.png may be a.pgw, a.pngw or a.wld.
     worlds = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld") if suffix else ()
     if any(os.access(stem + case(each), os.F_OK) for each in worlds for case in (str.lower, str.upper)):
@@ -175,7 +176,9 @@ def _stacked(pages: list[Raster]) -> Raster | None:
     """Return the pages of a GeoTIFF along one more axis; None if more than their values differ."""
 
     def layout(page: Raster) -> tuple[Any, ...]:
-        geo = page.origin.geo if page.origin.geo and page.origin.geo.transform else pages[0].origin.geo
+        geo = page.origin.geo
+        if not (geo and geo.transform):
+            geo = pages[0].origin.geo
         meaning = str(page.nodata), page.scale, page.offset
         return page.data.shape, page.data.dtype, meaning, geo and geo.transform
 
@@ -214,7 +217,8 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
     if dataset.driver == "HDF5Image" and dataset.count > 1 and origin.geo is None:
         # GDAL takes the first axis for the bands, whatever it holds.
         return replace(with_band_axis(raster, None), axes=unnamed_axes(3), origin=Origin(origin.paths))
-    raster = with_tagged_alpha(raster) if has_alpha and dataset.driver == "GTiff" else raster
+    if has_alpha and dataset.driver == "GTiff":
+        raster = with_tagged_alpha(raster)
     if data.dtype.kind not in "iu":
         return raster
     band = _first_band_as_xml(dataset)
@@ -225,7 +229,8 @@ def _describe(handles: Handles, dataset: Any) -> Raster:
 def _first_band_as_xml(dataset: Any) -> ElementTree.Element:
     with require("rasterio", "geo").MemoryFile(ext=".vrt") as file:
         require("rasterio.shutil", "geo").copy(dataset, file.name, driver="VRT")
-        return ElementTree.fromstring(file.read().decode(errors="replace")).findall("VRTRasterBand")[0]
+        xml = file.read().decode(errors="replace")
+    return ElementTree.fromstring(xml).findall("VRTRasterBand")[0]
 
 
 def _check_complete(dataset: Any, data: Windowed) -> None:

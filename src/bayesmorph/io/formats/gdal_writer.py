@@ -90,11 +90,13 @@ def _finish_envi_header(path: Path, raster: Raster, highest: int) -> None:
     if (raster.palette or raster.class_names) and raster.data.ndim == 2 and raster.data.dtype == np.uint8:
         names = raster.class_names or {}
         count = min(max([highest, *names]), 255) + 1
-        listed = (re.sub("[,{}]", " ", printable(names.get(code, str(code)))) for code in range(count))
-        lines = [f"classes = {count}", f"class names = {{{', '.join(listed)}}}"]
+        every_name = [printable(names.get(code, str(code))) for code in range(count)]
+        listed = ", ".join(re.sub("[,{}]", " ", name) for name in every_name)
+        added = f"classes = {count}\nclass names = {{{listed}}}\n"
         if raster.palette:
-            lines.append(f"class lookup = {{{', '.join(map(str, colour_table(raster, count)[:, :3].flat))}}}")
-        text = text.replace(b"ENVI Standard", b"ENVI Classification") + "\n".join([*lines, ""]).encode()
+            levels = ", ".join(map(str, colour_table(raster, count)[:, :3].flat))
+            added += f"class lookup = {{{levels}}}\n"
+        text = text.replace(b"ENVI Standard", b"ENVI Classification") + added.encode()
     header.write_bytes(text)
 
 
@@ -125,7 +127,8 @@ def _as_bands(layer: Windowed, axes: tuple[str, ...], raster: Raster) -> Windowe
     """View a layer as (band, row, column)."""
     geo = raster.origin.geo
     plane = (geo.row_axis, geo.column_axis) if geo else spatial_axes(raster)[-2:]
-    order = [axes.index(name) for name in (*(name for name in axes if name not in plane), *plane)]
+    others = [name for name in axes if name not in plane]
+    order = [axes.index(name) for name in (*others, *plane)]
     layer = Reoriented(layer, order, [len(order) - 2] if _is_south_up(raster) else [])
     return with_axis(layer, 0) if layer.ndim == 2 else layer
 
@@ -135,7 +138,8 @@ def _is_south_up(raster: Raster) -> bool:
     geo = raster.origin.geo
     if raster.origin.driver or not (geo and geo.transform):
         return False
-    return bool(geo.transform[4] > 0 and geo.transform[1] == geo.transform[3] == 0)
+    _, b, _, d, e, _ = geo.transform
+    return bool(e > 0 and b == d == 0)
 
 
 def _placement(raster: Raster, height: int) -> dict[str, Any]:
@@ -165,7 +169,8 @@ def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]
         job.warn_if_masked(raster)
     elif raster.origin.alpha is not None and profile["driver"] == "GTiff":
         opacity = alpha_band(raster, data.dtype)
-        alpha = opacity and _as_bands(opacity, spatial_axes(raster), raster)
+        if opacity is not None:
+            alpha = _as_bands(opacity, spatial_axes(raster), raster)
     elif raster.mask is not None:
         mask = _as_bands(raster.mask, spatial_axes(raster), raster)
     layout = _placement(raster, height) | {"dtype": data.dtype, "nodata": raster.nodata}
@@ -181,7 +186,8 @@ def _write_dataset(path: Path, raster: Raster, job: Job, profile: dict[str, str]
             plane = (slice(None), *box[1:])
             window = tuple((part.start, part.stop) for part in box[1:])
             dataset.write(values if alpha is None else np.concatenate([values, alpha[plane]]), window=window)
-            highest = max(highest, int(values.max())) if data.dtype == np.uint8 else 0
+            if data.dtype == np.uint8:
+                highest = max(highest, int(values.max()))
             if mask is not None:
                 dataset.write_mask(mask[plane][0], window=window)
     _check_room(path)
@@ -202,7 +208,8 @@ def _describe_bands(dataset: Any, raster: Raster, count: int) -> None:
         # These two are the method's own keywords.
         dataset.update_tags(band, **{key: value for key, value in tags.items() if key not in ("bidx", "ns")})
     if raster.scale and raster.offset:
-        dataset.scales, dataset.offsets = for_each_band(raster.scale, 1), for_each_band(raster.offset, 0)
+        dataset.scales = for_each_band(raster.scale, 1)
+        dataset.offsets = for_each_band(raster.offset, 0)
     if units := raster.origin.attributes.get("units"):
         dataset.units = [str(units)] * dataset.count
     if band_axis(raster) is not None or count == 1:

@@ -79,11 +79,27 @@ def _read_hdf5(handles: Handles, file: Any, variable: str | None) -> Raster:
     names: list[str] = []
     file.visit_links(names.append)
     images = [name for name in names if _holds_numbers(file.get(name), least_axes=2)]
-    stated = {word for name in images for word in str(_attributes(file[name]).get("coordinates", "")).split()}
-    images = [name for name in images if posixpath.basename(name) not in stated]
+    # A latitude or a longitude may have two axes as well.
+    listed = [str(_attributes(file[name]).get("coordinates", "")) for name in images]
+    coordinate_names = " ".join(listed).split()
+    images = [name for name in images if posixpath.basename(name) not in coordinate_names]
     dataset = file[choose_image(handles.path, images, variable)]
     attributes = _attributes(dataset)
     axes = _axis_names(dataset, attributes.pop("axistags", None))
+    coordinates = _hdf5_coordinates(dataset, axes, attributes)
+    raster = cf.read_array(_Hdf5Dataset(handles, dataset), axes, attributes, "netcdf", coordinates)
+    # Fiji's convention, which lists z, y and x.
+    sizes = np.ravel(attributes.get("element_size_um", ()))
+    space = [name for name in axes if name in ("z", "y", "x")] or list(axes)
+    if sizes.dtype.kind in "iuf" and len(sizes) >= len(space) and (sizes > 0).all():
+        in_order = sorted(space, reverse=True) if set(space) <= set("zyx") else space
+        steps = {name: (float(size), "µm") for name, size in zip(in_order, sizes[-len(space) :], strict=True)}
+        raster = with_origin(raster, steps=steps, spatial=tuple(space))
+    return with_origin(raster, name=posixpath.basename(dataset.name))
+
+
+def _hdf5_coordinates(dataset: Any, axes: tuple[str, ...], attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return, for xarray, the scales of the axes and the variables that the `attributes` refer to."""
     coordinates: dict[str, Any] = {
         name: (name, scales[0][()], _attributes(scales[0]))
         for name, scales, length in zip(axes, dataset.dims, dataset.shape, strict=True)
@@ -96,15 +112,7 @@ def _read_hdf5(handles: Handles, file: Any, variable: str | None) -> Raster:
     mapping = attributes.get("grid_mapping")
     if isinstance(mapping, str) and mapping in dataset.parent:
         coordinates[mapping] = ((), 0, _attributes(dataset.parent[mapping]))
-    raster = cf.read_array(_Hdf5Dataset(handles, dataset), axes, attributes, "netcdf", coordinates)
-    # Fiji's convention, which lists z, y and x.
-    sizes = np.ravel(attributes.get("element_size_um", ()))
-    space = [name for name in axes if name in ("z", "y", "x")] or list(axes)
-    if sizes.dtype.kind in "iuf" and len(sizes) >= len(space) and (sizes > 0).all():
-        in_order = sorted(space, reverse=True) if set(space) <= set("zyx") else space
-        steps = {name: (float(size), "µm") for name, size in zip(in_order, sizes[-len(space) :], strict=True)}
-        raster = with_origin(raster, steps=steps, spatial=tuple(space))
-    return with_origin(raster, name=posixpath.basename(dataset.name))
+    return coordinates
 
 
 def _holds_numbers(member: Any, least_axes: int) -> bool:
@@ -141,7 +149,8 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     netcdf4 = require("netCDF4", "netcdf")
     output = cf.output(raster, job, "netcdf")
     attributes = dict(output.attributes)
-    data, chunks = storable(raster.data), cf.output_chunks(raster)
+    data = storable(raster.data)
+    chunks = cf.output_chunks(raster)
     has_default_fill = raster.nodata is None and data.dtype.kind != "f" and data.dtype.itemsize > 1
     if has_default_fill and not set(RANGE_ATTRIBUTES) & set(attributes):
         # Else the library's default fill value, such as 65535, would pass for missing.

@@ -22,6 +22,7 @@ _TIME_UNITS = {"s": "sec", "ms": "msec", "µs": "usec"}
 _SECONDS: dict[str | None, float] = {"min": 60, "h": 3600, "d": 86400, "ns": 1e-9}
 _LONGEST_NIFTI1_AXIS = 32767
 _BEST_GZIP_RATIO = 1032
+_HEADER_BYTES = {348, 540}  # of NIfTI-1 and Analyze, and of NIfTI-2; a header starts with this number
 # NIfTI has no field for nodata, so labels state it as the name of their intent.
 _NODATA = "nodata="
 
@@ -35,7 +36,7 @@ def is_pair(path: Path) -> bool:
         return False
     with header.open("rb") as file:
         size = file.read(4)
-    return bool({int.from_bytes(size, "little"), int.from_bytes(size, "big")} & {348, 540})
+    return bool({int.from_bytes(size, "little"), int.from_bytes(size, "big")} & _HEADER_BYTES)
 
 
 def read(path: Path) -> Raster:
@@ -110,7 +111,8 @@ def write(path: Path, raster: Raster, job: Job) -> None:
     source = raster.origin.header if isinstance(raster.origin.header, nibabel.Nifti1Header) else None
     affine, unit = _affine(raster, job)
     wide = isinstance(source, nibabel.Nifti2Header) or max(values.shape) > _LONGEST_NIFTI1_AXIS
-    image = (nibabel.Nifti2Image if wide else nibabel.Nifti1Image)(values, affine, dtype=values.dtype)
+    image_type = nibabel.Nifti2Image if wide else nibabel.Nifti1Image
+    image = image_type(values, affine, dtype=values.dtype)
     header = image.header
     if source is not None and np.allclose(affine, source.get_best_affine()):
         header.set_zooms((*source.get_zooms()[:3], *header.get_zooms()[3:], 1.0)[: values.ndim])
@@ -122,10 +124,11 @@ def write(path: Path, raster: Raster, job: Job) -> None:
         if not np.allclose(header.get_qform(), affine, atol=1e-3):
             image.set_qform(None, update_affine=False)
         image.set_sform(affine, "scanner")
-    interval, time_unit = axis_steps(raster).get(time_axis(raster) or "", (1.0, None))
-    if time_unit in _SECONDS:
-        interval, time_unit = interval * _SECONDS[time_unit], "s"
-    if time_axis(raster):
+    time_unit = None
+    if time := time_axis(raster):
+        interval, time_unit = axis_steps(raster).get(time, (1.0, None))
+        if time_unit in _SECONDS:
+            interval, time_unit = interval * _SECONDS[time_unit], "s"
         header["pixdim"][4] = interval
     header.set_xyzt_units(_UNITS.get(unit or "", "unknown"), _TIME_UNITS.get(time_unit or "", "unknown"))
     if job.kind == "cleaned":

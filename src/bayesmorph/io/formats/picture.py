@@ -70,7 +70,7 @@ def with_tagged_alpha(raster: Raster) -> Raster:
 
 
 def _looks_like_opacity(values: NDArray[Any]) -> bool:
-    """Say whether the last band of a sample of (bands, pixels) does."""
+    """Say whether the last band of a sample of (bands, pixels) looks like opacity."""
     shown = values[-1][values[-1] != 0]
     if not shown.size:
         return True
@@ -141,18 +141,19 @@ def colour_table(raster: Raster, length: int) -> NDArray[np.uint8]:
 def read_jpeg(path: Path) -> Raster:
     from PIL.JpegImagePlugin import JpegImageFile
 
-    file = path.read_bytes()
-    stream = BytesIO(file)
+    content = path.read_bytes()
+    stream = BytesIO(content)
     with JpegImageFile(stream) as header:
         check_whole(path, (header.height, header.width, len(header.getbands())), np.uint8)
         # Every block takes at least a bit.
-        if header.height * header.width > _BLOCK_PIXELS * 8 * len(file):
+        if header.height * header.width > _BLOCK_PIXELS * 8 * len(content):
             raise ValueError(f"it is too short for {header.width} × {header.height} pixels")
         # libjpeg fills the rest with grey if the end marker comes early, but fails if the data run out.
         # With several scans it needs the marker.
-        if file.endswith(_END) and file.find(_SCAN, stream.tell()) < 0 and not header.info.get("progressive"):
-            file = file[: -len(_END)] + bytes(_LOOK_AHEAD)
-    with JpegImageFile(BytesIO(file)) as image:
+        has_one_scan = content.find(_SCAN, stream.tell()) < 0 and not header.info.get("progressive")
+        if has_one_scan and content.endswith(_END):
+            content = content.removesuffix(_END) + bytes(_LOOK_AHEAD)
+    with JpegImageFile(BytesIO(content)) as image:
         values = np.array(image if image.mode == "L" else image.convert("RGB"))
         raster = with_origin(picture(values), is_lossy=True)
         return upright(raster, image.getexif().get(EXIF_ORIENTATION, 1))
@@ -162,8 +163,8 @@ def read_png(path: Path) -> Raster:
     from PIL import Image
     from PIL.PngImagePlugin import PngImageFile
 
-    file = path.read_bytes()
-    with PngImageFile(BytesIO(file)) as image:
+    content = path.read_bytes()
+    with PngImageFile(BytesIO(content)) as image:
         depth = np.uint16 if "16" in str(image.tile[0].args) else np.uint8
         check_whole(path, (image.height, image.width, len(image.getbands())), depth)
         if image.n_frames > 1:
@@ -175,15 +176,16 @@ def read_png(path: Path) -> Raster:
             raster = _read_indexed(image)
         else:
             image.verify()
-            raster = _read_direct(file)
+            raster = _read_direct(content)
     return upright(raster, exif.get(EXIF_ORIENTATION, 1))
 
 
-def _read_direct(file: bytes) -> Raster:
+def _read_direct(content: bytes) -> Raster:
+    """Return the raster of a PNG that has no palette."""
     import imagecodecs
 
-    raster = picture(imagecodecs.png_decode(file))
-    bits = file[_BIT_DEPTH_AT]
+    raster = picture(imagecodecs.png_decode(content))
+    bits = content[_BIT_DEPTH_AT]
     if bits >= 8:
         return raster
     # libpng stretches the codes to 255 for display.
@@ -199,7 +201,8 @@ def _read_indexed(image: Any) -> Raster:
     raster = replace(picture(codes), palette={code: tuple(rgba) for code, rgba in enumerate(table.tolist())})
     if table[:, 3].all():
         return raster
-    return replace(raster, mask=Wrapped((colour_table(raster, 256)[:, 3] > 0)[codes]))
+    is_shown = colour_table(raster, 256)[:, 3] > 0
+    return replace(raster, mask=Wrapped(is_shown[codes]))
 
 
 def write_png(path: Path, raster: Raster, job: Job) -> None:
@@ -223,7 +226,8 @@ def write_png(path: Path, raster: Raster, job: Job) -> None:
         if raster.mask is not None and table[values[~raster.mask[...]], 3].any():
             job.warn_if_masked(raster)
         image = Image.fromarray(values)
-        image.putpalette(table[: max(*raster.palette, int(values.max())) + 1].tobytes(), "RGBA")
+        highest = max(*raster.palette, int(values.max()))
+        image.putpalette(table[: highest + 1].tobytes(), "RGBA")
         image.save(path, "PNG", compress_type=_BY_RUNS)
         return
     alpha = alpha_band(raster, values.dtype)

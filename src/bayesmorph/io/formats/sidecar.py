@@ -123,7 +123,8 @@ def table_of_arcgis(path: Path) -> list[Element]:
     described, _, _, values = require("pyogrio.raw", "geo").read(dbase, read_geometry=False)
     types = ({"i": _INTEGER, "f": _REAL}.get(column.dtype.kind, _TEXT) for column in values)
     usages = (_VALUE if name.lower() == "value" else _GENERIC for name in described["fields"])
-    return [_table(list(zip(described["fields"], types, usages, strict=True)), zip(*values, strict=True))]
+    columns = list(zip(described["fields"], types, usages, strict=True))
+    return [_table(columns, rows=zip(*values, strict=True))]
 
 
 def write(path: Path, raster: Raster) -> None:
@@ -134,7 +135,8 @@ def write(path: Path, raster: Raster) -> None:
         return
     root = ElementTree.parse(beside(path)).getroot() if beside(path).exists() else Element("PAMDataset")
     band = root.find("PAMRasterBand[@band='1']")
-    band = SubElement(root, "PAMRasterBand", band="1") if band is None else band
+    if band is None:
+        band = SubElement(root, "PAMRasterBand", band="1")
     for old in (*band.findall(_TABLE), *band.findall("CategoryNames")):
         band.remove(old)
     if names and min(names) >= 0 and max(names) < _MOST_CATEGORIES:

@@ -164,7 +164,8 @@ class _Pages(Stored):
 
 class _InksAsRgb(Windowed):
     def __init__(self, inks: Windowed, axis: int) -> None:
-        self.colours, self.black = Taken(inks, axis, [0, 1, 2]), Taken(inks, axis, [3, 3, 3])
+        self.colours = Taken(inks, axis, [0, 1, 2])
+        self.black = Taken(inks, axis, [3, 3, 3])
         super().__init__(self.colours.shape, inks.dtype, self.colours.chunks)
 
     def window(self, box: Box) -> NDArray[Any]:
@@ -199,9 +200,9 @@ def read(path: Path, variable: str | None) -> Raster | None:
             nodata=_nodata(page),
             band_names=names if bands is not None and len(names) == data.shape[bands] else None,
             origin=Origin(
-                _files_of(series),
-                tuple(name for name in axes if name in spatial),
-                steps,
+                paths=_files_of(series),
+                spatial=tuple(name for name in axes if name in spatial),
+                steps=steps,
                 pyramid=_pyramid(series, axes),
                 is_lossy=page.compression in _JPEG_COMPRESSIONS,
             ),
@@ -231,7 +232,7 @@ def _files_of(series: Any) -> tuple[Path, ...]:
     pages = list(series) if series.is_multifile else []
     if any(page is None for page in pages):
         raise ValueError("pages are missing")
-    return tuple({Path(page.parent.filehandle.path): None for page in pages})
+    return tuple(dict.fromkeys(Path(page.parent.filehandle.path) for page in pages))
 
 
 def _choose_series(path: Path, file: Any, variable: str | None) -> int:

@@ -63,7 +63,8 @@ def _frames(path: Path, container: Any, stream: Any) -> Iterator[NDArray[Any]]:
                 raise ValueError(f"frame {packets} is incomplete")
             for frame in packet.decode():
                 layout = layout or _layout(frame)
-                yield _as_displayed(_planes(converter.reformat(frame, **layout)), frame)
+                converted = converter.reformat(frame, **layout)
+                yield _as_displayed(_planes(converted), frame)
         if layout is None:
             raise ValueError("it has no frames")
 
@@ -110,11 +111,10 @@ def write_labels(path: Path, clip: Clip, overwrite: bool, colours: Mapping[int, 
     if suffix not in (".tif", ".tiff", ".mkv"):
         raise ValueError(f"A video's labels need a lossless stack, so end {path} with .tif or .mkv.")
     with atomic(path, overwrite=overwrite) as staged:
-        writer = (
-            _encoder(staged, clip, "ffv1", _grey_frame)
-            if suffix == ".mkv"
-            else _pages(staged, clip, _palette(colours))
-        )
+        if suffix == ".mkv":
+            writer = _encoder(staged, clip, "ffv1", _grey_frame)
+        else:
+            writer = _pages(staged, clip, _palette(colours))
         with writer as sink:
             yield sink
 
@@ -135,15 +135,16 @@ def _pages(path: Path, clip: Clip, palette: NDArray[np.uint8]) -> Iterator[Sink]
 
     colours = palette_tags(palette)
     with ExitStack() as stack:
-        opened: list[Any] = []
+        file = None
 
         def append(labels: NDArray[Any]) -> None:
-            if not opened:
+            nonlocal file
+            if file is None:
                 # ImageJ reads only classic TIFF. A count of frames may be an estimate, so it gets a margin.
                 big = clip.count is None or 2 * clip.count * labels.nbytes > LARGEST_CLASSIC_TIFF
-                opened.append(stack.enter_context(tifffile.TiffWriter(path, bigtiff=big)))
+                file = stack.enter_context(tifffile.TiffWriter(path, bigtiff=big))
             tags = colours if labels.dtype == np.uint8 else {}
-            opened[0].write(
+            file.write(
                 labels,
                 compression="packbits",
                 rowsperstrip=len(labels),

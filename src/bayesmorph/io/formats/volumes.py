@@ -52,7 +52,8 @@ def affine_of(raster: Raster, axes: list[str], job: Job) -> tuple[NDArray[np.flo
         moves = np.diag([sizes.get(name, 1.0) for name in names])
         start = moves @ [raster.origin.starts.get(name, 0.0) for name in names]
         frame = Frame(start, dict(zip(names, moves, strict=True)))
-    columns = [frame.moves[name] for name in (*axes, *(name for name in frame.moves if name not in axes))]
+    others = [name for name in frame.moves if name not in axes]
+    columns = [frame.moves[name] for name in (*axes, *others)]
     affine = np.eye(4)
     affine[:3] = np.column_stack([*columns, frame.start])
     return affine, unit
@@ -172,7 +173,9 @@ def write_itk(path: Path, raster: Raster, job: Job) -> None:
         affine[:3] *= METRES[unit] / METRES["mm"]
 
     order = [raster.axes.index(name) for name in (time, *space[::-1]) if name]
-    values = job.whole(storable(raster.data), bands).transpose(order if bands is None else [*order, bands])
+    if bands is not None:
+        order.append(bands)
+    values = job.whole(storable(raster.data), bands).transpose(order)
     is_oblique = bool(affine[2, [0, 1, 3]].any())
     if len(space) == 2 and (time or is_oblique):
         values = np.expand_dims(values, 1 if time else 0)
@@ -190,7 +193,8 @@ def write_itk(path: Path, raster: Raster, job: Job) -> None:
     with encoding(job.target, RuntimeError):
         itk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
     if is_nrrd and unit not in (None, "mm"):
-        units = " ".join([f'"{unit}"'.replace("µ", "u").replace("Å", "angstrom")] * dimensions)
+        in_ascii = f'"{unit}"'.replace("µ", "u").replace("Å", "angstrom")
+        units = " ".join([in_ascii] * dimensions)
         field = f"\nspace units: {units}\nspace origin:".encode()
         path.write_bytes(path.read_bytes().replace(b"\nspace origin:", field, 1))
 
@@ -263,7 +267,8 @@ def write_mrc(path: Path, raster: Raster, job: Job) -> None:
         and all(raster.origin.steps.get(name) == step for name, step in axis_steps(raster).items())
     )
     space = list(raster.axes[::-1]) if is_as_read or time_axis(raster) else _fastest_first(raster)
-    values = job.whole(storable(raster.data), None).transpose([raster.axes.index(n) for n in space[::-1]])
+    order = [raster.axes.index(name) for name in space[::-1]]
+    values = job.whole(storable(raster.data), None).transpose(order)
     with mrcfile.new(path, np.ascontiguousarray(_in_mrc_type(values, job))) as file:
         if raster.nodata is not None:
             file.add_label(f"nodata={raster.nodata:.17g}")  # MRC has no field for it

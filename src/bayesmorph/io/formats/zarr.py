@@ -38,7 +38,8 @@ def read(path: Path, variable: str | None) -> Raster:
     arrays = {name: each for name, each in node.members(max_depth=None) if isinstance(each, zarr.Array)}
     if arrays and all(_axis_names(each) or not each.ndim for each in arrays.values()):
         options = {"engine": "zarr", "consolidated": False, **cf.OPEN_OPTIONS}
-        return cf.read(path, require("xarray", "scale").open_groups(path.absolute(), **options), variable)
+        groups = require("xarray", "scale").open_groups(path.absolute(), **options)
+        return cf.read(path, groups, variable)
     images = sorted(name for name, each in arrays.items() if each.ndim > 1)
     return _read_array(path, arrays[choose_variable(path, images, variable)])
 
@@ -73,7 +74,8 @@ def to_the_end(write: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
 
 def write_array(path: Path, raster: Raster, attributes: Mapping[str, Any], job: Job) -> Any:
     """Write the values as one array of a store, and return that array."""
-    data, chunks = storable(raster.data), cf.output_chunks(raster)
+    data = storable(raster.data)
+    chunks = cf.output_chunks(raster)
     fill = np.array(raster.nodata or 0).astype(data.dtype).item()
     if raster.nodata is not None and not np.isnan(fill):
         # xarray expects a float's _FillValue in an encoding of its own.
