@@ -47,3 +47,9 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
     with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
     assert rows == [["name", "mean"], ["'=1+1", "-1.5"], ["'-a", ""], ['two\n"lines"', "0.3"], ["", "1e-09"]]
+
+
+@pytest.mark.parametrize("number", [float, np.float16, np.float32, np.float64])
+def test_a_nan_of_any_precision_is_an_empty_cell(tmp_path, number):
+    io.write_table(tmp_path / "t.csv", [{"mean": number("nan"), "area": number(0.1)}])
+    assert (tmp_path / "t.csv").read_text("utf-8-sig") == "mean,area\n,0.1\n"

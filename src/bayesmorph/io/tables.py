@@ -139,6 +139,9 @@ def _cell(value: Any) -> Any:
         return "" if math.isnan(value) else f"{value:.12g}"
     if isinstance(value, str) and value.startswith(_FORMULA_SIGNS):
         return "'" + value
+    # Of NumPy's floats, only float64 is a Python float.
+    if isinstance(value, np.floating) and math.isnan(value):
+        return ""
     return value
 
 
