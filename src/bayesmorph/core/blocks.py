@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,18 +12,13 @@ import numpy as np
 
 from bayesmorph.core.image import Image, whole, wrapped_runs
 from bayesmorph.core.tiles import Tiling, within
-from bayesmorph.core.windows import Box, inserted, is_dask, replaced, without
+from bayesmorph.core.windows import Box, between, index_along, inserted, is_dask, replaced, without
 from bayesmorph.kernels.compiler import Array, rounded_up
 
 HALOS_IN_A_BLOCK = 4
 LARGEST_BLOCK = 1 << 27  # bytes of input and output, as in Dask's own chunks
 Parts = Sequence[Sequence[slice]]  # for each of z, y and x, the stretch that each block has
 BANDS, CLASSES = -1, -2  # in Dask's indices, the axes that every block has whole
-
-
-def _between(edges: Iterable[int]) -> list[slice]:
-    """Return the slices from each edge to the next."""
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def _lengths(parts: Sequence[slice]) -> tuple[int, ...]:
@@ -52,7 +47,8 @@ def _cores(image: Image, tiling: Tiling, value_bytes: int) -> Parts:
     cores = []
     for lengths, side, length in zip(chunks, sides, image.shape, strict=True):
         starts = itertools.accumulate(lengths, initial=0) if side == max(lengths) else range(0, length, side)
-        cores.append(_between(sorted({*starts, length})))
+        # The set drops the repeated edge of an empty chunk.
+        cores.append(between(sorted({*starts, length})))
     return cores
 
 
@@ -71,7 +67,7 @@ def _chunked_by_window(array: Any, axes: Sequence[int], windows: Parts) -> Any:
             continue
         pieces = []
         for part in parts:
-            runs = [array[(slice(None),) * axis + (run,)] for run in wrapped_runs(part, array.shape[axis])]
+            runs = [array[index_along(axis, run)] for run in wrapped_runs(part, array.shape[axis])]
             pieces.append(da.concatenate(runs, axis).rechunk({axis: -1}, method="tasks"))
         array = da.concatenate(pieces, axis)
     return array
@@ -113,7 +109,8 @@ def _blockwise(
     windows = _windows(cores, image, tiling)
     spatial_windows = windows[-image.ndim :]
     space = tuple(range(image.ndim))
-    data, data_axes, data_index = image.data, space, space
+    data = image.data
+    data_axes = data_index = space
     if image.channel_axis is not None:
         data = data.rechunk({image.channel_axis: -1})
         data_axes = without(range(data.ndim), image.channel_axis)
@@ -133,7 +130,8 @@ def _blockwise(
         operands += [other, space]
 
     layers = 1 + len(image.companions)
-    task = _Task(function, image.holding([np.empty(0)] * layers), image.ndim, layers, cores, windows)
+    template = image.holding([np.empty(0)] * layers)
+    task = _Task(function, template, image.ndim, layers, cores, windows)
     index = (*space, *layout.get("new_axes", ()))
     return da.blockwise(
         task, index, *operands, concatenate=True, align_arrays=False, token="bayesmorph", **layout
@@ -175,7 +173,7 @@ def summarise(
 
     With the `tiling` that made `values`, it shares their windows, and keeps no chunk in memory any longer.
     """
-    cores = [_between(itertools.accumulate(each, initial=0)) for each in _along_three_axes(values.chunks)]
+    cores = [between(itertools.accumulate(each, initial=0)) for each in _along_three_axes(values.chunks)]
     return _blockwise(
         partial(_boxed, function),
         image,

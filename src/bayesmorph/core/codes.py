@@ -72,6 +72,7 @@ def encode(values: Array, valid: Array | None, known: Array | None = None) -> tu
         has_room = count >= 0
         if has_room:
             codes = codes[:count]
+        # Even without room: measurements overflow the table, and their fractions are the better complaint.
         if values.dtype.kind == "f":
             _check_whole_numbers(codes)
         if has_room:

@@ -127,8 +127,8 @@ class Image:
     masks: tuple[Any, ...] = ()
     nodata: tuple[float, ...] = ()
     blank: tuple[float, ...] = ()  # like nodata, but only where every band has the value
-    band_nodata: tuple[float, ...] = ()  # each band's own, if they differ; the first mask marks them
-    excluded: Array | None = None  # the same, as a measurement for each band in use
+    band_nodata: tuple[float, ...] = ()  # each band's own nodata, if they differ; the first mask marks them
+    excluded: Array | None = None  # a measurement for each band in use; a pixel that has them all is masked
     spacing: Spacing = (1.0, 1.0, 1.0)
     wrap: tuple[bool, ...] = (False, False, False)
     bands: tuple[int, ...] | None = None
@@ -137,7 +137,7 @@ class Image:
     palette: Array | None = field(default=None, repr=False)  # (3, indices): the colours to measure
     seeds: Any = None  # of the spatial shape: the codes that marked pixels keep, and 0 elsewhere
     priors: Any = None  # of the spatial shape, and then the classes
-    # From stored (bands, n) values, where they are present, and their packing, it gives them without gaps.
+    # Takes stored (bands, n) values, where they are present, and their packing. Returns them without gaps.
     filler: Callable[[Array, Array, Array | None], Array] | None = None
 
     @property
@@ -340,7 +340,8 @@ def _where_finite(values: Array) -> Array | None:
     """
     stored = values.transpose(np.argsort(values.strides)[::-1])
     # A tile of separate bands is a long run in each.
-    runs = [stored] if stored.flags.c_contiguous or stored[0].size < 1 << 14 else list(stored)
+    has_long_runs = not stored.flags.c_contiguous and stored[0].size >= 1 << 14
+    runs = list(stored) if has_long_runs else [stored]
     suits_kernel = values.itemsize in (4, 8) and runs[0].flags.c_contiguous
     if suits_kernel and all(all_finite(read_only(run.reshape(-1))) for run in runs):
         return None
@@ -349,6 +350,7 @@ def _where_finite(values: Array) -> Array | None:
 
 
 def _both(first: Array | None, second: Array) -> Array:
+    """Return where two masks are both true. None stands for a mask that is true everywhere."""
     return second if first is None else first & second
 
 

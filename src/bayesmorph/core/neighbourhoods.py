@@ -59,9 +59,9 @@ class Border:
 
     def __init__(self, shape: Sequence[int], ndim: int) -> None:
         z, y, x = shape
-        deep = ndim - 2
-        self._padded_shape = z + 2 * deep, y + 2, x + 2
-        self._box = (..., slice(deep, deep + z), slice(1, -1), slice(1, -1))
+        z_border = ndim - 2
+        self._padded_shape = z + 2 * z_border, y + 2, x + 2
+        self._box = (..., slice(z_border, z_border + z), slice(1, -1), slice(1, -1))
         self.steps = (y + 2) * (x + 2), x + 2, 1
         self.margin = sum(self.steps[3 - ndim :])
         self.length = math.prod(self._padded_shape) + BYTE_LANES
@@ -165,9 +165,10 @@ class SlidingFilter:
             _sources(image.shape[axis], self.radii[axis], self.mode, axis == ends_of) for axis in range(3)
         )
         shape = len(z), len(y), len(x)
-        k, j, i = self.radii
         source, out = np.empty((2, math.prod(shape) + order.LANES), image.dtype)
-        whole_row_from = -1 if ends_of == 2 else i
+        whole_row_from = -1 if ends_of == 2 else self.radii[2]
         order.pad(image, z, y, x, whole_row_from, image.dtype.type(self.outside), source)
         self._run_inside(read_only(source), out, shape, threads)
-        return out[: -order.LANES].reshape(shape)[k : len(z) - k, j : len(y) - j, i : len(x) - i]
+        padded = out[: -order.LANES].reshape(shape)
+        k, j, i = self.radii
+        return padded[k : len(z) - k, j : len(y) - j, i : len(x) - i]

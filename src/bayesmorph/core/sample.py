@@ -17,7 +17,7 @@ from bayesmorph.core.windows import Box
 from bayesmorph.kernels.compiler import Array, read_only
 
 GOLDEN = (math.sqrt(5) - 1) / 2
-_IRRATIONAL = np.sqrt([2, 3, 7])
+_IRRATIONAL = np.sqrt([2, 3, 7])  # steps along z, y and x whose multiples never repeat
 GAP = 4  # masked columns between patches: wider than any neighbourhood, and even
 
 
@@ -132,7 +132,7 @@ def used_pixels(image: Image, points: int) -> PixelSample:
     every_place = _lattice_places(image.shape, points)
     places = every_place if window.valid is None else every_place[window.valid.ravel()]
     if len(places) < points // 16 and len(every_place) < image.size:
-        return search(image, lambda window: window.used, points)
+        return search(image, lambda tile: tile.used, points)
     return PixelSample(np.ascontiguousarray(window.pixels()), places)
 
 
@@ -193,17 +193,19 @@ def draw_patches(
     """
     if image.size <= pixels * 1.5:
         return PatchSample(image.load(whole(image.shape)).window(), np.zeros((1, 3), int), image.shape)
-    z, y, x = box_sides(image.shape, pixels / count, [1 / step for step in image.spacing])
-    if 1 < x < image.shape[2]:
-        x -= x % 2
-    corners = _patch_corners(image.shape, (z, y, x), places[spread(count, len(places))], extra)
-    joined = image.gather([(slice(k, k + z), slice(j, j + y), slice(i, i + x)) for k, j, i in corners])
-    valid = _with_gaps(joined.used, x)
+    depth, height, width = box_sides(image.shape, pixels / count, [1 / step for step in image.spacing])
+    if 1 < width < image.shape[2]:
+        width -= width % 2
+    patch = depth, height, width
+    corners = _patch_corners(image.shape, patch, places[spread(count, len(places))], extra)
+    boxes = [(slice(z, z + depth), slice(y, y + height), slice(x, x + width)) for z, y, x in corners]
+    joined = image.gather(boxes)
+    valid = _with_gaps(joined.used, width)
     window = replace(
         joined,
-        values=_with_gaps(joined.values, x),
+        values=_with_gaps(joined.values, width),
         valid=valid,
         core=whole(valid.shape),
-        priors=None if joined.priors is None else _with_gaps(joined.priors, x),
+        priors=None if joined.priors is None else _with_gaps(joined.priors, width),
     )
-    return PatchSample(window, np.array(corners), (z, y, x))
+    return PatchSample(window, np.array(corners), patch)

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -32,6 +32,16 @@ def as_slice(run: range) -> slice:
     """Return the tightest forward slice over the members of a range that is not empty."""
     first, last = sorted((run[0], run[-1]))
     return slice(first, last + 1, abs(run.step) if len(run) > 1 else 1)
+
+
+def between(edges: Iterable[int]) -> list[slice]:
+    """Return the slices from each edge to the next."""
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def index_along(axis: int, item: Any) -> tuple[Any, ...]:
+    """Return the index that has `item` at one axis, and takes the other axes whole."""
+    return (slice(None),) * axis + (item,)
 
 
 def inserted(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
@@ -171,8 +181,7 @@ class Joined(Windowed):
         for source, start, (first, last) in zip(self.sources, self.starts, edges, strict=False):
             if first < last:
                 part = slice(wanted[first] - start, wanted[last - 1] - start + 1, box[self.axis].step)
-                target = replaced([slice(None)] * self.ndim, self.axis, slice(first, last))
-                out[target] = source[replaced(box, self.axis, part)]
+                out[index_along(self.axis, slice(first, last))] = source[replaced(box, self.axis, part)]
         return out
 
 
@@ -195,7 +204,8 @@ class AllAlong(Windowed):
         self.source, self.axis = source, axis
 
     def window(self, box: Box) -> NDArray[Any]:
-        return np.asarray(self.source[replaced(box, self.axis, slice(None))].all(self.axis, keepdims=True))
+        values = self.source[replaced(box, self.axis, slice(None))]
+        return np.asarray(values.all(self.axis, keepdims=True))
 
 
 def windowed(array: Any) -> Windowed:
@@ -243,7 +253,7 @@ def rearranged(array: Any, order: Sequence[int], picks: Sequence[Picks]) -> Any:
     if _has_numpy_functions(array):
         array = array.transpose(order)
         for axis, chosen in enumerate(picks):
-            array = array[(slice(None),) * axis + (chosen,)]
+            array = array[index_along(axis, chosen)]
         return array
     flipped = [axis for axis, chosen in enumerate(picks) if chosen is BACKWARDS]
     array = Reoriented(windowed(array), order, flipped)
@@ -257,7 +267,7 @@ def repeated(array: Any, axis: int, count: int) -> Any:
     """Return the array repeated `count` times along a new axis."""
     if not _has_numpy_functions(array):
         return Taken(with_axis(windowed(array), axis), axis, [0] * count)
-    return np.broadcast_to(array[(slice(None),) * axis + (None,)], inserted(array.shape, axis, count))
+    return np.broadcast_to(array[index_along(axis, np.newaxis)], inserted(array.shape, axis, count))
 
 
 def without_axis(array: Any, axis: int) -> Any:
@@ -269,7 +279,9 @@ def all_along(mask: Any, axis: int) -> Any:
     """Return whether every value along one axis is true. That axis goes."""
     if mask.shape[axis] == 1:
         return without_axis(mask, axis)
-    return mask.all(axis) if _has_numpy_functions(mask) else at_index(AllAlong(windowed(mask), axis), axis, 0)
+    if _has_numpy_functions(mask):
+        return mask.all(axis)
+    return without_axis(AllAlong(windowed(mask), axis), axis)
 
 
 def all_of(masks: Sequence[Any]) -> Any:
@@ -296,6 +308,7 @@ def crossings(array: Any, lists: Sequence[NDArray[Any]]) -> Any:
 
 
 def _crossings_in_memory(array: NDArray[Any], lists: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Return the `crossings` of a NumPy array. A kernel copies them if it is contiguous in any order."""
     # Imported here, so that reading and writing files needs no compiler.
     from bayesmorph.kernels.compiler import read_only
     from bayesmorph.kernels.summaries import PICKED_BYTES, copy_runs
@@ -337,5 +350,4 @@ def _read_shape(array: Any) -> list[int]:
 def _runs_in_blocks(along: NDArray[Any], side: int) -> list[slice]:
     """Return the stretches of a list of indices that each fall in one block of that side."""
     changes = np.flatnonzero(np.diff(along // side)) + 1
-    edges = [0, *changes.tolist(), len(along)]
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+    return between([0, *changes.tolist(), len(along)])
