@@ -79,7 +79,8 @@ def clean(
     given = as_class_map(as_stack(given))
     codes = class_codes(protect, given.raster.class_names)
     protected = representable(codes, given.image.data.dtype)
-    sieved = partial(MinimumSize(min_size, given, connectivity).on_map, protect=protected)
+    smallest = MinimumSize(min_size, given, connectivity)
+    sieved = partial(smallest.on_map, protect=protected)
     rates = None if confusion is None else Confusion.of(confusion, given.image, given.raster.class_names)
     problem = ClassMap(given.image, protected, float(strength), rates, has_dates=given.dates is not None)
     if reference is None:
@@ -89,4 +90,5 @@ def clean(
         points = Reference.of(reference, given, None, given.raster.class_names or {}, threads)
         fit, strength = points.tuned(settings.smoother(problem), strength, sieved)
     report = fit.report(settings.name, list(fit.notes), strength=float(strength), protect=protected.tolist())
-    return Result(Model(Clean(), given.image.ndim, fit.predictor, report), given, threads)
+    model = Model(Clean(), given.image.ndim, fit.predictor, report)
+    return Result(model, given, threads)

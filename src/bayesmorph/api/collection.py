@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Window, unpacked, whole
+from bayesmorph.core.image import Image, Triple, Window, unpacked, whole
 from bayesmorph.core.sample import GAP, box_sides, spread, thinned, used_pixels
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.interpretation import Input
@@ -55,19 +55,20 @@ class Collection:
     bands: Bands
     samples: list[Array]
     levels: list[Levels]
-    shapes: list[tuple[int, int, int]]
+    shapes: list[Triple]
     fills: bool
     common: Levels | None = None
 
     @classmethod
     def of(cls, read: Callable[[int], Input], count: int, fills: bool) -> "Collection":
-        """Sample so many images. Bands that are empty or constant in all of them are left out."""
+        """Return the collection of so many images, without the bands that are empty or constant in all."""
         samples, levels, shapes = [], [], []
         for index in range(count):
             with naming(index, count):
                 given = read(index)
                 if index == 0:
-                    bands, ndim = Bands.of(given), given.image.ndim
+                    bands = Bands.of(given)
+                    ndim = given.image.ndim
                 if given.image.ndim != ndim:
                     raise ValueError(f"it has {given.image.ndim} spatial axes, but the first has {ndim}")
                 image = replace(given.image, bands=bands.matching(given).used)
@@ -81,7 +82,7 @@ class Collection:
         if not pooled.size:
             raise ValueError("every pixel is masked, nodata or NaN, so there is nothing to fit")
         varies = np.fmin.reduce(pooled, axis=1) < np.fmax.reduce(pooled, axis=1)
-        used = np.flatnonzero(varies | ~varies.any())
+        used = np.flatnonzero(varies) if varies.any() else np.arange(len(varies))
         samples = [sample[used] for sample in samples]
         if not fills:
             samples = [sample[:, ~np.isnan(sample).any(axis=0)] for sample in samples]
@@ -110,6 +111,7 @@ class Collection:
         return self.levels[index].rescaling_to(self.common or self.levels[index])
 
     def _with_gaps(self, index: int) -> Array:
+        """Return the rescaled sample of one image, with NaN still in the bands that a pixel lacks."""
         return unpacked(self.samples[index], self.rescaling(index))
 
     @cached_property
@@ -163,10 +165,11 @@ class Collection:
         pieces = []
         for index in chosen:
             image = self.image(index)
-            illumination = shaded and shaded.adapted(image).illumination
+            illumination = None if shaded is None else shaded.adapted(image).illumination
             for box in _boxes(image, cell, room // len(chosen)):
                 window = image.load(box).window()
-                pieces.append(_layers(window, illumination.corrected(window) if illumination else None))
+                corrected = illumination.corrected(window) if illumination else None
+                pieces.append(_layers(window, corrected))
 
         layers = _on_a_grid(pieces, cell)
         layers = layers[:, 0] if first.ndim == 2 else layers
@@ -179,7 +182,8 @@ def _boxes(image: Image, cell: Sequence[int], most: int) -> list[Box]:
     grid = [math.ceil(length / side) for length, side in zip(image.shape, cell, strict=True)]
     if math.prod(grid) == 1:
         return [whole(image.shape)]
-    pixels = np.column_stack(np.unravel_index(used_pixels(image, SAMPLED_PIXELS).places, image.shape))
+    places = used_pixels(image, SAMPLED_PIXELS).places
+    pixels = np.column_stack(np.unravel_index(places, image.shape))
     occupied = np.unique(np.ravel_multi_index(tuple((pixels // cell).T), grid))
     corners = np.column_stack(np.unravel_index(occupied, grid)) * cell
     ends = np.minimum(corners + cell, image.shape)
@@ -204,6 +208,7 @@ def _on_a_grid(pieces: list[Array], cell: Sequence[int]) -> Array:
     grid = np.full(shape, np.nan, np.result_type(*{piece.dtype for piece in pieces}))
     for at, piece in enumerate(pieces):
         row, column = divmod(at, columns)
-        _, z, y, x = piece.shape
-        grid[:, :z, row * down :, column * across :][:, :, :y, :x] = piece
+        top, left = row * down, column * across
+        _, depth, height, width = piece.shape
+        grid[:, :depth, top : top + height, left : left + width] = piece
     return grid

@@ -55,17 +55,18 @@ def correct(start: Result, given: Input, asked: Correction, threads: int | None)
     min_size, connectivity = asked.min_size, asked.connectivity
     if min_size is None:
         before = start.model.report["parameters"]
-        min_size, connectivity = before.get("min_size"), connectivity or before.get("connectivity")
+        min_size = before.get("min_size")
+        connectivity = connectivity or before.get("connectivity")
     smallest = MinimumSize(min_size, given, connectivity)
     pixels = sample_pixels(image, SAMPLED_PIXELS)
     problem = Measurements.of(image, pixels, asked.transform, len(codes), found, asked.rng)
     marks = Marks(found.places, classes[found.ids - 1])
     fit = fit_correction(problem, start.model.predictor, len(earlier), marks)
+    fit = smallest.on_classes(fit, codes)
 
     names = {**start.class_names, **names_in(asked.seeds)}
     verb = replace(verb, codes=code_table(codes))
-    method = start.model.report["method"]
-    model = model_of(smallest.on_classes(fit, codes), verb, image.ndim, method, names, [])
+    model = model_of(fit, verb, image.ndim, start.model.report["method"], names, [])
     return Result(model, replace(given, image=replace(given.image, seeds=drawn)), threads)
 
 

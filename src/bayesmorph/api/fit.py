@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesmorph import methods
 from bayesmorph.api.collection import Collection
-from bayesmorph.api.models import code_table, codes_of, first_draw, model_of
+from bayesmorph.api.models import check_takes_priors, code_table, codes_of, first_draw, model_of
 from bayesmorph.api.teachers import Teachers
 from bayesmorph.core.sample import sample_pixels
 from bayesmorph.inputs.interpretation import (
@@ -85,8 +85,7 @@ def fit(
     settings = methods.resolve("segment", method)
     check_number("n_classes", n_classes, 1, MOST_CLASSES, whole=True)
     count = _count(images, seeds=seeds, masks=masks, priors=priors)
-    if priors is not None and settings.name != "auto":
-        raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
+    check_takes_priors(settings, priors)
 
     def read(index: int) -> Input:
         mask = None if masks is None else masks[index]
@@ -117,7 +116,8 @@ def fit(
         filler=collection.filler,
     )
     names = teachers.names if teachers else {}
-    return model_of(smallest.on_classes(found, codes), verb, first.image.ndim, settings.name, names, [])
+    found = smallest.on_classes(found, codes)
+    return model_of(found, verb, first.image.ndim, settings.name, names, [])
 
 
 def _count(images: Sequence[Any], **companions: Sequence[Any] | None) -> int:
@@ -148,7 +148,8 @@ def _fit_seeded(collection: Collection, teachers: Teachers, request: _Request) -
     """Return the images as the model should see them, and the network that all their seeds teach."""
     first = collection.image(collection.usable[0])
     has_atlas = first.priors is not None
-    for asked in request.n_classes, first.priors.shape[-1] if has_atlas else None:
+    prior_classes = first.priors.shape[-1] if has_atlas else None
+    for asked in request.n_classes, prior_classes:
         if asked not in (None, len(teachers.codes)):
             raise ValueError(
                 f"n_classes or priors has {asked} classes, but seeds marks {len(teachers.codes)}"
@@ -186,7 +187,8 @@ def _fit_unseeded(collection: Collection, request: _Request) -> tuple[Collection
     if normalises:
         collection = collection.normalised()
 
-    settings, shaded = request.settings, None
+    settings = request.settings
+    shaded = None
     is_varied = np.ptp(collection.sample(collection.usable[0]), axis=1).all()
     if isinstance(settings, Auto) and not settings.texture and is_varied:
         # A mosaic has no shading of its own, so the first image says which kind there is to remove.

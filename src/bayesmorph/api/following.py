@@ -86,10 +86,12 @@ class Follower:
 
     def is_in_range(self, sample: Array) -> bool:
         """Return whether the rescaling puts the middle of a (bands, n) sample among the classes."""
-        means, noise = self.fitted.means[:, self.fitted.pixels > 0], self.fitted.noise
+        means = self.fitted.means[:, self.fitted.pixels > 0]
+        low = means.min(axis=1) - self.fitted.noise
+        high = means.max(axis=1) + self.fitted.noise
         gain, offset = self.rescaling.T
         middle = quantile(sample, 0.5) * gain + offset
-        return bool(((means.min(axis=1) - noise <= middle) & (middle <= means.max(axis=1) + noise)).all())
+        return bool(((low <= middle) & (middle <= high)).all())
 
     def is_featureless(self, image: Image) -> bool:
         """Return whether a frame has next to no contrast: it is dark, or it shows one class alone."""

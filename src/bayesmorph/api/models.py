@@ -1,4 +1,4 @@
-"""The steps that `segment` and `fit` share: from their keywords to an input, and from a fit to a model."""
+"""The steps that `segment` and `fit` share: reading some of their keywords, and making a fit a model."""
 
 import warnings
 from collections.abc import Mapping
@@ -11,12 +11,18 @@ import numpy as np
 from bayesmorph.core.codes import id_type
 from bayesmorph.core.sample import thinned
 from bayesmorph.kernels.compiler import Array
-from bayesmorph.methods.shared.contract import Fit
+from bayesmorph.methods.shared.contract import Fit, SegmentMethod
 from bayesmorph.results.result import Model
 from bayesmorph.results.verbs import Segment
 
 MOST_PAIRS = 5  # that a note lists
 ORDERING_PIXELS = 1 << 14  # enough to tell which class is the brighter, unless one is rare
+
+
+def check_takes_priors(settings: SegmentMethod, priors: Any) -> None:
+    """Refuse priors for a method that would ignore them."""
+    if priors is not None and settings.name != "auto":
+        raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
 
 
 def first_draw(rng: int | np.random.Generator | None) -> int:
@@ -53,7 +59,8 @@ def codes_of(fit: Fit, seeds_codes: Array | None, has_priors: bool) -> Array:
     counts = np.bincount(ids, minlength=fit.classes + 1)[1:]
     sums = np.bincount(ids, first_band.astype(float), fit.classes + 1)[1:]
     met = np.flatnonzero(counts)
-    labels[met[np.argsort(sums[met] / counts[met], kind="stable")]] = met + 1
+    darkest_first = met[np.argsort(sums[met] / counts[met], kind="stable")]
+    labels[darkest_first] = met + 1
     return labels
 
 
@@ -71,7 +78,8 @@ def model_of(
 ) -> Model:
     """Return the model, with the classes' `names` and how the seeds fared. Each note is also a warning."""
     codes = verb.codes[1:]
-    verb = replace(verb, names=tuple(map(names.get, codes.tolist())) if names else None, held_out=None)
+    class_names = tuple(map(names.get, codes.tolist())) if names else None
+    verb = replace(verb, names=class_names, held_out=None)
     notes = [*notes, *fit.notes]
     details = {}
     if fit.supervision:

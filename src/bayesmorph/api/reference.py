@@ -34,6 +34,7 @@ SCANNED_PIXELS = 1 << 20
 FEW_POINTS = 4096  # in each scanned part: so few are kept, and the truth is read only once
 BLOCK = 32, 256, 256  # the points in such a block are labelled together
 WIDE_BLOCK = 32, 2048, 2048  # the same, where the pixels between the points cost nothing
+MOST_LISTED = 12  # codes, in a message
 NOT_INDEPENDENT = (
     "the reference chose the smoothing, so it is no longer an independent check; "
     "state the map's accuracy from other points"
@@ -57,13 +58,17 @@ class Points:
         """Return what the points need of an image, in memory; their box there; and their places in that."""
         low, high = self.pixels.min(axis=1), self.pixels.max(axis=1) + 1
         box = tuple(map(slice, low.tolist(), high.tolist()))
-        return *loaded(image, box, tiling), self.pixels - low[:, None]
+        image, box = loaded(image, box, tiling)
+        return image, box, self.pixels - low[:, None]
 
     def in_blocks(self, sides: Sequence[int]) -> Iterator["Points"]:
+        """Yield the points of each block that has any, on a grid of blocks with these sides."""
+        if not len(self.codes):
+            return
         blocks = self.pixels // np.array(sides)[:, None]
         order = np.lexsort(blocks)
         starts = np.flatnonzero(np.diff(blocks[:, order]).any(axis=0)) + 1
-        for members in np.split(order, starts) if len(order) else ():
+        for members in np.split(order, starts):
             yield Points(self.pixels[:, members], self.codes[members])
 
 
@@ -85,7 +90,7 @@ class Reference:
     def of(
         cls, reference: Any, given: Input, codes: Array | None, names: Mapping[int, str], threads: int | None
     ) -> "Reference":
-        """Line a reference up with the input, whose classes may have `names`, or refuse it."""
+        """Return a reference lined up with the input, whose classes may have `names`; or refuse it."""
         if is_geo_data_frame(reference):
             raise TypeError("draw a GeoDataFrame first: reference=bayesmorph.io.read_onto(frame, image, ...)")
         raster = raster_of("reference", reference)
@@ -112,7 +117,8 @@ class Reference:
         strengths = _strengths(smoother.near)
         handicaps = [None, before.handicaps(classes)]
         fits = [smoother.fit(each, held_back) for held_back in handicaps for each in strengths[1:]]
-        right = np.insert(self._right(fits).reshape(len(handicaps), -1), 0, before.right, axis=1)
+        right = self._right(fits).reshape(len(handicaps), -1)
+        right = np.insert(right, 0, before.right, axis=1)  # the column of strength 0
         row, column = _best(strengths, before.pixels - right)
 
         chosen = strengths[column]
@@ -191,7 +197,8 @@ class Reference:
             needed = tiling.around(box, image) if can_share else box
             window = image.load(needed).window(within(box, needed))
             is_used = window.used[window.core][*places]
-            places, true = places[:, is_used], self._as_labels(points.codes[is_used])
+            places = places[:, is_used]
+            true = self._as_labels(points.codes[is_used])
             if not len(true):
                 return [0] * len(fits)
             if can_share:
@@ -208,6 +215,7 @@ class Reference:
         return right
 
     def _as_labels(self, true: Array) -> Array:
+        """Return true codes with the `renamed` ones replaced by their labels, or refuse fractions."""
         if (true % 1 != 0).any():
             raise ValueError("reference must hold the classes' codes, which are whole numbers")
         labels = true.astype(np.int64) if self.renamed else true
@@ -280,7 +288,8 @@ def _reported(fit: Fit, strength: float, before: Agreement, right_after: int) ->
 
 
 def _listed(codes: Sequence[Any]) -> str:
-    return ", ".join(f"{code:.0f}" for code in codes[:12]) + (", …" if len(codes) > 12 else "")
+    shown = ", ".join(f"{code:.0f}" for code in codes[:MOST_LISTED])
+    return f"{shown}, …" if len(codes) > MOST_LISTED else shown
 
 
 def _strengths(near: float) -> list[float]:

@@ -73,20 +73,20 @@ def refine(
         raise ValueError(f"the limit is {MOST_CLASSES} classes, not {count}; is channel_axis right?")
     codes = _class_codes(classes, count, nodata)
     verb = Refine(codes, Bands.of(given))
-    protected = _protected(class_codes(protect, verb.class_names(given.raster)), codes[1:])
-    sieved = partial(
-        MinimumSize(min_size, given, connectivity).on_classes, codes=codes[1:], protected=protected
-    )
+    labels = codes[1:]
+    protected = _protected(class_codes(protect, verb.class_names(given.raster)), labels)
+    smallest = MinimumSize(min_size, given, connectivity)
+    sieved = partial(smallest.on_classes, codes=labels, protected=protected)
     smoother = score_smoother(given.image, Scores.of(given.image, logits, full_scale), protected)
     if reference is None:
         fit = sieved(smoother.fit(float(strength)))
     else:
-        names = dict(zip(codes[1:].tolist(), given.raster.band_names or (), strict=False))
-        points = Reference.of(reference, given, codes, names if given.image.n_bands > 1 else {}, threads)
+        # A single band serves two classes, so its name is not taken.
+        band_names = given.raster.band_names if given.image.n_bands > 1 else None
+        names = dict(zip(labels.tolist(), band_names or (), strict=False))
+        points = Reference.of(reference, given, codes, names, threads)
         fit, strength = points.tuned(smoother, strength, sieved)
-    report = fit.report(
-        "auto", list(fit.notes), strength=float(strength), protect=codes[1:][protected].tolist()
-    )
+    report = fit.report("auto", list(fit.notes), strength=float(strength), protect=labels[protected].tolist())
     model = Model(verb, given.image.ndim, fit.predictor, report)
     return Result(model, given, threads)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesmorph import methods
 from bayesmorph.api.correct import Correction, correct
-from bayesmorph.api.models import code_table, codes_of, first_draw, model_of, names_in
+from bayesmorph.api.models import check_takes_priors, code_table, codes_of, first_draw, model_of, names_in
 from bayesmorph.core.raster import Raster
 from bayesmorph.inputs.interpretation import (
     Axis,
@@ -104,8 +104,7 @@ def segment(
         return correct(start, given, asked, threads)
 
     given = without_zero_background(as_measurements(given))
-    if priors is not None and settings.name != "auto":
-        raise ValueError(f'only method="auto" takes priors, not {settings.name!r}')
+    check_takes_priors(settings, priors)
     smallest = MinimumSize(min_size, given, connectivity)
     drawn = None if seeds is None else given.on_grid("seeds", seeds)
     n_classes = None if n_classes is None else int(n_classes)
@@ -126,8 +125,8 @@ def segment(
         appearance=Appearance.of(sample, given),
         filler=cast(GapFiller | None, problem.image.filler),
     )
-    names = names_in(seeds)
-    model = model_of(smallest.on_classes(fit, codes), verb, given.image.ndim, settings.name, names, notes)
+    fit = smallest.on_classes(fit, codes)
+    model = model_of(fit, verb, given.image.ndim, settings.name, names_in(seeds), notes)
     return Result(model, given, threads)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesmorph.api.collection import Collection, naming
 from bayesmorph.api.models import names_in
+from bayesmorph.core.image import unpacked
 from bayesmorph.core.sample import used_pixels
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.seeded.examples import (
@@ -34,7 +35,7 @@ class Teachers:
 
     @classmethod
     def of(cls, collection: Collection, layers: Sequence[Any]) -> "Teachers | None":
-        """Read the seeds, and keep a share of each image's. Return None if all the layers are None."""
+        """Return the teachers, with a share of each image's seeds; or None if all the layers are None."""
         found: dict[int, Seeds] = {}
         names = {}
         is_any_given = False
@@ -49,7 +50,9 @@ class Teachers:
             if own is not None:
                 found[index] = own.share_of(len(found) + 1)
                 names[index] = names_in(layer)
-                if len(found).bit_count() == 1:  # the shares are cut each time that the images have doubled
+                has_doubled = len(found).bit_count() == 1
+                if has_doubled:
+                    # The earlier images' shares are cut too, so that the seeds of many stay bounded.
                     found = {at: each.share_of(len(found)) for at, each in found.items()}
         if not is_any_given:
             return None
@@ -77,8 +80,7 @@ class Teachers:
         features = Features.fit(collection.pooled, transform).compact(collection.pooled)
         values, roughness = [], []
         for index, seeds in self.seeds.items():
-            gain, offset = collection.rescaling(index).T[..., None]
-            values.append(seeds.values * gain + offset)
+            values.append(unpacked(seeds.values, collection.rescaling(index)))
             image = collection.image(index)
             roughness.append(roughness_at_seeds(image, features, seeds, len(self.seeds)))
         ids = np.concatenate([seeds.ids for seeds in self.seeds.values()])
@@ -104,8 +106,10 @@ def _common_codes(
     """
     pairs = {pair for own in names.values() for pair in own.items()}
     texts = sorted({name for _, name in pairs})
-    if len(pairs) == len(dict(pairs)) == len(texts):
-        return codes, dict(pairs)
+    name_of = dict(pairs)
+    is_one_to_one = len(pairs) == len(name_of) == len(texts)
+    if is_one_to_one:
+        return codes, name_of
     if any(code not in names[index] for index, own in codes.items() for code in own):
         raise ValueError("the seeds give one class several names or codes; name every class, or none")
     recoded = {index: [1 + texts.index(names[index][code]) for code in own] for index, own in codes.items()}

@@ -14,7 +14,7 @@ from bayesmorph.core.sample import used_pixels
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.results.result import Result, labelled, matched, statistics_of
-from bayesmorph.results.verbs import Segment
+from bayesmorph.results.verbs import Segment, Verb
 
 MOST_PASSES = 5  # of labelling and rescaling, for one frame
 COLLAPSED = 0.25  # a class that keeps less of its pixels has left the scene, or the brightness has jumped
@@ -87,12 +87,14 @@ class TimeLapse:
         verb, given = matched(self._model, given.with_priors(priors))
         assert isinstance(verb, Segment)
         image = replace(given.image, seeds=None if seeds is None else given.on_grid("seeds", seeds))
-        given = replace(given, image=replace(image.load(whole(image.shape)), wrap=image.wrap))
+        in_memory = image.load(whole(image.shape))
+        # A loaded part is not periodic, but this one is the whole frame.
+        given = replace(given, image=replace(in_memory, wrap=image.wrap))
         best = self._best_attempt(verb, given, threads)
         if best is None:
             nothing = np.zeros(image.spatial_shape, bool)
             given = replace(given, image=replace(given.image, masks=(*given.image.masks, nothing)))
-            return labelled(replace(self._model, kind=verb), given, threads)
+            return self._labelled(verb, given, threads)
         result, self._latest, self._follower = best
         noise = self._latest.rescaled(self._follower.rescaling).noise
         fitted_noise = self._follower.fitted.noise
@@ -103,19 +105,25 @@ class TimeLapse:
                 keywords["missing"] = "fill"
             if self._fit_again(frame, result, given.spatial_axes, keywords):
                 verb, given = matched(self._model, given)
-                return labelled(replace(self._model, kind=verb), given, threads)
+                return self._labelled(verb, given, threads)
         return result
+
+    def _labelled(self, verb: Verb, given: Input, threads: int | None) -> Result:
+        """Return the present model's result for an input that `verb` has been matched to."""
+        return labelled(replace(self._model, kind=verb), given, threads)
 
     def _best_attempt(self, verb: Segment, given: Input, threads: int | None) -> _Attempt | None:
         """Return the labelling of a frame, or None if it shows no class."""
-        image, follower = verb.image(given), self._follower
+        image = verb.image(given)
+        follower = self._follower
         sample = used_pixels(image, SAMPLED_PIXELS).values
         if not sample.size:
             return None
         is_in_range = follower.is_in_range(sample)
         if follower.is_featureless(image):
             # One class alone has the level and the noise that it had. Anything else is a fault of the camera.
-            noise, usual = sample.std(axis=1), self._latest.noise
+            noise = sample.std(axis=1)
+            usual = self._latest.noise
             is_dropped = usual.any() and not noise.any()
             if is_dropped or not is_in_range or (noise > STRAY_NOISE * usual).all():
                 return None
@@ -130,12 +138,12 @@ class TimeLapse:
         return jumped if self._keeps_every_class(jumped) and self._is_coherent(jumped.result) else steady
 
     def _settle(self, follower: Follower, verb: Segment, given: Input, threads: int | None) -> _Attempt:
-        """Label a frame and rescale it, in turn, until the rescaling stays."""
+        """Return the attempt that comes of labelling and rescaling in turn, until the rescaling stays."""
         for _ in range(MOST_PASSES):
-            model = replace(self._model, kind=replace(verb, rescaling=follower.rescaling))
-            result = labelled(model, given, threads)
+            result = self._labelled(replace(verb, rescaling=follower.rescaling), given, threads)
             found = _classes_in(result, verb)
-            earlier, follower = follower, follower.following(found)
+            earlier = follower
+            follower = earlier.following(found)
             if follower.is_settled(earlier, found):
                 break
         return _Attempt(result, found, follower)
