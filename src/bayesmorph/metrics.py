@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.codes import encode
-from bayesmorph.core.image import whole
+from bayesmorph.core.image import Image, whole
 from bayesmorph.inputs.alignment import onto
 from bayesmorph.inputs.class_maps import as_class_map
 from bayesmorph.inputs.interpretation import Input, interpret
@@ -42,8 +42,9 @@ class _Map:
     @classmethod
     def of(cls, values: Array, valid: Array | None) -> "_Map":
         ids, codes = encode(values, valid)
-        ranks = np.concatenate([[0], np.argsort(np.argsort(codes)) + 1]).astype(ids.dtype)
-        return cls(ranks[ids], [int(code) for code in np.sort(codes)])
+        ranks = np.argsort(np.argsort(codes))
+        sorted_ids = np.concatenate([[0], ranks + 1]).astype(ids.dtype)
+        return cls(sorted_ids[ids], [int(code) for code in np.sort(codes)])
 
 
 def _class_map(array: Any, mask: Any, nodata: float | None, spacing: Sequence[float] | None) -> Input:
@@ -58,6 +59,12 @@ def _true_map(truth: Any, labels: Input, nodata: float | None) -> Input:
     return given
 
 
+def _loaded(image: Image) -> tuple[Array, Array]:
+    """Return a class map's codes in memory, and where they are used. Both have its spatial shape."""
+    window = image.load(whole(image.shape)).window()
+    return window.values.reshape(image.spatial_shape), window.used.reshape(image.spatial_shape)
+
+
 def _compared(labels: Input, truth: Input) -> tuple[Array, Array, Array]:
     """Return the label and the true code at each pixel, or at each survey point, and where both exist."""
     shape = labels.image.spatial_shape
@@ -66,13 +73,13 @@ def _compared(labels: Input, truth: Input) -> tuple[Array, Array, Array]:
             f"the labels have shape {shape}, but the truth has {truth.image.spatial_shape}; "
             "put them on one grid"
         )
-    first, second = (given.image.load(whole(given.image.shape)).window() for given in (labels, truth))
-    mapped, has_label = first.values.reshape(shape), first.used.reshape(shape)
-    true, has_truth = second.values.reshape(shape), second.used.reshape(shape)
+    mapped, has_label = _loaded(labels.image)
+    true, has_truth = _loaded(truth.image)
     survey = truth.raster.origin.survey
     if survey:
         mapped, has_label = mapped[*survey.pixels], has_label[*survey.pixels]
-        true, has_truth = survey.codes, ~np.isin(survey.codes, truth.image.nodata)
+        true = survey.codes
+        has_truth = ~np.isin(true, truth.image.nodata)
     valid = has_label & has_truth
     if not valid.any():
         raise ValueError("no pixel has both a label and a truth, so there is nothing to score")
@@ -131,6 +138,7 @@ def _matching_by_name(labels: Input, truth: Input, codes: list[int], true_codes:
 
 
 def _counts(labels: _Map, truth: _Map) -> Array:
+    """Return the pixels of each label (rows) with each true class (columns)."""
     rows, columns = len(labels.codes) + 1, len(truth.codes) + 1
     counts = np.zeros(rows * columns, np.int64)
     for start in range(0, labels.ids.size, _CHUNK):
@@ -155,6 +163,7 @@ def best_matching(counts: Array) -> dict[int, int]:
 
 
 def _sets(first: Any, second: Any) -> tuple[Array, Array]:
+    """Return two images as booleans, or refuse them unless they have one shape."""
     if np.shape(first) != np.shape(second):
         raise ValueError(f"the two sets must have one shape, not {np.shape(first)} and {np.shape(second)}")
     return np.asarray(first, bool), np.asarray(second, bool)
@@ -195,13 +204,13 @@ def baddeley_delta(
     """
     from scipy.ndimage import distance_transform_edt
 
-    sets = _sets(first, second)
-    used = np.ones(sets[0].shape, bool) if mask is None else _sets(mask, first)[0]
+    first, second = _sets(first, second)
+    used = np.ones(first.shape, bool) if mask is None else _sets(mask, first)[0]
     smallest_step = 1.0 if spacing is None else min(spacing)
     limit = CUTOFF_PIXELS * smallest_step if cutoff is None else cutoff
     if not (p >= 1 and limit > 0):
         raise ValueError(f"p must be at least 1 and cutoff positive, not {p!r} and {limit!r}")
-    if not (sets[0] ^ sets[1])[used].any():
+    if not (first ^ second)[used].any():
         return 0.0
 
     def distances(inside: Array) -> Any:
@@ -210,7 +219,7 @@ def baddeley_delta(
             return limit
         return np.minimum(distance_transform_edt(~inside, spacing)[used], limit)
 
-    gaps = np.abs(np.subtract(distances(sets[0] & used), distances(sets[1] & used)))
+    gaps = np.abs(np.subtract(distances(first & used), distances(second & used)))
     return float(gaps.max() if p == np.inf else np.mean(gaps**p) ** (1 / p))
 
 
@@ -266,7 +275,8 @@ def score(
         count points.
     """
     given = _class_map(labels, mask, nodata, spacing)
-    label_names = as_legend(legend).names_over(given.raster.class_names)
+    legend = as_legend(legend)
+    label_names = legend.names_over(given.raster.class_names)
     given = replace(given, raster=replace(given.raster, class_names=label_names))
     reference = _true_map(truth, given, truth_nodata)
     found, true = _on_common_pixels(given, reference)
@@ -275,7 +285,7 @@ def score(
     if survey and baddeley:
         raise ValueError("Baddeley's Δ compares shapes, so the truth cannot be survey points")
     rows = best_matching(counts) if match else _matching_by_name(given, reference, found.codes, true.codes)
-    source = LabelImage(given, label_names, as_legend(legend))
+    source = LabelImage(given, label_names, legend)
     estimates = Estimates.of(source, found.codes, counts.T) if stratified else None
     if survey and not stratified:
         warn_unless_in_proportion(source, dict(zip(found.codes, counts.sum(axis=1).tolist(), strict=True)))

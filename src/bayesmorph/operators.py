@@ -52,7 +52,7 @@ class _Element:
             raise ValueError("weights must be whole numbers whose sizes add up to less than 2**31")
         if not given.any() or (given != np.flip(given)).any():
             raise ValueError("the structuring element must be symmetric about its centre, and not empty")
-        grid = _solid(given.astype(np.int64))
+        grid = _as_volume(given.astype(np.int64))
         z, y, x = (side // 2 for side in grid.shape)
         self.radii = z, y, x
         self.is_box = bool(grid.all())
@@ -78,28 +78,28 @@ class _Element:
 def erosion(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
-    """The least value under the footprint."""
+    """Return the least value under the footprint."""
     return _extremes(image, footprint, [False], mode, cval, threads)
 
 
 def dilation(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
-    """The greatest value under the footprint."""
+    """Return the greatest value under the footprint."""
     return _extremes(image, footprint, [True], mode, cval, threads)
 
 
 def opening(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
-    """Erosion, then dilation: removes bright parts that the footprint does not fit into."""
+    """Return the dilation of the erosion. It removes bright parts that the footprint does not fit into."""
     return _extremes(image, footprint, [False, True], mode, cval, threads)
 
 
 def closing(
     image: Any, footprint: Footprint = 3, *, mode: str = "ignore", cval: float = 0, threads: int | None = None
 ) -> Array:
-    """Dilation, then erosion: fills dark parts that the footprint does not fit into."""
+    """Return the erosion of the dilation. It fills dark parts that the footprint does not fit into."""
     return _extremes(image, footprint, [True, False], mode, cval, threads)
 
 
@@ -111,7 +111,7 @@ def median(
     cval: float = 0,
     threads: int | None = None,
 ) -> Array:
-    """The middle value under the footprint, or the greater of the middle two."""
+    """Return the middle value under the footprint, or the greater of the middle two."""
     image = _checked(image)
     element = _element(footprint, image.ndim)
     return _ranked(image, (element.highest + 1) // 2, element, mode, cval, threads)
@@ -126,7 +126,7 @@ def rank(
     cval: float = 0,
     threads: int | None = None,
 ) -> Array:
-    """The r-th greatest value under the footprint. On a binary image: whether at least r pixels are set.
+    """Return the r-th greatest value under the footprint: on a binary image, whether r or more are set.
 
     As in the paper, rank 1 is the dilation and the last rank the erosion. SciPy calls this rank `-r`.
     """
@@ -137,9 +137,10 @@ def rank(
 def weighted_rank(
     image: Any, r: int, weights: Any, *, mode: str = "nearest", cval: float = 0, threads: int | None = None
 ) -> Array:
-    """The greatest value such that the pixels at or above it weigh at least r. This is (4).
+    """Return the greatest value such that the pixels at or above it weigh at least r.
 
-    `weights` is a symmetric array of whole numbers. Only a boolean image may have negative ones.
+    This is equation (4) of the paper. `weights` is a symmetric array of whole numbers. Only a boolean image
+    may have negative ones.
     """
     image = _checked(image)
     return _ranked(image, r, _Element(weights, image.ndim), mode, cval, threads)
@@ -163,20 +164,20 @@ def _ranked(image: Array, r: int, element: _Element, mode: str, cval: Any, threa
             offsets = tuple(element.offsets(steps).tolist())
             order.select(source, out, start, stop, offsets[: r - 1], offsets[r - 1 :])
 
-    def count(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
+    def threshold(source: Array, out: Array, start: int, stop: int, steps: tuple[int, int]) -> None:
         weights = element.weights.astype(np.uint8 if not lowest and highest < 256 else np.int32)
         bits = 1 if image.dtype == bool else 8 * source.itemsize
         order.threshold(source, out, start, stop, element.offsets(steps), weights, r, bits)
 
-    def counted(values: Array, threads: int | None) -> Array:
-        on_keys = SlidingFilter(count, element.radii, mode, _ordered_bits(outside)[0])
+    def threshold_on_keys(values: Array, threads: int | None) -> Array:
+        on_keys = SlidingFilter(threshold, element.radii, mode, _ordered_bits(outside)[0])
         return _from_ordered_bits(on_keys(_ordered_bits(values), threads), values.dtype)
 
     if element.is_plain and r in (1, highest):
         return _apply([_extreme(element, r == 1, mode, outside[0])], image, element, mode, threads)
     if element.is_plain and highest <= (9 if image.dtype == bool else LARGEST_NETWORK):
         return _apply([SlidingFilter(select, element.radii, mode, outside[0])], image, element, mode, threads)
-    return _apply([counted], image, element, mode, threads, copies=outside.dtype.kind != "u")
+    return _apply([threshold_on_keys], image, element, mode, threads, copies=outside.dtype.kind != "u")
 
 
 def _extremes(
@@ -224,10 +225,11 @@ def _apply(
         return values.view(bool) if image.dtype == bool else values.astype(image.dtype, copy=False)
 
     is_ready = image.flags.c_contiguous and image.dtype.isnative and image.dtype != np.float16
-    if len(passes) == 1 and is_ready and not (copies or is_thin(_solid(image), element.radii)):
-        return operator(_solid(image), threads).reshape(image.shape)
+    volume = _as_volume(image)
+    if len(passes) == 1 and is_ready and not (copies or is_thin(volume, element.radii)):
+        return operator(volume, threads).reshape(image.shape)
     z, y, x = (len(passes) * radius for radius in element.radii)
-    return _by_tiles(operator, _solid(image), (z, y, x), mode == "wrap", threads).reshape(image.shape)
+    return _by_tiles(operator, volume, (z, y, x), mode == "wrap", threads).reshape(image.shape)
 
 
 def _by_tiles(
@@ -249,7 +251,7 @@ def _by_tiles(
     return out
 
 
-def _solid(array: Array) -> Array:
+def _as_volume(array: Array) -> Array:
     """Return a view with three axes."""
     return array if array.ndim == 3 else array[None]
 

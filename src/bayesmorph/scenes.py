@@ -9,11 +9,11 @@ from scipy import ndimage
 
 Seed = int | np.random.Generator | None
 Labels = NDArray[np.unsignedinteger]
-SMOOTH, DETAILED = 7.0, 2.5
+SMOOTH, DETAILED = 7.0, 2.5  # the `size` of blobs, in pixels
 
 
 def blobs(shape: tuple[int, ...], n_classes: int = 2, size: float = SMOOTH, rng: Seed = 0) -> Labels:
-    """Classes 0 to K - 1: the largest of K white-noise fields, blurred with an sd of `size` pixels."""
+    """Return classes 0 to K - 1: the largest of K white-noise fields, blurred with an sd of `size` pixels."""
     rng = np.random.default_rng(rng)
     labels = np.zeros(shape, np.min_scalar_type(n_classes - 1))
     best = np.full(shape, -np.inf, np.float32)
@@ -34,7 +34,7 @@ def potts(
     sweeps: int = 100,
     wrap: bool = False,
 ) -> Labels:
-    """Classes 0 to K - 1 drawn from the Potts prior, by `sweeps` of Swendsen and Wang's algorithm.
+    """Return classes 0 to K - 1 drawn from the Potts prior, by `sweeps` of Swendsen and Wang's algorithm.
 
     One class takes over above a critical `beta`: log(1 + √K) for 4 neighbours, and less for more.
     `neighbours` is as for `Morphology`, and `wrap` makes every axis periodic.
@@ -55,7 +55,7 @@ def potts(
 
 
 def with_lines(labels: Labels, rng: Seed = 0, *, length: int = 120, pixels_per_line: int = 8192) -> Labels:
-    """A copy crossed by straight lines one pixel wide, each of one class and at any angle."""
+    """Return a copy crossed by straight lines one pixel wide, each of one class and at any angle."""
     rng = np.random.default_rng(rng)
     classes = int(labels.max()) + 1
     drawn = labels.copy()
@@ -69,7 +69,7 @@ def with_lines(labels: Labels, rng: Seed = 0, *, length: int = 120, pixels_per_l
 
 
 def flip(labels: Labels, p: float, rng: Seed = 0) -> Labels:
-    """Channel noise: with probability `p`, a pixel takes one of the other classes."""
+    """Return a copy with channel noise: with probability `p`, a pixel takes one of the other classes."""
     rng = np.random.default_rng(rng)
     classes = max(2, int(labels.max()) + 1)
     hit = rng.random(labels.shape, np.float32) < p
@@ -79,7 +79,7 @@ def flip(labels: Labels, p: float, rng: Seed = 0) -> Labels:
 
 
 def add_noise(labels: Labels, sd: float, rng: Seed = 0) -> NDArray[np.float32]:
-    """A grey image: each pixel's class plus Gaussian noise."""
+    """Return a grey image: each pixel's class plus Gaussian noise."""
     noise = np.random.default_rng(rng).standard_normal(labels.shape, np.float32)
     grey: NDArray[np.float32] = np.add(labels, np.float32(sd) * noise, dtype=np.float32)
     return grey

@@ -76,7 +76,9 @@ class Segmenter:
         self.first: Result | None = None
         self._previous: Array | None = None
         self._follower: Follower | None = None
-        self._frames = self._changes = self._compared = 0
+        self._frames = 0
+        self._changed_pixels = 0
+        self._compared_pixels = 0
         self._pixels = Counter[int]()
 
     def label(self, frame: Any) -> Any:
@@ -110,7 +112,8 @@ class Segmenter:
         """Return the ids of a frame, and follow its light."""
         box = lattice(image.shape, SAMPLED_PIXELS)
         sample = image.load_strided(box).window()
-        values, follower = sample.pixels(), self._follower
+        values = sample.pixels()
+        follower = self._follower
         if follower is not None:
             if values.size and not follower.is_in_range(values) and follower.is_featureless(image):
                 return np.zeros(image.shape, np.uint8)
@@ -130,13 +133,14 @@ class Segmenter:
         pixels = ClassStatistics.counted(ids, codes[1:]).pixels
         self._pixels.update(pixels)
         if self._previous is not None:
-            self._changes += int(np.count_nonzero(ids != self._previous))
-            self._compared += sum(pixels.values())
+            self._changed_pixels += int(np.count_nonzero(ids != self._previous))
+            self._compared_pixels += sum(pixels.values())
 
     def _blank_type(self, given: Input) -> np.dtype[Any]:
         """Return the type that the labels will have, for a blank frame that comes before the fit."""
         seeds = self._fitting["seeds"]
-        return np.min_scalar_type(0 if seeds is None else int(np.nanmax(given.on_grid("seeds", seeds))))
+        highest = 0 if seeds is None else int(np.nanmax(given.on_grid("seeds", seeds)))
+        return np.min_scalar_type(highest)
 
     def _fit(self, frame: Any, given: Input) -> None:
         # The result reads these again for its summary, when the caller may have reused them.
@@ -155,7 +159,7 @@ class Segmenter:
         summary["parameters"]["adaptation"] = self._adaptation
         summary["classes"] = [{"label": code, "pixels": self._pixels[code]} for code in self.first.classes]
         summary["frames"] = self._frames
-        summary["changed_between_frames"] = self._changes / max(self._compared, 1)
+        summary["changed_between_frames"] = self._changed_pixels / max(self._compared_pixels, 1)
         return summary
 
 
