@@ -44,8 +44,8 @@ def read_seeds_by_frame(path: Path, frames: Frames) -> dict[int, io.Raster] | No
         axis: int | str = frames.axis
     else:
         axis = frames.position(frames.grid(frames[0]), with_bands=False)
-    films = enumerate(io.read_frames(path, axis, channel_axis=None))
-    seeds = {index: marks for index, marks in films if np.any(plain_values(marks, 0))}
+    drawn = io.read_frames(path, axis, channel_axis=None)
+    seeds = {index: marks for index, marks in enumerate(drawn) if np.any(plain_values(marks, 0))}
     if not seeds:
         raise ValueError(f"{path} marks no pixel in any frame")
     return seeds
@@ -53,14 +53,14 @@ def read_seeds_by_frame(path: Path, frames: Frames) -> dict[int, io.Raster] | No
 
 def one_by_one(frames: Frames, verb: Callable[..., Result], **keywords: Any) -> Iterator[tuple[int, Result]]:
     """Yield each frame's index and its own result. Warnings that differ only in figures are given once."""
-    given = set()
+    seen = set()
     for index, frame in enumerate(frames):
         with warnings.catch_warnings(record=True) as caught:
             result = verb(frame, **keywords)
         for warning in caught:
             wording = re.sub(r"-?\d[\d.e+-]*", "", str(warning.message))
-            if wording not in given:
-                given.add(wording)
+            if wording not in seen:
+                seen.add(wording)
                 # The first frame's notes come again in the summary, and must read the same to be shown once.
                 prefix = f"first in frame {index}: " if index else ""
                 warnings.warn(f"{prefix}{warning.message}", warning.category, stacklevel=2)
@@ -111,7 +111,8 @@ def _first_lit(frames: Frames, keywords: dict[str, Any]) -> int:
     reading = {name: keywords.get(name) for name in ("mask", "nodata", "spacing", "wrap")}
 
     def contrast_of(index: int) -> float:
-        return float(contrast(as_measurements(interpret(frames[index], ..., **reading)).image).max())
+        given = as_measurements(interpret(frames[index], ..., **reading))
+        return float(contrast(given.image).max())
 
     probes = np.unique(np.linspace(0, len(frames) - 1, PROBED_FRAMES).astype(int))
     dark = DARK * np.median([contrast_of(index) for index in probes.tolist()])
@@ -139,7 +140,7 @@ def write_each(
                         "share a file"
                     )
                 for kind, spool in spools.items():
-                    spool.put(index, result.probabilities() if kind else result.labels)
+                    spool.put(index, result.probabilities() if kind == "probabilities" else result.labels)
                 _count(classes, result, index, len(frames))
                 if options.table:
                     rows += ({"frame": index} | row for row in result.table())

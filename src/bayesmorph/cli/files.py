@@ -9,6 +9,7 @@ from bayesmorph.cli.options import Options
 from bayesmorph.cli.tasks import Task
 from bayesmorph.io.formats import open_raw
 from bayesmorph.io.reading import Lazy
+from bayesmorph.results.legend import ClassLegend
 
 
 def read_input(task: Task, options: Options) -> io.Raster:
@@ -17,11 +18,11 @@ def read_input(task: Task, options: Options) -> io.Raster:
     return io.read([task.source, *task.added], lazy=lazy, memory=options.memory, **options.for_reading)
 
 
-def with_legend(raster: io.Raster, options: Options) -> io.Raster:
+def with_legend(raster: io.Raster, legend: ClassLegend | None) -> io.Raster:
     """Return a map with the legend's names, by which other options may then call its classes."""
-    if options.legend is None:
+    if legend is None:
         return raster
-    return replace(raster, class_names=options.legend.names_over(raster.class_names))
+    return replace(raster, class_names=legend.names_over(raster.class_names))
 
 
 def read_layers(task: Task, options: Options, like: io.Raster) -> dict[str, Any]:

@@ -75,7 +75,8 @@ def segment_video(task: Task, options: Options, terminal: Terminal, **settings: 
     for entry in summary["classes"]:
         if entry["label"] in fitted.class_names:
             entry["name"] = fitted.class_names[entry["label"]]
-    return Outcome(summary, fitted.colours(), _rows(by_frame, summary, report.mean_titles(len(first), None)))
+    titles = report.mean_titles(len(first), None)
+    return Outcome(summary, fitted.colours(), _rows(by_frame, summary, titles))
 
 
 def _rows(by_frame: list[ClassStatistics], summary: report.Summary, titles: list[str]) -> list[report.Row]:

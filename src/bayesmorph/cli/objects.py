@@ -12,9 +12,9 @@ from bayesmorph.results import report
 _reading_options = options.combined(
     options.legend,
     options.mask,
-    options.single("--nodata", "VALUE", options.number, "The code of a missing label."),
+    options.label_nodata,
     click.option("--variable", metavar="NAME", help="The NetCDF or Zarr variable of LABELS."),
-    options.pairs("--select", "AXIS=INDEX", int, "Take one index, from 0, of an axis. Repeatable."),
+    options.select,
     options.overwrite,
     options.as_json,
     options.quiet,

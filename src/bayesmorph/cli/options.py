@@ -99,6 +99,7 @@ def axis(text: str) -> int | str:
 
 
 def channel_axis(text: str | None) -> int | str | EllipsisType | None:
+    """Return the verbs' keyword: an axis, None for "none", or `...` where the option is not given."""
     if text is None:
         return ...
     return None if text.lower() == "none" else axis(text)
@@ -108,7 +109,8 @@ def byte_count(text: str) -> int:
     found = re.fullmatch(r"(\d+\.?\d*) ?([kmgt])i?b?", text.lower())
     if found is None or float(found[1]) == 0:
         raise ValueError(f"{text!r} is not a size such as 512M or 4G.")
-    return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1))
+    power = 1 + "kmgt".index(found[2])
+    return int(float(found[1]) * 1024**power)
 
 
 def _read_legend(name: str) -> "ClassLegend":
@@ -131,7 +133,10 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def parsed(name: str, metavar: str, parse: Callable[[Any], Any], help: str, **more: Any) -> Decorator:
-    """Return an option whose value goes through `parse`, which raises ValueError for a wrong one."""
+    """Return an option whose value goes through `parse`, which raises ValueError for a wrong one.
+
+    `name` holds Click's declarations between spaces, such as "--set settings".
+    """
 
     def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
         try:
@@ -143,6 +148,7 @@ def parsed(name: str, metavar: str, parse: Callable[[Any], Any], help: str, **mo
 
 
 def single(name: str, metavar: str, parse: Callable[[str], Any], help: str) -> Decorator:
+    """Return an option for one value. It is None if not given."""
     return parsed(name, metavar, lambda text: None if text is None else parse(text), help)
 
 
@@ -175,6 +181,8 @@ def flag(name: str, help: str) -> Decorator:
 
 
 def combined(*decorators: Decorator) -> Decorator:
+    """Return one decorator that adds all of these options, in this order."""
+
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -206,6 +214,8 @@ mask = combined(
     file("--mask", "Use only the pixels where this file is not 0, or that its shapes cover."),
     click.option("--layer", metavar="NAME", help="The layer of a vector file that has several."),
 )
+select = pairs("--select", "AXIS=INDEX", int, "Take one index, from 0, of an axis. Repeatable.")
+label_nodata = single("--nodata", "VALUE", number, "The code of a missing label.")
 class_field = click.option(
     "--class-field", metavar="NAME", help="The attribute of a vector file that holds the class."
 )
@@ -242,7 +252,7 @@ labelling_options = combined(
         channel_axis,
         "The axis of the bands, by name or index; 'none' for a volume.",
     ),
-    pairs("--select", "AXIS=INDEX", int, "Take one index, from 0, of an axis. Repeatable."),
+    select,
     single(
         "--each", "AXIS", axis, "Label each index of this axis, such as t, in turn. A class keeps its number."
     ),

@@ -38,6 +38,7 @@ class Runner:
     _is_model_saved: bool = False
 
     def run(self) -> None:
+        """Label the input, or each one of a batch, and report what came of it."""
         options = self.options
         terminal = Terminal(options.quiet, options.as_json)
         tasks = plan(options)
@@ -45,7 +46,8 @@ class Runner:
             workers.check_outputs(tasks)
         with workers.connect(options.scheduler) if options.scheduler else nullcontext():
             if options.out_dir is not None:
-                return self._run_batch(tasks, terminal)
+                self._run_batch(tasks, terminal)
+                return
             with terminal.listening():
                 outcome = self._process(tasks[0], terminal)
         self._write_table({tasks[0].source: outcome.rows}, {})
@@ -93,17 +95,18 @@ class Runner:
 
     def _attempts(self, tasks: list[Task], terminal: Terminal) -> Generator[Attempt, None, None]:
         """Yield what came of each task, in order."""
-        options, count = self.options, 1
+        options = self.options
         # The first file loads or compiles the kernels for all the workers.
         yield self._attempt(tasks[0], terminal)
+        processes = 1
         if workers.are_many_and_small(tasks):
             terminal.shows_progress = False  # A bar takes longer to draw than such a file to label.
-            count = workers.process_count(tasks, options.threads)
-        if count == 1 or options.scheduler or options.shared_model:
+            processes = workers.process_count(tasks, options.threads)
+        if processes == 1 or options.scheduler or options.shared_model:
             yield from (self._attempt(task, terminal) for task in tasks[1:])
             return
         worker = replace(self, options=replace(options, threads=1, files=()), on_video=None)
-        with closing(workers.Pool(worker._attempt_in_worker, tasks[1:], count)) as pool:
+        with closing(workers.Pool(worker._attempt_in_worker, tasks[1:], processes)) as pool:
             yield from pool
 
     def _attempt_in_worker(self, task: Task, may_overwrite: bool) -> Attempt:
@@ -126,7 +129,8 @@ class Runner:
             return self.on_video(task, options, terminal)
         if task.preview:
             raise ValueError(f"--preview is for a video, but {task.source} is an image; use --plot")
-        task = replace(task, model=None) if self._is_model_saved else task
+        if self._is_model_saved:
+            task = replace(task, model=None)
         self._check_outputs(task, [*task.inputs, *filter(None, [options.model])])
         if options.each is not None:
             return self._process_frames(task, options.each, terminal)
@@ -134,10 +138,11 @@ class Runner:
             raster = self._opened(task, read_input(task, options))
             verb = self.verb
             if self._shared:
-                verb, task = self._shared.apply, replace(task, seeds=None, reference=None)
+                verb = self._shared.apply
+                task = replace(task, seeds=None, reference=None)
             keywords = options.for_verbs | read_layers(task, options, raster)
             # Even of an image in memory, the labels and probabilities are then made a window at a time.
-            data = workers.spread(raster) if options.scheduler else windowed(raster.data)
+            data = workers.in_chunks(raster) if options.scheduler else windowed(raster.data)
             result = verb(replace(raster, data=data), **keywords).with_legend(options.legend)
         with io.together():
             self._write(task, result, terminal)
@@ -156,7 +161,8 @@ class Runner:
         frames = replace(frames, stack=self._opened(task, frames.stack))
         keywords = options.for_verbs
         if task.seeds and (seeds := read_seeds_by_frame(task.seeds, frames)):
-            keywords["seeds"], task = seeds, replace(task, seeds=None)
+            keywords["seeds"] = seeds
+            task = replace(task, seeds=None)
         keywords |= read_layers(task, options, frames[0])
         if self.fit is not None:
             results = followed(frames, self.verb, self.fit, **keywords)
@@ -170,7 +176,7 @@ class Runner:
     def _opened(self, task: Task, raster: io.Raster) -> io.Raster:
         """Return the input as the verb takes it, once the outputs are known to suit it."""
         self._check_outputs(task, raster.origin.paths, like=raster, creation_options=self.options.co)
-        return raster if self.fit else with_legend(raster, self.options)
+        return raster if self.fit else with_legend(raster, self.options.legend)
 
     def _check_outputs(self, task: Task, inputs: Sequence[Path], **keywords: Any) -> None:
         for path in task.images:

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ Examples:
 @options.class_field
 @options.legend
 @options.mask
-@options.single("--nodata", "VALUE", options.number, "The code of a missing label.")
+@options.label_nodata
 @options.single("--truth-nodata", "VALUE", options.number, "The code of a pixel without a truth.")
 @options.flag("--baddeley", "Add Baddeley's Δ, a distance between shapes, for each class.")
 @options.spacing
@@ -65,16 +64,16 @@ def score(
     points, each counts once.
     """
     from bayesmorph import io
+    from bayesmorph.cli.files import with_legend
     from bayesmorph.cli.terminal import Terminal
     from bayesmorph.io.tables import check_table
 
     if table:
-        check_table(table, overwrite, filter(None, (labels, truth, mask, *(legend.paths if legend else ()))))
+        legend_paths = legend.paths if legend else ()
+        check_table(table, overwrite, filter(None, (labels, truth, mask, *legend_paths)))
     terminal = Terminal(quiet, as_json)
     with terminal.listening(), terminal.progress("Scoring"):
-        found = io.read(labels)
-        if legend:
-            found = replace(found, class_names=legend.names_over(found.class_names))
+        found = with_legend(io.read(labels), legend)
         used = mask and io.read_aligned(mask, found, layer=layer)
         true = io.read_onto(truth, found, variable=variable, class_field=class_field, layer=layer)
         if keywords["stratified"] and class_field and not true.origin.survey:
@@ -97,6 +96,7 @@ def score(
 
 
 def _counted(scores: dict[str, Any]) -> str:
+    """Return the word for what the scores count."""
     return "points" if "points" in scores else "pixels"
 
 
@@ -156,7 +156,7 @@ def _class_table(scores: dict[str, Any]) -> report.Table:
 def _confusion_table(scores: dict[str, Any], names: Mapping[int, str]) -> report.Table:
     confusion = scores["confusion"]
     header = ["truth \\ label", *(names.get(label, str(label)) for label in confusion["labels"])]
-    rows = zip(scores["classes"], confusion["counts"], strict=False)
-    return report.Table(
-        header, [[report.class_name(entry), *map(report.number, counts)] for entry, counts in rows]
-    )
+    # With --stratified the classes go on with those that only the map has, which have no row here.
+    true_classes = zip(scores["classes"], confusion["counts"], strict=False)
+    rows = [[report.class_name(entry), *map(report.number, counts)] for entry, counts in true_classes]
+    return report.Table(header, rows)

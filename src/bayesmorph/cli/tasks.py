@@ -83,7 +83,9 @@ def plan(options: Options) -> list[Task]:
             labels = files[1]
         else:
             suffix = options.out_suffix or _suffix_for(source)
-            labels = folder / (f"{name}.{suffix}" if suffix[0].isalnum() else name + suffix)
+            if suffix[0].isalnum():  # "tif", but neither ".tif" nor "_labels.tif"
+                suffix = f".{suffix}"
+            labels = folder / (name + suffix)
         return Task(
             source=source,
             added=tuple(map(named, options.add_band)),

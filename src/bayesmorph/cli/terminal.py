@@ -51,6 +51,8 @@ def _padded(cell: str, width: int) -> str:
 
 
 class Terminal:
+    """Prints what --quiet and --json leave of a command's output. Each note is shown once."""
+
     def __init__(self, quiet: bool, as_json: bool) -> None:
         self.quiet, self.as_json = quiet, as_json
         self._results = Console(soft_wrap=True)  # cutting a table would lose digits

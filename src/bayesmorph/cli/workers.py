@@ -40,11 +40,12 @@ def connect(address: str) -> Any:
     return require("distributed", "scale").Client(address)
 
 
-def spread(raster: Raster) -> Any:
+def in_chunks(raster: Raster) -> Any:
     """Return the values as a Dask array, with sides that are powers of two, as in most stores."""
     from bayesmorph.core.blocks import as_dask
 
-    bands, shape = band_axis(raster), raster.data.shape
+    bands = band_axis(raster)
+    shape = raster.data.shape
 
     def chunks(side: int) -> tuple[int, ...]:
         return tuple(n if axis == bands else min(side, n) for axis, n in enumerate(shape))
@@ -66,7 +67,7 @@ def finish(stores: Any, persist: Callable[[Any], Any], advance: Advance) -> None
 
 
 def are_many_and_small(tasks: Sequence[Task]) -> bool:
-    """Say whether a batch is one of files that each take a moment."""
+    """Return whether a batch is one of files that each take a moment."""
 
     def is_small(task: Task) -> bool:
         # A missing file counts as small. It is reported when its turn comes.
@@ -148,8 +149,9 @@ class Pool:
             while self.waiting and len(in_hand) < FILES_IN_HAND:
                 index = self.waiting.popleft()
                 in_hand.append(index)
+                may_overwrite = self.deaths[index] > 0 and self.is_new[index]
                 with suppress(OSError):  # A dead worker shows when its answer is read.
-                    connection.send((self.tasks[index], self.deaths[index] > 0 and self.is_new[index]))
+                    connection.send((self.tasks[index], may_overwrite))
 
     def _receive(self, connection: Any) -> None:
         try:
