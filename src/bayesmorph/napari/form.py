@@ -26,6 +26,7 @@ from bayesmorph.napari.pickers import CompanionBox, ImageList, LayerBox, Sliders
 # Each change redraws the whole window. Without a graphics card, an animated bar took more time than the job.
 TICK_MILLISECONDS = 500
 _TABLE_STYLE = "td, th { padding: 1px 3px; text-align: right; white-space: nowrap; font-size: small; }"
+_SWATCH_COLOUR = re.compile(r'(?<=style="color:)#[0-9a-f]{6}')
 
 
 class Status(QLabel):
@@ -139,7 +140,8 @@ class Form(QWidget):
 
     def class_names(self) -> dict[int, str]:
         """Return the names that are typed in, by label. One without a number gets the next."""
-        names, label = {}, 0
+        names = {}
+        label = 0
         for entry in self.names.text().split(","):
             numbered = re.fullmatch(r"\s*(\d+)\s*[=:](.*)", entry)
             label = int(numbered[1]) if numbered else label + 1
@@ -156,9 +158,8 @@ class Form(QWidget):
     def show_report(self, report: Report, layer: Any) -> None:
         """Show a report, with the colours that the classes have in the Labels layer."""
         swaps = {own: _colour(layer, label) for label, own in report.colours.items()}
-        self.report.setHtml(
-            re.sub(r'(?<=style="color:)#[0-9a-f]{6}', lambda own: swaps.get(own[0], own[0]), report.html)
-        )
+        recoloured = _SWATCH_COLOUR.sub(lambda found: swaps.get(found[0], found[0]), report.html)
+        self.report.setHtml(recoloured)
 
 
 def _colour(layer: Any, label: int) -> str:

@@ -154,11 +154,14 @@ def apply(request: Request, model: bayesmorph.Model) -> Iterator[Outcome]:
 
 def apply_to_folder(model: bayesmorph.Model, paths: list[Path], folder: Path) -> Iterator[Outcome]:
     """Label files one by one, and report after each."""
-    written, remarks = 0, ""
+    written = 0
+    remarks = ""
     for path, (is_written, notes) in zip(paths, files.label_files(model, paths, folder), strict=True):
         written += is_written
         subject = path.name if is_written else f"{path.name} failed"
-        remarks += "".join(f"<p>{html.escape(f'{subject}: {note}')}</p>" for note in notes)
+        for note in notes:
+            remark = html.escape(f"{subject}: {note}")
+            remarks += f"<p>{remark}</p>"
         yield Report(f"<p>Labelled {written} of {len(paths)} files.</p>{remarks}", {})
 
 
@@ -176,7 +179,7 @@ def _shown(request: Request, step: Step) -> Iterator[Outcome]:
     source = request.source
     labeller = Labeller(source, step.results, seeded=bool(step.marks.places) or step.is_taught)
     frame = labeller.nearest_reference(source.frame_on_view)
-    result = copy.copy(step.results[frame])
+    result = copy.copy(step.results[frame])  # so that the names stay out of the history
     result.model = _named(result.model, request.names)
     levels = as_levels(source, lambda frame, level: labeller.result_at(frame, level).labels)
     yield Labels(source, "classes", request.colormap, levels, result, _named(step.model, request.names))

@@ -35,10 +35,11 @@ class ObjectFinder:
         self.source = source
         self._image = image
         typed = [text.strip() for text in classes.split(",") if text.strip()]
+        own_names = made_by.class_names if made_by else {}
         self._keywords: dict[str, Any] = {
             "classes": [int(text) if text.lstrip("-").isdecimal() else text for text in typed] or None,
             "split": split,
-            "legend": bayesmorph.ClassLegend({**(made_by.class_names if made_by else {}), **names}),
+            "legend": bayesmorph.ClassLegend({**own_names, **names}),
         }
         self.found_in = remembering(self._found_in)
 
@@ -49,7 +50,9 @@ class ObjectFinder:
     def numbers_at(self, frame: int, level: int) -> Any:
         """Return the objects' numbers. A coarser level shows some of the finest's pixels."""
         numbers = self.found_in(frame).labels.astype(np.uint32)
-        for axis, length in enumerate(self.source.shape(level) if level else ()):
+        if level == 0:
+            return numbers
+        for axis, length in enumerate(self.source.shape(level)):
             numbers = np.take(numbers, np.arange(length) * numbers.shape[axis] // length, axis)
         return numbers
 

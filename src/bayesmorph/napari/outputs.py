@@ -33,7 +33,8 @@ class Outputs:
         return ("classes", layer_ids) in self._own
 
     def show_labels(self, source: Source, suffix: str, levels: list[Any]) -> Any:
-        return self._show(source, suffix, levels, self._viewer.add_labels, True, opacity=LABELS_OPACITY)
+        add = self._viewer.add_labels
+        return self._show(source, suffix, levels, add, visible=True, opacity=LABELS_OPACITY)
 
     def show_uncertainty(self, source: Source, levels: list[Any], *, reveal: bool) -> Any:
         """Return the layer of the uncertainty. `reveal` says whether a new one is visible."""
@@ -41,9 +42,11 @@ class Outputs:
 
     def reveal_uncertainty(self, layer_ids: tuple[Any, ...]) -> None:
         if found := self._own.get(("uncertainty", layer_ids)):
-            found[0].visible = True
+            layer, _ = found
+            layer.visible = True
 
     def release(self, layer: Any) -> None:
+        """Stop updating a layer. The next outcome of its kind gets a new one."""
         self._own = {key: own for key, own in self._own.items() if own[0].unique_id != layer.unique_id}
 
     def release_all(self) -> None:

@@ -18,9 +18,8 @@ from bayesmorph.napari import files, jobs, objects
 from bayesmorph.napari.form import Form
 from bayesmorph.napari.history import History
 from bayesmorph.napari.outputs import Outputs
-from bayesmorph.napari.pickers import ids
 from bayesmorph.napari.runner import Runner, Watcher
-from bayesmorph.napari.source import Source
+from bayesmorph.napari.source import Source, ids
 from bayesmorph.napari.strokes import Painting, canvas
 from bayesmorph.results.verbs import Segment
 
@@ -105,9 +104,9 @@ class Panel(Form):
         if event.type == "removed":
             self._outputs.release(event.value)
             self._runner.drop(lambda layer_ids: event.value.unique_id in layer_ids)
-            for key in list(self._histories):
-                if event.value.unique_id in key[0]:
-                    del self._histories[key]
+            for layer_ids, content in list(self._histories):
+                if event.value.unique_id in layer_ids:
+                    del self._histories[layer_ids, content]
         if event.type in ("inserted", "removed", "reordered", "name", "axis_labels", "units"):
             self._offer_layers()
 
@@ -160,9 +159,11 @@ class Panel(Form):
         source = Source.of(images, roles, self._viewer.dims)
         if (mask := self.mask_layer.kept_for(image)) is not None:
             source = replace(source, mask=Painting.of(mask, image, roles, "mask").on, mask_id=mask.unique_id)
-        strokes, colormap = Painting({}, ()), None
+        strokes = Painting({}, ())
+        colormap = None
         if (layer := self.strokes.kept_for(image)) is not None:
-            strokes, colormap = Painting.of(layer, image, roles, "strokes"), layer.colormap
+            strokes = Painting.of(layer, image, roles, "strokes")
+            colormap = layer.colormap
         content = roles, source.spacing, tuple(id(each.data) for each in images)
         history = self._histories.setdefault((source.layer_ids, content), History())
         n_classes = self.n_classes.value() or None
@@ -291,7 +292,8 @@ class Panel(Form):
             case jobs.Labels():
                 self._show_labels(outcome)
             case objects.Numbered(finder, levels, features):
-                self._outputs.show_labels(finder.source, "objects", levels).features = features
+                layer = self._outputs.show_labels(finder.source, "objects", levels)
+                layer.features = features
                 self._finder = finder
                 self.table_button.setEnabled(True)
             case jobs.Report():

@@ -7,12 +7,9 @@ from qtpy.QtCore import QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QComboBox, QListWidget
 
 from bayesmorph.napari import grid
+from bayesmorph.napari.source import ids
 
 VISIBLE_IMAGES = 4
-
-
-def ids(layers: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(layer.unique_id for layer in layers)
 
 
 class ImageList(QListWidget):

@@ -74,6 +74,7 @@ class Runner(QObject):
 
 
 def _checksum(array: Any) -> Iterator[int]:
+    """Yield an array's checksum, as a job for a `Runner`."""
     yield zlib.crc32(np.ascontiguousarray(array).data)
 
 
@@ -129,7 +130,8 @@ class Watcher(QObject):
         self._check()
 
     def _on_redraw(self) -> None:
-        before, self._slice = self._slice, self._slice_on_view()
+        before = self._slice
+        self._slice = self._slice_on_view()
         if before == self._slice:
             if self._checksum is None:
                 self.changed.emit()
@@ -139,6 +141,7 @@ class Watcher(QObject):
         self._checker.start("checksum", _checksum(self._layer.data), self._compare)
 
     def _compare(self, checksum: int) -> None:
-        before, self._checksum = self._checksum, checksum
+        before = self._checksum
+        self._checksum = checksum
         if before not in (None, checksum):
             self.changed.emit()

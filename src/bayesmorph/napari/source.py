@@ -10,17 +10,23 @@ import dask.array as da
 import numpy as np
 
 import bayesmorph
+from bayesmorph.core.windows import Box
 from bayesmorph.inputs.units import in_one_unit
 from bayesmorph.napari import files
 from bayesmorph.napari.grid import Grid, Role, Roles, lies_at, placement
 
-Box = tuple[slice, ...]
 CHUNK_BYTES = 1 << 23  # a view waits for each chunk that it touches, and Dask's default is 16 times this
 LARGEST_LOADED_FRAME = 1 << 24  # pixels; the window waits for a frame when the slider moves
 
 
+def ids(layers: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(layer.unique_id for layer in layers)
+
+
 @dataclass(frozen=True)
 class _Boxes:
+    """What Dask needs of an array, for values that come from `read(box)`."""
+
     read: Callable[[Box], Any]
     shape: tuple[int, ...]
     dtype: Any
@@ -94,7 +100,7 @@ class Source:
             spacing, unit = _stored_pixel_size(stored, grid.spatial_axes)
         return cls(
             name=" + ".join(layer.name for layer in layers),
-            layer_ids=tuple(layer.unique_id for layer in layers),
+            layer_ids=ids(layers),
             grid=grid,
             levels=levels,
             has_alpha=tuple(getattr(layer, "rgb", False) and layer.data.shape[-1] == 4 for layer in layers),
@@ -108,7 +114,8 @@ class Source:
     def is_lazy(self) -> bool:
         """Whether a frame's raster is. A lazy time-lapse of small frames is loaded a frame at a time."""
         has_small_frames = self.n_frames > 1 and math.prod(self.shape()) <= LARGEST_LOADED_FRAME
-        return len(self.levels) > 1 or not (isinstance(self.levels[0][0], np.ndarray) or has_small_frames)
+        is_in_memory = isinstance(self.levels[0][0], np.ndarray)
+        return len(self.levels) > 1 or not (is_in_memory or has_small_frames)
 
     @property
     def n_frames(self) -> int:
@@ -188,7 +195,9 @@ def _pixel_size(layer: Any, axes: Sequence[int]) -> tuple[tuple[float, ...] | No
     spacing = tuple(heights.tolist())
     if has_lengths:
         return spacing, f"{unit:~}"
-    return None if np.allclose(spacing, 1) else spacing, None
+    if np.allclose(spacing, 1):
+        return None, None
+    return spacing, None
 
 
 def _stored_pixel_size(

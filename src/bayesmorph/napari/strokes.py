@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from bayesmorph.core.image import whole
+from bayesmorph.core.windows import Box
 from bayesmorph.napari.grid import Grid, Role, Roles, lies_at, placement
-from bayesmorph.napari.source import Box, Source, from_boxes
+from bayesmorph.napari.source import Source, from_boxes
 
 LONGEST_SIDE = 8192  # napari paints only on a layer that is whole in memory, and slowly past one texture
 
 
 def _plane_step(image: Any, roles: Roles) -> int:
+    """Return how many of the image's pixels a pixel of its canvas spans, along each axis of the plane."""
     sides = [size for size, role in zip(image.data.shape, roles, strict=False) if role == Role.PLANE]
     return math.ceil(int(max(sides)) / LONGEST_SIDE)
 
@@ -36,8 +39,10 @@ class Painting:
 
         A mask may also be one plane, which serves them all. `name` is "strokes" or "mask".
         """
-        grid, own_shape = canvas(image, roles), image.data.shape[: image.ndim]
-        painted, step = layer.data, 1
+        grid = canvas(image, roles)
+        own_shape = image.data.shape[: image.ndim]
+        painted = layer.data
+        step = 1
         if painted.shape == grid.shape:
             step = _plane_step(image, roles)
             lies_on_it = lies_at(layer, grid.keywords)
@@ -70,7 +75,7 @@ class Painting:
         read = partial(_resampled, self.frames[frame], zooms.tolist())
         if source.is_lazy:
             return from_boxes(read, shape, self.frames[frame].dtype)
-        return read(tuple(slice(0, size) for size in shape))
+        return read(whole(shape))
 
 
 def _resampled(painted: Any, zooms: list[float], box: Box) -> Any:
