@@ -85,9 +85,12 @@ def test_only_the_surroundings_of_the_points_are_read():
     assert streamed.model.report == whole.model.report
 
 
-def test_classes_pair_by_name():
-    scores = Raster(LOGITS, ("y", "x", "band"), 2, band_names=("water", "crop", "town"))
-    named = Raster(points(2 - COARSE), ("y", "x"), class_names={0: "town", 1: "crop", 2: "water"})
+@pytest.mark.parametrize(("band", "true"), [("{}", "{}"), ("class {}", "{}"), ("class {}", "class {}")])
+def test_classes_pair_by_name(band, true):
+    names = "water", "crop", "town"
+    scores = Raster(LOGITS, ("y", "x", "band"), 2, band_names=tuple(map(band.format, names)))
+    true_names = dict(enumerate(map(true.format, reversed(names))))
+    named = Raster(points(2 - COARSE), ("y", "x"), class_names=true_names)
     expected = bayesmorph.refine(scores, logits=True, reference=points(COARSE + 1)).labels
     np.testing.assert_array_equal(bayesmorph.refine(scores, logits=True, reference=named).labels, expected)
 

@@ -87,7 +87,7 @@ def clean(
         fit = sieved(settings.fit_clean(problem))
     else:
         assert isinstance(settings, Learned)
-        points = Reference.of(reference, given, None, given.raster.class_names or {}, threads)
+        points = Reference.of(reference, given, None, [given.raster.class_names or {}], threads)
         fit, strength = points.tuned(settings.smoother(problem), strength, sieved)
     report = fit.report(settings.name, list(fit.notes), strength=float(strength), protect=protected.tolist())
     model = Model(Clean(), given.image.ndim, fit.predictor, report)

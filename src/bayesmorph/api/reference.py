@@ -88,9 +88,17 @@ class Reference:
 
     @classmethod
     def of(
-        cls, reference: Any, given: Input, codes: Array | None, names: Mapping[int, str], threads: int | None
+        cls,
+        reference: Any,
+        given: Input,
+        codes: Array | None,
+        namings: Sequence[Mapping[int, str]],
+        threads: int | None,
     ) -> "Reference":
-        """Return a reference lined up with the input, whose classes may have `names`; or refuse it."""
+        """Return a reference lined up with the input, or refuse it.
+
+        Each of the `namings` holds names by which it may call the input's classes. A later one counts more.
+        """
         if is_geo_data_frame(reference):
             raise TypeError("draw a GeoDataFrame first: reference=bayesmorph.io.read_onto(frame, image, ...)")
         raster = raster_of("reference", reference)
@@ -99,7 +107,9 @@ class Reference:
         raster = onto(raster, given.raster, "reference")
         truth = as_class_map(interpret(raster, ..., None, None, None, None))
         true_names = raster.class_names or {}
-        by_name = codes_by_name(true_names.values(), names)
+        by_name: dict[str, int] = {}
+        for names in namings:
+            by_name |= codes_by_name(true_names.values(), names)
         renamed = {code: by_name[name] for code, name in true_names.items() if name in by_name}
         return cls(given.image, codes, truth, renamed, threads)
 

@@ -74,17 +74,18 @@ def refine(
     codes = _class_codes(classes, count, nodata)
     verb = Refine(codes, Bands.of(given))
     labels = codes[1:]
-    protected = _protected(class_codes(protect, verb.class_names(given.raster)), labels)
+    class_names = verb.class_names(given.raster)
+    protected = _protected(class_codes(protect, class_names), labels)
     smallest = MinimumSize(min_size, given, connectivity)
     sieved = partial(smallest.on_classes, codes=labels, protected=protected)
     smoother = score_smoother(given.image, Scores.of(given.image, logits, full_scale), protected)
     if reference is None:
         fit = sieved(smoother.fit(float(strength)))
     else:
-        # A single band serves two classes, so its name is not taken.
-        band_names = given.raster.band_names if given.image.n_bands > 1 else None
-        names = dict(zip(labels.tolist(), band_names or (), strict=False))
-        points = Reference.of(reference, given, codes, names, threads)
+        # The band "class water" is the class "water", and a reference may use either name.
+        band_names = dict(zip(labels.tolist(), given.raster.band_names or (), strict=False))
+        namings = [class_names, band_names] if given.image.n_bands > 1 else []
+        points = Reference.of(reference, given, codes, namings, threads)
         fit, strength = points.tuned(smoother, strength, sieved)
     report = fit.report("auto", list(fit.notes), strength=float(strength), protect=labels[protected].tolist())
     model = Model(verb, given.image.ndim, fit.predictor, report)
