@@ -61,7 +61,7 @@ def refine(
         As for `clean`. The reference holds labels: the `classes`, or else 1 to K.
     nodata
         The score that marks a missing pixel; one that is also a possible score must fill every band. With
-        `classes` it is also the label of masked pixels, which is otherwise 0.
+        `classes` it is also the label of masked pixels, if an integer can hold it. That is otherwise 0.
     mask, spacing, wrap, threads
         As for `segment`.
     """
@@ -101,6 +101,14 @@ def _protected(protect: list[float], codes: Array) -> Array:
     return np.array([label in kept for label in labels])
 
 
+def _masked_label(nodata: float | None) -> int:
+    """Return `nodata` as a label, or 0 if no type of integer holds it."""
+    if nodata is None or nodata % 1 != 0:
+        return 0
+    label = int(nodata)
+    return label if -(2**63) <= label < 2**64 else 0
+
+
 def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | None) -> Array:
     """Return the label of masked pixels, then that of each class, in the smallest type that holds them."""
     if classes is None:
@@ -114,7 +122,7 @@ def _class_codes(classes: Sequence[float] | None, count: int, nodata: float | No
         raise ValueError(
             f"classes needs {count} different whole numbers, one for each band, not {codes.tolist()}"
         )
-    masked_label = 0 if nodata is None or nodata % 1 != 0 else int(nodata)
+    masked_label = _masked_label(nodata)
     if nodata in codes.tolist():
         raise ValueError(CLASH.format(nodata))
     table = [masked_label, *map(int, codes)]

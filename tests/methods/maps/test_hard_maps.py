@@ -154,6 +154,15 @@ def test_refine_takes_the_classifiers_codes():
             refined(CHANCES, classes=codes, **clash)
 
 
+@pytest.mark.parametrize("nodata", [float(np.finfo(np.float32).min), 1e20])
+def test_a_nodata_that_no_integer_holds_is_labelled_zero(nodata):
+    scores = CHANCES.astype(float)
+    scores[:5] = nodata
+    labels = refined(scores, classes=[11, 42, 95], nodata=nodata)
+    assert labels.dtype == np.uint8
+    assert not labels[:5].any() and labels[5:].all()
+
+
 def test_a_zero_probability_is_not_nodata():
     sparse = np.where(CHANCES < 0.01, 0, CHANCES)
     sparse[:5] = 0
