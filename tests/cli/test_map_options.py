@@ -95,6 +95,14 @@ def test_a_confusion_matrix_on_the_command_line(run, truth):
         assert cause in run("clean noisy.tif other.tif --confusion matrix.csv").error
 
 
+def test_a_table_does_not_replace_the_confusion_matrix(run):
+    matrix = "90,5,5\n5,90,5\n5,5,90\n"
+    Path("matrix.csv").write_text(matrix)
+    done = run("clean noisy.tif out.tif --confusion matrix.csv --table matrix.csv --overwrite")
+    assert "would change an input" in done.error
+    assert Path("matrix.csv").read_text() == matrix
+
+
 def test_a_batch_has_no_hole_where_a_tile_is_all_nodata(run):
     io.write("empty.tif", np.full((60, 70), 9, "u1"), nodata=9)
     done = run("clean noisy.tif empty.tif --out-dir out --min-size 5 --plot out/{name}.png")

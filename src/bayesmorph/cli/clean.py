@@ -37,4 +37,6 @@ def clean(method: str, settings: dict[str, str], protect: list[float | str] | No
 
     given = options.Options.taken_from(keywords)
     chosen = choose("clean", method, settings)
-    Runner(partial(bayesmorph.clean, method=chosen, protect=protect or (), **keywords), given).run()
+    matrix = given.confusion.matrix if given.confusion else None
+    verb = partial(bayesmorph.clean, method=chosen, protect=protect or (), confusion=matrix, **keywords)
+    Runner(verb, given).run()

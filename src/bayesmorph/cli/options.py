@@ -17,6 +17,14 @@ PATH = click.Path(path_type=Path, readable=False)
 
 
 @dataclass(frozen=True)
+class ConfusionFile:
+    """A confusion matrix, and the `path` that it was read from, which no output may replace."""
+
+    matrix: Any
+    path: Path
+
+
+@dataclass(frozen=True)
 class Options:
     """The values of `labelling_options`, and then of the options that only some commands have."""
 
@@ -49,6 +57,7 @@ class Options:
     shared_model: bool = False
     class_field: str | None = None
     reference: Path | None = None
+    confusion: ConfusionFile | None = None
     priors: tuple[Path, ...] = ()
     seeds: Path | None = None
     preview: Path | None = None
@@ -119,10 +128,11 @@ def _read_legend(name: str) -> "ClassLegend":
     return read_legend(name)
 
 
-def _read_confusion(name: str) -> Any:
+def _read_confusion(name: str) -> ConfusionFile:
     from bayesmorph.io.confusion import read_confusion
 
-    return read_confusion(Path(name))
+    path = Path(name)
+    return ConfusionFile(read_confusion(path), path)
 
 
 def _pair(text: str) -> tuple[str, str]:
