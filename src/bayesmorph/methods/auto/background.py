@@ -24,6 +24,7 @@ from bayesmorph.methods.shared.clusters import Clusterer
 from bayesmorph.methods.shared.feature_sample import deviation, interior
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians
+from bayesmorph.methods.shared.outliers import Outliers
 from bayesmorph.methods.shared.separation import skewness
 
 ONLY_NOISE = "the image holds only noise, so it gets one class"
@@ -143,7 +144,7 @@ def _predictor(
     level = quantile(space.points, 0.5).astype(float)
     variances = deviation(_residuals(sites, background, smoothing)) ** 2 + resolution(space.features)
     gaussians = Gaussians(np.ones(1), level[None], np.diag(variances)[None])
-    outliers = sites.spikes() if sites.has_spikes else None
+    outliers = Outliers.only_spikes(sites.measured) if sites.has_spikes else None
     field = weak_field(settings, sites)
     return FieldPredictor(space.features, gaussians, field, outliers, sites.own(space.shading), smoothing)
 

@@ -114,8 +114,9 @@ def _or_by_texture(choice: Choice, sites: Sites, classes: int) -> Choice:
     if textures is None:
         return choice
     texture = textures.candidate(classes)
-    scores = [*choice.scores, (texture, texture_score(texture))]
-    return Choice(texture, scores) if texture_score(texture) > bar else replace(choice, scores=scores)
+    merit = texture_score(texture)
+    scores = [*choice.scores, (texture, merit)]
+    return Choice(texture, scores) if merit > bar else replace(choice, scores=scores)
 
 
 def _constant_candidates(settings: AutoSettings, spaces: Spaces, classes: int) -> list[Candidate]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from bayesmorph.core.points import pad
 from bayesmorph.core.smoothing import LEAST
-from bayesmorph.kernels.classes import class_sums
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.auto.candidates import Candidate, resolution
 from bayesmorph.methods.auto.fitted import Fitted
@@ -25,6 +24,7 @@ from bayesmorph.methods.shared.feature_sample import FeatureSample
 from bayesmorph.methods.shared.field import PottsField
 from bayesmorph.methods.shared.field_predictor import FieldPredictor
 from bayesmorph.methods.shared.gaussians import Gaussians, WeightedPoints, moments_of_ids, run_em
+from bayesmorph.methods.shared.outliers import Outliers
 from bayesmorph.methods.shared.separation import VALLEY, Separation, inverse_root
 from bayesmorph.methods.shared.shading import Shading
 
@@ -49,7 +49,7 @@ def plain_model(settings: AutoSettings, sites: Sites, levels: Levels) -> Fitted:
     shares = np.bincount(levels.ids, minlength=classes) / len(levels.ids)
     gaussians = Gaussians(shares, levels.means, np.array([np.diag(levels.deviation**2)] * classes))
     field = replace(weak_field(settings, sites), sweeps=settings.sweeps or 1, trust=1.0)
-    outliers = sites.spikes() if settings.outliers is True else None
+    outliers = Outliers.only_spikes(sites.measured) if settings.outliers is True else None
     predictor = FieldPredictor(
         sites.measured.features, gaussians, field, outliers, None, settings.smoothing or 0.0
     )
@@ -98,7 +98,7 @@ def blurred_model(settings: AutoSettings, sites: Sites, candidate: Candidate) ->
     if settings.rims or min(candidate.clusters.separation.valleys) > VALLEY:
         predictor = _with_rims_of_patches(settings, sites, predictor, clusters.ids)
     labelled = sites.values, clusters.ids + 1
-    stayed = class_sums(points[:0], (ids == clusters.ids).astype(np.float32), ids, classes)[:, 0] / len(ids)
+    stayed = np.bincount(ids, ids == clusters.ids, classes) / len(ids)
     return Fitted(
         predictor,
         classes,

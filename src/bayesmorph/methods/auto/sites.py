@@ -74,9 +74,10 @@ class Sites:
         if is_logged or (may_be_logged and is_speckled(clipped, self.smoothing)):
             features = stabilised(ranked(self.values), "log").compact(self.values, settings.components)
             logs = measured.with_features(features)
-            is_logged = is_logged or removes_speckle(clipped, logs.clipped(), self.smoothing)
+            clipped_logs = logs.clipped()
+            is_logged = is_logged or removes_speckle(clipped, clipped_logs, self.smoothing)
             if is_logged:
-                measured, clipped = logs, logs.clipped()
+                measured, clipped = logs, clipped_logs
         is_spiky = has_spikes(measured) if settings.outliers is None else settings.outliers is True
         if is_spiky:
             clipped = _despiked(measured).clipped()
@@ -121,10 +122,6 @@ class Sites:
         lowest, highest = self.in_features(features).extremes
         beyond = np.maximum(limits.low - lowest, highest - limits.high)
         return self.has_spikes or bool((beyond > limits.high - limits.low).any())
-
-    def spikes(self) -> Outliers:
-        """Return what levels the spikes of the measured features, and sets them no limits."""
-        return Outliers(spike_height(self.measured), *self.measured.limits).unbounded()
 
     def neighbours(self, distance: float) -> GridPairs:
         """Return the nearest pairs of sites that are about that many pixels apart, or more."""

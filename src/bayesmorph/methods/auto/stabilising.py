@@ -34,7 +34,7 @@ def hue(values: Array, in_order: Array) -> Features:
     """Return the differences between the logs of the bands. More or less light does not change them."""
     logs = _curved(in_order, "shifted-log", 0.0)
     contrasts = _contrasts(len(values)) / logs.scale
-    between = covariance(logs.of_values(values)[:, : values.shape[1]])
+    between = covariance(logs.unpadded(values))
     spread = math.sqrt(max((contrasts @ between * contrasts).sum(axis=1).max(), 0))
     return logs.projected(contrasts / max(spread, 1e-3))
 
@@ -52,9 +52,8 @@ def _curved(in_order: Array, name: str, highest_origin: float) -> Features:
     low = np.minimum(in_order[:, count // 1000], highest_origin, dtype=float)
     high = in_order[:, -1 - count // 100]
     step = Stabiliser(name, np.array([low, np.where(high > low, high - low, 1.0) * PEDESTAL]))
-    some = thinned(in_order, 1024)
     unscaled = Features((step,), np.zeros(bands), np.ones(bands), np.zeros(bands))
-    curved = unscaled.of_values(some)[:, : some.shape[1]]
+    curved = unscaled.unpadded(thinned(in_order, 1024))
     return Features((step,), *scaling(curved.astype(np.float64)))
 
 

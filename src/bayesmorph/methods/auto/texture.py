@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.core.cells import pooled
+from bayesmorph.core.cells import grid_shape, pooled
 from bayesmorph.core.grid_pairs import GridPairs
 from bayesmorph.core.image import Image, Window, unpacked
 from bayesmorph.core.mosaic import jittered
@@ -35,7 +35,7 @@ COARSE = 0.2  # of the pixels' variance: with less in the cells' means, an image
 def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
     """Return the lines of some patches along each axis, and which of their cells lie clear of the joins."""
     cell = texture_cell(image.spacing, image.ndim)
-    shape = [-(length // -side) for length, side in zip(image.shape, cell, strict=True)]
+    shape = grid_shape(image.shape, cell)
     lines = []
     clear = []
     wanted = box_sides(shape, CELLS * min(1, 2 / math.sqrt(bands)), shape)

@@ -13,7 +13,7 @@ from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.potts import normalised
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.methods.shared.schema import CLASSES, Facts, Ndim, Numbers, require, stored
-from bayesmorph.methods.shared.texture import HALO_CELLS, SCALES, Texture, directions, texture_cell
+from bayesmorph.methods.shared.texture import HALO_CELLS, Texture, count_energies, texture_cell
 
 
 @stored("texture", role="predictor", verb="segment")
@@ -31,7 +31,7 @@ class TexturePredictor(Predictor):
 
     def check_stored(self, facts: Facts) -> None:
         facts.agree("features", 1)
-        facts.agree("energies", SCALES[self.ndim] * len(directions(self.ndim)))
+        facts.agree("energies", count_energies(self.ndim))
         require(self.texture.low <= self.texture.high, "has its limits the wrong way round")
 
     def tiling(self, image: Image) -> Tiling:

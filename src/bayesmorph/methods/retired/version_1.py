@@ -73,7 +73,7 @@ def _estimate_shading(kind: str, image: Image, features: Features, classes: Gaus
     found, grid = sample_pixels(image, POINTS), _grid(image)
     step, margin = 1 if len(features.floor) == 1 else 3, 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
     low, high = (classes.means - margin).min(axis=0), (classes.means + margin).max(axis=0)
-    points = features.of_values(found.values)[:, : len(found.places) : step]
+    points = features.unpadded(found.values)[:, ::step]
     points = np.clip(points, low[:, None], high[:, None], dtype=np.float32)
     where = zip(np.unravel_index(found.places[::step], image.shape), grid, image.shape, strict=True)
     cells = np.ravel_multi_index([at * count // length for at, count, length in where], grid)

@@ -152,17 +152,12 @@ def roughness_at_seeds(
         if window.valid is not None:
             others = np.where(window.valid.reshape(-1)[others], others, own)
         places = np.hstack([own, others])
-        points = as_points(features, window.at(places.reshape(-1))).T.reshape(*places.shape, -1)
+        points = features.unpadded(window.at(places.reshape(-1))).T.reshape(*places.shape, -1)
         return np.asarray(points[:, 1:] - points[:, :1])
 
     z, y, x = np.abs(moves).max(axis=0).tolist()
     tiling = Tiling((z, y, x), pixels=LOADED_BYTES // image.pixel_bytes)
     return measure_at(image, seeds.places[chosen], tiling, measure), seeds.ids[chosen]
-
-
-def as_points(features: Features, values: Array) -> Array:
-    """Return the features of (bands, n) measurements, without padding."""
-    return features.of_values(values)[:, : values.shape[1]]
 
 
 def choose_pyramid(
@@ -180,15 +175,15 @@ def choose_pyramid(
     values = np.hstack([thinned(sampled, SCALED_PIXELS), thinned(marked_values, SCALED_MARKS)])
     further: list[int] = []
     if len(features.floor) > 1:
-        points = as_points(features, values)
+        points = features.unpadded(values)
         low, high = _bulk(points)
         axes = principal_axes(np.cov(points.clip(low[:, None], high[:, None])))
         if roughness is not None:
             further = _bands_of_other_textures(axes[0], *roughness)
         features = features.projected(np.vstack([axes[:1], np.eye(len(axes))[further], axes[1:]]))
 
-    low, high = _bulk(as_points(features, values))
-    points = as_points(features, marked_values)
+    low, high = _bulk(features.unpadded(values))
+    points = features.unpadded(marked_values)
     # However far out a class lies, its middle stays inside.
     for id_ in np.unique(ids):
         own = np.sort(points[:, ids == id_], axis=1)

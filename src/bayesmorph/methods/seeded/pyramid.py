@@ -162,7 +162,7 @@ class Pyramid:
         if level < SHAPE_LEVELS:
             planes += [Plane(kind, level, band) for band in detailed for kind in SHAPES]
         if 2**level >= texture.CELL_SIDE[self.ndim] and level < TEXTURE_LEVELS:
-            energies = texture.SCALES[self.ndim] * len(texture.directions(self.ndim))
+            energies = texture.count_energies(self.ndim)
             planes += [Plane("texture", level, band) for band in detailed for _ in range(energies)]
         return planes
 

@@ -65,7 +65,8 @@ class Clusterer:
     def __init__(self, points: Array, resolution: Array, most_iterations: int = 30) -> None:
         self.points = np.ascontiguousarray(points)
         self.resolution = resolution
-        self._most = most_iterations
+        self._ones = ones(self.points.shape[1])
+        self._most_iterations = most_iterations
         self._grown: dict[int, Clusters] = {}
         self._improved: dict[int, Clusters] = {}
         self._far_starts: dict[int, Array] = {}
@@ -82,16 +83,17 @@ class Clusterer:
 
     def around(self, centres: Array) -> Clusters:
         """Return the clusters of the points that are nearest to each of some (classes, features) centres."""
-        ids, _, error = cheapest(self.points, ones(self.points.shape[1]), centres, np.zeros(len(centres)))
+        ids, _, error = cheapest(self.points, self._ones, centres, np.zeros(len(centres)))
         return Clusters(self.points, self.resolution, centres, ids, error)
 
     def from_centres(self, centres: Array) -> Clusters:
         """Return the clusters that Lloyd's algorithm reaches from some (classes, features) centres."""
         centres = np.array(centres, float, order="C")
-        weights = ones(self.points.shape[1])
-        ids, error, iterations = kmeans.lloyd(self.points, weights, centres, self._most, SETTLED)
-        converged = iterations <= self._most
-        iterations = min(iterations, self._most)
+        ids, error, iterations = kmeans.lloyd(
+            self.points, self._ones, centres, self._most_iterations, SETTLED
+        )
+        converged = iterations <= self._most_iterations
+        iterations = min(iterations, self._most_iterations)
         return Clusters(self.points, self.resolution, centres, ids, error, iterations, converged)
 
     def grown(self, classes: int) -> Clusters:
@@ -99,7 +101,7 @@ class Clusterer:
         if classes not in self._grown:
             if classes == 1:
                 ids = np.zeros(self.points.shape[1], np.uint8)
-                sums = class_sums(self.points, ones(len(ids)), ids, 1)
+                sums = class_sums(self.points, self._ones, ids, 1)
                 found = Clusters(self.points, self.resolution, sums[:, 1:] / len(ids), ids)
             elif len(self.points) == 1:
                 values, counts = self._summary
@@ -142,7 +144,7 @@ class Clusterer:
                 points, counts = self._summary
                 centres = kmeans.best_cuts(points[0], counts, classes - 1)
             else:
-                points, counts = self.points, ones(self.points.shape[1])
+                points, counts = self.points, self._ones
                 centres = self.grown(classes - 1).centres
             among = int(FAR_SHARE * self.points.shape[1]) + 1
             self._far_starts[classes] = divisive.with_far_group(points, counts, centres, among)
@@ -157,7 +159,7 @@ class Clusterer:
             best = self.k_means(classes)
             if classes > 1:
                 centres = self.with_far_group(classes).copy()
-                kmeans.lloyd(*self._summary, centres, self._most, SETTLED)
+                kmeans.lloyd(*self._summary, centres, self._most_iterations, SETTLED)
                 if _any_is_new(centres, best.centres):
                     other = self.around(centres) if len(self.points) == 1 else self.from_centres(centres)
                     best = max(best, other, key=lambda found: found.separation.gain)
@@ -169,17 +171,17 @@ class Clusterer:
 
         A rare class then keeps clear of another's tail.
         """
-        points, counts = self._summary if len(self.points) == 1 else (self.points, ones(self.points.shape[1]))
+        points, counts = self._summary if len(self.points) == 1 else (self.points, self._ones)
         second_moments = products(points, counts, points) / self.points.shape[1] + np.diag(self.resolution)
         sums = class_sums(points, counts, nearest(points, centres)[0], len(centres))
         iterations = 0
         change = math.inf
-        while change > STEADY_SHARES and iterations < 2 * self._most:
+        while change > STEADY_SHARES and iterations < 2 * self._most_iterations:
             lines = discriminants(sums, second_moments)
             ids, change = expected_sums(points, counts, lines, sums)
             iterations += 1
         if len(self.points) == 1:
-            ids, _ = expected_sums(self.points, ones(self.points.shape[1]), lines, sums.copy())
+            ids, _ = expected_sums(self.points, self._ones, lines, sums.copy())
         means = np.where(sums[:, :1] > 0.5, sums[:, 1:] / (sums[:, :1] + 1e-9), centres)
         return Clusters(
             self.points, self.resolution, means, ids, math.nan, iterations, change <= STEADY_SHARES

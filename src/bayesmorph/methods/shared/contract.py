@@ -108,7 +108,7 @@ class Measurements:
     @cached_property
     def points(self) -> Array:
         """The pixel sample's features, without padding."""
-        return self.features.of_values(self.pixels.values)[:, : len(self.pixels.places)]
+        return self.features.unpadded(self.pixels.values)
 
     def without(self, measurements: Array) -> "Measurements":
         """Return the problem as if the pixels of that value had been masked."""

@@ -212,7 +212,7 @@ class Features:
         """Return the leading principal components of a sample if there are many bands, or else `self`."""
         if len(self.floor) <= (components or MOST_FEATURES):
             return self
-        points = self.of_values(values)[:, : values.shape[1]]
+        points = self.unpadded(values)
         points -= points.mean(axis=1, keepdims=True)
         covariance = (points @ points.T).astype(float) / values.shape[1]
         leading = principal_axes(covariance)[: components or COMPONENTS]
@@ -255,8 +255,13 @@ class Features:
             points[:, start : start + part.shape[1]] = self._of_part(part, packing)[:, : part.shape[1]]
         return points
 
+    def unpadded(self, values: Array) -> Array:
+        """Return the float32 (features, n) of (bands, n) values, with no zeros added."""
+        return self.of_values(values)[:, : values.shape[1]]
+
     @cached_property
     def _transforms(self) -> list[Step]:
+        """The steps that NumPy applies. The kernels apply a `Stabiliser`."""
         return [step for step in self.steps if isinstance(step, Step)]
 
     @cached_property

@@ -26,9 +26,11 @@ class Outliers:
     low: Annotated[Array, Numbers((FEATURES,))]
     high: Annotated[Array, Numbers((FEATURES,))]
 
-    def unbounded(self) -> "Outliers":
-        """Return outliers that level the same spikes, and set no limits."""
-        return Outliers(self.height, np.full(len(self.low), -FAR), np.full(len(self.high), FAR))
+    @classmethod
+    def only_spikes(cls, sample: FeatureSample) -> "Outliers":
+        """Return outliers that level the spikes of a sample's features, and set no limits."""
+        features = len(sample.points)
+        return cls(spike_height(sample), np.full(features, -FAR), np.full(features, FAR))
 
     def level(self, bands: Array, valid: Array | None) -> None:
         """Level the spikes of (features, z, y, x) bands and clip them, in place."""

@@ -76,7 +76,6 @@ class ShadingEstimator:
     def __init__(self, image: Image, mosaic: Mosaic, points: Array) -> None:
         self._image, self._mosaic, self._points = image, mosaic, points
         self.values, self.used = mosaic.in_cells(points), mosaic.in_cells(ones(points.shape[1]))
-        self.count = points.shape[1]
         self._smoothers: dict[float, Smoother] = {}
 
     @cached_property
@@ -174,11 +173,12 @@ class ShadingEstimator:
         assert black is not None
         point = black.astype(np.float32)[:, None]
         weights = self.used * gain[0]
-        found, ids = self._classify((self.values - point) / gain + point, weights, before, fixed)
+        above_black = (self.values - point) / gain
+        found, ids = self._classify(above_black + point, weights, before, fixed)
         levels = (found.means - black).T.astype(np.float32).take(ids, axis=1)
         sizes = np.square(levels).sum(axis=0) + 1e-9
-        even = (self.values - black.astype(np.float32)[:, None]) / gain
-        logs = np.log(gain) + ((even * levels).sum(axis=0) / sizes - 1).clip(-1, 1)
+        ratios = (above_black * levels).sum(axis=0) / sizes
+        logs = np.log(gain) + (ratios - 1).clip(-1, 1)
         return found, self._bounded(smooth.weighted(sizes * weights)(logs))
 
     def _bounded(self, logs: Array) -> Array:

@@ -33,6 +33,11 @@ def directions(ndim: int) -> tuple[Triple, ...]:
     return steps[len(steps) // 2 :]
 
 
+def count_energies(ndim: int) -> int:
+    """Return how many `energies` a cell has."""
+    return SCALES[ndim] * len(directions(ndim))
+
+
 def energies(image: Array, cell: Triple, ndim: int) -> Array:
     """Return a float32 (z, y, x) image's mean absolute differences, as (scales × directions, cells...).
 
