@@ -56,4 +56,4 @@ class TexturePredictor(Predictor):
     def probabilities(self, window: Window) -> Array:
         scores = np.empty((len(self.offsets), *window.shape), np.float32)
         interpolate(self._scores(window), texture_cell(window.spacing, self.ndim), scores)
-        return normalised(scores[(slice(None), *window.core)])
+        return normalised(scores[:, *window.core])

@@ -101,7 +101,8 @@ class MapPredictor(Predictor):
             np.copyto(out, values[window.core], where=~valid[window.core])
 
     def adapted(self, image: Image) -> "MapPredictor":
-        codes, protect = (representable(list(each), image.data.dtype) for each in (self.codes, self.protect))
+        codes = representable(list(self.codes), image.data.dtype)
+        protect = representable(list(self.protect), image.data.dtype)
         if len(codes) < len(self.codes):
             raise ValueError(f"a map of {codes.dtype} cannot hold the model's codes {self.codes.tolist()}")
         return replace(self, codes=codes, protect=protect)
@@ -162,7 +163,8 @@ class Confusion:
         Its rows and columns are in the order of those codes, unless it has the codes as headings: as the dict
         that `metrics.score` gives has, or a DataFrame. A heading may be one of the classes' `names`.
         """
-        codes = np.unique(np.hstack(scan(image, lambda window: encode(window.values[0], window.valid)[1])))
+        codes_of_tiles = scan(image, lambda window: encode(window.values[0], window.valid)[1])
+        codes = np.unique(np.hstack(codes_of_tiles))
         if hasattr(matrix, "columns"):
             matrix = {"truth": matrix.index, "labels": matrix.columns, "counts": matrix}
         counts = _in_order(matrix, codes, names) if isinstance(matrix, Mapping) else _as_table(matrix)
@@ -205,7 +207,8 @@ class ClassMap:
     def patches(self, pixels: int, count: int) -> tuple[PatchSample, Array, Array]:
         """Return a sample, its ids and their codes. If every pixel is masked, so is the sample."""
         found = used_pixels(self.image, SAMPLED_PIXELS)
-        places, changes = found.places, np.flatnonzero(found.values[0, 1:] != found.values[0, :-1])
+        places = found.places
+        changes = np.flatnonzero(found.values[0, 1:] != found.values[0, :-1])
         if 0 < len(changes) < FEW_CHANGES * len(places):
             places = places[np.union1d(changes, changes + 1)]
         sample = draw_patches(self.image, places if len(places) else np.zeros(1, int), pixels, count)

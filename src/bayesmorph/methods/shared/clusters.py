@@ -183,9 +183,8 @@ class Clusterer:
         if len(self.points) == 1:
             ids, _ = expected_sums(self.points, self._ones, lines, sums.copy())
         means = np.where(sums[:, :1] > 0.5, sums[:, 1:] / (sums[:, :1] + 1e-9), centres)
-        return Clusters(
-            self.points, self.resolution, means, ids, math.nan, iterations, change <= STEADY_SHARES
-        )
+        converged = change <= STEADY_SHARES
+        return Clusters(self.points, self.resolution, means, ids, math.nan, iterations, converged)
 
 
 def _any_is_new(centres: Array, known: Array) -> bool:

@@ -20,6 +20,7 @@ from bayesmorph.methods.shared.separation import covariance, skewness, variance
 
 MOST_PAIRS = 1 << 14
 TAIL = 0.01  # the share of the values at each end that lies outside the bulk
+TRIMMED_SIZE = 0.717  # the mean size of standard normal numbers, without their largest twentieth
 
 FARTHEST = 4.0  # deviations at which a residual stops, so that a dead row does not pass for structure
 
@@ -160,9 +161,8 @@ class FeatureSample:
         """Return the sample with each feature held between its `low` and its `high`."""
         if (self.extremes[0] >= low).all() and (self.extremes[1] <= high).all():
             return self
-        return replace(
-            self, points=self.points.clip(*(end.astype(np.float32)[:, None] for end in (low, high)))
-        )
+        points = self.points.clip(low.astype(np.float32)[:, None], high.astype(np.float32)[:, None])
+        return replace(self, points=points)
 
     def clipped(self) -> "FeatureSample":
         """Return the sample with every value held within the `limits`."""
@@ -172,7 +172,9 @@ class FeatureSample:
         """Return which sites are among the `share` with the least slope: the insides of regions."""
         used, shape = self.window.used, self.window.shape
         slopes = np.zeros(len(self.sites), np.float32)
-        for axis in (axis for axis in range(3) if shape[axis] > 2):
+        for axis in range(3):
+            if shape[axis] <= 2:
+                continue
             has_both = np.zeros(shape, bool)
             along = used.swapaxes(0, axis)
             has_both.swapaxes(0, axis)[1:-1] = along[:-2] & along[2:]
@@ -232,7 +234,8 @@ def correlation(first: Array, second: Array) -> float:
 def deviation(values: Array) -> Array:
     """Return each feature's deviation around 0, as if Gaussian, without its largest twentieth."""
     sizes = np.sort(np.abs(thinned(values, 1024)), axis=1)
-    deviations: Array = sizes[:, : max(1, 19 * sizes.shape[1] // 20)].mean(axis=1, dtype=float) / 0.717
+    kept = max(1, 19 * sizes.shape[1] // 20)
+    deviations: Array = sizes[:, :kept].mean(axis=1, dtype=float) / TRIMMED_SIZE
     return deviations
 
 
@@ -268,6 +271,7 @@ class Residuals:
 
         firsts, seconds, _ = sample.pairs(1)
         both = inside.take(firsts) & inside.take(seconds)
-        first, second = whitened(firsts.compress(both)), whitened(seconds.compress(both))
+        first = whitened(firsts.compress(both))
+        second = whitened(seconds.compress(both))
         sizes = (np.sqrt(np.square(each).sum(axis=0, keepdims=True)) for each in (first, second))
         return cls(correlation(first, second), correlation(*sizes), skewness(first) if first.size else 0.0)

@@ -139,7 +139,8 @@ def _fit_step(request: str | float, values: Array) -> Step:
         return Step(text, np.empty(0))
     if text == "log":
         # Zeros count as half the smallest positive value.
-        step = Step(text, np.min(values, axis=1, where=values > 0, initial=max(values.max(), 1e-30)) / 2)
+        smallest = np.min(values, axis=1, where=values > 0, initial=max(values.max(), 1e-30))
+        step = Step(text, smallest / 2)
     else:
         try:
             exponent = float(text.removeprefix("power").lstrip(":="))
@@ -195,7 +196,8 @@ class Features:
         """Return features that scale each band of a (bands, n) sample by its bulk, whatever its outliers."""
         # Short floats sort quickest.
         exact = np.result_type(values, np.float32 if transform is None else np.float64)
-        values = thinned(values, 4096 if len(values) <= MOST_FEATURES else 1024).astype(exact, order="C")
+        most = 4096 if len(values) <= MOST_FEATURES else 1024
+        values = thinned(values, most).astype(exact, order="C")
         steps = []
         for request in _requested_steps(transform):
             steps.append(_fit_step(request, values))
@@ -284,7 +286,8 @@ class Features:
                 for step in self._transforms:
                     values = step(values)
         elif packing is not None:
-            centre, scale = (centre - packing[:, 1]) / packing[:, 0], scale * packing[:, 0]
+            centre = (centre - packing[:, 1]) / packing[:, 0]
+            scale = scale * packing[:, 0]
         values = read_only(values if values.dtype in _COMPILED_TYPES else values.astype(exact, copy=False))
         bands, n = values.shape
         centre, scale = centre.astype(exact), scale.astype(exact)

@@ -45,7 +45,8 @@ def _stencil(spacing: Spacing, ndim: int, order: Triple) -> tuple[Array, int, fl
 def _evidence(source: Array, gaussians: Gaussians | None, units_per_nat: float) -> Array:
     """Return each class's evidence in bytes, from the points of `gaussians` or else from log likelihoods."""
     factors, constants = _NO_GAUSSIANS if gaussians is None else gaussians.factors
-    classes, features = len(constants) or len(source), factors.shape[1]
+    classes = len(source if gaussians is None else gaussians)
+    features = factors.shape[1]
     # Numba compiles a kernel for each length of these tuples. An empty one serves any number.
     each_feature = (0,) * features if features <= FEW else ()
     each_class = (0,) * classes if classes <= FEW and features == 1 else ()

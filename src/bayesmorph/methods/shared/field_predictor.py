@@ -67,9 +67,13 @@ class FieldPredictor(Predictor):
 
     def adapted(self, image: Image) -> "FieldPredictor":
         """Return the same predictor with the shading of another image."""
-        if self.shading is None or self.shading.scene == (scene := scene_checksum(image)):
+        if self.shading is None:
             return self
-        if not len(used := used_pixels(image, 1024).places):
+        scene = scene_checksum(image)
+        if scene == self.shading.scene:
+            return self
+        used = used_pixels(image, 1024).places
+        if not len(used):
             return self
         sigma = max(self.smoothing, SITE_SMOOTHING[image.ndim])
         mosaic = draw_mosaic(image, sigma, used, self.blur_radius)
@@ -122,9 +126,8 @@ class FieldPredictor(Predictor):
     def label(self, window: Window, out: Array) -> None:
         points = self.points(window)
         if self.rims:
-            self.field.solve(
-                points, self._densities, window, whole(window.shape), ids := np.empty(window.shape, np.uint8)
-            )
+            ids = np.empty(window.shape, np.uint8)
+            self.field.solve(points, self._densities, window, whole(window.shape), ids)
             out[...] = self._without_rims(ids, points)[window.core]
         else:
             self.field.solve(points, self._densities, window, window.core, out)
@@ -136,6 +139,7 @@ class FieldPredictor(Predictor):
             # A rim's pixel passes its probability to the class that it joins.
             joined = self._without_rims(ids, points)
             moved = np.nonzero(joined != ids)
-            old, new = (ids[moved] - 1, *moved), (joined[moved] - 1, *moved)
+            old = (ids[moved] - 1, *moved)
+            new = (joined[moved] - 1, *moved)
             scores[old], scores[new] = scores[new], scores[old] + 1e-3
-        return self.field.probabilities(scores[(slice(None), *window.core)])
+        return self.field.probabilities(scores[:, *window.core])

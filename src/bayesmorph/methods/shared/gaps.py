@@ -91,6 +91,7 @@ def _as_stored(measurements: Array, packing: Array | None, dtype: np.dtype[np.ge
 
 
 def _with_nan(values: Array, present: Array, packing: Array | None) -> Array:
+    """Return the values with NaN in their gaps. As an image's `filler`, it keeps such pixels unmasked."""
     return np.where(present, values, np.nan)
 
 

@@ -180,9 +180,8 @@ def from_ids(
     weighted: WeightedPoints, ids: Array, classes: int, floor: Array, shared: bool = True
 ) -> Gaussians:
     """Return the classes that are estimated from an id for each point."""
-    return Gaussians.from_moments(
-        moments_of_ids(weighted.points, ids, classes, weighted.counts), shared, floor
-    )
+    moments = moments_of_ids(weighted.points, ids, classes, weighted.counts)
+    return Gaussians.from_moments(moments, shared, floor)
 
 
 def run_em(

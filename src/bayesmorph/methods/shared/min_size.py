@@ -48,7 +48,9 @@ _NAMED = {
     "ml": (1e-6, 3),
     "cc": (1e-6, 3),
 }
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*([^\d^²³]+)\^?([23²³]?)", re.IGNORECASE)
+_SIZE = re.compile(
+    r"(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)\s*(?P<unit>[^\d^²³]+)\^?(?P<power>[23²³]?)", re.IGNORECASE
+)
 MOST_DISTORTION = 2.0  # the largest pixel on the ground over the smallest
 
 TILE_PIXELS = 1 << 22
@@ -66,7 +68,9 @@ def in_pixels(size: int | str | None, given: Input, axes: tuple[int, ...]) -> in
         if power != len(axes):
             kind = "an area, such as 0.5ha" if len(axes) == 2 else "a volume, such as 20mm3"
             raise ValueError(f"min_size is {size!r}, but here it must be a number of pixels or {kind}")
-        return max(math.ceil(min(amount / _smallest_pixel(given, axes), given.image.size) * (1 - 1e-9)), 1)
+        pixels = min(amount / _smallest_pixel(given, axes), given.image.size)
+        # The margin keeps rounding from adding a pixel to a size that is a whole number of them.
+        return max(math.ceil(pixels * (1 - 1e-9)), 1)
     is_number = isinstance(size, int | float | np.integer | np.floating) and not isinstance(size, bool)
     if size is not None and not (is_number and size >= 0 and float(size).is_integer()):
         raise ValueError(
@@ -78,11 +82,15 @@ def in_pixels(size: int | str | None, given: Input, axes: tuple[int, ...]) -> in
 def _in_metres(text: str) -> tuple[float, int]:
     """Return an area or a volume in square or cubic metres, and that power."""
     if found := _SIZE.fullmatch(text.strip()):
-        number, name = float(found[1] + (found[2] or "")), found[3].strip().lower()
-        if (named := _NAMED.get(name.removesuffix("s"))) and not found[4]:
-            return number * named[0], named[1]
-        if (metres := METRES.get(standard_unit(name))) and found[4]:
-            power = 2 if found[4] in "2²" else 3
+        number = float(found["number"])
+        unit = found["unit"].strip().lower()
+        named = _NAMED.get(unit.removesuffix("s"))
+        if named and not found["power"]:
+            size, power = named
+            return number * size, power
+        metres = METRES.get(standard_unit(unit))
+        if metres and found["power"]:
+            power = 2 if found["power"] in "2²" else 3
             return number * metres**power, power
     raise ValueError(
         f"min_size must be a whole number of pixels, or a size such as 0.5ha, 900m2 or 20mm3, not {text!r}"
@@ -104,10 +112,9 @@ def _smallest_pixel(given: Input, axes: tuple[int, ...]) -> float:
         raise ValueError(
             "the image does not give its pixels' size in a unit of length; give min_size in pixels"
         )
-    return math.prod(
-        given.image.spacing[axis] * METRES[given.raster.unit]
-        for axis in (axes if given.image.ndim == 3 else (1, 2))
-    )
+    metres = METRES[given.raster.unit]
+    spatial_axes = axes if given.image.ndim == 3 else (1, 2)
+    return math.prod(given.image.spacing[axis] * metres for axis in spatial_axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +157,9 @@ class _Sieved(Predictor):
 
     def tiling(self, image: Image) -> Tiling:
         inner = posterior_tiling(self.inner_tiling, image.ndim, 1)
-        z, y, x = (sum(parts) - 1 for parts in zip(self.sieve.halo, inner.halo, inner.align, strict=True))
+        # A window for `inner` may have to start up to `align - 1` pixels earlier.
+        each_axis = zip(self.sieve.halo, inner.halo, inner.align, strict=True)
+        z, y, x = (own + halo + align - 1 for own, halo, align in each_axis)
         pixels = math.prod(HALOS_ACROSS * halo or 1 for halo in (z, y, x))
         return Tiling((z, y, x), pixels=max(pixels, TILE_PIXELS))
 
@@ -233,11 +242,11 @@ class SievedClasses(_Sieved):
 
     def _logs(self, window: Window, box: Box, wanted: Array) -> Array:
         """Return the log probabilities of the `wanted` pixels of the box, in their order, as bytes."""
-        places, classes = np.flatnonzero(wanted), len(self.protected)
+        places = np.flatnonzero(wanted)
+        classes = len(self.protected)
         logs = np.empty((len(places), classes), np.uint8)
-        for tile, part in self._tiles(
-            window, box, posterior_tiling(self.inner_tiling, len(self.axes), classes)
-        ):
+        tiling = posterior_tiling(self.inner_tiling, len(self.axes), classes)
+        for tile, part in self._tiles(window, box, tiling):
             here = np.flatnonzero(wanted[tile])
             if not len(here):
                 continue
@@ -265,13 +274,15 @@ class SievedMap(_Sieved):
 
     def label(self, window: Window, out: Array) -> None:
         box, origin = self._needed(window)
-        values, free = window.values[0][box], unprotected(window, self.protect)
+        values = window.values[0][box]
+        free = unprotected(window, self.protect)
         free = None if free is None else free[box]
         ids, codes = encode(self._inner_labels(window, box, out.dtype), free)
         observed, codes = encode(values, free, codes)
         small = SmallPatches(self.sieve, ids.astype(observed.dtype, copy=False), origin)
         core = within(window.core, box)
-        look_up(small.joined_by_contact(observed, len(codes))[core], np.insert(codes, 0, 0), out)
+        joined = small.joined_by_contact(observed, len(codes))
+        look_up(joined[core], np.insert(codes, 0, 0), out)
         if free is not None:
             np.copyto(out, values[core], where=~free[core])
 

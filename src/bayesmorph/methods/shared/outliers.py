@@ -60,9 +60,10 @@ def has_spikes(sample: FeatureSample) -> bool:
     """Return whether many sites stand clear of their neighbours. Without noise, they are meant."""
     if sample.noise == 0 or sample.window.shape[2] < 3:
         return False
-    height, places, bands = spike_height(sample), sample.pairs(1).firsts, sample.bands
+    height = spike_height(sample)
+    places = sample.pairs(1).firsts
+    bands = sample.bands
+    if count_peaks(sample.points, places, bands[0].size, height) <= MANY_SPIKES * len(bands) * len(places):
+        return False
     # Thin lines look the same along a row, so the full test has the last word.
-    return (
-        count_peaks(sample.points, places, bands[0].size, height) > MANY_SPIKES * len(bands) * len(places)
-        and despike(bands.copy(), sample.window.valid, height) > MANY_SPIKES * bands.size
-    )
+    return despike(bands.copy(), sample.window.valid, height) > MANY_SPIKES * bands.size

@@ -40,15 +40,16 @@ def _bands_with_values(image: Image) -> tuple[int, ...]:
 def _varied_sample(image: Image, wanted: int) -> PixelSample:
     """Return the pixel sample. While it has fewer distinct values than `wanted`, others are searched for."""
     found = sample_pixels(image, SAMPLED_PIXELS)
-    while (
-        len(found.places) < image.size and (met := _distinct_values(found.values, wanted)).shape[1] < wanted
-    ):
+    while len(found.places) < image.size:
+        met = _distinct_values(found.values, wanted)
+        if met.shape[1] >= wanted:
+            break
         others = search(image, partial(_differs_from_all, met), RARE_PIXELS)
         if not len(others.places):
             break
-        found = PixelSample(
-            np.hstack([found.values, others.values]), np.hstack([found.places, others.places])
-        )
+        values = np.hstack([found.values, others.values])
+        places = np.hstack([found.places, others.places])
+        found = PixelSample(values, places)
     return found
 
 
@@ -73,7 +74,7 @@ def _distinct_values(values: Array, enough: int) -> Array:
     return found
 
 
-def _distinct(values: Array, enough: int) -> int:
+def _count_distinct(values: Array, enough: int) -> int:
     """Return how many different pixels there are, counted no further than `enough`."""
     return int(_distinct_values(values, enough).shape[1])
 
@@ -95,7 +96,8 @@ def prepare(
     lost = gaps_note(image)
     if lost and not used_pixels(image, SAMPLED_PIXELS).places.size:
         raise ValueError(lost)
-    found = _varied_sample(image, n_classes or 2)
+    wanted = n_classes or 2
+    found = _varied_sample(image, wanted)
     varies = found.values.min(axis=1) < found.values.max(axis=1)
     if varies.any() and not varies.all():
         image = replace(image, bands=tuple(np.compress(varies, image.bands or ()).tolist()))
@@ -113,17 +115,19 @@ def prepare(
         n_classes = len(codes)
     if image.priors is not None:
         n_classes = _classes_of_priors(image.priors.shape[-1], n_classes)
-    elif seeds is None and (distinct := _distinct(found.values, n_classes or 2)) < (n_classes or 2):
-        plural = "value" if distinct == 1 else "values"
-        notes.append(f"the image has only {distinct} distinct {plural}, so it gets as many classes")
-        n_classes = distinct
+    elif seeds is None:
+        distinct = _count_distinct(found.values, wanted)
+        if distinct < wanted:
+            plural = "value" if distinct == 1 else "values"
+            notes.append(f"the image has only {distinct} distinct {plural}, so it gets as many classes")
+            n_classes = distinct
     return Measurements.of(image, found, transform, n_classes, marked, rng), notes
 
 
 def fit_freely(problem: Measurements, fit: Callable[[Measurements], Fit]) -> Fit | None:
     """Return the `fit` without the seeds and priors, or None unless that gives as many classes as they."""
     count = problem.n_classes or 1
-    if count == 1 or _distinct(problem.pixels.values, count) < count:
+    if count == 1 or _count_distinct(problem.pixels.values, count) < count:
         return None
     found = fit(replace(problem, seeds=None, image=replace(problem.image, priors=None)))
     return found if found.classes == count else None
@@ -137,7 +141,7 @@ def border_note(corners: Array, values: Array, ids: Array) -> list[str]:
             continue
         border = (values == corner[:, None]).all(axis=0)
         owner = ids == np.bincount(ids[border], minlength=1).argmax()
-        if border.sum() > 0.9 * owner.sum() > 0 and _distinct(values[:, ~owner], 16) == 16:
+        if border.sum() > 0.9 * owner.sum() > 0 and _count_distinct(values[:, ~owner], 16) == 16:
             return [constant_class_note(corner)]
     return []
 

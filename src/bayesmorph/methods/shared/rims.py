@@ -28,36 +28,43 @@ def are_possible(means: Array) -> bool:
 
 def has_rims(sample: FeatureSample, ids: Array, means: Array) -> bool:
     """Return whether a sample has blurred edges, wide regions, and a class that lies between two others."""
-    if (
-        not are_possible(means)
-        or interior_share(ids) < 0.6
-        or not 0.15 < _edge_blur(sample, ids, means) < 0.5
-    ):
+    if not are_possible(means) or interior_share(ids) < 0.6:
+        return False
+    if not 0.15 < _edge_blur(sample, ids, means) < 0.5:
         return False
     # A class that is thin everywhere is real: there is nothing else for it to be.
-    inner, every = (
-        np.bincount(x.ravel(), minlength=len(means) + 1)[1:] for x in (ids * interior(ids, 2), ids)
-    )
-    return bool((inner > 0.05 * every).all()) and _are_blends(sample, ids, means)
+    sizes = np.bincount(ids.ravel(), minlength=len(means) + 1)[1:]
+    inner_sizes = np.bincount(_inner_ids(ids).ravel(), minlength=len(means) + 1)[1:]
+    return bool((inner_sizes > 0.05 * sizes).all()) and _are_blends(sample, ids, means)
+
+
+def _inner_ids(ids: Array) -> Array:
+    """Return the ids, with 0 for the pixels that lie near enough to an edge to be mixed by it."""
+    inner: Array = ids * interior(ids, 2)
+    return inner
 
 
 def _are_blends(sample: FeatureSample, ids: Array, means: Array) -> bool:
     """Return whether the rims run through all values between two classes. A real layer stays at its own."""
     flat, points = ids.reshape(-1), sample.points
     on_rims = np.flatnonzero(dissolved(ids, points, means, intermediates(means)) != ids)
-    inside = np.flatnonzero(ids * interior(ids, 2))
     if not len(on_rims):
         return False
-    rim, inner = (
-        np.median(np.square(points[:, some] - means[flat[some] - 1].T).sum(axis=0))
-        for some in (on_rims, inside)
-    )
-    return bool(rim > BLEND * inner)
+    inside = np.flatnonzero(_inner_ids(ids))
+
+    def errors(places: Array) -> Array:
+        own_means = means[flat[places] - 1].T
+        squares: Array = np.square(points[:, places] - own_means).sum(axis=0)
+        return squares
+
+    return bool(np.median(errors(on_rims)) > BLEND * np.median(errors(inside)))
 
 
 def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:
     """Return how far pixels beside an edge lie towards the class across it: 0 if edges are sharp."""
-    first, second = (ids.reshape(-1).take(pixels).astype(np.intp) - 1 for pixels in sample.pairs(1)[:2])
+    pairs = sample.pairs(1)
+    first = ids.take(pairs.firsts).astype(np.intp) - 1
+    second = ids.take(pairs.seconds).astype(np.intp) - 1
     across = means[second] - means[first]
     expected = np.vdot(across, across)
     return float(1 - np.vdot(sample.differences(1).T, across) / expected) / 2 if expected else 0.0
@@ -65,7 +72,7 @@ def _edge_blur(sample: FeatureSample, ids: Array, means: Array) -> float:
 
 def pure_means(sample: FeatureSample, ids: Array, classes: Gaussians) -> Array:
     """Return the classes' means over the pixels that no edge has mixed."""
-    sums = moments_of_ids(sample.points, ids * interior(ids, 2), len(classes))
+    sums = moments_of_ids(sample.points, _inner_ids(ids), len(classes))
     return Gaussians.from_moments(sums, True, sample.features.floor, classes).means
 
 

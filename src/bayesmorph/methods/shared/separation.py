@@ -56,15 +56,15 @@ class Separation:
     def __init__(self, points: Array, ids: Array, classes: int, resolution: Array | None = None) -> None:
         self._points, self._ids = np.ascontiguousarray(points), ids
         self._resolution = np.zeros(len(points)) if resolution is None else resolution
-        shares, self.means, covariances = kernels.scatter(
+        self.shares, self.means, covariances = kernels.scatter(
             self._points, ones(len(ids)), ids, classes, self._resolution
         )
-        self.shares = shares
         self.total, self.within = covariances[0], covariances[1]
         factors, (log_total, log_within) = _factorised(covariances)
         self._whitening = factors[1]
-        self.minority: float = 1 - max(shares.tolist())
-        self.entropy = -math.fsum([share * math.log(share) for share in shares.tolist() if share])
+        shares = self.shares.tolist()
+        self.minority: float = 1 - max(shares)
+        self.entropy = -math.fsum([share * math.log(share) for share in shares if share])
         self.gain = log_within - log_total - self.entropy
 
     @property
@@ -96,10 +96,9 @@ class Separation:
             return False
         counts = self._profiles[1]
         middle = kernels.BINS // 2
-        own, midway, other = (
-            counts[:, place - 1 : place + 2].sum(axis=1)
-            for place in (middle - kernels.BINS_BETWEEN // 2, middle, middle + kernels.BINS_BETWEEN // 2)
-        )
+        to_mean = kernels.BINS_BETWEEN // 2
+        places = middle - to_mean, middle, middle + to_mean
+        own, midway, other = (counts[:, place - 1 : place + 2].sum(axis=1) for place in places)
         return bool((2 * midway > own + other).any())
 
 

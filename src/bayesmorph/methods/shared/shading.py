@@ -74,8 +74,12 @@ class Shading:
         """Return (features, n) points, in those flat `cells` of the grid or in all, without the field."""
         field = self.grid.reshape(len(self.grid), -1)
         field = field if cells is None else field.take(cells, axis=1)
-        black = None if self.black is None else self.black.astype(np.float32)[:, None]
-        even: Array = points - field if black is None else (points - black) / field + black
+        even: Array
+        if self.black is None:
+            even = points - field
+        else:
+            black = self.black.astype(np.float32)[:, None]
+            even = (points - black) / field + black
         return even
 
     def _gain(self, bands: Array, corners: Array) -> Array:
@@ -99,7 +103,8 @@ class Illumination:
         even = bands.copy()
         self.shading.remove(even, np.array([window.origin]))
         values = unpacked(window.flat(), window.packing)
-        return self.features.moved(values, (even - bands).reshape(len(bands), -1)).reshape(-1, *window.shape)
+        change = (even - bands).reshape(len(bands), -1)
+        return self.features.moved(values, change).reshape(-1, *window.shape)
 
     def field(self, window: Window) -> Array:
         """Return what the light adds to a pixel of the mean level."""

@@ -39,7 +39,8 @@ def _rises_of_terms(grid: Triple, pairs: GridPairs) -> tuple[Array, Array, Array
     """Return the rises of a quadratic's terms over pairs, their normal matrix, and a few of the pairs."""
     rises = pairs.differences(quadratic_terms(grid)[1:])
     is_pair = pairs.weights.reshape(-1)
-    return rises, products(rises, is_pair, rises), thinned(np.flatnonzero(is_pair > 0), 2048).copy()
+    some = thinned(np.flatnonzero(is_pair > 0), 2048).copy()
+    return rises, products(rises, is_pair, rises), some
 
 
 def quadratic_by_steps(values: Array, grid: Triple, pairs: GridPairs) -> Array:
@@ -75,7 +76,8 @@ class ShadingEstimator:
 
     def __init__(self, image: Image, mosaic: Mosaic, points: Array) -> None:
         self._image, self._mosaic, self._points = image, mosaic, points
-        self.values, self.used = mosaic.in_cells(points), mosaic.in_cells(ones(points.shape[1]))
+        self.values = mosaic.in_cells(points)
+        self.used = mosaic.in_cells(ones(points.shape[1]))
         self._smoothers: dict[float, Smoother] = {}
 
     @cached_property
@@ -95,7 +97,8 @@ class ShadingEstimator:
 
     def smoother(self, width: float) -> Smoother:
         if width not in self._smoothers:
-            image, is_masked = self._image, self._mosaic.window.valid is not None
+            image = self._image
+            is_masked = self._mosaic.window.valid is not None
             even = smoother(image.shape, image.spacing, image.wrap, self._mosaic.grid, width)
             self._smoothers[width] = even.weighted(self.used) if is_masked else even
         return self._smoothers[width]
@@ -116,17 +119,18 @@ class ShadingEstimator:
     def trend(self, kind: str, is_gain: bool, least_width: float = 0.0) -> Shading:
         """Return the field as if all the sites were one class. It leaves their mean as it is."""
         image = self._image
-        extents = [
-            n * step / min(image.spacing) for n, step in zip(image.shape, image.spacing, strict=True) if n > 1
-        ]
-        width = max(KINDS[kind] * math.prod(extents) ** (1 / max(len(extents), 1)), least_width)
+        finest = min(image.spacing)
+        extents = [n * step / finest for n, step in zip(image.shape, image.spacing, strict=True) if n > 1]
+        side = math.prod(extents) ** (1 / max(len(extents), 1))
+        width = max(KINDS[kind] * side, least_width)
         black = (self._darkest - self._span / 50).astype(float) if is_gain else None
         shading = Shading(kind, np.empty(0), image.shape, width, black)
         if black is None:
             return self.on_grid(shading, self._smooth_part(shading, self.values))
         level = (self._mean - black).astype(np.float32)
         ratios = np.dot(level[None], self.values - black.astype(np.float32)[:, None]) / (level @ level)
-        gain = self._bounded(self._smooth_part(shading, np.log(ratios.clip(1e-3, np.inf))))
+        logs = np.log(ratios.clip(1e-3, np.inf))
+        gain = self._gain_of(self._smooth_part(shading, logs))
         return self.on_grid(shading, gain / self._mosaic.at_sites(gain).mean())
 
     def settle(self, start: Shading, means: Array, fixed: bool = False) -> Estimate:
@@ -161,9 +165,11 @@ class ShadingEstimator:
     ) -> tuple[Estimate, Array]:
         found, ids = self._classify(self.values - field, self.used, before, fixed)
         field = smooth(residuals(self.values, ids, found.means))
+        if fixed:
+            return found, field
         # No class gets darker than the darkest site, so a black area never passes for a dim bright one.
         lowest = np.minimum(self._darkest - found.means.min(axis=0), 0, dtype=np.float32)
-        return found, field if fixed else field.clip(lowest[:, None], np.inf, out=field)
+        return found, field.clip(lowest[:, None], np.inf, out=field)
 
     def _step_gain(
         self, before: Estimate, gain: Array, smooth: Smoother, fixed: bool
@@ -179,9 +185,10 @@ class ShadingEstimator:
         sizes = np.square(levels).sum(axis=0) + 1e-9
         ratios = (above_black * levels).sum(axis=0) / sizes
         logs = np.log(gain) + (ratios - 1).clip(-1, 1)
-        return found, self._bounded(smooth.weighted(sizes * weights)(logs))
+        return found, self._gain_of(smooth.weighted(sizes * weights)(logs))
 
-    def _bounded(self, logs: Array) -> Array:
+    def _gain_of(self, logs: Array) -> Array:
+        """Return the gain with these logs, held between the greatest at the sites and `DIMMEST` of that."""
         top = self._mosaic.at_sites(logs).max()
         gain: Array = np.exp(logs.clip(top + math.log(DIMMEST), top))
         return gain
@@ -192,20 +199,20 @@ class ShadingEstimator:
         cells = np.array(fitted.grid.shape[1:])
         if (room < 0).any():
             return []
-        corners = np.array(
-            list(itertools.product(*map(np.linspace, [0] * 3, room, box_sides((room + 1).tolist(), CORNERS))))
-        )
+        counts = box_sides((room + 1).tolist(), CORNERS)
+        starts = [np.linspace(0, last, count) for last, count in zip(room, counts, strict=True)]
+        corners = np.array(list(itertools.product(*starts)))
         sites = np.array(np.meshgrid(*self._mosaic.sites, indexing="ij")).reshape(3, -1).T
 
         def under(corners: Array, some: Array) -> Array:
+            """Return the fitted field's flat cells under some sites, for a tile at each corner in turn."""
             places = ((corners[:, None] + sites[some] + 0.5) * cells / fitted.shape).astype(int)
             return np.ravel(places @ (cells[1] * cells[2], cells[2], 1))
 
         some = self._mosaic.cells[spread(256, len(self._mosaic.cells))]
         even = fitted.without(np.tile(self.values[:, some], len(corners)), under(corners, some))
-        misses = (
-            np.square(even - means[..., None]).sum(axis=1).min(axis=0).reshape(len(corners), -1).sum(axis=1)
-        )
+        to_nearest = np.square(even - means[..., None]).sum(axis=1).min(axis=0)
+        misses = to_nearest.reshape(len(corners), -1).sum(axis=1)
         best = under(corners[[misses.argmin()]], np.arange(len(sites)))
         return [fitted.grid.reshape(len(fitted.grid), -1)[:, best]]
 
@@ -217,16 +224,18 @@ class ShadingEstimator:
         """
         trend = self.trend(fitted.kind, False, fitted.width)
         local = trend.grid + self._mean.reshape(-1, 1, 1, 1)
+        black = fitted.black
         starts = []
         for level in shares @ means, *means:
-            if (black := fitted.black) is None:
+            if black is None:
                 field = local - level.reshape(-1, 1, 1, 1)
             else:
                 way = (level - black) / max(np.square(level - black).sum(), 1e-12)
                 field = np.maximum(np.tensordot(way, local, 1)[None] - way @ black, 1e-3)
             starts += [field, np.broadcast_to(field.mean(axis=(1, 2, 3), keepdims=True), field.shape)]
         starts += self._piece_of(fitted, means)
-        low, high = (end(fitted.grid, axis=(1, 2, 3), keepdims=True) for end in (np.min, np.max))
+        low = fitted.grid.min(axis=(1, 2, 3), keepdims=True)
+        high = fitted.grid.max(axis=(1, 2, 3), keepdims=True)
 
         def cost(found: Estimate) -> float:
             grid = found.shading.grid
@@ -234,7 +243,6 @@ class ShadingEstimator:
             rarity = -found.shares @ np.log(shares + 1e-3)
             return float(np.log(found.error + 1e-9) + min(beyond, 0.25) + rarity / 20)
 
-        like = replace(trend, black=fitted.black)
-        return min(
-            (self.settle(self.on_grid(like, start), means, True) for start in starts), key=cost
-        ).shading
+        like = replace(trend, black=black)
+        estimates = (self.settle(self.on_grid(like, start), means, fixed=True) for start in starts)
+        return min(estimates, key=cost).shading

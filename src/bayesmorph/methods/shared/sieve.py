@@ -171,9 +171,8 @@ class SmallPatches:
         if len(self._seeds):
             z, y, x = np.subtract(self._origin, self._border).tolist()
             turns, blocks = self._sieve.turns((z, y, x), self._shape)
-            seeds, ends = patches.in_turns(
-                self._seeds, np.ascontiguousarray(turns), blocks, int(turns.max()) + 1
-            )
+            turns = np.ascontiguousarray(turns)
+            seeds, ends = patches.in_turns(self._seeds, turns, blocks, int(turns.max()) + 1)
             patches.join_small(
                 *self._map, self._steps, seeds, ends, self._size, classes, observed, rows, logs
             )

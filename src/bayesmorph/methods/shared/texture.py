@@ -48,7 +48,8 @@ def energies(image: Array, cell: Triple, ndim: int) -> Array:
     for scale in range(SCALES[ndim]):
         if scale:
             z, y, x = (min(side, 2) for side in cell)
-            image, cell = pooled(image, (z, y, x)), (cell[0] // z, cell[1] // y, cell[2] // x)
+            image = pooled(image, (z, y, x))
+            cell = cell[0] // z, cell[1] // y, cell[2] // x
         pool_differences(image, cell, steps, found[scale])
     return found.reshape(-1, *found.shape[2:])
 
@@ -67,7 +68,9 @@ def smoothed_logs(found: Array, floor: Array, ndim: int) -> Array:
     zeros = np.zeros(len(floor))
     out = np.empty_like(found)
     missing = np.isnan(found)
-    curve = Features((Stabiliser("shifted-log", np.array([zeros, floor])),), -np.log(floor), zeros + 1, zeros)
+    # The features' kernel takes the logs: log(1 + energy / floor) + log(floor).
+    shifted_log = Stabiliser("shifted-log", np.array([zeros, floor]))
+    curve = Features((shifted_log,), centre=-np.log(floor), scale=np.ones(len(floor)), floor=zeros)
     logs = as_bands(curve.of_values(found.reshape(len(found), -1)), found.shape[1:])
     if not missing.any():
         smooth(logs, None, 1.0, (1.0, 1.0, 1.0), ndim, out)
@@ -96,7 +99,8 @@ class Texture:
         """Return the features of a window's cells."""
         cell = texture_cell(window.spacing, ndim)
         found = energies(masked_image(brightness, window, self.low, self.high), cell, ndim)
-        logs, centre = smoothed_logs(found, self.floor, ndim), self.centre.astype(np.float32)
+        logs = smoothed_logs(found, self.floor, ndim)
+        centre = self.centre.astype(np.float32)
         np.copyto(logs, centre.reshape(-1, 1, 1, 1), where=np.isnan(logs))
         return as_bands(self._projection.of_values(logs.reshape(len(logs), -1)), logs.shape[1:])
 
