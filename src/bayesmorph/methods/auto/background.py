@@ -118,8 +118,9 @@ def objects_model(
 
     clusters = Clusterer(found, resolution(alone.features)).k_means(classes - 1)
     level = alone.gaussians.means
-    means = np.vstack([level, level + (clusters.centres if classes > 2 else np.median(found, axis=1))])
-    weights = np.append(len(sites.values.T), np.ones(classes - 1))
+    contrasts = clusters.centres if classes > 2 else np.median(found, axis=1)
+    means = np.vstack([level, level + contrasts])
+    weights = np.append(sites.values.shape[1], np.ones(classes - 1))
     gaussians = Gaussians(weights / weights.sum(), means, alone.gaussians.covariances.repeat(classes, axis=0))
     some = spread(len(clusters.ids), sites.values.shape[1])
     ids = np.append(np.ones(len(some), np.uint8), clusters.ids + 2)
@@ -164,7 +165,8 @@ def _search(sites: Sites, alone: FieldPredictor, residuals: Array) -> tuple[Arra
     # Under a blur, no single pixel may carry its neighbours past that, however bright it is.
     cap = np.maximum(1.3 * far, math.sqrt(4 * sites.clipped.noise / len(level)))
     if not alone.smoothing:
-        far, cap = SINGLE_PIXEL * far, np.full_like(cap, np.inf)
+        far = SINGLE_PIXEL * far
+        cap = np.full_like(cap, np.inf)
 
     def visit(window: Window) -> tuple[Array, Array]:
         rest = alone.corrected(window) - level
@@ -178,7 +180,8 @@ def _search(sites: Sites, alone: FieldPredictor, residuals: Array) -> tuple[Arra
         hits = hits[spread(4096, len(hits))]
         return rest.take(hits, axis=1), window.at(hits)
 
-    found, values = map(np.hstack, zip(*scan(image, visit, pixels=1 << 20), strict=True))
+    of_tiles = scan(image, visit, pixels=1 << 20)
+    found, values = map(np.hstack, zip(*of_tiles, strict=True))
     if not found.size:
         return found, values, 0.0
     inside = _beyond_half_way(found / far)
@@ -194,7 +197,8 @@ def _beyond_half_way(points: Array) -> Array:
     dark, it is the side with more.
     """
     along = points.mean(axis=1) @ points
-    ranked = np.argsort(along)[min(int(np.count_nonzero(along <= 0)), len(along) - 1) :]
+    on_other_side = min(int(np.count_nonzero(along <= 0)), len(along) - 1)
+    ranked = np.argsort(along)[on_other_side:]
     strong = points[:, ranked[9 * len(ranked) // 10]]
     inside: Array = strong @ points > strong @ strong / 2
     return inside
@@ -203,6 +207,7 @@ def _beyond_half_way(points: Array) -> Array:
 def _clear_of_edges(used: Array) -> Array:
     """Return which pixels have no masked neighbour, and do not lie at the end of an axis."""
     margins = [int(length > 2) for length in used.shape]
+    # As ids, the used pixels are one class, and the masked ones and the outside another.
     padded = np.pad(used.astype(np.uint8) + 1, [(margin, margin) for margin in margins], constant_values=1)
     inner = tuple(slice(margin, margin + length) for margin, length in zip(margins, used.shape, strict=True))
     return interior(padded)[inner]

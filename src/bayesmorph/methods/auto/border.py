@@ -21,10 +21,11 @@ LINES = {2: 24, 3: 8}  # along each axis, by the number of axes, on which that e
 LONG_RUN = 10  # pixels; noise that is cut off at 0 makes flat patches too, but ragged ones
 
 
-def _spread(flags: Array, combine: np.ufunc) -> Array:
+def _with_neighbours(flags: Array, combine: np.ufunc) -> Array:
     """Return each flag combined with those of the 3×3 pixels around it."""
     for axis in 1, 2:
-        before, flags = flags.swapaxes(0, axis), flags.copy()
+        before = flags.swapaxes(0, axis)
+        flags = flags.copy()
         after = flags.swapaxes(0, axis)
         combine(after[1:], before[:-1], out=after[1:])
         combine(after[:-1], before[1:], out=after[:-1])
@@ -33,7 +34,8 @@ def _spread(flags: Array, combine: np.ufunc) -> Array:
 
 def constant_region(same: Array, used: Array) -> Array:
     """Return the used pixels in a 3×3 square that has the `same` value. A lone one may have it by chance."""
-    region: Array = _spread(_spread(same | ~used, np.logical_and) & used, np.logical_or) & same & used
+    centres = _with_neighbours(same | ~used, np.logical_and) & used
+    region: Array = _with_neighbours(centres, np.logical_or) & same & used
     return region
 
 
@@ -123,8 +125,10 @@ class BorderPredictor(Predictor):
         return self.rest.illumination
 
     def _parted(self, window: Window) -> tuple[Window, Array]:
+        """Return the window with the constant region masked, and where that lies in the core."""
         border = constant_region(window.equals(self.value), window.used)
-        return replace(window, valid=window.used & ~border) if border.any() else window, border[window.core]
+        rest = replace(window, valid=window.used & ~border) if border.any() else window
+        return rest, border[window.core]
 
     def label(self, window: Window, out: Array) -> None:
         rest, border = self._parted(window)

@@ -194,8 +194,8 @@ class Spaces:
             points = self.sites.in_features(space.features).clipped().at_sites
             space = replace(space, points=self.sites.without(space.shading, points))
             # Without a blur, each step between whole numbers would be a valley.
-            steps = np.maximum(resolution(space.features), _least_steps(points) ** 2)
-            return Candidate(recipe, space, Clusterer(space.points, steps).most_clustered(classes))
+            least = np.maximum(resolution(space.features), _least_steps(points) ** 2)
+            return Candidate(recipe, space, Clusterer(space.points, least).most_clustered(classes))
         clusterer = self.clusterer(space)
         if recipe.clustering == "mixture" and classes > 1:
             return Candidate(recipe, space, clusterer.as_mixture(clusterer.with_far_group(classes)))
@@ -282,7 +282,8 @@ class Spaces:
             # The trend has followed the objects, such as a brain that is bright in its middle.
             start = replace(start, grid=start.grid * np.float32(1e-4))
             clusters = flat
-        return fit_light(self._estimator(space, "broad")[1], start, clusters.centres, is_gain)
+        _, estimator = self._estimator(space, "broad")
+        return fit_light(estimator, start, clusters.centres, is_gain)
 
     def _most_clustered(self, space: Space, classes: int) -> Clusters:
         return self.clusterer(space).most_clustered(classes)

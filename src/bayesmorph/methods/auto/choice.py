@@ -95,7 +95,8 @@ def _by_values(settings: AutoSettings, spaces: Spaces, classes: int) -> Choice:
         lit = spaces.candidates(LIT_RECIPES, settings, classes)
         best = max(lit, key=score)
         found += [candidate for candidate in lit if candidate not in found]
-    return Choice(_ink_or_stains(best, found, spaces), [(candidate, score(candidate)) for candidate in found])
+    winner = _ink_or_stains(best, found, spaces)
+    return Choice(winner, [(candidate, score(candidate)) for candidate in found])
 
 
 def _or_by_texture(choice: Choice, sites: Sites, classes: int) -> Choice:
@@ -107,7 +108,7 @@ def _or_by_texture(choice: Choice, sites: Sites, classes: int) -> Choice:
             return choice
         bar = max(clustering(separation), LEAST_TEXTURE)
     else:
-        bar = max(LEAST_TEXTURE, *(score for _, score in choice.scores))
+        bar = max(LEAST_TEXTURE, *(merit for _, merit in choice.scores))
     # A block of text or a clump of cells has a texture too, but the values show what it is made of.
     has_objects = separation.gain > (0 if separation.minority < RARE else CLEAR_GAIN)
     textures = None if has_objects or bar >= BEST_TEXTURE else TextureSample.draw(sites)
@@ -143,6 +144,7 @@ def _constant_candidates(settings: AutoSettings, spaces: Spaces, classes: int) -
 
 
 def _valley(separation: Separation) -> float:
+    """Return the mean depth of the valleys, each counted up to `DEEP_VALLEY`."""
     return sum(min(depth, DEEP_VALLEY) for depth in separation.valleys) / len(separation.valleys)
 
 

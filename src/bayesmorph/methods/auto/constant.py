@@ -44,10 +44,9 @@ def far_correlation(sites: Sites, candidate: Candidate, enough: float) -> float:
     # Structure shows most where the image varies most. Among many bands of noise, it would be lost.
     axis = leading_axis(clusters.separation.total).astype(np.float32)
     rest = np.dot(axis, residuals(space.points, clusters.ids, clusters.centres))
-    found = sites.neighbours(distance).correlation(
-        sites.mosaic.in_cells(rest), sites.mosaic.in_cells(clusters.ids)
-    )
-    if found > enough or sites.image.shape[2] < 2 * distance * sites.mosaic.grid[2]:
+    mosaic = sites.mosaic
+    found = sites.neighbours(distance).correlation(mosaic.in_cells(rest), mosaic.in_cells(clusters.ids))
+    if found > enough or sites.image.shape[2] < 2 * distance * mosaic.grid[2]:
         return found
     # The sites of a large image lie so far apart that most scenery passes.
     unfitted = _without_field(sites, candidate, Gaussians.spherical(clusters.centres))
@@ -70,9 +69,8 @@ def is_mostly_white_noise(sites: Sites, candidate: Candidate) -> bool:
 def _without_field(sites: Sites, candidate: Candidate, gaussians: Gaussians) -> FieldPredictor:
     """Return a predictor that corrects the features as the candidate does, and has no prior yet."""
     space = candidate.space
-    return FieldPredictor(
-        space.features, gaussians, PottsField(sites.image.ndim, 0.0, 0), None, space.shading
-    )
+    no_prior = PottsField(sites.image.ndim, beta=0.0, sweeps=0)
+    return FieldPredictor(space.features, gaussians, no_prior, shading=space.shading)
 
 
 def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -> Fitted | None:
@@ -92,12 +90,8 @@ def constant_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -
         settings = replace(settings, covariance=settings.covariance or "shared")
     smoothing = settings.smoothing or 0.0
     found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
-    if (
-        settings.smoothing is None
-        and classes > 2
-        and found.shared
-        and _least_gap(found.gaussians) < FAINT_GAP
-    ):
+    may_blur = settings.smoothing is None and classes > 2 and found.shared
+    if may_blur and _least_gap(found.gaussians) < FAINT_GAP:
         smoothing = FAINT_BLUR
         found = _by_em(settings, patches.smoothed(smoothing), blurred, start)
     likeness = max(found.residuals.correlation, 0)
@@ -194,8 +188,7 @@ def _is_drifting(found: FieldFit) -> bool:
 def _ids_by_spread(sample: FeatureSample, classes: int) -> Array:
     """Return ids by the local size of the noise, for classes that have the same mean."""
     middle = sample.at_sites.mean(axis=1, keepdims=True)
-    sizes = replace(sample, points=np.linalg.norm(sample.points - middle, axis=0, keepdims=True)).smoothed(
-        2.0
-    )
+    distances = np.linalg.norm(sample.points - middle, axis=0, keepdims=True)
+    sizes = replace(sample, points=distances).smoothed(2.0)
     centres = Clusterer(sizes.at_sites, np.full(1, 1e-6)).k_means(classes).centres
     return first_ids(sizes, Gaussians.spherical(centres))

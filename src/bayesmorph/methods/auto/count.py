@@ -25,9 +25,8 @@ def count_classes(settings: AutoSettings, spaces: Spaces) -> Count:
     space = spaces.unshaded("none", "whitened" if len(spaces.plain.points) > 1 else "plain")
     tried = [space] if settings.shading in (None, "none") else []
     if settings.shading != "none":
-        tried += [
-            spaces.without_trend(space, settings.shading or "broad", is_gain) for is_gain in (False, True)
-        ]
+        kind = settings.shading or "broad"
+        tried += [spaces.without_trend(space, kind, is_gain) for is_gain in (False, True)]
     return max((_count_values(each, is_inside) for each in tried), key=lambda count: count[0])
 
 

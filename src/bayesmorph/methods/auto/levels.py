@@ -93,15 +93,20 @@ def find_levels(sites: Sites, asked: int | None) -> Levels | None:
     all pixels count.
     """
     search = _Search(sites, asked)
-    alone = None
-    for skips_edges in (True, False) if (asked or 0) <= MOST_COUNTED else (False,):
+    attempts = (True, False) if (asked or 0) <= MOST_COUNTED else (False,)
+    of_single_group: _Pixels | None = None
+    for skips_edges in attempts:
         groups = search.groups(search.sample, skips_edges)
         if groups is None:
             continue
         # A single group is the same with its edges or without, so the image need not be read again.
-        pixels = alone if len(groups.means) == 1 else None
-        pixels = pixels or _Pixels.joined([search.sample, *search.far_pixels(groups, skips_edges)])
-        alone = pixels if len(groups.means) == 1 else None
+        is_single = len(groups.means) == 1
+        if is_single and of_single_group is not None:
+            pixels = of_single_group
+        else:
+            pixels = _Pixels.joined([search.sample, *search.far_pixels(groups, skips_edges)])
+        if is_single:
+            of_single_group = pixels
         groups = search.groups(pixels, skips_edges)
         if groups is not None and len(groups.means) > 1 and asked in (None, len(groups.means)):
             # Without noise, a deviation is still needed. This one leaves no doubt about any pixel.
@@ -131,9 +136,8 @@ class _Search:
         self.sample = self._pixels(measured.points, measured.window, places)
 
     def _pixels(self, points: Array, window: Window, places: Array) -> _Pixels:
-        steps, slopes = kernels.steps_and_slopes(
-            _rises(points, window, places), self._scales, self._usual_step
-        )
+        rises = _rises(points, window, places)
+        steps, slopes = kernels.steps_and_slopes(rises, self._scales, self._usual_step)
         return _Pixels(window.at(places), points.take(places, axis=1) / self.unit, steps, slopes)
 
     def far_pixels(self, groups: _Groups, skips_edges: bool) -> list[_Pixels]:

@@ -22,36 +22,38 @@ SURE = 5.0  # standard errors that a growth must reach: a few objects say little
 OVERSHOOT = 1.25  # of the growth at which the gain gets to `DIMMEST`; a strong vignette's corners lie below
 
 
-def fit_light(sites: ShadingEstimator, start: Shading, means: Array, is_gain: bool | None) -> Shading:
+def fit_light(estimator: ShadingEstimator, start: Shading, means: Array, is_gain: bool | None) -> Shading:
     """Return the broad shading under classes, from their `means` without a first offset, the `start`.
 
     It is a gain if that is asked for, or if the brighter classes prove to be shaded more.
     """
+    values, used = estimator.values, estimator.used
     field = start.grid.reshape(len(start.grid), -1)
-    direction = leading_axis(products(field, sites.used, field))
+    direction = leading_axis(products(field, used, field))
     light = np.dot(direction.astype(np.float32), field)
     means = means.copy()
     growth = error = 0.0
-    extremes = kernels.to_light(light, sites.used, means, direction, growth)
-    smooth = sites.smoother(0.0)
+    extremes = kernels.to_light(light, used, means, direction, growth)
+    smooth = estimator.smoother(0.0)
     for _ in range(ROUNDS):
-        ids, sums = kernels.class_lines(sites.values, sites.used, light, means, direction, growth)
-        before, error = error, sum(sums[:, 1].tolist())
+        ids, sums = kernels.class_lines(values, used, light, means, direction, growth)
+        before = error
+        error = sum(sums[:, 1].tolist())
         if abs(error - before) <= SETTLED * before:
             break
         if is_gain is not False:
             growth = _next_growth(*kernels.growth_of_lines(sums, means), extremes, growth)
         kernels.fit_lines(sums, growth, means, direction)
-        each, weights = kernels.light_of_each(sites.values, sites.used, ids, light, means, direction, growth)
+        each, weights = kernels.light_of_each(values, used, ids, light, means, direction, growth)
         light = (smooth.weighted(weights) if growth else smooth)(each)[0]
-        extremes = kernels.to_light(light, sites.used, means, direction, growth)
+        extremes = kernels.to_light(light, used, means, direction, growth)
 
     if not growth and not is_gain:
-        return sites.on_grid(start, direction.astype(np.float32)[:, None] * light)
+        return estimator.on_grid(start, direction.astype(np.float32)[:, None] * light)
     growth = max(growth, _growth_limits(*extremes)[0])
     gain = 1 + np.float32(growth) * light
     dimmest = np.float32(DIMMEST * (1 + growth * extremes[1]))
-    return sites.on_grid(replace(start, black=-direction / growth), np.maximum(gain, dimmest))
+    return estimator.on_grid(replace(start, black=-direction / growth), np.maximum(gain, dimmest))
 
 
 def _next_growth(growth: float, standard_error: float, extremes: tuple[float, float], before: float) -> float:

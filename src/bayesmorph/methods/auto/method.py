@@ -85,7 +85,8 @@ class Auto(AutoSettings):
             border = constant_value(sites)
         if border is None:
             return _fit(self, sites, problem.n_classes)
-        return _fit_with_border(self, Sites.draw(problem.without(border), self), problem.n_classes, border)
+        inside = Sites.draw(problem.without(border), self)
+        return _fit_with_border(self, inside, problem.n_classes, border)
 
 
 def _fit(settings: AutoSettings, sites: Sites, asked: int | None) -> Fit:

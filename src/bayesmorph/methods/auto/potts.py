@@ -50,15 +50,12 @@ def plain_model(settings: AutoSettings, sites: Sites, levels: Levels) -> Fitted:
     gaussians = Gaussians(shares, levels.means, np.array([np.diag(levels.deviation**2)] * classes))
     field = replace(weak_field(settings, sites), sweeps=settings.sweeps or 1, trust=1.0)
     outliers = Outliers.only_spikes(sites.measured) if settings.outliers is True else None
-    predictor = FieldPredictor(
-        sites.measured.features, gaussians, field, outliers, None, settings.smoothing or 0.0
-    )
-    predictor = _with_rims_of_patches(
-        settings, sites, predictor, nearest(sites.measured.at_sites, levels.means)[0]
-    )
-    return Fitted(
-        predictor.reduced(), classes, (levels.values, levels.ids + 1), is_constant=True, is_white=True
-    )
+    smoothing = settings.smoothing or 0.0
+    predictor = FieldPredictor(sites.measured.features, gaussians, field, outliers, smoothing=smoothing)
+    ids = nearest(sites.measured.at_sites, levels.means)[0]
+    predictor = _with_rims_of_patches(settings, sites, predictor, ids)
+    labelled = levels.values, levels.ids + 1
+    return Fitted(predictor.reduced(), classes, labelled, is_constant=True, is_white=True)
 
 
 def blurred_model(settings: AutoSettings, sites: Sites, candidate: Candidate) -> Fitted:
@@ -178,7 +175,8 @@ def _with_rims_of_patches(
     settings: AutoSettings, sites: Sites, predictor: FieldPredictor, ids: Array
 ) -> FieldPredictor:
     """Return `with_rims` for some patches of the image. `ids` holds the classes of the sites."""
-    if not (rims.are_possible(predictor.gaussians.means) if settings.rims is None else settings.rims):
+    may_dissolve = rims.are_possible(predictor.gaussians.means) if settings.rims is None else settings.rims
+    if not may_dissolve:
         return predictor
     patches = sites.patches(predictor, ids, 0.5).smoothed(predictor.smoothing)
     labelled = FieldFit(patches, predictor.gaussians, True, predictor.field, ids).labelled(predictor.field)
@@ -192,8 +190,8 @@ def with_rims(
     classes = predictor.gaussians
     if settings.rims and len(classes) > rims.MOST_CLASSES:
         raise ValueError(f"rims can be dissolved among at most {rims.MOST_CLASSES} classes")
-    if not (rims.has_rims(sample, ids, classes.means) if settings.rims is None else settings.rims):
+    dissolves = rims.has_rims(sample, ids, classes.means) if settings.rims is None else settings.rims
+    if not dissolves:
         return predictor
-    return replace(
-        predictor, rims=True, gaussians=replace(classes, means=rims.pure_means(sample, ids, classes))
-    )
+    pure = replace(classes, means=rims.pure_means(sample, ids, classes))
+    return replace(predictor, rims=True, gaussians=pure)

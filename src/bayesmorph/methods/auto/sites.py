@@ -102,7 +102,7 @@ class Sites:
         return self._samples[features]
 
     def within_limits(self, features: Features, ids: Array) -> tuple[FeatureSample, Outliers]:
-        """Return that within limits that leave room for each class of the sites' `ids`; and those limits."""
+        """Return the mosaic in some features, clipped, and its limits. They spare each class of the `ids`."""
         sample = self.in_features(features)
         points = sample.at_sites
         low, high = sample.limits

@@ -48,7 +48,9 @@ def _lines(image: Image, bands: int) -> tuple[list[Array], Array]:
             width = PATCH * side
             starts = jittered(patches, length - patches * (width - 1)) + np.arange(patches) * (width - 1)
             lines.append((starts[:, None] + np.arange(width)).ravel())
-            clear.append(np.tile((np.arange(PATCH) - 1) % PATCH < PATCH - 2, patches))
+            is_inner = np.ones(PATCH, bool)
+            is_inner[[0, -1]] = False
+            clear.append(np.tile(is_inner, patches))
     return lines, clear[0][:, None, None] & clear[1][:, None] & clear[2]
 
 
@@ -88,8 +90,8 @@ class TextureSample:
             return None
 
         places = np.flatnonzero(used)
-        typical = quantile(found.reshape(len(found), -1).take(thinned(places, 512), axis=1), 0.5)
-        floor = typical.astype(float) / 10 + math.sqrt(grey.floor[0])
+        some = found.reshape(len(found), -1).take(thinned(places, 512), axis=1)
+        floor = quantile(some, 0.5).astype(float) / 10 + math.sqrt(grey.floor[0])
         logs = np.where(used, smoothed_logs(found, floor, image.ndim), np.float32(0)).reshape(len(found), -1)
         steps = pairs.differences(logs)
         white = inverse_root(products(steps, pairs.weights.reshape(-1), steps) / pairs.count)
@@ -159,5 +161,6 @@ class TextureCandidate:
         window = self.sample.window
         band = unpacked(window.flat()[:1], None if window.packing is None else window.packing[:1])[0]
         pixels = masked_image(band.astype(np.float32), window)
-        means: Array = pooled(pixels, texture_cell(window.spacing, self.sample.ndim))[self.sample.used][None]
+        cell = texture_cell(window.spacing, self.sample.ndim)
+        means: Array = pooled(pixels, cell)[self.sample.used][None]
         return means
