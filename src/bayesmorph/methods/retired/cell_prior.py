@@ -63,7 +63,7 @@ class CellPrior(RegionPrior):
         return pull
 
     def _pull_of_cells(self, evidence: Evidence, wide: int) -> Array:
-        """Pool the evidence in cells, let them settle among themselves, and interpolate their beliefs."""
+        """Return the interpolated beliefs of cells that pool the evidence and settle among themselves."""
         layout = evidence.layout
         cells = layout.pooled(evidence.planes, self.levels)
         take_off(self.handicaps, cells)

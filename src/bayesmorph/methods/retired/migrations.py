@@ -34,7 +34,8 @@ def _renamed(value: Any) -> Any:
         return [_renamed(item) for item in value]
     if not isinstance(value, dict):
         return value
-    fields = {name: item for name, item in value.items() if name not in ("type", "turn")}  # always 0
+    # The field "turn" was always 0.
+    fields = {name: item for name, item in value.items() if name not in ("type", "turn")}
     if value["type"] == "array":
         return fields
     part, names = _PARTS_OF_VERSION_1[value["type"]]
@@ -51,7 +52,8 @@ def _from_version_1(model: Any) -> Any:
             # This is the size below which version 1 took values to be in other units.
             sizes = [abs(a / 100 + b / 100) for a, b in zip(low["values"], high["values"], strict=True)]
             verb["ranges"] = {"part": "ranges", "low": low, "high": high, "faintest": low | {"values": sizes}}
-    report, predictor = model["report"]["items"], _renamed(model["rule"])
+    report = model["report"]["items"]
+    predictor = _renamed(model["rule"])
     return {"ndim": model["ndim"], "verb": verb, "predictor": predictor, "report": report}
 
 

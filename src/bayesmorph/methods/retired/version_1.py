@@ -33,8 +33,9 @@ CALIBRATION = 0.85  # the sweeps bring some of a pixel's own evidence back throu
 
 
 def _grid(image: Image) -> Triple:
-    """Cells are about as long one way as another, and each holds a few of the points."""
-    extent, long = np.multiply(image.shape, image.spacing), np.array(image.shape) > 1
+    """Return the cells along each axis. They are about square, and each holds a few of the points."""
+    extent = np.multiply(image.shape, image.spacing)
+    long = np.array(image.shape) > 1
     apart = (extent[long].prod() / min(POINTS, image.size)) ** (1 / max(1, long.sum()))
     most = np.minimum(np.ceil(np.divide(image.shape, 2)), 512)
     z, y, x = np.clip(np.rint(extent / (apart * POINTS_ACROSS_A_CELL)), 1, most).astype(int).tolist()
@@ -42,15 +43,17 @@ def _grid(image: Image) -> Triple:
 
 
 def _blur_matrix(cells: int, sigma: float, wraps: bool) -> Array:
-    """A Gaussian with a peak of 1 along one axis. Its tails never reach 0, so every cell gets some weight."""
+    """Return a Gaussian blur along one axis, with a peak of 1. Every cell gets some weight from it."""
     apart = np.abs(np.subtract.outer(np.arange(cells), np.arange(cells)))
-    deviations = np.minimum((np.minimum(apart, cells - apart) if wraps else apart) / sigma, 9)
+    if wraps:
+        apart = np.minimum(apart, cells - apart)
+    deviations = np.minimum(apart / sigma, 9)
     matrix: Array = np.exp(-0.5 * deviations**2)
     return matrix
 
 
 def _blurred(values: Array, matrices: list[Array]) -> Array:
-    """(rows, cells) values, with a `_blur_matrix` for each of z, y and x."""
+    """Return (rows, cells) values blurred by a `_blur_matrix` for each of z, y and x."""
     z, y, x = matrices
     across = y @ values.reshape(-1, len(z), len(y), len(x)) @ x
     result: Array = z @ across.reshape(len(values), len(z), -1) if len(z) > 1 else across
@@ -58,7 +61,7 @@ def _blurred(values: Array, matrices: list[Array]) -> Array:
 
 
 def _smoother(kind: str, image: Image, grid: Triple, sizes: Array) -> Callable[[Array], Array]:
-    """From the sums of some values in each cell to a smooth field."""
+    """Return the function that gives a smooth field from the sums of some values in each cell."""
     if kind in SIGMAS:
         blurs = [_blur_matrix(n, SIGMAS[kind], wraps) for n, wraps in zip(grid, image.wrap, strict=True)]
         weights = _blurred(sizes, blurs)
@@ -69,15 +72,19 @@ def _smoother(kind: str, image: Image, grid: Triple, sizes: Array) -> Callable[[
 
 
 def _estimate_shading(kind: str, image: Image, features: Features, classes: Gaussians) -> Shading:
-    """Classify scattered pixels and smooth what is left over, in turns."""
-    found, grid = sample_pixels(image, POINTS), _grid(image)
-    step, margin = 1 if len(features.floor) == 1 else 3, 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
-    low, high = (classes.means - margin).min(axis=0), (classes.means + margin).max(axis=0)
+    """Return the shading from classifying scattered pixels and smoothing what is left over, in turns."""
+    found = sample_pixels(image, POINTS)
+    grid = _grid(image)
+    step = 1 if len(features.floor) == 1 else 3
+    margin = 4 * np.sqrt(classes.covariances.diagonal(0, 1, 2))
+    low = (classes.means - margin).min(axis=0)
+    high = (classes.means + margin).max(axis=0)
     points = features.unpadded(found.values)[:, ::step]
     points = np.clip(points, low[:, None], high[:, None], dtype=np.float32)
     where = zip(np.unravel_index(found.places[::step], image.shape), grid, image.shape, strict=True)
     cells = np.ravel_multi_index([at * count // length for at, count, length in where], grid)
-    ones, level = np.ones(len(cells), np.float32), classes.weights @ classes.means
+    ones = np.ones(len(cells), np.float32)
+    level = classes.weights @ classes.means
 
     def sums(values: Array) -> Array:
         return np.array([np.bincount(cells, row, math.prod(grid)) for row in values])
@@ -141,7 +148,5 @@ class ScorePredictor(Predictor):
         self.field.solve(self._evidence(window), None, window, window.core, out)
 
     def probabilities(self, window: Window) -> Array:
-        evidence = self._evidence(window)
-        return normalised(
-            self.field.posterior(evidence, None, window, window.core)[1] * np.float32(CALIBRATION)
-        )
+        _, logs = self.field.posterior(self._evidence(window), None, window, window.core)
+        return normalised(logs * np.float32(CALIBRATION))

@@ -85,7 +85,8 @@ class AtlasPredictor(Predictor):
 
     def probabilities(self, window: Window) -> Array:
         field = self.plain.field
-        return field.probabilities(field.posterior(self._evidence(window), None, window, window.core)[1])
+        _, logs = field.posterior(self._evidence(window), None, window, window.core)
+        return field.probabilities(logs)
 
 
 def fit_atlas(problem: Measurements, settings: MeanField, unsupervised: Callable[[Measurements], Fit]) -> Fit:

@@ -98,11 +98,14 @@ class Bumps:
             return
         across = (deep[felt, :, None] * down[felt, None]).reshape(felt.sum(), -1)
         is_near = along[felt] > 0
-        spans = np.column_stack([is_near.argmax(axis=1), shape[2] - is_near[:, ::-1].argmax(axis=1)])
+        starts = is_near.argmax(axis=1)
+        stops = shape[2] - is_near[:, ::-1].argmax(axis=1)
+        spans = np.column_stack([starts, stops])
         along = np.pad(along[felt], ((0, 0), (0, FLOAT_LANES)))
 
         scaled = empty_points(len(looks), math.prod(shape) + FLOAT_LANES)
         scaled[:, math.prod(shape) :] = 0
         np.divide(looks, self.widths.astype(np.float32)[:, None, None, None], out=as_bands(scaled, shape))
         centres = (self.looks[felt] / self.widths).astype(np.float32, "C")
-        add_bumps(scaled, centres, self.heights[felt].astype(np.float32, "C"), across, along, spans, out)
+        heights = self.heights[felt].astype(np.float32, "C")
+        add_bumps(scaled, centres, heights, across, along, spans, out)

@@ -57,7 +57,8 @@ def measure_at(image: Image, places: Array, tiling: Tiling, measure: Measure) ->
         cost_of_one = _size(tiling.around(one_pixel, part)) + WINDOW_COST
         if _size(core) <= tiling.pixels and _size(needed) <= cost_of_one * len(which):
             order.append(which)
-            rows.append(measure(part.load(needed).window(within(core, needed)), pixels - corner))
+            window = part.load(needed).window(within(core, needed))
+            rows.append(measure(window, pixels - corner))
             return
         axis = int(np.argmax((high - low - 1) / np.add(tiling.halo, 1)))
         is_before = pixels[axis] < (low[axis] + high[axis]) // 2
@@ -118,7 +119,8 @@ class Examples:
             features = features_at(levels, np.array(np.unravel_index(places, image.shape)))
         marked, others = np.split(features, [len(seeds.places)])
         spots = count_spots(image, seeds.places)
-        return cls(pyramid, marked, seeds.ids - 1, seeds.strokes, spots, others[~np.isnan(others[:, 0])])
+        is_used = ~np.isnan(others[:, 0])
+        return cls(pyramid, marked, seeds.ids - 1, seeds.strokes, spots, others[is_used])
 
     @cached_property
     def n_classes(self) -> int:
@@ -200,9 +202,8 @@ def _bands_of_other_textures(first_axis: Array, steps: Array, ids: Array) -> lis
     sizes -= sizes.mean(axis=0)
     # A class with few marks counts as about as rough as the others.
     prior_marks = ROUGHNESS_MARKS // 8
-    logs = np.array(
-        [sizes[ids == id_].sum(axis=0) / (np.sum(ids == id_) + prior_marks) for id_ in np.unique(ids)]
-    )
+    members = [ids == id_ for id_ in np.unique(ids)]
+    logs = np.array([sizes[own].sum(axis=0) / (own.sum() + prior_marks) for own in members])
     contrasts = np.vstack([np.abs(logs - own).max(axis=1) for own in logs])  # (pairs of classes, 1 + bands)
 
     # A band stands in for another only as far as their steps go the same way.

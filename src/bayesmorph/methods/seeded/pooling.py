@@ -50,7 +50,8 @@ def _jittered(examples: Examples, images: Array, rng: np.random.Generator) -> Ex
             _, groups, sizes = np.unique(images[own], return_inverse=True, return_counts=True)
             variances.append(np.var(np.bincount(groups, levels[own]) / sizes))
         most = MOST_JITTER * examples.unmarked[:, columns.argmax()].std()
-        marked[:, columns] += rng.normal(0, min(JITTER * np.sqrt(np.mean(variances)), most), (len(marked), 1))
+        deviation = min(JITTER * np.sqrt(np.mean(variances)), most)
+        marked[:, columns] += rng.normal(0, deviation, (len(marked), 1))
     return replace(examples, jittered=marked)
 
 

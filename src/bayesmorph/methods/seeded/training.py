@@ -89,14 +89,8 @@ class Trainer:
         spreads *= [_emphasis(plane, scarcity) for plane in pyramid.planes]
         steps = min(STEPS_OF_A_CLASS * classes + spots, MOST_STEPS)
         units = min(max(UNITS_OF_A_CLASS * classes, LEAST_UNITS, math.isqrt(spots)), MOST_UNITS)
-        return cls(
-            sample.mean(axis=0),
-            (spreads / deviations).astype(np.float32),
-            NOISE * scarcity,
-            units,
-            steps,
-            rng,
-        )
+        gain = (spreads / deviations).astype(np.float32)
+        return cls(sample.mean(axis=0), gain, NOISE * scarcity, units, steps, rng)
 
     def fit(
         self, features: Array, targets: Array, weights: Array, offsets: Array | None = None, effort: float = 1
