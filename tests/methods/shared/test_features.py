@@ -111,3 +111,9 @@ def test_any_value_that_is_not_finite_is_found(dtype):
     assert all_finite(values)
     for place in range(99):
         assert not all_finite(np.where(np.arange(99) == place, [np.nan, np.inf, -np.inf][place % 3], values))
+
+
+@pytest.mark.parametrize("exponent", [np.float32(0.5), np.int64(2)])
+def test_an_exponent_may_be_a_numpy_number(exponent):
+    (step,) = Features.fit(np.abs(VALUES), exponent).steps
+    assert str(step) == f"power:{exponent}"

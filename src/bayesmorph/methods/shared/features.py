@@ -121,7 +121,7 @@ class Stabiliser:
 def _requested_steps(transform: Transform) -> Sequence[str | float]:
     if isinstance(transform, str):
         return transform.split(",")
-    if isinstance(transform, int | float):
+    if isinstance(transform, int | float | np.number):
         return [transform]
     return transform or ()
 
