@@ -11,13 +11,15 @@ from bayesmorph.kernels.compiler import Array, helper, kernel
 
 LANES = simd.REGISTER_BYTES
 # The histogram between two means has ten bins, and runs on for three and a half beyond each.
-BINS, BINS_BETWEEN = 17, 10
+BINS = 17
+BINS_BETWEEN = 10
 SMOOTHING = (1.5, 1.0, 0.25)  # the binomial weights of a bin and of those beside it
 CHANCE = 8  # points added to each smoothed bin, so that a handful makes no valley
 
 
 @helper
 def squared_distance(points: Array, at: int, centres: Array, k: int) -> Vector:
+    """Return the squared distance from centre k to the vector of points from `at` on."""
     total = simd.splat(np.float32(0), LANES)
     for b in range(np.uint64(len(points))):
         gap = simd.load_within(points, np.int64(b) * points.shape[1] + at, LANES) - centres[np.uint64(k), b]
@@ -27,14 +29,18 @@ def squared_distance(points: Array, at: int, centres: Array, k: int) -> Vector:
 
 @kernel
 def cheapest(points: Array, weights: Array, means: Array, costs: Array) -> tuple[Array, Array, float]:
-    """Each point's class of least squared distance plus cost, that least, and their weighted sum."""
-    n, errors = len(weights), simd.splat(np.float32(0), LANES)
-    ids, distances = memory.empty(n + LANES, np.uint8), memory.empty(n + LANES, np.float32)
+    """Return each point's class of least squared distance plus cost, that least, and their weighted sum."""
+    n = len(weights)
+    errors = simd.splat(np.float32(0), LANES)
+    ids = memory.empty(n + LANES, np.uint8)
+    distances = memory.empty(n + LANES, np.float32)
     for at in range(0, n, LANES):
-        owner, least = simd.splat(np.int32(0), LANES), simd.splat(np.float32(np.inf), LANES)
+        owner = simd.splat(np.int32(0), LANES)
+        least = simd.splat(np.float32(np.inf), LANES)
         for k in range(len(means)):
             total = squared_distance(points, at, means, k) + costs[np.uint64(k)]
-            owner, least = simd.where(total < least, k, owner), simd.minimum(total, least)
+            owner = simd.where(total < least, k, owner)
+            least = simd.minimum(total, least)
         simd.store(ids, at, shuffles.as_bytes(owner))
         simd.store(distances, at, least)
         errors = simd.fma(least, simd.load_within(weights, at, LANES), errors)
@@ -43,30 +49,34 @@ def cheapest(points: Array, weights: Array, means: Array, costs: Array) -> tuple
 
 @kernel
 def class_sums(points: Array, weights: Array, ids: Array, classes: int) -> Array:
-    """For each class, the sum of its weights, and then its weighted sum of each feature."""
-    n, nothing = len(weights), simd.splat(np.float32(0), LANES)
-    sums, own = memory.empty((classes, 1 + len(points)), np.float64), memory.empty(n + LANES, np.float32)
+    """Return a row for each class: the sum of its weights, and then its weighted sum of each feature."""
+    n = len(weights)
+    nothing = simd.splat(np.float32(0), LANES)
+    sums = memory.empty((classes, 1 + len(points)), np.float64)
+    own_weights = memory.empty(n + LANES, np.float32)
     for k in range(classes):
         total = nothing
         for at in range(0, n, LANES):
             is_own = simd.convert(simd.load_within(ids, at, LANES), np.int32) == k
             weight = simd.where(is_own, simd.load_within(weights, at, LANES), 0.0)
-            simd.store(own, at, weight)
+            simd.store(own_weights, at, weight)
             total += weight
         sums[k, 0] = simd.total(total)
         for b in range(len(points)):
             total = nothing
             for at in range(0, n, LANES):
-                total = simd.fma(
-                    simd.load(own, at, LANES), simd.load_within(points, b * n + at, LANES), total
-                )
+                weight = simd.load(own_weights, at, LANES)
+                total = simd.fma(weight, simd.load_within(points, b * n + at, LANES), total)
             sums[k, 1 + b] = simd.total(total)
     return sums
 
 
 @helper
 def _subtract_means(points: Array, ids: Array, means: Array, feature: int, out: Array, start: int) -> None:
-    """Fill `out` from a flat `start` on, and up to a vector more."""
+    """Store one feature of each point, less its class's mean, in `out` from a flat `start` on.
+
+    Up to a vector more is overwritten.
+    """
     n = len(ids)
     for at in range(0, n, LANES):
         own = simd.convert(simd.load_within(ids, at, LANES), np.int32)
@@ -78,7 +88,8 @@ def _subtract_means(points: Array, ids: Array, means: Array, feature: int, out: 
 
 @kernel
 def residuals(points: Array, ids: Array, means: Array) -> Array:
-    """Each point less the mean of its class."""
+    """Return each point less the mean of its class."""
+    # The spare rows take the last vector's overrun.
     rest = memory.empty((len(points) + 1 + LANES // max(len(ids), 1), len(ids)), np.float32)
     for b in range(len(points)):
         _subtract_means(points, ids, means, b, rest, b * len(ids))
@@ -122,13 +133,16 @@ def scatter(points: Array, ones: Array, ids: Array, classes: int, floor: Array) 
 
 @kernel
 def profiles(points: Array, ids: Array, means: Array, whitening: Array) -> tuple[Array, Array]:
-    """Each class's nearest rival, and the histogram of the points of both on the way from its mean to that.
+    """Return each class's nearest rival, and the histogram of both their points on the way to that.
 
-    Distances are those after the lower triangle of `whitening`.
+    The way runs from mean to mean. Distances are those after the lower triangle of `whitening`.
     """
-    (features, n), classes = points.shape, len(means)
-    white, slopes = memory.zeros((classes, features), np.float64), memory.empty(features, np.float64)
-    rivals, places = memory.zeros(classes, np.int64), memory.empty(n + LANES, np.uint8)
+    features, n = points.shape
+    classes = len(means)
+    white = memory.zeros((classes, features), np.float64)  # the means, whitened
+    slopes = memory.empty(features, np.float64)
+    rivals = memory.zeros(classes, np.int64)
+    places = memory.empty(n + LANES, np.uint8)
     counts = memory.zeros((classes, 4, BINS + 1), np.int32)  # one row would wait for each store in a run
     for k in range(classes):
         for r in range(features):
@@ -141,19 +155,23 @@ def profiles(points: Array, ids: Array, means: Array, whitening: Array) -> tuple
             for r in range(features):
                 distance += (white[j, r] - white[k, r]) ** 2
             if j != k and distance < least:
-                least, rivals[k] = distance, j
-        rival, shift = rivals[k], (BINS - BINS_BETWEEN) / 2
+                least = distance
+                rivals[k] = j
+        rival = rivals[k]
         if rival < k and rivals[rival] == k:
             for j in range(BINS):
                 counts[k, 0, j] = counts[rival, 0, BINS - 1 - j]  # the same points, seen from the other end
             continue
+        # A point's bin is `shift + slopes @ point`. A spare bin takes those outside, and other classes.
+        shift = (BINS - BINS_BETWEEN) / 2
         for b in range(features):
             slopes[b] = 0
             for r in range(b, features):
                 slopes[b] += whitening[r, b] * (white[rival, r] - white[k, r]) * BINS_BETWEEN / least
             shift -= slopes[b] * means[k, b]
         for at in range(0, n, LANES):
-            along, own = simd.splat(np.float32(shift), LANES), simd.load_within(ids, at, LANES)
+            along = simd.splat(np.float32(shift), LANES)
+            own = simd.load_within(ids, at, LANES)
             for b in range(np.uint64(features)):
                 along = simd.fma(simd.load_within(points, np.int64(b) * n + at, LANES), slopes[b], along)
             place = simd.convert(simd.where(along >= 0.0, simd.minimum(along, BINS), BINS), np.int32)
@@ -167,14 +185,16 @@ def profiles(points: Array, ids: Array, means: Array, whitening: Array) -> tuple
 
 @kernel
 def valleys(counts: Array, rivals: Array, means: Array, resolution: Array) -> Array:
-    """In each of those histograms, once smoothed: the log of the lower peak over the deepest dip."""
-    depths, smooth = memory.empty(len(counts), np.float64), memory.empty(BINS, np.float64)
+    """Return the log of the lower peak over the deepest dip, in each smoothed histogram of `profiles`."""
+    depths = memory.empty(len(counts), np.float64)
+    smooth = memory.empty(BINS, np.float64)
     for k in range(len(counts)):
         for j in range(BINS):
             smooth[j] = CHANCE
             for other in range(max(j - 2, 0), min(j + 3, BINS)):
                 smooth[j] += SMOOTHING[abs(other - j)] * counts[k, other]
-        ratio, left = 1.0, 0.0
+        ratio = 1.0
+        left = 0.0  # the highest bin so far
         for j in range(BINS):
             left = smooth[j] if smooth[j] > left else left
             for beyond in range(j, BINS):
