@@ -32,7 +32,8 @@ def find_specks(ids: Array, steps: Array, flags: Array) -> tuple[Array, int, int
     for i in range(0, len(ids), BYTE_LANES):
         own = simd.load(ids, i, BYTE_LANES)
         alike = matches(ids, i, steps, own)
-        on_edge = (own != 0) & (alike + matches(ids, i, steps, own ^ own) < len(steps))
+        masked = matches(ids, i, steps, own ^ own)  # zeros, in the type of the ids
+        on_edge = (own != 0) & (alike + masked < len(steps))
         edge_pixels += simd.count_bits(simd.to_bits(on_edge))
         lone_pixels += simd.count_bits(simd.to_bits(on_edge & (alike == 0)))
         is_speck = on_edge & (alike <= 1)
@@ -51,14 +52,15 @@ def tally_pairs(ids: Array, steps: Array, wanted: Array, classes: int) -> Array:
     """Return how many pairs have class c at n of the flat `steps` and m times themselves, as [c, 3 * n + m].
 
     A pair is a `wanted` pixel and the next, if that is used. It counts only if less than a quarter of its
-    surroundings are masked, or else they say too little.
+    surroundings are masked, or else they say too little. The counts come as `TABLES` tables, to be added up.
     """
     counts = memory.zeros((TABLES, classes, 3 * len(steps) + 3), np.int32)
     cells = memory.empty(BYTE_LANES, np.uint8)
     for i in range(0, len(ids), BYTE_LANES):
         left, right = simd.load(ids, i, BYTE_LANES), simd.load(ids, i + 1, BYTE_LANES)
         is_pair = (simd.load(wanted, i, BYTE_LANES) != 0) & (right != 0)
-        pairs = simd.to_bits(is_pair & (matches(ids, i, steps, left ^ left) < len(steps) // 4))
+        masked = matches(ids, i, steps, left ^ left)  # zeros, in the type of the ids
+        pairs = simd.to_bits(is_pair & (masked < len(steps) // 4))
         for c in range(np.uint64(classes if pairs else 0)):
             own = simd.splat(ids.dtype.type(c + 1), BYTE_LANES)
             cell = 3 * matches(ids, i, steps, own)

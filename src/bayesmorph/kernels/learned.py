@@ -12,7 +12,7 @@ from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel, rounded_up
 from bayesmorph.kernels.stencils import Stencil
 
-GROUP = 8
+GROUP = 8  # classes in one plane
 MOST_BITS = 64  # of any stencil
 _MARKS = np.resize(1 << np.arange(GROUP, dtype=np.uint8), BYTE_LANES)
 _CHOICES = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1  # which of four bits each lane of a table has
@@ -20,7 +20,10 @@ _CHOICES = np.arange(BYTE_LANES) >> np.arange(4)[:, None] & 1  # which of four b
 
 @kernel
 def mark(ids: Array, start: int, first: int, classes: int, strip: int, plane: Array) -> None:
-    """Fill the plane from `start` on, for so many ids from `first`. Further strips get any spare bits."""
+    """Fill the plane from the `ids` at `start` on, for so many classes from the id `first`.
+
+    Any spare bits go to further strips of the ids, which lie `strip` apart.
+    """
     for i in range(0, len(plane), BYTE_LANES):
         found = simd.splat(np.uint8(0), BYTE_LANES)
         for j in range(GROUP // classes):
@@ -33,27 +36,32 @@ def mark(ids: Array, start: int, first: int, classes: int, strip: int, plane: Ar
 
 @kernel
 def count_bits(plane: Array, stencil: Stencil, start: int, stop: int, bits: Array) -> None:
-    """Fill `bits[:, start:stop]`."""
+    """Fill `bits[:, start:stop]` with the stencil's counts in a plane: a row for each bit of each term."""
     for i in range(start, stop, BYTE_LANES):
         gates.count(plane, i, stencil, bits, i, bits.shape[1])
 
 
 @kernel
 def gather_counts(bits: Array, places: Array, terms: Array, shifts: Array, counts: Array) -> None:
-    """Add up the bits at `places` into the zeroed `counts` (classes, terms, places)."""
+    """Add up the bits at `places` into the zeroed `counts` (classes, terms, places).
+
+    Row j of `bits` is bit `shifts[j]` of term `terms[j]`.
+    """
     picked = memory.empty(len(places), np.uint8)
     for j in range(len(terms)):
         row = bits[j]
         for i in range(len(places)):
             picked[i] = row[places[i]]
         for c in range(len(counts)):
-            total, mask, value = counts[c, terms[j]], np.uint8(1 << c), np.uint8(1 << shifts[j])
+            total = counts[c, terms[j]]
+            mask = np.uint8(1 << c)
+            value = np.uint8(1 << shifts[j])
             for i in range(len(places)):
                 total[i] += value if picked[i] & mask else np.uint8(0)
 
 
 def tabulate(weights: Array) -> tuple[Array, Array]:
-    """Return the bits' whole `weights` as `contest` takes them. Those of 0 are left out."""
+    """Return `weighed` and `tables` for `contest`, from the bits' whole `weights`, less those of 0."""
     bits = np.flatnonzero(weights)
     weighed, kept = np.zeros((2, rounded_up(len(bits), 4)), int)
     weighed[: len(bits)] = bits * BYTE_LANES
@@ -63,24 +71,29 @@ def tabulate(weights: Array) -> tuple[Array, Array]:
 
 @helper
 def _swapped(low: Vector, high: Vector, by: int, kept: int) -> tuple[Vector, Vector]:
-    """A step of a transposition: each keeps half of its bits, and gets the other's."""
-    return (low & kept) | ((high << by) & ~kept), ((low >> by) & kept) | (high & ~kept)
+    """Return both after a step of a transposition: each keeps half of its bits, and gets the other's."""
+    new_low = (low & kept) | ((high << by) & ~kept)
+    new_high = ((low >> by) & kept) | (high & ~kept)
+    return new_low, new_high
 
 
 @helper
 def _nibbles(bits: Array, places: Array, first: int, part: int, like: Vector) -> tuple[Vector, ...]:
-    """Four bits of each class, side by side. Vector c has class c's, and above them those of class c + 4."""
+    """Return four bits of each class, side by side. Vector c has class c's, and above them class c + 4's."""
     a = simd.reinterpret(simd.load(bits, places[np.uint64(first)] + part, like), np.uint32)
     b = simd.reinterpret(simd.load(bits, places[np.uint64(first + 1)] + part, like), np.uint32)
     c = simd.reinterpret(simd.load(bits, places[np.uint64(first + 2)] + part, like), np.uint32)
     d = simd.reinterpret(simd.load(bits, places[np.uint64(first + 3)] + part, like), np.uint32)
-    (a, b), (c, d) = _swapped(a, b, 1, 0x55555555), _swapped(c, d, 1, 0x55555555)
-    (a, c), (b, d) = _swapped(a, c, 2, 0x33333333), _swapped(b, d, 2, 0x33333333)
+    a, b = _swapped(a, b, 1, 0x55555555)
+    c, d = _swapped(c, d, 1, 0x55555555)
+    a, c = _swapped(a, c, 2, 0x33333333)
+    b, d = _swapped(b, d, 2, 0x33333333)
     return a, b, c, d
 
 
 @helper
 def _weight(table: Vector, nibbles: Vector) -> Vector:
+    """Return the table's entry for the lower four bits of each byte."""
     return shuffles.by_nibble(table, simd.reinterpret(nibbles, np.uint8))
 
 
@@ -91,12 +104,16 @@ def _weigh(bits: Array, places: Array, tables: Array, classes: int, part: int, s
     for four in range(len(tables)):
         a, b, c, d = _nibbles(bits, places, 4 * four, part, s0)
         table = simd.load(tables, four * BYTE_LANES, s0)
-        s0, s1 = s0 + _weight(table, a), s1 + _weight(table, b)
-        s2, s3 = s2 + _weight(table, c), s3 + _weight(table, d)
+        s0 += _weight(table, a)
+        s1 += _weight(table, b)
+        s2 += _weight(table, c)
+        s3 += _weight(table, d)
         if classes > 4:
-            s4, s5 = s4 + _weight(table, a >> 4), s5 + _weight(table, b >> 4)
+            s4 += _weight(table, a >> 4)
+            s5 += _weight(table, b >> 4)
         if classes > 6:
-            s6, s7 = s6 + _weight(table, c >> 4), s7 + _weight(table, d >> 4)
+            s6 += _weight(table, c >> 4)
+            s7 += _weight(table, d >> 4)
     for k, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
         simd.store(sums, k * BYTE_LANES + part, total)
 
@@ -113,12 +130,15 @@ def contest(
     class. Each of `tables` holds the sums for four of the `weighed` bits. They wrap round, so weights may be
     negative. Any other class needs the bit `presence`, and the observed one wins if it has the bit `guard`,
     unless those are negative.
+
     `evidence` is added to each class's scores, `best` keeps the winners' between planes, and `scores` gets
     all; any of these may be empty.
     """
     simd.align_stack()
-    bits, sums = memory.zeros(MOST_BITS * BYTE_LANES, np.uint8), memory.zeros(GROUP * BYTE_LANES, np.uint8)
-    nothing, classes = simd.splat(np.uint8(0), BYTE_LANES), len(offsets)
+    bits = memory.zeros(MOST_BITS * BYTE_LANES, np.uint8)
+    sums = memory.zeros(GROUP * BYTE_LANES, np.uint8)
+    nothing = simd.splat(np.uint8(0), BYTE_LANES)
+    classes = len(offsets)
     strips = GROUP // classes
     for i in range(start, start + strip, BYTE_LANES):
         gates.count(plane, i, stencil, bits, 0, BYTE_LANES)
@@ -131,9 +151,11 @@ def contest(
             winner = seen = simd.load(observed, at, BYTE_LANES)
             top = nothing
             if first > 1:
-                top, winner = simd.load(best, at, BYTE_LANES), simd.load(winners, at, BYTE_LANES)
+                top = simd.load(best, at, BYTE_LANES)
+                winner = simd.load(winners, at, BYTE_LANES)
             for c in range(classes):
-                bit, is_seen = j * classes + c, seen == first + c
+                bit = j * classes + c
+                is_seen = seen == first + c
                 score = simd.load(sums, bit * BYTE_LANES, BYTE_LANES) + offsets[c]
                 if len(evidence):
                     score += simd.load(evidence, c * evidence.shape[1] + at, BYTE_LANES)
@@ -148,6 +170,13 @@ def contest(
             simd.store(winners, at, simd.where(seen == 0, 0, winner))
 
 
+@helper
+def _counts_of(counts: Array, c: int, term: int, at: int) -> Vector:
+    """Return a vector of `counts[c, term, at:]`, as floats."""
+    _, terms, n = counts.shape
+    return simd.convert(simd.load(counts, (c * terms + term) * n + at, FLOAT_LANES), np.float32)
+
+
 @kernel
 def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, slopes: Array) -> float:
     """Return the log-likelihood of what was observed, and fill `slopes` with those of each pixel's.
@@ -155,16 +184,17 @@ def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, s
     `likelihoods` (classes, pixels) holds the chance of each pixel's observed class, given each true one.
     `slopes` has a row for each weight, then one for each of the first offsets.
     """
-    (classes, _, n), terms = counts.shape, len(weights)
+    classes, _, n = counts.shape
+    terms = len(weights)
     odds = memory.empty((classes, FLOAT_LANES), np.float32)
-    nothing, logs = simd.splat(np.float32(0), FLOAT_LANES), simd.splat(np.float64(0), FLOAT_LANES)
+    nothing = simd.splat(np.float32(0), FLOAT_LANES)
+    logs = simd.splat(np.float64(0), FLOAT_LANES)
     for i in range(0, n, FLOAT_LANES):
         top = nothing - 1e30
         for c in range(classes):
             score = nothing + offsets[c]
             for t in range(terms):
-                count = simd.load(counts, (c * counts.shape[1] + t) * n + i, FLOAT_LANES)
-                score = simd.fma(simd.convert(count, np.float32), weights[t], score)
+                score = simd.fma(_counts_of(counts, c, t, i), weights[t], score)
             simd.store(odds, c * FLOAT_LANES, score)
             top = simd.maximum(top, score)
         total = joint = nothing
@@ -173,9 +203,11 @@ def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, s
             simd.store(odds, c * FLOAT_LANES, value)
             total += value
             joint = simd.fma(value, simd.load(likelihoods, c * n + i, FLOAT_LANES), joint)
-        share, given = 1.0 / total, 1.0 / joint
+        share = 1.0 / total
+        given = 1.0 / joint
         logs += simd.convert(simd.log(joint * share), np.float64)
         for c in range(classes):
+            # The slope along a class's score is its posterior less its prior.
             gain = simd.load(likelihoods, c * n + i, FLOAT_LANES) * given - share
             surprise = simd.load(odds, c * FLOAT_LANES, FLOAT_LANES) * gain
             simd.store(odds, c * FLOAT_LANES, surprise)
@@ -184,9 +216,7 @@ def predict(counts: Array, likelihoods: Array, weights: Array, offsets: Array, s
         for t in range(terms):
             slope = nothing
             for c in range(classes):
-                count = simd.convert(
-                    simd.load(counts, (c * counts.shape[1] + t) * n + i, FLOAT_LANES), np.float32
-                )
+                count = _counts_of(counts, c, t, i)
                 slope = simd.fma(count, simd.load(odds, c * FLOAT_LANES, FLOAT_LANES), slope)
             simd.store(slopes, t * n + i, slope)
     return float(simd.total(logs))

@@ -28,6 +28,7 @@ ONE = np.uint64(1)
 
 @helper
 def _neighbour(pixel: int, step: int, links: Array) -> np.uint64:
+    """Return the pixel a flat `step` on, or the one that its place in the border stands for."""
     other = np.uint64(pixel + step)
     return np.uint64(links[other]) if len(links) else other
 
@@ -35,7 +36,9 @@ def _neighbour(pixel: int, step: int, links: Array) -> np.uint64:
 @helper
 def _root(index: Array, runs: Array, pixel: int | np.uint64) -> np.uint64:
     """Return the first run of a pixel's patch, and shorten the way there."""
-    word, bit = np.uint64(pixel) >> np.uint64(6), np.uint64(pixel) & np.uint64(63)
+    word = np.uint64(pixel) >> np.uint64(6)
+    bit = np.uint64(pixel) & np.uint64(63)
+    # The pixel's run is the last one that starts no later than it.
     run = index[word, 1] + np.uint64(simd.count_bits(index[word, 0] << (np.uint64(63) - bit))) - ONE
     root = runs[runs[run, PARENT], PARENT]  # most ways are no longer, so the loop seldom runs
     while runs[root, PARENT] != root:
@@ -74,17 +77,20 @@ def find_runs(ids: Array, has_runs: bool, like: Array) -> tuple[Array, Array]:
     count = 0
     for word in range(words):
         bits = _starts(ids, word * BYTE_LANES, has_runs) if 0 < word < words - 1 else ONE
-        index[word, 0], index[word, 1] = bits, count
+        index[word, 0] = bits
+        index[word, 1] = count
         count += simd.count_bits(bits)
     runs = memory.empty((count, 4), like.dtype)
     before = run = np.uint64(0)
     for word in range(words):
         bits = index[word, 0]
         while bits:
-            runs[run, START] = start = word * BYTE_LANES + simd.lowest_bit(bits)
+            start = word * BYTE_LANES + simd.lowest_bit(bits)
+            runs[run, START] = start
             runs[before, SIZE] = start - runs[before, START]
             runs[run, PARENT] = runs[run, NEXT] = run
-            before, run = run, run + ONE
+            before = run
+            run += ONE
             bits = simd.without_lowest_bit(bits)
     runs[before, SIZE] = BYTE_LANES
     return index, runs
@@ -123,8 +129,11 @@ def find_small(
     seeds = memory.empty(len(runs), runs.dtype)
     count = 0
     for run in range(len(runs)):
-        runs[run, PARENT] = root = runs[runs[run, PARENT], PARENT]
-        seeds[np.uint64(count)] = start = runs[run, START]
+        root = runs[runs[run, PARENT], PARENT]
+        runs[run, PARENT] = root
+        start = runs[run, START]
+        # Each is written, and only a seed is counted, which spares a branch.
+        seeds[np.uint64(count)] = start
         count += (root == run) & (runs[run, SIZE] < size) & (ids[start] != 0)
     return seeds[:count]
 
@@ -150,7 +159,8 @@ def in_turns(seeds: Array, turns: Array, blocks: Array, count: int) -> tuple[Arr
 @helper
 def _pixels(runs: Array, root: np.uint64, patch: Array) -> int:
     """List the pixels of a small patch, and return how many there are."""
-    run, count = root, 0
+    run = root
+    count = 0
     while count < runs[root, SIZE]:
         start, stop = runs[run, START], runs[run + ONE, START]
         for i in range(0, stop - start, SHORT_RUN):
@@ -165,11 +175,13 @@ def _pixels(runs: Array, root: np.uint64, patch: Array) -> int:
 @helper
 def _rim(ids: Array, steps: Array, links: Array, patch: Array, rim: Array) -> np.uint64:
     """List the used pixels around a patch, each as often as it is touched, and return how many."""
-    own, count = ids[patch[0]], np.uint64(0)
+    own = ids[patch[0]]
+    count = np.uint64(0)
     for pixel in patch:
         for step in steps:
             simd.keep_rolled()
-            rim[count] = other = _neighbour(pixel, step, links)
+            other = _neighbour(pixel, step, links)
+            rim[count] = other
             count += np.uint64((ids[other] != own) & (ids[other] != 0))
     return count
 
@@ -188,7 +200,8 @@ def _count_contacts(ids: Array, rim: Array, votes: Array, rivals: Array) -> int:
     count = 0
     for pixel in rim:
         simd.keep_rolled()
-        rivals[np.uint64(count)] = other = ids[pixel]
+        other = ids[pixel]
+        rivals[np.uint64(count)] = other
         count += votes[other] == 0
         votes[other] += 1
     return count
@@ -215,7 +228,8 @@ def _likeliest(patch: Array, rivals: Array, votes: Array, observed: Array, rows:
     best = leaders = 0
     for other in rivals:
         simd.keep_rolled()
-        votes[other] = leads = votes[other] == most
+        leads = votes[other] == most
+        votes[other] = leads
         best += other * leads
         leaders += leads
     return best * (leaders == 1)
@@ -226,7 +240,8 @@ def _first_met(ids: Array, steps: Array, links: Array, votes: Array, queue: Arra
     """Return the first id with votes that a flood from `queue[0]` meets. It masks what it floods."""
     own = ids[queue[0]]
     ids[queue[0]] = 0
-    done, count = 0, 1
+    done = 0
+    count = 1
     while done < count:
         for step in steps:
             simd.keep_rolled()
@@ -234,7 +249,8 @@ def _first_met(ids: Array, steps: Array, links: Array, votes: Array, queue: Arra
             if votes[ids[other]]:
                 return int(np.int64(ids[other]))
             if ids[other] == own:
-                ids[other], queue[count] = 0, other
+                ids[other] = 0
+                queue[count] = other
                 count += 1
         done += 1
     return 0

@@ -11,13 +11,13 @@ from bayesmorph.kernels.learned import GROUP
 LANES = simd.REGISTER_BYTES  # four registers of floats; more would spill
 
 HALF = BYTE_LANES // 2
-RUN = 2048
-HELD = RUN + BYTE_LANES
+RUN = 2048  # pixels that a sweep scores at a time
+HELD = RUN + BYTE_LANES  # the length of the rows that hold their scores
 
 
 @kernel
 def log_evidence(scores: Array, logits: bool, floor: float, trust: float, offsets: Array) -> None:
-    """In place, for float32 (classes, n): `log(probability + floor) + offset`.
+    """Turn float32 `scores` (classes, n) into `log(probability + floor) + offset`, in place.
 
     A pixel's scores are raised to the power `trust`, and scaled to sum to 1. All zeros favour no class.
     Only models of format version 1 use it.
@@ -43,7 +43,7 @@ def log_evidence(scores: Array, logits: bool, floor: float, trust: float, offset
 
 @helper
 def _rough_log2(x: Vector) -> Vector:
-    """To 0.01, from the bits of a float up to 1. It treats what is not positive as tiny."""
+    """Return log2 to 0.01, from the bits of floats up to 1. What is not positive counts as tiny."""
     line = simd.convert(simd.reinterpret(simd.maximum(x, 0.0), np.int32), np.float32)
     fraction = simd.reinterpret((simd.reinterpret(x, np.int32) & 0x7FFFFF) | 0x3F800000, np.float32) - 1.0
     return simd.fma(fraction * (1.0 - fraction), 0.346, simd.fma(line, 2.0**-23, -127.0))
@@ -51,11 +51,15 @@ def _rough_log2(x: Vector) -> Vector:
 
 @kernel
 def byte_evidence(scores: Array, logits: bool, steps_per_nat: float, evidence: Array, ids: Array) -> None:
-    """For float32 (classes, n): 255 for the best class, whose id is kept too, and less by each log ratio."""
+    """Fill `evidence` from float32 `scores` (classes, n), and `ids` with the best class, from 1.
+
+    The best class gets 255, and each other `steps_per_nat` less for each nat that it lies behind.
+    """
     classes, n = scores.shape
     gain = np.float32(steps_per_nat * (1.0 if logits else np.log(2.0)))
     for i in range(0, n, LANES):
-        top, best = simd.load(scores, i, LANES), simd.splat(np.uint8(0), LANES)
+        top = simd.load(scores, i, LANES)
+        best = simd.splat(np.uint8(0), LANES)
         for k in range(1, classes):
             top = simd.maximum(top, simd.load(scores, k * n + i, LANES))
         share = 1.0 / simd.maximum(top, 1e-37)
@@ -81,28 +85,28 @@ def add_logs(priors: Array, weight: float, ruled_out: float, scores: Array) -> N
         for k in range(1, classes):
             top = simd.maximum(top, simd.load(priors, k * n + i, LANES))
         for k in range(classes):
-            prior, at = simd.load(priors, k * n + i, LANES), k * scores.shape[1] + i
+            prior = simd.load(priors, k * n + i, LANES)
+            at = k * scores.shape[1] + i
             log = simd.where(prior > 0.0, simd.log(simd.maximum(prior, 1e-37)), ruled_out)
-            simd.store(
-                scores, at, simd.fma(simd.where(top > 0.0, log, 0.0), weight, simd.load(scores, at, LANES))
-            )
+            log = simd.where(top > 0.0, log, 0.0)
+            simd.store(scores, at, simd.fma(log, weight, simd.load(scores, at, LANES)))
 
 
 @helper
 def _mean(left: Vector, right: Vector) -> Vector:
-    """Rounded up, which processors do in one instruction."""
+    """Return the mean of two vectors of bytes, rounded up, which processors do in one instruction."""
     return simd.convert((simd.convert(left, np.uint16) + simd.convert(right, np.uint16) + 1) >> 1, np.uint8)
 
 
 @helper
 def _plus(left: Vector, right: Vector) -> Vector:
-    """The sum, held at 255. LLVM makes one instruction of this."""
+    """Return the sum, held at 255. LLVM makes one instruction of this."""
     return left + simd.minimum(right, left ^ 255)
 
 
 @helper
 def _blend(left: Vector, left_weight: int, right: Vector, right_weight: int) -> Vector:
-    """The weighted sum, in 256ths, by way of 16-bit lanes."""
+    """Return the sum under weights in 256ths, by way of 16-bit lanes."""
     a, b = simd.reinterpret(left, np.uint16), simd.reinterpret(right, np.uint16)
     low = (a & 255) * left_weight + (b & 255) * right_weight
     high = (a >> 8) * left_weight + (b >> 8) * right_weight
@@ -111,11 +115,13 @@ def _blend(left: Vector, left_weight: int, right: Vector, right_weight: int) -> 
 
 @helper
 def _mean_of_pair(planes: Array, at: int, step: int) -> Vector:
+    """Return the mean of the vectors a `step` before and after `at`."""
     return _mean(simd.load(planes, at - step, BYTE_LANES), simd.load(planes, at + step, BYTE_LANES))
 
 
 @helper
 def _mean_of_eight(planes: Array, at: int, steps: tuple[int, ...]) -> Vector:
+    """Return the mean of the vectors at both signs of the first four `steps` from `at`."""
     return _mean(
         _mean(_mean_of_pair(planes, at, steps[0]), _mean_of_pair(planes, at, steps[1])),
         _mean(_mean_of_pair(planes, at, steps[2]), _mean_of_pair(planes, at, steps[3])),
@@ -124,10 +130,10 @@ def _mean_of_eight(planes: Array, at: int, steps: tuple[int, ...]) -> Vector:
 
 @kernel
 def halve(fine: Array, coarse: Array) -> None:
-    """The mean of each 2×2 block."""
+    """Fill `coarse` with the mean of each 2×2 block of `fine`."""
     classes, rows, columns = coarse.shape
     for row in range(classes * rows):
-        for x in range(0, columns, BYTE_LANES // 2):
+        for x in range(0, columns, HALF):
             at = 4 * row * columns + 2 * x
             both = _mean(simd.load(fine, at, BYTE_LANES), simd.load(fine, at + 2 * columns, BYTE_LANES))
             even, odd = shuffles.deinterleave(both)
@@ -135,13 +141,15 @@ def halve(fine: Array, coarse: Array) -> None:
 
 
 @helper
-def _nearer_first(near: Vector, far: Vector) -> Vector:
+def _three_to_one(near: Vector, far: Vector) -> Vector:
+    """Return the bytes a quarter of the way from `near` to `far`."""
     return _mean(near, _mean(near, far))
 
 
 @helper
 def _between_rows(planes: Array, near: int, far: int) -> Vector:
-    return _nearer_first(simd.load(planes, near, HALF), simd.load(planes, far, HALF))
+    """Return half a vector, a quarter of the way from the cells at `near` to those at `far`."""
+    return _three_to_one(simd.load(planes, near, HALF), simd.load(planes, far, HALF))
 
 
 @helper
@@ -151,8 +159,8 @@ def _interpolated(cells: Array, row: int, column: int) -> Vector:
     near = (row >> 1) * columns + (column >> 1)
     far = near + (columns if row & 1 else -columns)
     middle = _between_rows(cells, near, far)
-    even = _nearer_first(middle, _between_rows(cells, near - 1, far - 1))
-    odd = _nearer_first(middle, _between_rows(cells, near + 1, far + 1))
+    even = _three_to_one(middle, _between_rows(cells, near - 1, far - 1))
+    odd = _three_to_one(middle, _between_rows(cells, near + 1, far + 1))
     return shuffles.interleave(even, odd)
 
 
@@ -170,7 +178,10 @@ def _score(
     evidence: Array, beliefs: Array, pull: Array, steps: tuple[int, ...], weights: tuple[int, int],
     first: int, count: int, scores: Array, top: Array, mass: Array,
 ) -> None:  # fmt: skip
-    """Fill the `scores` of so many pixels of one class, and update each pixel's `top` score and `mass`."""
+    """Fill the `scores` of so many pixels of one class, and update each pixel's `top` score and `mass`.
+
+    The mass is the total evidence. Narrower `beliefs` are those of 2×2 cells, and are interpolated.
+    """
     columns = evidence.shape[2]
     row, column = divmod(first, columns)
     for i in range(0, count, BYTE_LANES):
@@ -178,7 +189,8 @@ def _score(
             around = _interpolated(beliefs, row, column)
             column += BYTE_LANES
             if column == columns:
-                row, column = row + 1, 0
+                row += 1
+                column = 0
         else:
             around = _mean_of_eight(beliefs, first + i, steps)
             if len(steps) > 4:
@@ -194,6 +206,7 @@ def _score(
 
 @helper
 def _believe(scores: Array, top: Array, mass: Array, raw: bool, out: Array, first: int, count: int) -> None:
+    """Fill `out` from `first` on with one class's beliefs, as `sweep` defines them, or its `raw` scores."""
     for i in range(0, count, BYTE_LANES):
         value = simd.load(scores, i, BYTE_LANES)
         if not raw:
@@ -215,7 +228,8 @@ def sweep(
     the pixel's total evidence, less four times the way to the best score, which stands in for the softmax;
     or the `raw` scores. `ids` gets the best class, from 1, and 0 where there is no evidence.
     """
-    classes, size = len(evidence), evidence[0].size
+    classes = len(evidence)
+    size = evidence[0].size
     # A class at a time, on runs that stay in the cache: all at once, their rows would fight for it.
     held = memory.zeros((classes + 2, HELD), np.uint8)
     top, mass = held[classes], held[classes + 1]
@@ -230,7 +244,8 @@ def sweep(
         for k in range(classes if len(out) else 0):
             _believe(held[k], top, mass, raw, out, k * size + first, count)
         for i in range(0, count if len(ids) else 0, BYTE_LANES):
-            best, highest = simd.splat(ids.dtype.type(0), BYTE_LANES), simd.load(top, i, BYTE_LANES)
+            best = simd.splat(ids.dtype.type(0), BYTE_LANES)
+            highest = simd.load(top, i, BYTE_LANES)
             for k in range(classes, 0, -1):
                 best = simd.where(simd.load(held, (k - 1) * HELD + i, BYTE_LANES) == highest, k, best)
             simd.store(ids, first + i, simd.where(simd.load(mass, i, BYTE_LANES) == 0, 0, best))
@@ -244,8 +259,9 @@ def fill_marked(marks: Array, start: int, strip: int, amounts: tuple[int, int], 
         first = simd.load(marks, start + i, BYTE_LANES)
         second = simd.load(marks, marks.shape[1] + start + i, BYTE_LANES)
         for j in range(GROUP):
-            amount = simd.where((first & 1 << j) != 0, amounts[0], nothing)
-            simd.store(plane, j * strip + i, simd.where((second & 1 << j) != 0, amounts[1], amount))
+            amount = simd.where((first & (1 << j)) != 0, amounts[0], nothing)
+            amount = simd.where((second & (1 << j)) != 0, amounts[1], amount)
+            simd.store(plane, j * strip + i, amount)
 
 
 @kernel

@@ -179,7 +179,7 @@ class FlatLines(NamedTuple):
 
     @staticmethod
     def terms(tap: Tap) -> Terms:
-        return _lines(tap, False)
+        return _lines(tap, is_solid=False)
 
 
 class SolidLines(NamedTuple):
@@ -190,7 +190,7 @@ class SolidLines(NamedTuple):
 
     @staticmethod
     def terms(tap: Tap) -> Terms:
-        return _lines(tap, True)
+        return _lines(tap, is_solid=True)
 
 
 # A 3×3 pattern has bit 3 * row + column for each pixel.
