@@ -12,7 +12,7 @@ import numpy as np
 from bayesmorph.kernels.codegen import gates, memory, shuffles, simd
 from bayesmorph.kernels.codegen.gates import WORDS as WORDS
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, Triple, helper, kernel
 
 SPAN = 128  # pixels of a row that fill a word of each column parity
 Patterns = tuple[Any, ...]  # one for each plane, in the type of the pixels
@@ -70,7 +70,7 @@ def sweep(
 
 
 @helper
-def _row_start(sets: int, size: int, layout: tuple[int, int, int], z: int, y: int) -> int:
+def _row_start(sets: int, size: int, layout: Triple, z: int, y: int) -> int:
     """Return the first word of a row's even columns, where each coding set has `size` words."""
     first_word, row_words, slice_words = layout
     deep = sets // 8  # without neighbours in depth, slices need no parity
@@ -79,9 +79,7 @@ def _row_start(sets: int, size: int, layout: tuple[int, int, int], z: int, y: in
 
 
 @kernel
-def pack(
-    values: Array, masks: Patterns, targets: Patterns, planes: Array, layout: tuple[int, int, int]
-) -> bool:
+def pack(values: Array, masks: Patterns, targets: Patterns, planes: Array, layout: Triple) -> bool:
     """Set plane b where `value & masks[b] == targets[b]`, and return whether every pixel got a bit."""
     sets, depth, length = planes.shape
     words = planes.reshape(-1)
@@ -119,9 +117,7 @@ def pack(
 
 
 @kernel
-def unpack(
-    planes: Array, layout: tuple[int, int, int], targets: Patterns, corner: tuple[int, int, int], out: Array
-) -> None:
+def unpack(planes: Array, layout: Triple, targets: Patterns, corner: Triple, out: Array) -> None:
     """Fill `out` with the box that starts at `corner`: the OR of `targets[b]` over each pixel's bits."""
     sets, depth, length = planes.shape
     words = planes.reshape(-1)

@@ -7,13 +7,12 @@ import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import FLOAT_LANES, Vector
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, Triple, helper, kernel
 
 LANES = simd.REGISTER_BYTES
 SPAN = 2 * FLOAT_LANES  # more cells than a vector of pixels lies among
 # No rounding in an interpolation undoes a lead of this share, so it does not matter where a block starts.
 CLEAR = 1e-3
-Triple = tuple[int, int, int]
 
 
 @helper
@@ -77,7 +76,8 @@ def pool(image: Array, steps: Array, cell: Triple, out: Array) -> None:
                         # At the ends of a row, a vector runs on into another row.
                         place = simd.load(places, 0, LANES) + x
                         is_inside = (place >= first) & (place < last)
-                        total, count = simd.where(is_inside, total, 0.0), simd.where(is_inside, count, 0.0)
+                        total = simd.where(is_inside, total, 0.0)
+                        count = simd.where(is_inside, count, 0.0)
                     if cell[2] == 1:
                         simd.store(sums, x, total)
                         simd.store(counts, x, count)
@@ -211,7 +211,8 @@ def _label_two_rows(
         value, other = simd.fma(rise, first, start), simd.fma(rise, second, start)
         label = simd.where(value > top, number, label)
         other_label = simd.where(other > other_top, number, other_label)
-        top, other_top = simd.maximum(value, top), simd.maximum(other, other_top)
+        top = simd.maximum(value, top)
+        other_top = simd.maximum(other, other_top)
         number += 1
     return simd.convert(label, np.uint8), simd.convert(other_label, np.uint8)
 
@@ -268,7 +269,8 @@ def greatest_field(grids: Array, shape: Triple, corner: Triple, ids: Array) -> N
             # Beyond the outermost centres a field runs on, and may overtake.
             is_inner = downs[top] >= 0 and downs[bottom - 1] <= 1
             for block in range(blocks):
-                first, count, x = spans[block, 0], spans[block, 1], block * FLOAT_LANES
+                first, count = spans[block, 0], spans[block, 1]
+                x = block * FLOAT_LANES
                 above, below = j * columns + first, next_j * columns + first
                 winner = _common_winner(winners, above, below, count)
                 if winner and is_inner and not spans[block, 2]:

@@ -12,6 +12,7 @@ from bayesmorph.kernels.codegen.jit import Function
 from bayesmorph.kernels.codegen.memory import CACHE_LINE
 
 Array = NDArray[Any]
+Triple = tuple[int, int, int]
 
 
 def kernel(function: Function) -> Function:

@@ -34,6 +34,7 @@ class Finish(NamedTuple):
 
 @helper
 def _bounded(value: Vector) -> Vector:
+    """Return each lane held within `FAR` of 0. NaN gives `-FAR`."""
     return simd.minimum(simd.maximum(value, -FAR), FAR)
 
 

@@ -57,9 +57,8 @@ def _five_by_five(
         simd.store(out, x, _along_five(before, here, after, along) * simd.load(scale, x, LANES))
         before, here = here, after
     if last < left + STRIP:
-        simd.store_within(
-            out, last, _along_five(before, here, zeros, along) * simd.load_within(scale, last, LANES)
-        )
+        sums = _along_five(before, here, zeros, along)
+        simd.store_within(out, last, sums * simd.load_within(scale, last, LANES))
 
 
 @helper

@@ -15,14 +15,21 @@ def root_of(item: int, parents: Array) -> int:
     return item
 
 
+@helper
+def unite(first: int, second: int, parents: Array) -> None:
+    """Join the trees of two items. The lower root becomes the root of both."""
+    one, other = root_of(first, parents), root_of(second, parents)
+    parents[max(one, other)] = min(one, other)
+
+
 @kernel
 def _number_groups(firsts: Array, seconds: Array, count: int) -> Array:
+    """Return `groups_of`, for the links from `firsts` to `seconds`."""
     parents = memory.empty(count, np.int64)
     for item in range(count):
         parents[item] = item
     for link in range(len(firsts)):
-        one, other = root_of(firsts[link], parents), root_of(seconds[link], parents)
-        parents[max(one, other)] = min(one, other)
+        unite(firsts[link], seconds[link], parents)
     # A parent comes before its children, so it has been replaced by its group when they look it up.
     groups = 0
     for item in range(count):
@@ -59,7 +66,8 @@ def follow_rings(successors: Array) -> tuple[Array, Array]:
             continue
         while not is_listed[item]:
             is_listed[item] = 1
-            order[listed], rings[listed] = item, ring
+            order[listed] = item
+            rings[listed] = ring
             listed += 1
             item = successors[item]
         ring += 1

@@ -17,6 +17,7 @@ TWO_VECTORS = 2 * LANES
 
 @helper
 def _add(lanes: Array, row: int, weight: Vector, value: Vector) -> None:
+    """Add `weight * value` to one of the vectors of running sums in `lanes`."""
     simd.store(lanes, row * LANES, simd.fma(weight, value, simd.load(lanes, row * LANES, LANES)))
 
 
@@ -152,7 +153,7 @@ def light_of_each(
         if growth:
             gain = simd.maximum(simd.fma(simd.load_within(light, at, LANES), growth, 1.0), DIMMEST)
             step = simd.fma(best, growth, 1.0) / gain - 1.0
-            best = simd.log(gain) + simd.maximum(simd.minimum(step, 1.0), -1.0)
+            best = simd.log(gain) + simd.clip(step, -1.0, 1.0)
             weight *= gain * gain
         simd.store_within(found, at, best)
         simd.store_within(weights, at, weight * simd.load_within(used, at, LANES))
@@ -176,7 +177,7 @@ def to_light(
     for at in range(0, n, LANES):
         light = simd.load_within(surface, at, LANES)
         if growth:
-            gain = simd.exp(simd.maximum(simd.minimum(light, top), top + np.log(DIMMEST)))
+            gain = simd.exp(simd.clip(light, top + np.log(DIMMEST), top))
             light = (gain - 1.0) * (1 / growth)
             simd.store_within(surface, at, light)
         weight = simd.load_within(used, at, LANES)
@@ -193,12 +194,12 @@ def to_light(
 
 @helper
 def _extremes(values: Array, used: Array) -> tuple[float, float]:
+    """Return the least and the greatest of the `used` values."""
     lows = simd.splat(np.float32(np.inf), LANES)
     highs = simd.splat(np.float32(-np.inf), LANES)
     for at in range(0, len(values), LANES):
-        value = simd.where(
-            simd.load_within(used, at, LANES) > 0.0, simd.load_within(values, at, LANES), np.nan
-        )
+        is_used = simd.load_within(used, at, LANES) > 0.0
+        value = simd.where(is_used, simd.load_within(values, at, LANES), np.nan)
         lows = simd.minimum(value, lows)
         highs = simd.maximum(value, highs)
     lanes = memory.scratch(TWO_VECTORS, np.float32)

@@ -14,10 +14,8 @@ import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import Vector
-from bayesmorph.kernels.compiler import Array, copy_row, helper, kernel
+from bayesmorph.kernels.compiler import Array, Triple, copy_row, helper, kernel
 from bayesmorph.kernels.gaussian import minus_squared_distance
-
-Triple = tuple[int, int, int]
 
 PULL = 112
 EVIDENCE = 255 - PULL
@@ -92,11 +90,8 @@ def weigh(
             top = simd.maximum(top, score)
         for k in range(classes):
             behind = simd.load(logs, k * LANES, LANES) - top
-            simd.store(
-                evidence,
-                k * evidence.shape[1] + at,
-                shuffles.floor_to_bytes(simd.fma(behind, scale, EVIDENCE)),
-            )
+            place = k * evidence.shape[1] + at
+            simd.store(evidence, place, shuffles.floor_to_bytes(simd.fma(behind, scale, EVIDENCE)))
 
 
 @helper

@@ -7,9 +7,8 @@ import numpy as np
 
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, FLOAT_LANES, Vector
-from bayesmorph.kernels.compiler import Array, helper, kernel
+from bayesmorph.kernels.compiler import Array, Triple, helper, kernel
 
-Triple = tuple[int, int, int]
 BATCH = BYTE_LANES
 HALF = BYTE_LANES // 2
 REGISTER = 8  # lanes that every processor sums quickly

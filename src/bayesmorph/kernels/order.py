@@ -53,6 +53,7 @@ def pad(
 
 @helper
 def _better(a: Vector, b: Vector, largest: bool) -> Vector:
+    """Return the larger in each lane if the `largest` is sought, and else the smaller."""
     return simd.maximum(a, b) if largest else simd.minimum(a, b)
 
 

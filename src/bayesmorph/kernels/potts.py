@@ -5,7 +5,7 @@ import numpy as np
 from bayesmorph.kernels.codegen import memory, shuffles, simd
 from bayesmorph.kernels.codegen.simd import BYTE_LANES, Vector
 from bayesmorph.kernels.compiler import Array, helper, kernel
-from bayesmorph.kernels.graphs import root_of
+from bayesmorph.kernels.graphs import root_of, unite
 from bayesmorph.kernels.tables import empty_slots, find, scramble
 
 LANES = simd.REGISTER_BYTES
@@ -193,8 +193,7 @@ def swendsen_wang(labels: Array, first: Array, second: Array, bonds: Array, colo
         parents[site] = site
     for e in range(len(first)):
         if bonds[e] and labels[first[e]] == labels[second[e]]:
-            one, other = root_of(first[e], parents), root_of(second[e], parents)
-            parents[max(one, other)] = min(one, other)
+            unite(first[e], second[e], parents)
     for site in range(len(labels)):
         labels[site] = colours[root_of(site, parents)]
     equal = 0

@@ -165,10 +165,8 @@ def clipped_correlation(values: Array, ids: Array, steps: Array, weights: Array)
                 is_alike = simd.load_within(ids, at, FLOAT_LANES) == simd.load_within(ids, other, FLOAT_LANES)
                 weight = simd.load(weights, axis * weights.shape[1] + at, FLOAT_LANES)
                 weight = simd.where(is_alike, weight, 0.0)
-                first = simd.maximum(simd.minimum(simd.load_within(values, at, FLOAT_LANES), limit), -limit)
-                second = simd.maximum(
-                    simd.minimum(simd.load_within(values, other, FLOAT_LANES), limit), -limit
-                )
+                first = simd.clip(simd.load_within(values, at, FLOAT_LANES), -limit, limit)
+                second = simd.clip(simd.load_within(values, other, FLOAT_LANES), -limit, limit)
                 counts += weight
                 sums = simd.fma(weight, first + second, sums)
                 sizes = simd.fma(weight, simd.absolute(first) + simd.absolute(second), sizes)

@@ -24,7 +24,9 @@ def _lower_envelope(line: Array, weight: float, places: Array, depths: Array, bo
             if bound > bounds[count - 1]:
                 break
             count -= 1
-        places[count], depths[count], bounds[count] = j, line[j], bound
+        places[count] = j
+        depths[count] = line[j]
+        bounds[count] = bound
         count += 1
     if count:
         lowest = 0

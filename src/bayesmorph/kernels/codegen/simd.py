@@ -241,6 +241,8 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
+    """Return the square root of each float lane."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return llvm.call_on_vectors(builder, "sqrt", values)
 
@@ -249,6 +251,8 @@ def sqrt(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def absolute(_: Any, vector: Any) -> Any:
+    """Return each float lane without its sign."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return llvm.call_on_vectors(builder, "fabs", values)
 
@@ -372,6 +376,12 @@ def from_bits(_: Any, word: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(result))
 
     return result(types.uint64), lower
+
+
+@helper
+def clip(x: Vector, low: float | np.float32, high: float | np.float32) -> Vector:
+    """Return each lane held between two limits. NaN gives `high`."""
+    return maximum(minimum(x, high), low)
 
 
 @helper
