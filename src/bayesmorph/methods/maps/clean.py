@@ -44,18 +44,17 @@ class _Restoring:
     def fit(self, problem: ClassMap, codes: Array) -> Fit:
         predictor = MapPredictor(self.restorer, codes, problem.protect)
         details: dict[str, Any] = {"explanation": self.explanation}
-        if self.estimate is None:
+        estimate = self.estimate
+        if estimate is None:
             return Fit(predictor, len(codes), 1, True, self.parameters, details)
-        details["weights"] = self.estimate.named_weights()
-        return Fit(
-            predictor, len(codes), self.estimate.steps, self.estimate.converged, self.parameters, details
-        )
+        details["weights"] = estimate.named_weights()
+        return Fit(predictor, len(codes), estimate.steps, estimate.converged, self.parameters, details)
 
 
 def _unchanged(ndim: int) -> _Restoring:
-    return _Restoring(
-        WithoutSpecks(1, ndim), {"errors": "none", "p": 0.0, "passes": 0}, "Left the map as it is."
-    )
+    """Return the restoring that changes nothing: no patch is smaller than one pixel."""
+    parameters = {"errors": "none", "p": 0.0, "passes": 0}
+    return _Restoring(WithoutSpecks(1, ndim), parameters, "Left the map as it is.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +65,12 @@ class _Specks:
     ndim: int
 
     def restoring(self, strength: float) -> _Restoring:
+        if not self.largest:
+            words = "Found regular detail, such as hatching or dithering, and no noise."
+            return replace(_unchanged(self.ndim), explanation=words)
         size = 1 + round(self.largest * min(strength, 1))
         parameters = {"errors": "specks", "p": 0.0, "assumed_noise": True, "passes": 1}
         words = f"Found a clean drawing, and removed only its patches of under {size} pixels."
-        if not self.largest:
-            parameters = _unchanged(self.ndim).parameters
-            words = "Found regular detail, such as hatching or dithering, and no noise."
         return _Restoring(WithoutSpecks(size, self.ndim), parameters, words)
 
 
@@ -149,9 +148,8 @@ class _MapSmoother:
         in_regions = MapInRegions(prior, ndim, len(self.codes), self.table)
         if self.fine is None:
             found = {"errors": "clumps", "p": self.p, "assumed_noise": True, "passes": prior.sweeps}
-            return _Restoring(
-                in_regions, found | parameters, f"Found errors that come in clumps, and {weighing}."
-            )
+            words = f"Found errors that come in clumps, and {weighing}."
+            return _Restoring(in_regions, found | parameters, words)
         first = self.fine.restoring(strength)
         if prior.near <= 1:
             return first
@@ -189,7 +187,7 @@ class Learned:
 
     def fit_clean(self, problem: ClassMap) -> Fit:
         if not problem.strength:
-            codes = problem.patches(*reach.SAMPLES[problem.image.ndim])[2]
+            _, _, codes = problem.patches(*reach.SAMPLES[problem.image.ndim])
             return _unchanged(problem.image.ndim).fit(problem, codes)
         return self.smoother(problem).fit(problem.strength)
 
@@ -214,9 +212,8 @@ class Learned:
         elif not is_told_of_errors and diagnosis.is_drawing():
             fine = _Specks(LARGEST_SPECK, ndim)
         elif self.p or _are_flips(diagnosis, repeats, rates):
-            stencil = "solid" if ndim == 3 else "flat" if classes <= FEW_CLASSES else "compact"
             places = _fitted_places(sample, diagnosis.noisy_pixels(), ids, problem.image.shape)
-            around = Surroundings(ids, ids, classes, stencil, places)
+            around = Surroundings(ids, ids, classes, _stencil_for(ndim, classes), places)
             noise = around.noise(self.p)
             fine = _Flips(noise, around.prior(noise, rates), len(codes), rates, self.passes)
         else:
@@ -228,15 +225,19 @@ class Learned:
         return _MapSmoother(problem, codes, fine, Reach(IDLE_NEAR, MAP_NATS, np.zeros(1), faint_lines=True))
 
 
+def _stencil_for(ndim: int, classes: int) -> str:
+    """Return the name of the stencil on which a prior against flips is learned."""
+    if ndim == 3:
+        return "solid"
+    return "flat" if classes <= FEW_CLASSES else "compact"
+
+
 def _are_flips(diagnosis: Diagnosis, repeats: bool, rates: Array | None) -> bool:
     """Return whether errors are scattered. With a confusion's `rates`, they need not go to every class."""
     if repeats:
         return diagnosis.slices_differ_by_flips()
-    if (
-        rates is not None
-        and rates.diagonal().min() > MOSTLY_RIGHT
-        and diagnosis.errors.clumping < INDEPENDENT
-    ):
+    is_mostly_right = rates is not None and rates.diagonal().min() > MOSTLY_RIGHT
+    if is_mostly_right and diagnosis.errors.clumping < INDEPENDENT:
         return True
     return diagnosis.is_flipped()
 
@@ -245,7 +246,9 @@ def _against_clumps(
     layout: Layout, ids: Array, classes: int, diagnosis: Diagnosis, rates: Array | None
 ) -> tuple[Reach, Array | None]:
     """Return the region prior for a sample's ids, and the evidence of a confusion's `rates`, if any."""
-    table, typical, handicaps = None, 1.0, np.zeros(1)
+    table = None
+    typical = 1.0  # the share of the evidence's range that a pixel uses
+    handicaps = np.zeros(1)
     even = reach.even_share(diagnosis)
     if rates is not None:
         table, typical = _confusion_evidence(rates)
@@ -315,11 +318,10 @@ class Patterns:
         odds = noise.odds / problem.strength
         restorer = LearnedPrior((Pass("flat", np.append(estimate.weights, 0), estimate.offsets, odds),))
         for _ in range(self.passes):
-            current = restorer.run(ids, 2)[0]
+            current, _ = restorer.run(ids, 2)
             estimate = Surroundings(current, ids, 2, "cliques", places).prior(noise)
-            restorer = LearnedPrior(
-                (*restorer.passes, Pass("cliques", estimate.weights, estimate.offsets, odds))
-            )
+            further = Pass("cliques", estimate.weights, estimate.offsets, odds)
+            restorer = LearnedPrior((*restorer.passes, further))
 
         energies = {name: -weight for name, weight in estimate.named_weights().items()}
         parameters = {"p": noise.p, **energies, "passes": self.passes}

@@ -14,10 +14,11 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.diagnosis import count_differing, find_specks, tally_pairs
 from bayesmorph.methods.maps.evidence import Layout
 
-# A drawing has fewer lone pixels than this for each pixel on an edge, or than this in all.
-FEW_LONE, FEWEST_LONE = 0.004, 16
-# A dot of a pattern repeats within so many pixels. So many dots are looked at, and this share must repeat.
-LONGEST_PERIOD, TRIED_SPECKS, REPEATING = 8, 128, 0.4
+FEW_LONE = 0.004  # a drawing has fewer lone pixels than this for each pixel on an edge
+FEWEST_LONE = 16  # or fewer than this in all
+LONGEST_PERIOD = 8  # pixels, within which a dot of a pattern repeats
+TRIED_SPECKS = 128  # so many dots are looked at
+REPEATING = 0.4  # and this share of them must repeat
 
 LEVELS = 3  # the sample is pooled in cells of 8 pixels
 # So many cells square without a speck are a flat part; or half as many, where specks come several to a cell.
@@ -30,9 +31,11 @@ DEEPEST = 0.25  # the share of a class that counts as deep inside it
 COMMON = 0.3  # of the mean class's pixels: a rarer class may have no inside
 EVEN = 0.7  # flips make each class stray as often; most classifiers' maps are below 0.6
 # The most correlation between neighbouring strays that flips show, alone and amid fine detail.
-INDEPENDENT, AMID_DETAIL = 0.015, 0.07
+INDEPENDENT = 0.015
+AMID_DETAIL = 0.07
 # Flips fall everywhere, so in those two cases they explain at least this share of the specks.
-STRAYS_ALONE, STRAYS_AMID_DETAIL = 0.6, 0.3
+STRAYS_ALONE = 0.6
+STRAYS_AMID_DETAIL = 0.3
 
 SQUARE = np.array([step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)])
 # The surroundings of a pixel and the one to its right.
@@ -42,6 +45,7 @@ _HALVES = np.array([0, 0.5, 1])  # the share of a pair in which none, one or bot
 
 
 def _share(part: Array, whole: Array) -> float:
+    """Return the number of true values in `part` over that in `whole`, or over 1 if that has none."""
     return int(np.count_nonzero(part)) / max(int(np.count_nonzero(whole)), 1)
 
 
@@ -79,7 +83,7 @@ class Strays:
 
     @classmethod
     def of(cls, tallies: Array) -> "Strays":
-        """Return the strays from those of `Diagnosis.tallies`."""
+        """Return the strays that `Diagnosis.tallies` show."""
         found = _first_pairs(tallies, FARTHEST * tallies.sum(axis=(1, 2)))
         pairs = np.maximum(found.sum(axis=1), 1)
         return cls(pairs, found @ _HALVES / pairs, found[:, 2] / pairs)
@@ -93,7 +97,7 @@ class Strays:
 
     @property
     def correlations(self) -> Array:
-        """Of each class's strays with their neighbours."""
+        """The correlation of each class's strays with their neighbours."""
         correlations: Array = (self.both - self.rates**2) / np.maximum(self.rates * (1 - self.rates), 1e-9)
         return correlations
 
@@ -159,12 +163,14 @@ class Diagnosis:
         used: Array = self._ids != 0
         side = FLAT_SIDE if len(self._specks) < 2 * np.count_nonzero(has_specks) else FLAT_SIDE // 2
         middles = ~_widened(has_specks, side // 2, side // 2 - 1)
-        is_flat = _widened(_widened(middles, side // 2 - 1, side // 2) & (self.used_cells != 0), 1, 1)
+        squares = _widened(middles, side // 2 - 1, side // 2)
+        is_flat = _widened(squares & (self.used_cells != 0), 1, 1)
         rows = used.reshape(len(is_flat), 2**LEVELS, -1)
         noisy: Array = (rows & ~is_flat.repeat(2**LEVELS, axis=1)[:, None]).reshape(-1)
         return noisy if np.count_nonzero(noisy[self._specks]) > LEAST_KEPT * len(self._specks) else used
 
     def _flat(self, steps: Array) -> Array:
+        """Return (y, x) steps as flat steps in the plane."""
         flat: Array = steps[:, 0] * self._layout.columns + steps[:, 1]
         return flat
 
@@ -189,9 +195,10 @@ class Diagnosis:
         differing = pairs = 0
         for step in steps:
             may_span_a_gap = GAP < step < self._layout.columns  # between two patches
-            counts = count_differing(self._counted, step, step // 2 if may_span_a_gap else 0)
-            differing += counts[0]
-            pairs += counts[1]
+            between = step // 2 if may_span_a_gap else 0
+            more_differing, more_pairs = count_differing(self._counted, step, between)
+            differing += more_differing
+            pairs += more_pairs
         return differing / max(pairs, 1)
 
     def variogram(self, lag: int) -> float:
@@ -257,7 +264,8 @@ class Diagnosis:
         which, period = np.divmod(np.flatnonzero(has_next), len(periods))
         firsts, steps = tried[which], periods[period]
         before, third = ids.take([firsts - steps, firsts + 2 * steps], mode="clip") == ids[firsts]
-        return len(set(which[before & third].tolist())) > REPEATING * len(tried) or self.strays.keep_apart()
+        repeating = set(which[before & third].tolist())
+        return len(repeating) > REPEATING * len(tried) or self.strays.keep_apart()
 
     def is_flipped(self) -> bool:
         """Return whether the errors are scattered flips to any class, and not a classifier's."""

@@ -70,13 +70,15 @@ class Layout:
         return flat[self._margin : -self._margin].reshape(shape)
 
     def zeros(self, classes: int, dtype: Any = np.uint8) -> Array:
+        """Return planes of pixels that are all 0."""
         planes = self.empty(classes, 0, dtype)
         planes[...] = 0
         return planes
 
     def _slices(self, planes: Array, level: int) -> Array:
         """Return a view of planes as (classes, slices, rows, columns), each slice with its border."""
-        slices, rows = self._sides[0], self.slice_rows >> level
+        slices = self._sides[0]
+        rows = self.slice_rows >> level
         return planes[:, : slices * rows].reshape(len(planes), slices, rows, -1)
 
     def inside(self, planes: Array) -> Array:
@@ -116,6 +118,7 @@ class Layout:
         return finer
 
     def clear_border(self, planes: Array, level: int) -> None:
+        """Set to 0 the cells of a `level` that hold no pixel of the window."""
         slices, rows, columns = self._sides
         stacked = self._slices(planes, level)
         stacked[:, :, math.ceil(rows / 2**level) :] = 0

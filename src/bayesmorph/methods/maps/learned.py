@@ -56,6 +56,7 @@ class BitLayout(NamedTuple):
 
 @cache
 def bit_layout(stencil: str) -> BitLayout:
+    """Return how the kernels store the counts of the stencil with this name."""
     widths = term_widths(stencil)
     terms = np.repeat(np.arange(len(widths)), list(widths.values()))
     shifts = np.concatenate([np.arange(width) for width in widths.values()])
@@ -66,7 +67,8 @@ class Padded:
     """The flat form, with a masked border, in which the kernels see (z, y, x) arrays."""
 
     def __init__(self, shape: tuple[int, ...], stencil: str) -> None:
-        slices, rows, columns = self._shape = shape
+        self._shape = shape
+        slices, rows, columns = shape
         # Long rows start on cache lines.
         row_step = rounded_up(columns + RADIUS, BYTE_LANES if columns > 16 * BYTE_LANES else 1)
         slice_step = (rows + RADIUS) * row_step
@@ -99,6 +101,7 @@ class Padded:
         return moved.astype(np.uint32)
 
     def flat(self, array: Array) -> Array:
+        """Return a copy of a (z, y, x) array in this form."""
         flat = aligned_zeros(self.length, array.dtype)
         self.inside(flat)[...] = array
         return flat
@@ -120,7 +123,7 @@ def counts_at(ids: Array, classes: int, stencil: str, places: Array) -> Array:
 
 
 class _Bytes(NamedTuple):
-    """A pass's numbers in units of `nats`, which keep every score within a byte."""
+    """A pass's numbers as `learned.contest` takes them. Their unit, `nats`, keeps each score in a byte."""
 
     weighed: Array
     tables: Array
@@ -172,9 +175,9 @@ class Pass:
             if steps[steps > 0].sum() + (offsets + loyalties).max() + most_evidence * scale < 256:
                 break
         weighed, tables = learned.tabulate(steps)
-        offsets, loyalties, evidence = (
-            each.astype(np.uint8) for each in (offsets, loyalties, evidence * scale)
-        )
+        offsets = offsets.astype(np.uint8)
+        loyalties = loyalties.astype(np.uint8)
+        evidence = (evidence * scale).astype(np.uint8)
         return _Bytes(weighed, tables, offsets, loyalties, evidence, 1 / scale)
 
     def _evidence(self, observed: Array, group: range) -> Array:
@@ -193,7 +196,8 @@ class Pass:
         self, padded: Padded, current: Array, observed: Array, classes: int, scores: Array = _NO_SCORES
     ) -> Array:
         """Return the new flat ids. `scores` (classes, length), unless empty, gets each class's."""
-        numbers, layout = self.in_bytes, bit_layout(self.stencil)
+        numbers = self.in_bytes
+        layout = bit_layout(self.stencil)
         presence = layout.first_bit("path of 1")
         guard = layout.first_bit("path of 3") if self.specks_only else -1
         offsets = numbers.offsets.take(np.arange(classes), mode="clip")
@@ -275,9 +279,11 @@ class LearnedPrior(Restorer):
         return padded.inside(current), padded.inside(scores) if with_scores else scores
 
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
-        out[...] = self.run(ids, classes)[0][window.core]
+        restored, _ = self.run(ids, classes)
+        out[...] = restored[window.core]
 
     def posterior(self, ids: Array, classes: int, window: Window) -> Array:
-        scores = self.run(ids, classes, with_scores=True)[1][:, *window.core]
+        _, scores = self.run(ids, classes, with_scores=True)
         calibration = 1 if len(self.passes) == 1 else LATER_CALIBRATION
-        return normalised(scores * np.float32(self.passes[-1].in_bytes.nats * calibration))
+        nats = np.float32(self.passes[-1].in_bytes.nats * calibration)
+        return normalised(scores[:, *window.core] * nats)

@@ -28,9 +28,12 @@ LEAST_NEAR = 0.3  # cells whose neighbours weigh less change too little to be wo
 CROWDED = 0.02  # specks of one class for each pixel: so many make faint lines by chance
 MOST_HANDICAP = 0.9  # so that a region wholly of one class still speaks for it
 SUREST = 7.0  # nats, where a pixel and all its neighbours agree
-# See `handicaps`: the most shortfall, one that outweighs any excess, and how much of each is made good.
-MOST_SHORTFALL, CLEAR_SHORTFALL = 0.4, 0.15
-SHORTFALL_ADDED, EXCESS_REMOVED = 1.3, 0.7
+
+# `handicaps` says what a class's shortfall and its excess are.
+MOST_SHORTFALL = 0.4
+CLEAR_SHORTFALL = 0.15  # it outweighs any excess
+SHORTFALL_ADDED = 1.3  # how much of each is made good
+EXCESS_REMOVED = 0.7
 
 
 class Smoother(Protocol):
@@ -47,7 +50,8 @@ class Smoother(Protocol):
 def even_share(diagnosis: Diagnosis) -> float:
     """Return from 0 to 1 how far a map's errors count as even. They do in a map that shows no regions."""
     by_class = np.interp(diagnosis.errors.evenness, EVEN_FROM, (0, 1))
-    return float(max(by_class, np.interp(diagnosis.regions.fragmentation, NO_REGIONS_FROM, (0, 1))))
+    without_regions = np.interp(diagnosis.regions.fragmentation, NO_REGIONS_FROM, (0, 1))
+    return float(max(by_class, without_regions))
 
 
 def rule_terms(diagnosis: Diagnosis, even: float) -> Array:
@@ -120,6 +124,7 @@ class Reach:
     def of(
         cls, diagnosis: Diagnosis, even: float, rule: tuple[float, ...], nats: float, handicaps: Array
     ) -> "Reach":
+        """Return the reach that a `rule` gives for a map whose errors are so far `even`."""
         near = round(math.exp(rule_terms(diagnosis, even) @ rule), 2)
         # However many classes there are, a classifier confuses each with only a few.
         is_crowded = diagnosis.speck_rate > CROWDED * min(len(diagnosis.strays.rates) - 1, 3)
@@ -128,6 +133,7 @@ class Reach:
         return cls(near, nats, handicaps, faint_lines=not is_crowded, least_near=least_near)
 
     def prior(self, strength: float, handicaps: Array | None) -> RegionPrior:
+        """Return the prior at a strength. Any `handicaps` replace its own."""
         near = self.near * strength
         # Each level halves the neighbours' weight.
         levels = min(int(math.log2(max(near / self.least_near, 1))), MOST_LEVELS)

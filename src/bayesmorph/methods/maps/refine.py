@@ -64,7 +64,8 @@ def score_smoother(image: Image, scores: Scores, protected: Array) -> ScoreSmoot
     """Return what a sample of an image says of its scores."""
     places = scores.check(image)
     if not len(places):
-        return ScoreSmoother(scores, 1.0, Reach(0.0, NATS, np.zeros(1), False), image.ndim, protected)
+        idle = Reach(0.0, NATS, np.zeros(1), faint_lines=False)
+        return ScoreSmoother(scores, 1.0, idle, image.ndim, protected)
     window = draw_patches(image, places, *reach.SAMPLES[image.ndim]).window
     layout = Layout(window.shape, window.spacing, image.ndim, LEVELS)
     values = scores.read(window)
@@ -77,7 +78,8 @@ def score_smoother(image: Image, scores: Scores, protected: Array) -> ScoreSmoot
     diagnosis = Diagnosis(layout, evidence.ids, len(protected))
     # Where errors are even, neighbours that differ tell how often the classifier is right.
     even = reach.even_share(diagnosis)
-    calibrated = USUAL_TRUST * _calibrating_power(logs, math.sqrt(max(1 - diagnosis.variogram(1), 0)))
+    accuracy = math.sqrt(max(1 - diagnosis.variogram(1), 0))
+    calibrated = USUAL_TRUST * _calibrating_power(logs, accuracy)
     # In steps of a tenth, so that rounding the scores seldom moves it.
     trust = math.exp(round(even * math.log(calibrated) + (1 - even) * math.log(trust), 1))
     handicaps = reach.handicaps(evidence, diagnosis)

@@ -82,10 +82,12 @@ def swept_cells(
     raw: bool = BELIEFS,
 ) -> Array:  # fmt: skip
     """Return the beliefs of some `cells` of evidence after so many more sweeps, or their `raw` scores."""
-    steps, stop = _neighbours(layout, level), cells[0].size // BYTE_LANES * BYTE_LANES
+    steps = _neighbours(layout, level)
+    stop = cells[0].size // BYTE_LANES * BYTE_LANES
     outs = [layout.empty(len(cells), level) for _ in range(min(sweeps, 2))]
     for sweep in range(sweeps):
-        before, beliefs = beliefs, outs[sweep % 2]
+        before = beliefs
+        beliefs = outs[sweep % 2]
         regions.sweep(cells, before, NO_PLANES, steps, weights, raw, 0, stop, beliefs, NO_PLANES)
         beliefs[:, -1] = 0  # the sweep may stop short of this row of the border
     return beliefs
@@ -149,6 +151,7 @@ class RegionPrior:
 
     @property
     def weights(self) -> tuple[int, int]:
+        """The weights of the evidence and of the neighbours among the pixels, in 256ths."""
         return _weights(self.near)
 
     def _solve(self, evidence: Evidence, box: Box, scores: Array, ids: Array) -> None:
@@ -162,7 +165,8 @@ class RegionPrior:
         pull = self.pull(evidence, start, stop)
         steps = _neighbours(layout, 0)
         for _ in range(self.sweeps - 1):
-            before, beliefs = beliefs, layout.empty(len(planes))
+            before = beliefs
+            beliefs = layout.empty(len(planes))
             beliefs[:, -2:] = 0  # the first row of the next class reads these, even if the sweep stops short
             regions.sweep(planes, before, pull, steps, self.weights, BELIEFS, start, stop, beliefs, NO_PLANES)
         regions.sweep(planes, beliefs, pull, steps, self.weights, SCORES, start, stop, scores, ids)
@@ -195,7 +199,8 @@ def on_lines(evidence: Evidence, start: int, stop: int, amounts: tuple[int, int]
     """Return planes that hold the `amounts` on each class's plain and faint lines, from `start` to `stop`."""
     layout = evidence.layout
     planes = layout.empty(len(evidence.planes))
-    stencil = (FlatLines if layout.ndim == 2 else SolidLines)(layout.step(1, 0, 0), layout.columns)
+    kind = FlatLines if layout.ndim == 2 else SolidLines
+    stencil = kind(layout.step(1, 0, 0), layout.columns)
     reach = rounded_up(RADIUS * layout.step(layout.ndim - 2, 1, 1), BYTE_LANES)
     strip = rounded_up(stop - start, learned.GROUP * BYTE_LANES) // learned.GROUP
     marks = aligned_empty((strip + 2 * reach,), np.uint8)
@@ -231,6 +236,7 @@ class MapInRegions(Restorer):
         return replace(tiling, halo=(z, y, x))
 
     def _after_first(self, ids: Array, classes: int, window: Window) -> Array:
+        """Return the ids of the whole window after any `first` restorer."""
         if self.first is None:
             return ids
         restored = np.empty_like(ids)
@@ -252,15 +258,16 @@ class MapInRegions(Restorer):
         is_present = histogram(ids.reshape(-1), classes + 1) > 0
         is_present[0] = True
         is_present[1] |= not is_present[1:].any()  # a window that is all masked still needs a plane
-        places = (np.cumsum(is_present) - 1).astype(id_type(int(is_present.sum()) - 1))
-        fewer = np.empty(ids.shape, places.dtype)
-        look_up(ids, places, fewer)
+        dtype = id_type(int(is_present.sum()) - 1)
+        new_ids = (np.cumsum(is_present) - 1).astype(dtype)
+        fewer = np.empty(ids.shape, dtype)
+        look_up(ids, new_ids, fewer)
         return fewer, present[is_present]
 
     def restore(self, ids: Array, classes: int, window: Window, out: Array) -> None:
         ids, present = self.compacted(self._after_first(ids, classes, window), classes)
         evidence = self.evidence_of(ids, len(present) - 1, window)
-        if len(present) > classes:
+        if len(present) > classes:  # none was left out
             out[...] = self.prior.label(evidence, window.core)
         else:
             look_up(self.prior.among(present).label(evidence, window.core), present, out)
@@ -303,7 +310,8 @@ class ScoresInRegions(Predictor):
             evidence.write(box, self.scores.read(part), self.scores.logits, self.trust)
         if window.valid is not None:
             evidence.keep(window.valid)
-        return evidence, evidence.protect(self.protected) if self.protected.any() else None
+        fixed = evidence.protect(self.protected) if self.protected.any() else None
+        return evidence, fixed
 
     def label(self, window: Window, out: Array) -> None:
         evidence, fixed = self.evidence(window)
@@ -319,5 +327,7 @@ class ScoresInRegions(Predictor):
         fixed = fixed[window.core]
         posterior[self.protected] = 0
         posterior /= np.maximum(posterior.sum(axis=0), 1e-30)
-        posterior[:, fixed != 0] = fixed[fixed != 0] == np.arange(1, len(posterior) + 1)[:, None]
+        # A protected pixel is certain of its class.
+        is_fixed = fixed != 0
+        posterior[:, is_fixed] = fixed[is_fixed] == np.arange(1, len(posterior) + 1)[:, None]
         return posterior

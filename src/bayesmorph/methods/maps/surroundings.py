@@ -52,6 +52,7 @@ class Estimate:
     converged: bool
 
     def named_weights(self) -> dict[str, float]:
+        """Return the weights by the names of their terms."""
         return dict(zip(bit_layout(self.stencil).names, self.weights.tolist(), strict=False))
 
 
@@ -82,7 +83,8 @@ class Surroundings:
         seen = self._seen[calm]
         is_outvoted = votes.take(calm, axis=1) < most[calm]
         could = is_outvoted.sum(axis=1)
-        made = np.bincount(seen[is_outvoted[seen, np.arange(len(calm))]], minlength=classes)
+        dissents = is_outvoted[seen, np.arange(len(calm))]
+        made = np.bincount(seen[dissents], minlength=classes)
 
         expected = could * (made.sum() / max(could.sum(), 1))
         shares = np.minimum(1, RARELY_MADE * (made + 1) / (expected + 1))
@@ -117,7 +119,8 @@ class Surroundings:
 
         unknowns = start
         best = criterion(start)
-        ones, identity = np.ones(n, np.float32), np.eye(len(start))
+        ones = np.ones(n, np.float32)
+        identity = np.eye(len(start))
         for step in range(1, MOST_STEPS + 1):
             gradient = slopes @ ones - (unknowns - start)
             move = np.linalg.solve(slopes @ slopes.T + identity, gradient)
@@ -130,7 +133,8 @@ class Surroundings:
                 move /= 3
             else:
                 return estimate(unknowns, step, True)
-            unknowns, best = unknowns + move, trial
+            unknowns = unknowns + move
+            best = trial
         return estimate(unknowns, MOST_STEPS, False)
 
 

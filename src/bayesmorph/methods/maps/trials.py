@@ -10,12 +10,7 @@ from bayesmorph.core.image import Window
 from bayesmorph.kernels.compiler import Array
 from bayesmorph.kernels.stencils import RADIUS
 from bayesmorph.methods.maps.evidence import Evidence, Layout
-from bayesmorph.methods.maps.regions import (
-    CELL_SWEEPS,
-    MapInRegions,
-    RegionPrior,
-    ScoresInRegions,
-)
+from bayesmorph.methods.maps.regions import CELL_SWEEPS, MapInRegions, RegionPrior, ScoresInRegions
 from bayesmorph.methods.shared.class_map import MapPredictor, unprotected
 from bayesmorph.methods.shared.predictor import Predictor
 
@@ -51,7 +46,7 @@ class _Squares(Layout):
 
     def middles(self, level: int = 0) -> Array:
         """Return the row and the column of each point's cell of a level, in squares of twice the width."""
-        middles: Array = 2 * self.radius + (self._points >> level & 1)
+        middles: Array = 2 * self.radius + ((self._points >> level) & 1)
         middles[1] += 2 * self.side * np.arange(middles.shape[1])
         return middles
 
@@ -66,17 +61,21 @@ class _Squares(Layout):
         return indices
 
     def _indices_in_window(self, level: int) -> Array:
+        """Return where the squares of a level lie in the window's planes of that level."""
+        # The pixels are those of the smallest cells.
         corners = (self._points >> level) - self.radius if level else 2 * ((self._points >> 1) - self.radius)
         cells = np.ceil(np.divide(self._window.shape[1:], 2**level))
         return self._indices(level, corners, cells, self._window.columns >> level)
 
     def _indices_in_doubled(self, level: int) -> Array:
+        """Return where the squares of a level lie in those of the level above, once they are doubled."""
         corners = self.middles(level) - self.radius
         indices = self._indices(level, corners, np.array(self.shape[1:]), self.columns)
         indices[self._in_window[level] < 0] = -1
         return indices
 
     def _taken(self, planes: Array, indices: Array, level: int) -> Array:
+        """Return squares of a level that hold the values at these flat `indices` of each plane."""
         squares = self.empty(len(planes), level, planes.dtype)
         # The index -1 is in the border, which holds zeros.
         planes.reshape(len(planes), -1).take(indices, axis=1, out=squares, mode="wrap")
