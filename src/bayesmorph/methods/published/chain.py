@@ -74,7 +74,8 @@ class HiddenChain:
         """Return the chain of `starting_from` that has the same shares and as many changes of class."""
         shares = self.pairs.sum(axis=1)
         changes = (1 - np.trace(self.pairs)) / max(1 - shares @ shares, LEAST_PROBABILITY)
-        return self.starting_from(replace(self.densities, weights=shares), float(np.clip(1 - changes, 0, 1)))
+        persistence = float(np.clip(1 - changes, 0, 1))
+        return self.starting_from(replace(self.densities, weights=shares), persistence)
 
     @cached_property
     def initial(self) -> Array:
@@ -87,6 +88,7 @@ class HiddenChain:
         return _probabilities(self.pairs)
 
     def sorted(self) -> "HiddenChain":
+        """Return the chain with its classes in the order of their means in the first feature."""
         order = np.argsort(self.densities.means[:, 0], kind="stable")
         return HiddenChain(self.densities.take(order), self.pairs[np.ix_(order, order)])
 
@@ -311,9 +313,8 @@ class Chain:
         """Return the starts: k-means suits classes that overlap, and a mixture rare or broad ones."""
         if seeded := problem.seeded_start():
             return [seeded]
-        mixture = Mixture(covariance=self.covariance, max_iterations=100).fit_points(
-            problem, weighted, classes
-        )
+        settings = Mixture(covariance=self.covariance, max_iterations=100)
+        mixture = settings.fit_points(problem, weighted, classes)
         return [k_means_start(problem, weighted, classes), mixture.gaussians]
 
     def _fit(self, estimator: StochasticICE, starts: list[Gaussians]) -> ChainFit:

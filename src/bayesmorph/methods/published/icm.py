@@ -11,7 +11,7 @@ from bayesmorph.core.points import as_bands
 from bayesmorph.core.tiles import Tiling, wrap_round
 from bayesmorph.kernels import gaussian
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, rounded_up
 from bayesmorph.kernels.potts import LANES, icm_sweep
 from bayesmorph.methods.published.mixture import Mixture, MixturePredictor, refitted
 from bayesmorph.methods.published.morphology import PATCHES, SAMPLE_PIXELS
@@ -64,7 +64,7 @@ class Labels:
         # A lone column has the neighbours and coding sets of a row, which is far quicker.
         is_column = ids.shape[2] == 1 and not self._is_volume
         slices, rows, self._columns = ids.swapaxes(1, 2).shape if is_column else ids.shape
-        padded_columns = self._columns + -self._columns % LANES
+        padded_columns = rounded_up(self._columns, LANES)
         self._grid = Bordered((slices, rows, padded_columns), neighbours, np.uint8(0))
         view = self._grid.pixels[..., : self._columns]
         self.ids = view.swapaxes(1, 2) if is_column else view

@@ -237,9 +237,8 @@ class MeanField:
 
         for iteration in range(1, self.max_iterations + 1):
             # The M step.
-            gaussians = Gaussians.from_moments(
-                anchored(moments, anchor, weights.sum()), shared, floor, before
-            )
+            moments = anchored(moments, anchor, weights.sum())
+            gaussians = Gaussians.from_moments(moments, shared, floor, before)
             converged = iteration > 1 and before is not None and is_steady(before, gaussians)
             before = gaussians
             beta = self.beta

@@ -38,6 +38,7 @@ LONG_EDGES = 16  # cut beyond those that the classes need, since outliers take s
 RIDGE = 0.02  # of the sample's variance: added to that of each group, which may be a single point
 K_MEANS_RUNS = 3
 K_MEANS_ITERATIONS = 30
+CANDIDATES = 3  # for each centre of k-means++
 TRIAL_ITERATIONS = 16  # of EM, to choose among the starts
 LABELLED_PIXELS = 8192  # from which the classes are put in order
 
@@ -57,12 +58,11 @@ def equal_chunks_start(weighted: WeightedPoints, classes: int, floor: Array) -> 
 def k_means_start(problem: Measurements, weighted: WeightedPoints, classes: int) -> Gaussians:
     """Return the classes of the best of several runs of k-means, each from centres by k-means++."""
     rng = problem.generator()
+    points, counts = weighted.points, weighted.counts
     labellings, errors = [], []
     for _ in range(K_MEANS_RUNS):
-        centres = kmeans.spread_centres(weighted.points, weighted.counts, rng.random((classes, 3)))
-        nearest, error, _ = kmeans.lloyd(
-            weighted.points, weighted.counts, centres, K_MEANS_ITERATIONS, SETTLED
-        )
+        centres = kmeans.spread_centres(points, counts, rng.random((classes, CANDIDATES)))
+        nearest, error, _ = kmeans.lloyd(points, counts, centres, K_MEANS_ITERATIONS, SETTLED)
         labellings.append(nearest)
         errors.append(error)
     ids = labellings[np.argmin(errors)].astype(int) + 1
@@ -127,7 +127,8 @@ class MixturePredictor(Predictor):
 
     def ids(self, window: Window, points: Array | None = None) -> Array:
         """Return the most probable class of each pixel of a window. `points` are its features, if at hand."""
-        values, size = window.values, math.prod(window.shape)
+        values = window.values
+        size = math.prod(window.shape)
         if len(values) == 1 and values.dtype.kind in "ui" and size > 2 * 256**values.itemsize:
             ids = self._ids_by_table(window)
         else:
@@ -224,8 +225,9 @@ class Mixture:
         few = weighted if len(floor) == 1 else WeightedPoints.of(problem.points, TRIAL_SAMPLE)
         starts = self._starts(problem, few, classes)
         trial_iterations = min(self.max_iterations, TRIAL_ITERATIONS)
+        choices = [True, False] if self.covariance is None else [self.covariance == "shared"]
         fits = []
-        for shared in [True, False] if self.covariance is None else [self.covariance == "shared"]:
+        for shared in choices:
             best = starts[0]
             if len(starts) > 1:
                 trials = [
@@ -236,6 +238,7 @@ class Mixture:
         return max(fits, key=lambda fit: fit.bic)
 
     def _starts(self, problem: Measurements, weighted: WeightedPoints, classes: int) -> list[Gaussians]:
+        """Return the starts to try: that of the seeds, the one that was asked for, or the usual two."""
         if seeded := problem.seeded_start():
             return [seeded]
         default = ["k-means", "chunks" if len(problem.features.floor) == 1 else "mst"]
@@ -264,6 +267,7 @@ def class_counts(problem: Measurements) -> Sequence[int]:
 
 
 def _start(name: str, problem: Measurements, weighted: WeightedPoints, classes: int) -> Gaussians:
+    """Return the start that a value of `Mixture.start` names."""
     if name == "k-means":
         return k_means_start(problem, weighted, classes)
     if name == "chunks":
@@ -274,6 +278,7 @@ def _start(name: str, problem: Measurements, weighted: WeightedPoints, classes: 
 def _as_fit(
     problem: Measurements, gaussians: Gaussians, covariance: str, iterations: int, converged: bool
 ) -> Fit:
+    """Return the fit that labels by these classes, which are sorted unless seeds gave their order."""
     if not problem.seeds:
         gaussians = gaussians.sorted()
     values = thinned(problem.pixels.values, LABELLED_PIXELS)

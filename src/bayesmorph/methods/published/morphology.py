@@ -20,11 +20,12 @@ from bayesmorph.methods.shared.potts import Splits, log_odds
 
 SAMPLE_PIXELS = 32_000
 PATCHES = 24
-LARGE = 1 << 20  # pixels
+LARGE = 1 << 20  # pixels, beyond which the default tolerance is no longer 0
 TOLERANCE_IF_LARGE = 0.002
 SPARE_SWEEPS = 3  # a whole image settles a little later than its sample
 SLIGHT = 0.01  # of the pixels that the restoration changes: so many may differ where sweeps are left out
 PLAINLY_NOISY = 0.02  # a noise rate that fine detail does not explain
+ERROR_STRIDE = 9  # the mixture's own error rate is taken from one in so many of the sampled pixels
 UNREACHABLE_RANK = 1_000_001  # keeps the ranks finite at a tiny strength
 SUREST = 14.0  # log odds where no noise was found: one pixel in a million
 
@@ -146,7 +147,7 @@ class Morphology:
         predictor = first.predictor
         window = problem.patches(SAMPLE_PIXELS, PATCHES).window
         # The mixture's errors come in clumps that the labels alone would not show, but it knows their rate.
-        least_p = _expected_error(predictor, problem.points[:, ::9])
+        least_p = _expected_error(predictor, problem.points[:, ::ERROR_STRIDE])
         found = self._restore(predictor.ids(window), first.classes, problem.image, 1.0, least_p)
         for _ in range(self.alternations):
             predictor = refitted(problem, first, predictor, problem.features(window), found.ids)
@@ -315,6 +316,7 @@ def _expected_error(mixture: MixturePredictor, points: Array) -> float:
 
 
 def _odds_of_rate(p: float, classes: int) -> LogOdds:
+    """Return the log odds in favour of an observed label, twice, from one flip rate for all classes."""
     odds = log_odds(p, classes)
     return odds, odds
 
@@ -367,4 +369,5 @@ def _sequence(ranks: list[Ranks], strength: float, neighbours: int, odds: LogOdd
 
 
 def _divided(rank: int, strength: float) -> int:
+    """Return a rank at another strength."""
     return max(1, math.ceil(min(rank / strength, UNREACHABLE_RANK)))

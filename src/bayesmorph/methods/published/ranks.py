@@ -1,6 +1,5 @@
 """The predictors of Bayesian morphology: a sequence of rank operators, run on bit planes."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, NamedTuple
@@ -12,7 +11,7 @@ from bayesmorph.core.image import Image, Triple, Window, whole
 from bayesmorph.core.neighbourhoods import SIZES, offsets
 from bayesmorph.core.tiles import Tiling, wrap_round
 from bayesmorph.kernels import bitplanes
-from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
 from bayesmorph.methods.published.mixture import MixturePredictor
 from bayesmorph.methods.shared import potts
 from bayesmorph.methods.shared.class_map import Restorer
@@ -66,10 +65,10 @@ def _layout(shape: Triple, depth: int, neighbours: int) -> _Layout:
     sheets = (shape[0] + 1) // 2 if is_volume else shape[0]
     reach = sheet + row if is_volume else row
     margin = (reach // vector + 2) * vector
-    length = 2 * margin + math.ceil(sheets * sheet / vector) * vector
+    length = 2 * margin + rounded_up(sheets * sheet, vector)
     near, far = [], []
     for own_set in range(8 if is_volume else 4):
-        own_z, own_y, own_x = own_set >> 2, own_set >> 1 & 1, own_set & 1
+        own_z, own_y, own_x = own_set >> 2, (own_set >> 1) & 1, own_set & 1
         lined_up, shifted = [], []
         for dz, dy, dx in voting_order(neighbours):
             z, y = own_z + dz, own_y + dy
@@ -117,7 +116,8 @@ class Planes:
             self._masks = self._targets = tuple(values.dtype.type(1 << bit) for bit in range(depth))
             self._rank_count = 1
         self._largest_rank = neighbours + persistence + 1
-        self._layout = layout = _layout(values.shape, depth, neighbours)
+        layout = _layout(values.shape, depth, neighbours)
+        self._layout = layout
         self._plane_offsets = tuple(plane * layout.shape[2] for plane in range(depth))
 
         maps = aligned_empty((3 if persistence else 2, *layout.shape), np.uint64)
@@ -127,12 +127,16 @@ class Planes:
             assert previous is not None
             # It follows the current planes in memory, so it too is a neighbour at a constant offset.
             maps[2] = 0
-            bitplanes.pack(read_only_bits(previous), self._masks, self._targets, maps[2], layout.strides)
+            self._pack(read_only_bits(previous), maps[2])
             near = tuple((self._current.size,) * persistence + each for each in layout.near)
             self._layout = layout._replace(near=near)
         self._flag_count = maps[1:].size // bitplanes.WORDS + 128  # one for each vector, and some to spare
-        self.complete = bitplanes.pack(values, self._masks, self._targets, self._observed, layout.strides)
+        self.complete = self._pack(values, self._observed)
         self.restart()
+
+    def _pack(self, labels: Array, planes: Array) -> bool:
+        """Fill the `planes` from some labels, as `read_only_bits`. Return whether every pixel got a bit."""
+        return bitplanes.pack(labels, self._masks, self._targets, planes, self._layout.strides)
 
     def restart(self) -> None:
         """Undo the sweeps so far."""
@@ -155,9 +159,7 @@ class Planes:
 
     def write(self, labels: Array) -> None:
         """Make `labels`, of the kind that `read` gives, the current restoration."""
-        bitplanes.pack(
-            read_only_bits(labels), self._masks, self._targets, self._current, self._layout.strides
-        )
+        self._pack(read_only_bits(labels), self._current)
 
     def read(self, out: Array, corner: Triple = (0, 0, 0)) -> Array:
         """Fill `out` with the restoration from `corner` on."""
@@ -199,6 +201,7 @@ class RankSequence:
         return sweep_tiling(sum(sweeps for _, _, sweeps in self.schedule), self.neighbours, 1 << 22)
 
     def _run(self, planes: Planes, window: Window, out: Array) -> None:
+        """Sweep the planes by the schedule, and fill `out` with the core."""
         for first, second, sweeps in self.schedule:
             if not any(window.periods):
                 planes.sweep((first, second), sweeps)
@@ -228,7 +231,7 @@ class RankSequence:
         """Return P(class | observed label, restored neighbours) in the core."""
         restored = np.empty_like(ids)
         self.restore(ids, classes, replace(window, core=whole(ids.shape)), restored)
-        # A range of β gives the last rank. This one is amid it.
+        # A whole range of β gives the last rank, and this β lies in the middle of it.
         ranks = np.array(self.schedule[-1][:2] if self.schedule else (np.inf, np.inf))
         beta = np.mean(self.odds / (ranks - 0.5))
         scores = potts.votes(restored, classes, self.neighbours)[:, *window.core] * np.float32(beta)

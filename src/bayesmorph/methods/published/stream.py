@@ -17,6 +17,7 @@ HIGHEST_RANK = 4  # compressed video has smooth noise, which one frame takes for
 
 
 def check_method(method: SegmentMethod) -> None:
+    """Refuse a method whose fit a `Stream` cannot carry on."""
     if not isinstance(method, Morphology):
         raise ValueError(f"video is labelled by the method morphology, not {method.name}")
 
