@@ -103,6 +103,16 @@ def test_a_table_does_not_replace_the_confusion_matrix(run):
     assert Path("matrix.csv").read_text() == matrix
 
 
+def test_a_table_does_not_replace_the_model(run):
+    run("clean noisy.tif out.tif --save-model model.csv")
+    model = Path("model.csv").read_text()
+    assert (
+        "would change an input"
+        in run("apply model.csv noisy.tif out.tif --table model.csv --overwrite").error
+    )
+    assert Path("model.csv").read_text() == model
+
+
 def test_a_batch_has_no_hole_where_a_tile_is_all_nodata(run):
     io.write("empty.tif", np.full((60, 70), 9, "u1"), nodata=9)
     done = run("clean noisy.tif empty.tif --out-dir out --min-size 5 --plot out/{name}.png")

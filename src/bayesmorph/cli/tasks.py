@@ -122,6 +122,8 @@ def _refuse_clashes(tasks: Sequence[Task], options: Options) -> None:
         inputs.update(path.resolve() for path in options.legend.paths)
     if options.confusion:
         inputs.add(options.confusion.path.resolve())
+    if options.model:
+        inputs.add(options.model.resolve())
     if options.shared_model:
         tasks = [tasks[0], *(replace(task, model=None) for task in tasks[1:])]  # It is saved once.
     outputs = Counter(path.resolve() for task in tasks for path in task.outputs)
