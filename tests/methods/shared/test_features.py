@@ -117,3 +117,9 @@ def test_any_value_that_is_not_finite_is_found(dtype):
 def test_an_exponent_may_be_a_numpy_number(exponent):
     (step,) = Features.fit(np.abs(VALUES), exponent).steps
     assert str(step) == f"power:{exponent}"
+
+
+def test_a_steps_name_gives_the_same_exponent_again():
+    (step,) = Features.fit(np.abs(VALUES), 1 / 3).steps
+    (again,) = Features.fit(np.abs(VALUES), str(step)).steps
+    assert again.constants[0] == 1 / 3

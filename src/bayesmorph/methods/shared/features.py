@@ -86,7 +86,10 @@ class Step:
         return result
 
     def __str__(self) -> str:
-        return f"power:{self.constants[0]:g}" if self.name == "power" else self.name
+        """Return the name that gives this step again, with every digit of an exponent."""
+        if self.name != "power":
+            return self.name
+        return f"power:{np.format_float_positional(self.constants[0], trim='-')}"
 
 
 @stored("stabiliser", role="step")
