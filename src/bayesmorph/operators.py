@@ -21,12 +21,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple, whole
+from bayesmorph.core.image import Image, whole
 from bayesmorph.core.neighbourhoods import BORDERS, SlidingFilter, is_thin
 from bayesmorph.core.tiles import Tiling, in_parallel, split, within
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels import order
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 
 __all__ = ["closing", "dilation", "erosion", "median", "opening", "rank", "weighted_rank"]
 

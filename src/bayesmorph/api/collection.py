@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple, Window, unpacked, whole
+from bayesmorph.core.image import Image, Window, unpacked, whole
 from bayesmorph.core.sample import GAP, box_sides, spread, thinned, used_pixels
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.interpretation import Input
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.methods.seeded.pooling import likelihoods_left_out
 from bayesmorph.methods.shared.gaps import FITTED_PIXELS, GapFiller, sample_with_gaps
 from bayesmorph.methods.shared.predictor import Predictor

@@ -11,12 +11,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.core.image import Spacing, Triple
+from bayesmorph.core.image import Spacing
 from bayesmorph.core.points import ones
 from bayesmorph.core.smoothing import FEWEST_TAPS, convolve
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels import cells as kernels
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.kernels.summaries import products, solve
 
 REACH = 4.5  # deviations, where a weight is 1 / 25,000

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.windows import Box, crossings, inserted, is_dask
-from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.compiler import Array, Triple, read_only
 from bayesmorph.kernels.features import all_finite
 
-Triple = tuple[int, int, int]
 Spacing = tuple[float, ...]
 
 

@@ -12,10 +12,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from bayesmorph.core.grid_pairs import GridPairs
-from bayesmorph.core.image import Image, Triple, Window
+from bayesmorph.core.image import Image, Window
 from bayesmorph.core.sample import GOLDEN, box_sides, flat_places, spread
 from bayesmorph.core.smoothing import radii
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 
 SITES = 9216  # a class of 0.1 % of the pixels gets nine
 SITE_SMOOTHING = {2: 1.0, 3: 0.5}  # pixels, by the number of axes: the usual blur before sites are classified

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmorph.core.image import Triple
 from bayesmorph.core.tiles import in_parallel, thread_count
 from bayesmorph.kernels import order
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.compiler import Array, Triple, read_only
 
 SIZES = {2: (4, 8), 3: (6, 18, 26)}
 

@@ -11,10 +11,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple, Window, unpacked, whole
+from bayesmorph.core.image import Image, Window, unpacked, whole
 from bayesmorph.core.tiles import scan
 from bayesmorph.core.windows import Box
-from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.compiler import Array, Triple, read_only
 
 GOLDEN = (math.sqrt(5) - 1) / 2
 _IRRATIONAL = np.sqrt([2, 3, 7])  # steps along z, y and x whose multiples never repeat

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesmorph.core.image import Spacing, Triple
+from bayesmorph.core.image import Spacing
 from bayesmorph.kernels import filters
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 
 LEAST = 0.3  # a narrower Gaussian leaves a pixel as it is
 # A Gaussian up to this wide ends at two deviations, which is quick and loses under a tenth of its width.

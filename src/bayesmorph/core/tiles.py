@@ -12,9 +12,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple, Window, box_shape, whole
+from bayesmorph.core.image import Image, Window, box_shape, whole
 from bayesmorph.core.windows import Box
-from bayesmorph.kernels.compiler import Array, rounded_up
+from bayesmorph.kernels.compiler import Array, Triple, rounded_up
 
 MOST_THREADS = 256
 HALOS_IN_A_TILE = 3  # a shorter side is not cut: its windows would be mostly halo

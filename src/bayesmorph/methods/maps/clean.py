@@ -17,7 +17,7 @@ from bayesmorph.methods.maps.reach import Reach, Smoother
 from bayesmorph.methods.maps.regions import MapInRegions
 from bayesmorph.methods.maps.surroundings import Estimate, Noise, Surroundings
 from bayesmorph.methods.shared.class_map import MOST_CONFUSED, ClassMap, MapPredictor, Restorer
-from bayesmorph.methods.shared.contract import Fit, check_number
+from bayesmorph.methods.shared.contract import Fit, check_noise_rate, check_number
 from bayesmorph.methods.shared.min_size import WithoutSpecks
 
 FITTED_PIXELS = 20_000
@@ -198,8 +198,7 @@ class Learned:
         ndim = problem.image.ndim
         sample, ids, codes = problem.patches(*reach.SAMPLES[ndim])
         classes = max(len(codes), 2)
-        if self.p is not None and self.p >= 1 - 1 / classes:
-            raise ValueError(f"p must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p}")
+        check_noise_rate("p", self.p, classes)
         layout = Layout(ids.shape, sample.window.spacing, ndim, LEVELS)
         diagnosis = Diagnosis(layout, layout.plane(ids), classes)
         rates = problem.confusion.among(codes) if problem.confusion and len(codes) > 1 else None

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayesmorph.core.codes import look_up
-from bayesmorph.core.image import Spacing, Triple, Window, whole
+from bayesmorph.core.image import Spacing, Window, whole
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels import regions
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
+from bayesmorph.kernels.compiler import Array, Triple, aligned_empty, rounded_up
 from bayesmorph.kernels.stencils import RADIUS
 
 FULL = 255

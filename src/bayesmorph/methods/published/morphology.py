@@ -15,7 +15,14 @@ from bayesmorph.kernels.compiler import Array
 from bayesmorph.methods.published.mixture import Mixture, MixturePredictor, refitted
 from bayesmorph.methods.published.ranks import CleanedMixture, Planes, RankSequence
 from bayesmorph.methods.shared.class_map import ClassMap, MapPredictor, unprotected
-from bayesmorph.methods.shared.contract import Fit, Measurements, check_choice, check_number, labelled_pixels
+from bayesmorph.methods.shared.contract import (
+    Fit,
+    Measurements,
+    check_choice,
+    check_noise_rate,
+    check_number,
+    labelled_pixels,
+)
 from bayesmorph.methods.shared.potts import Splits, log_odds
 
 SAMPLE_PIXELS = 32_000
@@ -170,8 +177,7 @@ class Morphology:
             raise ValueError(f"two flip rates need a map of two classes, but this one has {classes}")
         classes = max(classes, 2)
         neighbours, neighbour_scores = self._neighbourhood(observed, classes, image.ndim)
-        if self.p0 is not None and self.p0 >= 1 - 1 / classes:
-            raise ValueError(f"p0 must be below {1 - 1 / classes:.3g} for {classes} classes, not {self.p0}")
+        check_noise_rate("p0", self.p0, classes)
         tolerance = self.tolerance
         if tolerance is None:
             tolerance = TOLERANCE_IF_LARGE if image.size > LARGE else 0.0

@@ -7,11 +7,11 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from bayesmorph.core.codes import as_bits, read_only_bits
-from bayesmorph.core.image import Image, Triple, Window, whole
+from bayesmorph.core.image import Image, Window, whole
 from bayesmorph.core.neighbourhoods import SIZES, offsets
 from bayesmorph.core.tiles import Tiling, wrap_round
 from bayesmorph.kernels import bitplanes
-from bayesmorph.kernels.compiler import Array, aligned_empty, rounded_up
+from bayesmorph.kernels.compiler import Array, Triple, aligned_empty, rounded_up
 from bayesmorph.methods.published.mixture import MixturePredictor
 from bayesmorph.methods.shared import potts
 from bayesmorph.methods.shared.class_map import Restorer

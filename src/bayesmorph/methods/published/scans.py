@@ -8,9 +8,9 @@ from typing import Annotated
 
 import numpy as np
 
-from bayesmorph.core.image import Triple, Window
+from bayesmorph.core.image import Window
 from bayesmorph.kernels.chain import LANES
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.methods.shared.schema import UNSTORED, Choice, Facts, Several, Whole, require, stored
 
 BREAK = -1  # stands between pixels that do not follow one another

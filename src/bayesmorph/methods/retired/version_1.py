@@ -8,11 +8,11 @@ from typing import Annotated
 import numpy as np
 
 from bayesmorph.core.cells import quadratic_terms
-from bayesmorph.core.image import Image, Triple, Window
+from bayesmorph.core.image import Image, Window
 from bayesmorph.core.sample import sample_pixels
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels.classes import cheapest
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.kernels.regions import log_evidence
 from bayesmorph.methods.maps.scores import Scores
 from bayesmorph.methods.shared.features import Features

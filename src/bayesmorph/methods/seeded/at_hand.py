@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from bayesmorph.core.image import Image, Triple, Window, box_shape
+from bayesmorph.core.image import Image, Window, box_shape
 from bayesmorph.core.tiles import Tiling
+from bayesmorph.kernels.compiler import Triple
 
 Held = TypeVar("Held")
 MOST_TILES = 2  # in an image that is taken as one window, which then needs as much memory as two threads

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple
+from bayesmorph.core.image import Image
 from bayesmorph.core.points import as_bands, empty_points
 from bayesmorph.kernels.codegen.simd import FLOAT_LANES
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.kernels.network import add_bumps
 
 REACH = 0.12  # the kernel's deviation in place, as a share of the image's side

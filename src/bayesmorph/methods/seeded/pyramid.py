@@ -14,12 +14,12 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from bayesmorph.core.cells import cell_sides, grid_shape, pooled
-from bayesmorph.core.image import Image, Triple, Window
+from bayesmorph.core.image import Image, Window
 from bayesmorph.core.neighbourhoods import Border
 from bayesmorph.core.points import as_bands
 from bayesmorph.core.tiles import Tiling
 from bayesmorph.kernels import pyramid
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.methods.shared import texture
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.schema import FEATURES, Facts, IfAbsent, Ndim, Numbers, Whole, require, stored

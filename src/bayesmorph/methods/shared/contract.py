@@ -176,3 +176,10 @@ def check_number(name: str, value: Any, low: float, high: float = np.inf, *, who
     if not (low <= float(value) <= high and np.isfinite(float(value))):
         limits = f"of at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
         raise ValueError(f"{name} must be {kind} {limits}, not {value!r}")
+
+
+def check_noise_rate(name: str, rate: float | None, classes: int) -> None:
+    """Refuse a share of wrong labels that is no better than chance. None passes."""
+    chance = 1 - 1 / classes
+    if rate is not None and rate >= chance:
+        raise ValueError(f"{name} must be below {chance:.3g} for {classes} classes, not {rate}")

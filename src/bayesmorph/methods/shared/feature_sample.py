@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmorph.core.grid_pairs import FEWEST_PAIRS
-from bayesmorph.core.image import Triple, Window
+from bayesmorph.core.image import Window
 from bayesmorph.core.points import as_bands, smoothed_points
 from bayesmorph.core.sample import quantile, spread, thinned
 from bayesmorph.core.smoothing import radii, smooth
-from bayesmorph.kernels.compiler import Array, read_only
+from bayesmorph.kernels.compiler import Array, Triple, read_only
 from bayesmorph.kernels.summaries import pairs_around, rows_of
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.gaussians import Gaussians

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import numpy as np
 
-from bayesmorph.core.image import Spacing, Triple, Window, box_shape
+from bayesmorph.core.image import Spacing, Window, box_shape
 from bayesmorph.core.neighbourhoods import offsets
 from bayesmorph.core.points import as_bands, pad
 from bayesmorph.core.windows import Box
 from bayesmorph.kernels import meanfield
-from bayesmorph.kernels.compiler import Array, aligned_empty
+from bayesmorph.kernels.compiler import Array, Triple, aligned_empty
 from bayesmorph.methods.shared.gaussians import Gaussians
 from bayesmorph.methods.shared.potts import Splits, normalised, votes
 from bayesmorph.methods.shared.schema import Ndim, Number, Whole, stored

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from bayesmorph.core.codes import encode, look_up, representable
-from bayesmorph.core.image import Image, Triple, Window, box_shape
+from bayesmorph.core.image import Image, Window, box_shape
 from bayesmorph.core.tiles import Tiling, split, within
 from bayesmorph.core.windows import Box
 from bayesmorph.inputs.interpretation import Input
 from bayesmorph.inputs.units import METRES, standard_unit
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.methods.shared.class_map import (
     ProtectedClasses,
     ProtectedCodes,

@@ -9,11 +9,10 @@ from functools import cache, partial
 import numpy as np
 
 from bayesmorph.core.codes import id_type
-from bayesmorph.core.image import Triple
 from bayesmorph.core.neighbourhoods import SIZES, Bordered, offsets
 from bayesmorph.core.points import as_bands, pad
 from bayesmorph.kernels import gaussian, potts
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.kernels.potts import swendsen_wang
 
 LATTICES: dict[int, Triple] = {2: (1, 32, 32), 3: (8, 8, 8)}

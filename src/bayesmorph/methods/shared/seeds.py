@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesmorph.core.image import Image, Triple, Window, unpacked
+from bayesmorph.core.image import Image, Window, unpacked
 from bayesmorph.core.sample import spread
 from bayesmorph.core.tiles import scan
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.kernels.graphs import groups_of
 
 MOST_CLASSES = 255

@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 
 from bayesmorph.core.cells import enlarge, subtract_enlarged
-from bayesmorph.core.image import Triple, Window, unpacked
+from bayesmorph.core.image import Window, unpacked
 from bayesmorph.core.points import as_bands
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.methods.shared.features import Features
 from bayesmorph.methods.shared.schema import (
     FEATURES,

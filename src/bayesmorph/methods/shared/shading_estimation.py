@@ -10,12 +10,12 @@ import numpy as np
 
 from bayesmorph.core.cells import Smoother, quadratic_terms, smoother
 from bayesmorph.core.grid_pairs import FEWEST_PAIRS, GridPairs
-from bayesmorph.core.image import Image, Triple
+from bayesmorph.core.image import Image
 from bayesmorph.core.mosaic import Mosaic
 from bayesmorph.core.points import ones
 from bayesmorph.core.sample import box_sides, lattice, quantile, spread, thinned
 from bayesmorph.kernels.classes import cheapest, class_sums, residuals
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.kernels.light import DIMMEST, step_errors
 from bayesmorph.kernels.summaries import products, solve
 from bayesmorph.methods.shared.shading import KINDS, Shading

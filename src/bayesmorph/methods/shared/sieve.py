@@ -11,11 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesmorph.core.image import Triple
 from bayesmorph.core.neighbourhoods import offsets
 from bayesmorph.kernels import patches
 from bayesmorph.kernels.codegen.simd import BYTE_LANES
-from bayesmorph.kernels.compiler import Array, rounded_up
+from bayesmorph.kernels.compiler import Array, Triple, rounded_up
 
 # The neighbours that join a patch along 2 or 3 axes: those that share a side or a face, and all.
 CONNECTIVITIES = {2: (4, 8), 3: (6, 26)}

@@ -8,11 +8,11 @@ from typing import Annotated
 import numpy as np
 
 from bayesmorph.core.cells import cell_sides, grid_shape, pool_differences, pooled
-from bayesmorph.core.image import Spacing, Triple, Window
+from bayesmorph.core.image import Spacing, Window
 from bayesmorph.core.neighbourhoods import SIZES, offsets
 from bayesmorph.core.points import as_bands
 from bayesmorph.core.smoothing import smooth
-from bayesmorph.kernels.compiler import Array
+from bayesmorph.kernels.compiler import Array, Triple
 from bayesmorph.methods.shared.features import Features, Stabiliser
 from bayesmorph.methods.shared.schema import CLASSES, Number, Numbers, Size, stored
 
