@@ -106,10 +106,8 @@ def test_a_table_does_not_replace_the_confusion_matrix(run):
 def test_a_table_does_not_replace_the_model(run):
     run("clean noisy.tif out.tif --save-model model.csv")
     model = Path("model.csv").read_text()
-    assert (
-        "would change an input"
-        in run("apply model.csv noisy.tif out.tif --table model.csv --overwrite").error
-    )
+    done = run("apply model.csv noisy.tif out.tif --table model.csv --overwrite")
+    assert "would change an input" in done.error
     assert Path("model.csv").read_text() == model
 
 

@@ -73,6 +73,16 @@ class Options:
         return cls(**{field.name: values.pop(field.name) for field in fields(cls) if field.name in values})
 
     @property
+    def shared_inputs(self) -> list[Path]:
+        """The files that are read once for all the tasks. No output may replace them."""
+        paths = list(self.legend.paths) if self.legend else []
+        if self.confusion:
+            paths.append(self.confusion.path)
+        if self.model:
+            paths.append(self.model)
+        return paths
+
+    @property
     def for_reading(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("bands", "variable", "channel_axis", "select")}
 

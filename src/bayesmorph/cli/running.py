@@ -131,7 +131,7 @@ class Runner:
             raise ValueError(f"--preview is for a video, but {task.source} is an image; use --plot")
         if self._is_model_saved:
             task = replace(task, model=None)
-        self._check_outputs(task, [*task.inputs, *filter(None, [options.model])])
+        self._check_outputs(task, [*task.inputs, *options.shared_inputs])
         if options.each is not None:
             return self._process_frames(task, options.each, terminal)
         with terminal.progress(f"Fitting {task.source.name}"):

@@ -118,12 +118,7 @@ def _suffix_for(source: Path) -> str:
 
 def _refuse_clashes(tasks: Sequence[Task], options: Options) -> None:
     inputs = {path.resolve() for task in tasks for path in task.inputs}
-    if options.legend:
-        inputs.update(path.resolve() for path in options.legend.paths)
-    if options.confusion:
-        inputs.add(options.confusion.path.resolve())
-    if options.model:
-        inputs.add(options.model.resolve())
+    inputs.update(path.resolve() for path in options.shared_inputs)
     if options.shared_model:
         tasks = [tasks[0], *(replace(task, model=None) for task in tasks[1:])]  # It is saved once.
     outputs = Counter(path.resolve() for task in tasks for path in task.outputs)
