@@ -9,6 +9,7 @@ import numpy as np
 from bayesmorph.core.windows import (
     Box,
     Windowed,
+    index_along,
     inserted,
     is_dask,
     mapped,
@@ -79,7 +80,7 @@ class _Unpacked(Windowed):
     def window(self, box: Box) -> Array:
         axis = self.codes.axis
         colours: Array = self.codes.unpack(self.source[without(box, axis)])
-        return colours[(slice(None),) * axis + (box[axis],)]
+        return np.asarray(colours[index_along(axis, box[axis])])
 
 
 def as_stack(given: Input) -> Input:

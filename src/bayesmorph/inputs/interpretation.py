@@ -35,7 +35,7 @@ from bayesmorph.inputs.dataarrays import (
 )
 from bayesmorph.inputs.drawing import draw
 from bayesmorph.inputs.earth import GroundAreas
-from bayesmorph.inputs.origin import origin_of, with_note
+from bayesmorph.inputs.origin import origin_of, with_notes
 from bayesmorph.inputs.shapes import Shapes, is_geo_data_frame
 from bayesmorph.inputs.values import Packing, plain_values
 
@@ -269,7 +269,7 @@ def without_zero_background(given: Input) -> Input:
         return given
     note = "the zeros around the subject were masked; to classify them, give nodata=nan (--nodata nan)"
     image = replace(image, blank=(corners[0, are_zero.argmax()].item(),))
-    return replace(given, image=image, raster=with_note(raster, note))
+    return replace(given, image=image, raster=with_notes(raster, note))
 
 
 def as_scores(given: Input) -> Input:

@@ -227,6 +227,6 @@ def with_origin(raster: Raster, **changes: Any) -> Raster:
     return replace(raster, origin=replace(raster.origin, **changes))
 
 
-def with_note(raster: Raster, note: str) -> Raster:
-    """Return the raster with one more note for the user on how it was read."""
-    return with_origin(raster, notes=(*raster.origin.notes, note))
+def with_notes(raster: Raster, *notes: str) -> Raster:
+    """Return the raster with further notes for the user, which a result's summary repeats."""
+    return with_origin(raster, notes=(*raster.origin.notes, *notes))

@@ -4,7 +4,6 @@ import copy
 import math
 import os
 import warnings
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesmorph.core.codes import representable
-from bayesmorph.core.image import Image, Window, whole
+from bayesmorph.core.image import Window, whole
 from bayesmorph.core.raster import Raster
-from bayesmorph.core.sample import lattice
 from bayesmorph.core.windows import is_dask, replaced, without
 from bayesmorph.inputs.axes import fixed_at, settled
 from bayesmorph.inputs.interpretation import Axis, ChannelAxis, Input, interpret
+from bayesmorph.inputs.origin import with_notes
 from bayesmorph.inputs.values import present_pixels
 from bayesmorph.methods.shared.gaps import asks_to_fill
 from bayesmorph.methods.shared.predictor import Predictor
 from bayesmorph.results import report
+from bayesmorph.results.fingerprint import fingerprint
 from bayesmorph.results.labelling import Labelling, OnDemand, Output
 from bayesmorph.results.legend import ClassLegend, as_legend
 from bayesmorph.results.sections import cut_sections
@@ -32,29 +32,10 @@ from bayesmorph.results.verbs import Verb
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Reading all of a large image again would take as long as labelling it does.
-MOST_BYTES = 1 << 18
-LATTICE_PIXELS = 8192
-
 INPUT_CHANGED = (
     "the input or its mask has been written to since it was labelled, and a result keeps no copy; ask for "
     "the summary, probabilities or plot before you reuse the array, or label a copy of it"
 )
-
-
-def fingerprint(image: Image) -> int:
-    """Return a checksum of the values and masks: of all of a small image, or a lattice over a large one."""
-    if not isinstance(image.data, np.ndarray):
-        return 0
-    image = replace(image, masks=tuple(mask for mask in image.masks if isinstance(mask, np.ndarray)))
-    pixels = MOST_BYTES // image.pixel_bytes
-    box = whole(image.shape) if image.size <= pixels else lattice(image.shape, min(pixels, LATTICE_PIXELS))
-    part = image.load_strided(box)
-    checksum = 0
-    for array in part.data, *part.masks:
-        for layer in np.ma.getdata(array), np.ma.getmask(array):
-            checksum = zlib.crc32(np.ascontiguousarray(layer).view(np.uint8).data, checksum)
-    return checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +84,7 @@ class Model:
         if warn:
             for note in notes:
                 warnings.warn(note, stacklevel=2)
-        origin = replace(given.raster.origin, notes=(*given.raster.origin.notes, *notes))
-        given = replace(given, raster=replace(given.raster, origin=origin))
+        given = replace(given, raster=with_notes(given.raster, *notes))
         return labelled(replace(self, kind=verb), given, threads)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:

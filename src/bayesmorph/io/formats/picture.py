@@ -18,7 +18,7 @@ from bayesmorph.core.guards import FileError, check_whole
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Mapped, Reoriented, Windowed, Wrapped
 from bayesmorph.inputs.axes import band_axis, map_arrays, spatial_shape
-from bayesmorph.inputs.origin import Origin, with_note, with_origin
+from bayesmorph.inputs.origin import Origin, with_notes, with_origin
 from bayesmorph.io.formats import sidecar
 from bayesmorph.io.job import Job
 
@@ -66,7 +66,7 @@ def with_tagged_alpha(raster: Raster) -> Raster:
     if _looks_like_opacity(values):
         return with_origin(raster, ends_in_alpha=True)
     note = f"band {shape[axis]} is tagged as alpha but holds measurements, so it was read as data"
-    return with_note(replace(raster, palette=None, is_colour=False), note)
+    return with_notes(replace(raster, palette=None, is_colour=False), note)
 
 
 def _looks_like_opacity(values: NDArray[Any]) -> bool:

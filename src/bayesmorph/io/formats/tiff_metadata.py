@@ -13,7 +13,7 @@ import numpy as np
 from bayesmorph.core.raster import Raster
 from bayesmorph.core.windows import Mapped
 from bayesmorph.inputs.axes import axis_steps, standard_axes
-from bayesmorph.inputs.origin import with_note, with_origin
+from bayesmorph.inputs.origin import with_notes, with_origin
 from bayesmorph.inputs.units import METRES, Step, in_one_unit, standard_unit
 
 _CENTIMETRE = 3  # TIFF's resolution unit
@@ -137,7 +137,7 @@ def calibrated(raster: Raster, described: Mapping[str, Any]) -> Raster:
         return raster
     if function not in _POLYNOMIALS:
         note = f"ImageJ's calibration function {function} is not a polynomial, so the raw values were read"
-        return with_note(raster, note)
+        return with_notes(raster, note)
     terms = [float(described.get(f"c{power}", 0)) for power in range(function + 2)]
     units = {"units": described["vunit"]} if "vunit" in described else {}
     raster = with_origin(raster, attributes=units)
