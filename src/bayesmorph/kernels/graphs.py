@@ -24,7 +24,7 @@ def unite(first: int, second: int, parents: Array) -> None:
 
 @kernel
 def _number_groups(firsts: Array, seconds: Array, count: int) -> Array:
-    """Return `groups_of`, for the links from `firsts` to `seconds`."""
+    """Return the connected group, from 0, of each of `count` items. Links join `firsts` to `seconds`."""
     parents = memory.empty(count, np.int64)
     for item in range(count):
         parents[item] = item

@@ -32,7 +32,10 @@ def _blocks(source: LabelImage) -> Iterator[tuple[int, Array, list[int]]]:
 def _draw_by_rank(
     source: LabelImage, wanted: Callable[[int], int], random: np.random.Generator
 ) -> dict[int, Array]:
-    """Return pixels of one size: count each class, draw ranks among its pixels, and then find those."""
+    """Return each class's drawn pixels in a map whose pixels all cover the same area.
+
+    One pass counts the classes. Ranks are then drawn among each one's pixels, and a second pass finds those.
+    """
     tallies = []
     sizes: Counter[int] = Counter()
     for _, ids, codes in _blocks(source):
@@ -57,7 +60,10 @@ def _draw_by_rank(
 def _draw_by_area(
     source: LabelImage, wanted: Callable[[int], int], random: np.random.Generator
 ) -> dict[int, Array]:
-    """Return the pixels that come first in a race of random waiting times, in which large ones wait less."""
+    """Return each class's drawn pixels in a map whose pixels differ in area.
+
+    Each pixel waits a random time, which is shorter the more ground it covers. The earliest are taken.
+    """
     times: dict[int, Array] = {}
     pixels: dict[int, Array] = {}
     limits: dict[int, float] = {}  # the time to beat, once a class has its number of pixels

@@ -322,7 +322,7 @@ def _expected_error(mixture: MixturePredictor, points: Array) -> float:
 
 
 def _odds_of_rate(p: float, classes: int) -> LogOdds:
-    """Return the log odds in favour of an observed label, twice, from one flip rate for all classes."""
+    """Return the log odds in favour of an observed label, as a pair of equals, from one flip rate."""
     odds = log_odds(p, classes)
     return odds, odds
 
@@ -375,5 +375,5 @@ def _sequence(ranks: list[Ranks], strength: float, neighbours: int, odds: LogOdd
 
 
 def _divided(rank: int, strength: float) -> int:
-    """Return a rank at another strength."""
+    """Return a rank divided by the strength and rounded up, so that more strength changes more pixels."""
     return max(1, math.ceil(min(rank / strength, UNREACHABLE_RANK)))
